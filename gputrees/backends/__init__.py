@@ -1,0 +1,55 @@
+"""Choosing a backend. Nothing outside this package imports CuPy or Numba."""
+
+import functools
+import importlib
+import os
+import warnings
+
+from joblib import effective_n_jobs
+
+from gputrees.backends.protocol import Backend, BackendUnavailableError
+
+BACKEND_NAMES = ("cuda", "numba", "numpy")  # in the order that "auto" tries them
+ENVIRONMENT_VARIABLE = "GPUTREES_BACKEND"
+
+
+def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
+    """The backend that a `backend=` parameter asks for, on `n_jobs` threads (None: all cores)."""
+    source = "backend"
+    if name == "auto":
+        name, source = os.environ.get(ENVIRONMENT_VARIABLE) or "auto", ENVIRONMENT_VARIABLE
+    if name == "auto":
+        name = _first_available()
+    if name not in BACKEND_NAMES:
+        raise ValueError(f"{source} must be 'auto' or one of {BACKEND_NAMES}, not {name!r}.")
+    return _load(name, _thread_count(n_jobs))
+
+
+def why_unavailable(name: str) -> BackendUnavailableError | None:
+    """What keeps a backend from running here, or None if it can."""
+    try:
+        _load(name, 1)
+    except BackendUnavailableError as error:
+        return error
+    return None
+
+
+def _load(name: str, n_threads: int) -> Backend:
+    return importlib.import_module(f"{__name__}.{name}").load(n_threads)
+
+
+@functools.cache  # counting cores reads several files, which would dominate a one-row prediction
+def _thread_count(n_jobs: int | None) -> int:
+    return effective_n_jobs(-1 if n_jobs is None else n_jobs)
+
+
+@functools.cache
+def _first_available() -> str:
+    for name in BACKEND_NAMES[:-1]:
+        error = why_unavailable(name)
+        if error is None:
+            return name
+        if error.hardware_present:
+            message = f"A GPU is present, but gputrees will run on the CPU. {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return BACKEND_NAMES[-1]

@@ -1,0 +1,54 @@
+"""The `Backend` protocol, in NumPy."""
+
+from types import ModuleType
+
+import numpy as np
+import psutil
+
+from gputrees.arithmetic.sampling import draw_rows
+from gputrees.arrays import Array, to_host
+from gputrees.backends.numpy import binning, grow, predict
+from gputrees.backends.numpy.histogram import CELLS_PER_PASS
+from gputrees.backends.protocol import Rules, Workspace
+from gputrees.data.bins import Bins
+from gputrees.data.targets import Targets
+
+
+class HostMemory:
+    """What the backends that run on the CPU have in common."""
+
+    xp: ModuleType = np
+    block_bytes = 16 * 2**20
+
+    def asarray(self, array: Array) -> np.ndarray:
+        return np.asarray(to_host(array))
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+
+class NumpyBackend(HostMemory):
+    """See `gputrees.backends.protocol.Backend`."""
+
+    name = "numpy"
+    sort = staticmethod(binning.sort)
+    bin = staticmethod(binning.bin_block)
+    grow = staticmethod(grow.grow)
+    apply = staticmethod(predict.apply)
+    accumulate = staticmethod(predict.accumulate)
+
+    def workspace(self, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
+        bytes_per_cell = 200 + 48 * targets.n_channels
+        cells_per_pass = CELLS_PER_PASS // (2 + targets.n_channels)
+        cells_per_tree = max(n_rows, min(n_rows * rules.max_features, cells_per_pass))
+        return Workspace(
+            fixed_bytes=(cells_per_tree - n_rows) * bytes_per_cell,
+            bytes_per_tree=n_rows * bytes_per_cell,
+            useful_trees=max(1, cells_per_pass // n_rows),
+        )
+
+    def draw_counts(
+        self, keys: np.ndarray, n_rows: int, n_draws: int, cumulative: Array | None
+    ) -> np.ndarray:
+        samples = draw_rows(np, keys, n_rows, n_draws, cumulative)
+        return np.array([np.bincount(rows, minlength=n_rows) for rows in samples], dtype=np.int32)

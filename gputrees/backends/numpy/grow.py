@@ -1,0 +1,160 @@
+"""Growing a batch of trees, a level at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.arithmetic.criteria import NO_SPLIT
+from gputrees.arithmetic.hashing import CHILD, draw
+from gputrees.arrays import spans
+from gputrees.backends.numpy import features, histogram, leaves
+from gputrees.backends.numpy.level import (
+    FIRST_CHANNEL,
+    ROWS,
+    WEIGHT,
+    Entries,
+    Level,
+    add_up,
+    is_pure,
+)
+from gputrees.backends.numpy.scan import Cuts, scan
+from gputrees.backends.protocol import Rules, TreeBatch
+from gputrees.data.bins import BinnedRows
+from gputrees.data.targets import Targets
+from gputrees.model.forest import (
+    LEFT_SIZE_WORD,
+    SPLIT_WORDS,
+    Forest,
+    features_of,
+    goes_left,
+    offsets_of,
+)
+
+
+class _Finished(NamedTuple):
+    """A level's outcome. The children of its i-th split are nodes 2i and 2i + 1 of the next."""
+
+    is_split: np.ndarray
+    splits: np.ndarray
+    leaf_sums: np.ndarray
+    leaf_moments: np.ndarray
+
+
+def grow(data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
+    """Grow whole trees."""
+    level = _roots(batch, targets)
+    finished: list[_Finished] = []
+    while len(level):
+        is_split = (level.sums[ROWS] >= rules.min_split_rows) & ~is_pure(level, targets)
+        is_split &= len(finished) < rules.max_depth
+        parents = level[is_split]
+        cuts = _search(parents, data, targets, batch.features, rules)
+        succeeded = cuts.gain >= rules.min_gain * parents.root_weight
+        is_split[is_split] = succeeded
+
+        ended, splits = level[~is_split], cuts.splits[succeeded]
+        moments = leaves.moments(ended, targets, rules.logarithmic)
+        finished.append(_Finished(is_split, splits, ended.sums, moments))
+        level = _children(parents[succeeded], splits, data, targets, rules)
+    return _assemble(finished, targets, batch)
+
+
+def _roots(batch: TreeBatch, targets: Targets) -> Level:
+    n_trees = len(batch.keys)
+    weights = np.broadcast_to(batch.weights, (n_trees, batch.weights.shape[1]))
+    tree, row = np.nonzero(weights)
+    entries = Entries(tree, row, weights[tree, row].astype(np.int64))
+    sums = add_up(entries, targets, tree[:, None], n_trees)
+    bounds = np.repeat([[-np.inf], [np.inf]], n_trees, axis=1)
+    return Level(np.arange(n_trees), batch.keys, sums[WEIGHT].astype(float), bounds, sums, entries)
+
+
+def _search(
+    level: Level, data: BinnedRows, targets: Targets, allowed: np.ndarray, rules: Rules
+) -> Cuts:
+    """Each node's best split."""
+    subsets = features.draw_subsets(level, allowed, rules.max_features)
+    cuts = _best_of(level, subsets, data, targets, rules)
+    if rules.max_features < allowed.shape[1] and not cuts.varies.all():
+        stuck = level[~cuts.varies]
+        stand_ins = features.first_varying(stuck, allowed, data.cells)
+        retried = _best_of(stuck, stand_ins, data, targets, rules)
+        cuts.gain[~cuts.varies], cuts.splits[~cuts.varies] = retried.gain, retried.splits
+    return cuts
+
+
+def _best_of(
+    level: Level, subsets: np.ndarray, data: BinnedRows, targets: Targets, rules: Rules
+) -> Cuts:
+    """Each node's best split among its (nodes, k) features."""
+    gain = np.full(subsets.shape, NO_SPLIT)
+    splits = np.zeros((*subsets.shape, SPLIT_WORDS), np.int32)
+    varies = np.zeros(len(level), bool)
+    if len(level):
+        sums_per_slot = len(level.entries.row) * len(level.sums)
+        for slots in spans(subsets.shape[1], histogram.CELLS_PER_PASS // sums_per_slot):
+            found = histogram.build(level, subsets[:, slots], data, targets)
+            cuts = scan(found, level, data.bins, targets, rules)
+            gain[:, slots] = cuts.gain.reshape(len(level), -1)
+            splits[:, slots] = cuts.splits.reshape(len(level), -1, SPLIT_WORDS)
+            varies |= cuts.varies.reshape(len(level), -1).any(axis=1)
+    is_best = gain == gain.max(axis=1, keepdims=True)
+    ranked = np.where(is_best, features.priorities(level.key, subsets), features.LAST_PRIORITY)
+    winner = np.arange(len(level)), ranked.argmin(axis=1)
+    return Cuts(gain[winner], splits[winner], varies)
+
+
+def _children(
+    parents: Level, splits: np.ndarray, data: BinnedRows, targets: Targets, rules: Rules
+) -> Level:
+    """Send each entry to a child of its node."""
+    entries, feature = parents.entries, features_of(splits)
+    column = feature[entries.node]
+    values = data.bins.upper[column, data.cells[entries.row, column]]
+    child = 2 * entries.node + ~goes_left(splits[entries.node], values)
+    entries = Entries(child, entries.row, entries.weight)
+    sums = add_up(entries, targets, child[:, None], 2 * len(parents))
+
+    # A monotonic split puts a wall between its children, midway between their means.
+    bounds = np.repeat(parents.bounds, 2, axis=1)
+    walled = np.flatnonzero(rules.monotonic[feature])
+    means = sums[-1] / sums[WEIGHT]
+    wall = (means[2 * walled] + means[2 * walled + 1]) * 0.5
+    rises = rules.monotonic[feature[walled]] > 0
+    bounds[0, 2 * walled + rises] = bounds[1, 2 * walled + ~rises] = wall
+
+    keys = draw(parents.key[:, None], CHILD + np.arange(2, dtype=np.uint64)).ravel()
+    return Level(parents.tree.repeat(2), keys, parents.root_weight.repeat(2), bounds, sums, entries)
+
+
+def _assemble(levels: list[_Finished], targets: Targets, batch: TreeBatch) -> Forest:
+    """Put splits in pre-order, and leaves from left to right."""
+    sizes = np.zeros(0, np.int64)  # the number of splits in each node's subtree
+    for level in reversed(levels):
+        level.splits[:, LEFT_SIZE_WORD] = sizes[0::2]
+        below, sizes = sizes, np.zeros(len(level.is_split), np.int64)
+        sizes[level.is_split] = 1 + below[0::2] + below[1::2]
+
+    offsets = offsets_of(sizes)
+    n_leaves = offsets[-1] + len(sizes)
+    weight_sums = slice(FIRST_CHANNEL, None) if targets.n_classes else slice(WEIGHT, WEIGHT + 1)
+    forest = Forest(
+        offsets,
+        batch.weight_units,
+        np.empty((offsets[-1], SPLIT_WORDS), np.int32),
+        np.empty(n_leaves, np.int32),
+        np.empty((n_leaves, sum(targets.n_classes) or 1), batch.weights.dtype),
+        np.empty((n_leaves, levels[0].leaf_moments.shape[1])),
+    )
+    split, leaf = offsets[:-1], forest.leaf_offsets[:-1]  # the first of each in a node's subtree
+    for level in levels:
+        ended = leaf[~level.is_split]
+        forest.leaf_rows[ended] = level.leaf_sums[ROWS]
+        forest.leaf_weights[ended] = level.leaf_sums[weight_sums].T
+        forest.leaf_moments[ended] = level.leaf_moments
+        split, leaf = split[level.is_split], leaf[level.is_split]
+        forest.splits[split] = level.splits
+        skipped = 1 + level.splits[:, LEFT_SIZE_WORD]
+        split = np.column_stack([split + 1, split + skipped]).ravel()
+        leaf = np.column_stack([leaf, leaf + skipped]).ravel()
+    return forest

@@ -1,0 +1,43 @@
+"""Walking rows down trees."""
+
+import numpy as np
+
+from gputrees.arrays import spans
+from gputrees.data.bins import BinnedRows
+from gputrees.model.forest import LEFT_SIZE_WORD, Forest, features_of, goes_left
+
+_WALKS_PER_PASS = 2**16
+
+
+def apply(forest: Forest, rows: np.ndarray | BinnedRows) -> np.ndarray:
+    """int32 (rows, trees): the leaf that each row reaches, counted within its tree."""
+    n_rows = len(rows.cells if isinstance(rows, BinnedRows) else rows)
+    leaves = np.zeros(forest.n_trees * n_rows, np.int32)
+    for part in spans(len(leaves), _WALKS_PER_PASS):
+        walk = np.arange(part.start, part.stop)
+        tree = walk // n_rows
+        split, end = forest.split_offsets[tree], forest.split_offsets[tree + 1]
+        while (going := split < end).any():
+            walk, split, end = walk[going], split[going], end[going]
+            splits = forest.splits[split]
+            left = goes_left(splits, _values(rows, walk % n_rows, features_of(splits)))
+            skipped = 1 + splits[:, LEFT_SIZE_WORD]
+            leaves[walk] += np.where(left, 0, skipped)
+            end = np.where(left, split + skipped, end)
+            split = split + np.where(left, 1, skipped)
+    return leaves.reshape(forest.n_trees, n_rows).T
+
+
+def accumulate(forest: Forest, leaf_values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The sum of the leaf values that each row reaches, added in tree order."""
+    total, first_leaves = np.zeros((len(rows), leaf_values.shape[1])), forest.leaf_offsets
+    for trees in spans(forest.n_trees, _WALKS_PER_PASS // max(len(rows), 1)):
+        for leaves in (apply(forest[trees], rows) + first_leaves[trees]).T:
+            total += leaf_values[leaves]
+    return total
+
+
+def _values(rows: np.ndarray | BinnedRows, row: np.ndarray, feature: np.ndarray) -> np.ndarray:
+    if isinstance(rows, BinnedRows):
+        return rows.bins.upper[feature, rows.cells[row, feature]]
+    return rows[row, feature]

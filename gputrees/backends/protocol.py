@@ -1,0 +1,113 @@
+"""What a backend does, and what it is told. `backends/numpy` defines the right answers."""
+
+from dataclasses import dataclass
+from types import ModuleType
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gputrees.arrays import Array
+from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.targets import Targets
+from gputrees.model.forest import Forest
+
+UNLIMITED_DEPTH = 2**31 - 1
+
+
+class BackendUnavailableError(RuntimeError):
+    """A backend cannot run on this machine; the message says why, and what to install."""
+
+    def __init__(self, message: str, *, hardware_present: bool = False) -> None:
+        super().__init__(message)
+        self.hardware_present = hardware_present
+
+
+class Rules(NamedTuple):
+    """How nodes are split: the same for every tree in a fit."""
+
+    #: Entropy or Poisson deviance, rather than Gini impurity or squared error.
+    logarithmic: bool
+    #: Features drawn at each node, at most as many as a tree may use.
+    max_features: int
+    max_depth: int
+    #: Distinct rows that a node needs to be split; at least twice `min_leaf_rows`.
+    min_split_rows: int
+    min_leaf_rows: int
+    #: The least weight of a leaf, and the least gain of a split, per unit of the root's weight.
+    min_leaf_weight: float
+    min_gain: float
+    #: Try one random cut a feature, as extra trees do, rather than every cut.
+    random_cuts: bool
+    #: int8 (features,), on the host: +1 or −1 where the last channel's mean must rise or fall.
+    monotonic: np.ndarray
+
+
+@dataclass(frozen=True)
+class TreeBatch:
+    """What sets each tree of a batch apart."""
+
+    #: uint64 (trees,), on the host: the roots' keys.
+    keys: np.ndarray
+    #: (trees, rows), or (1, rows) for all of them, in the backend's memory. A row of weight zero
+    #: is left out, and every tree has a row. int32 only where each tree's total fits int32.
+    weights: Array
+    #: float64 (trees,), on the host: passed on to the forest.
+    weight_units: np.ndarray
+    #: int32 (trees, allowed), on the host: the features that each tree may use, repeats allowed.
+    features: np.ndarray
+
+
+class Workspace(NamedTuple):
+    """The memory that `grow` needs beside its arguments, for planning batches."""
+
+    fixed_bytes: int
+    bytes_per_tree: int
+    #: A batch larger than this is no faster.
+    useful_trees: int
+
+
+class Backend(Protocol):
+    """The stages that touch every row. Per-row arrays are in the backend's own memory."""
+
+    #: The value of `backend=` that selects it.
+    name: str
+    #: The array namespace, for steps that are written once for all backends.
+    xp: ModuleType
+    #: How many bytes of raw input it likes to sort, bin or predict at a time.
+    block_bytes: int
+
+    def asarray(self, array: Array) -> Array:
+        """A host array, or any library's device array, in this backend's memory."""
+
+    def free_bytes(self) -> int:
+        """How much of this backend's memory is free."""
+
+    def workspace(self, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
+        """An upper estimate of what growing trees on `n_rows` rows takes."""
+
+    def sort(self, block: Array) -> SortedColumns:
+        """Sort each column of a float32 or float64 (rows, columns) block of any strides."""
+
+    def bin(self, block: Array, bins: Bins, out: Array) -> None:
+        """Write the bin of each cell of a float32 or float64 block, of any strides, to `out`.
+
+        A value's bin is the first whose largest value is not below it, or else the last.
+        """
+
+    def draw_counts(
+        self, keys: np.ndarray, n_rows: int, n_draws: int, cumulative: Array | None
+    ) -> Array:
+        """int32 (keys, rows): how often `arithmetic.sampling.draw_rows` picks each row."""
+
+    def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
+        """Grow whole trees, with `leaf_weights` of the same type as the batch's weights."""
+
+    def apply(self, forest: Forest, rows: Array | BinnedRows) -> Array:
+        """int32 (rows, trees): the leaf that each row reaches, counted within its tree.
+
+        Raw rows are float32 or float64, in C order. A binned cell stands for its bin's largest
+        value.
+        """
+
+    def accumulate(self, forest: Forest, leaf_values: Array, rows: Array) -> Array:
+        """float64 (rows, width): zero plus the (leaves, width) values reached, in tree order."""

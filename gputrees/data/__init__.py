@@ -1,0 +1,1 @@
+"""Users' tables, labels and weights, turned into the arrays that backends take."""

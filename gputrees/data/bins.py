@@ -1,0 +1,139 @@
+"""The binning policy: where each column is cut.
+
+A bin is a run of a column's sorted values. Bin 0 holds missing values, and the rest are in
+ascending order. The policy only asks for order statistics, so a backend answers from wherever
+the sorted columns are: host memory, a device or a cluster.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from gputrees.arrays import Array
+
+MISSING_BIN = 0
+MAX_SUBSET_LEVELS = 64  # the bits of a split's category mask
+_TAIL_SHARE = 6  # one bin in this many lies in each tail, where bins narrow
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Every column's bins, on the host."""
+
+    #: float64 (features, width): the smallest and the largest training value in each bin.
+    #: NaN in the missing bin, and +inf past a feature's last bin.
+    lower: np.ndarray
+    upper: np.ndarray
+    #: int32 (features,): how many bins a feature has, the missing bin included.
+    counts: np.ndarray
+    #: bool (features,): split into subsets. Category code c is then bin c + 1.
+    categorical: np.ndarray
+
+    @property
+    def cell_dtype(self) -> np.dtype:
+        """The type of a cell of the binned matrix."""
+        return cell_dtype(self.upper.shape[1])
+
+
+@dataclass(frozen=True)
+class BinnedRows:
+    """The training rows as bin numbers."""
+
+    cells: Array  #: uint8 or uint16 (rows, features), in C order, in the backend's memory
+    bins: Bins
+
+
+class SortedColumns(Protocol):
+    """A group of columns, each sorted, with NaN set aside and −0 counted as +0.
+
+    Questions and answers are host arrays, with a row for each of the `columns` asked about.
+    """
+
+    #: int64 (columns,): how many values in each column are not missing.
+    sizes: np.ndarray
+
+    def values_at(self, columns: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        """The float64 values at int64 `ranks`, each under its column's size."""
+
+    def runs_at(self, columns: np.ndarray, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each rank, where the run of equal values around it starts and ends (exclusive)."""
+
+
+def cell_dtype(n_bins: int) -> np.dtype:
+    """The narrowest type that numbers `n_bins` bins."""
+    return np.dtype(np.uint8 if n_bins <= 256 else np.uint16)
+
+
+def find_bounds(group: SortedColumns, max_bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each bin's smallest and largest value: (columns, max_bins − 1), padded with +inf.
+
+    Columns are first cut at fixed quantiles. Ties merge some of those cuts, and the bins so
+    saved go to halving the fullest ones. A column with few values ends with a bin for each.
+    """
+    lower, upper = np.full((2, len(group.sizes), max_bins - 1), np.inf)
+    columns = np.flatnonzero(group.sizes)
+    if not len(columns):
+        return lower, upper
+    _, ends = group.runs_at(columns, _quantile_ranks(group.sizes[columns], max_bins - 1))
+    while len(columns):
+        ends = _without_repeats(ends)[:, : max_bins - 1]
+        starts = np.pad(ends[:, :-1], ((0, 0), (1, 0)))
+        used = starts < ends
+        starts = np.minimum(starts, ends - 1)
+        lower[columns] = np.where(used, group.values_at(columns, starts), np.inf)
+        upper[columns] = np.where(used, group.values_at(columns, ends - 1), np.inf)
+
+        divisible = lower[columns] < upper[columns]
+        unfinished = divisible.any(axis=1) & ~used.all(axis=1)
+        columns = columns[unfinished]
+        if len(columns):
+            spare = (~used[unfinished]).sum(axis=1, keepdims=True)
+            bins = starts[unfinished], ends[unfinished], divisible[unfinished]
+            ends = _halve_fullest(group, columns, *bins, spare)
+    return lower, upper
+
+
+def make_bins(lower: np.ndarray, upper: np.ndarray, subset_levels: Sequence[int]) -> Bins:
+    """Complete `find_bounds`' result. `subset_levels` is zero for a column split as a number."""
+    levels = np.asarray(subset_levels, dtype=np.int32)
+    counts = 1 + np.where(levels > 0, levels, np.isfinite(upper).sum(axis=1))
+    width = max(2, counts.max())
+    codes = np.arange(-1.0, width - 1)
+    tables = np.full((2, len(counts), width), np.inf)
+    kept = min(width - 1, upper.shape[1])
+    tables[:, :, 1 : 1 + kept] = lower[:, :kept], upper[:, :kept]
+    tables[:, levels > 0] = np.where(codes < levels[levels > 0, None], codes, np.inf)
+    tables[:, :, MISSING_BIN] = np.nan
+    return Bins(tables[0], tables[1], counts.astype(np.int32), levels > 0)
+
+
+def _quantile_ranks(sizes: np.ndarray, n_bins: int) -> np.ndarray:
+    """The rank of each bin's last row. Bins narrow toward both tails, where rare cases live."""
+    from_nearer_end = np.minimum(np.arange(n_bins), np.arange(n_bins)[::-1])
+    widths = 2 * np.minimum(from_nearer_end, n_bins // _TAIL_SHARE) + 1
+    return (sizes[:, None] * np.cumsum(widths) - 1) // widths.sum()
+
+
+def _without_repeats(ends: np.ndarray) -> np.ndarray:
+    """Each row's distinct values in order, padded with its largest."""
+    ends = np.sort(ends, axis=1)
+    ends[:, 1:] = np.where(ends[:, 1:] == ends[:, :-1], ends[:, -1:], ends[:, 1:])
+    return np.sort(ends, axis=1)
+
+
+def _halve_fullest(
+    group: SortedColumns,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    divisible: np.ndarray,
+    spare: np.ndarray,
+) -> np.ndarray:
+    """`ends`, and a cut beside the median of each column's `spare` fullest divisible bins."""
+    fullest_first = np.argsort(np.where(divisible, starts - ends, 0), axis=1, kind="stable")
+    chosen = divisible & (np.argsort(fullest_first, axis=1) < spare)
+    run_starts, run_ends = group.runs_at(columns, (starts + ends - 1) // 2)
+    cuts = np.where(run_ends < ends, run_ends, run_starts)
+    return np.hstack([ends, np.where(chosen, cuts, ends)])

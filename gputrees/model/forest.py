@@ -1,0 +1,146 @@
+"""The trees of a whole ensemble, in the compact form that prediction walks.
+
+Each tree's splits are stored in pre-order and its leaves from left to right, so the numbering
+is canonical and a subtree is a contiguous run of both. A tree has one more leaf than splits.
+No links are stored: a split knows only `left_size`, the number of splits in its left subtree.
+
+            s0                splits      s0  s1  s2  s3
+          /    \\              left_size    2   0   0   0
+        s1      s3            leaves      a  b  c  d  e
+       /  \\    /  \\
+      a   s2  d    e          Going left moves on by one split.
+         /  \\                 Going right skips 1 + left_size splits, and as many leaves.
+        b    c                The walk ends when the subtree has no splits left.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gputrees.arrays import Array
+
+# A split is four int32 words, 16 bytes. Words 0 and 1 hold the float64 threshold or, for a
+# subset split, a uint64 with bit c set where category code c goes left.
+TEST_WORD = 2  # feature << FLAG_BITS | flags
+LEFT_SIZE_WORD = 3
+SPLIT_WORDS = 4
+MISSING_LEFT = 1
+CATEGORICAL = 2
+FLAG_BITS = 2
+
+_BULK_FIELDS = ("splits", "leaf_rows", "leaf_weights", "leaf_moments")
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Any number of trees. The per-tree arrays are on the host; the rest may be on a device."""
+
+    #: int64 (trees + 1,): where each tree's splits start.
+    split_offsets: np.ndarray
+    #: float64 (trees,): the real weight that one unit of `leaf_weights` stands for.
+    weight_units: np.ndarray
+    #: int32 (splits, 4).
+    splits: Array
+    #: int32 (leaves,): distinct training rows.
+    leaf_rows: Array
+    #: int32 or int64 (leaves, channels): each class's weight or, for regression, the one weight.
+    leaf_weights: Array
+    #: float64 (leaves, outputs + 1): the means, then the impurity. No columns for classes.
+    leaf_moments: Array
+
+    @property
+    def n_trees(self) -> int:
+        """How many trees there are."""
+        return len(self.weight_units)
+
+    @property
+    def leaf_offsets(self) -> np.ndarray:
+        """int64 (trees + 1,): where each tree's leaves start."""
+        return self.split_offsets + np.arange(self.n_trees + 1)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the splits and leaves take."""
+        return sum(getattr(self, name).nbytes for name in _BULK_FIELDS)
+
+    def __getitem__(self, trees: slice) -> "Forest":
+        """A run of trees, as views."""
+        start, stop, _ = trees.indices(self.n_trees)
+        first, end = int(self.split_offsets[start]), int(self.split_offsets[stop])
+        leaves = slice(first + start, end + stop)
+        return Forest(
+            self.split_offsets[start : stop + 1] - first,
+            self.weight_units[start:stop],
+            self.splits[first:end],
+            self.leaf_rows[leaves],
+            self.leaf_weights[leaves],
+            self.leaf_moments[leaves],
+        )
+
+    def placed(self, place: Callable[[Array], Array]) -> "Forest":
+        """The same trees, with `place` applied to the splits and leaves."""
+        return replace(self, **{name: place(getattr(self, name)) for name in _BULK_FIELDS})
+
+
+def concatenate(forests: Sequence[Forest]) -> Forest:
+    """The trees of several forests, all in the same memory, in order."""
+    if len(forests) == 1:
+        return forests[0]
+    sizes = np.concatenate([np.diff(forest.split_offsets) for forest in forests])
+    return Forest(
+        offsets_of(sizes),
+        np.concatenate([forest.weight_units for forest in forests]),
+        *(np.concatenate([getattr(forest, name) for forest in forests]) for name in _BULK_FIELDS),
+    )
+
+
+def offsets_of(sizes: np.ndarray) -> np.ndarray:
+    """Where runs of these sizes start, and where the last one ends, as int64."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def pack_splits(
+    feature: np.ndarray,
+    threshold: np.ndarray,
+    categories: np.ndarray,
+    is_categorical: np.ndarray,
+    missing_left: np.ndarray,
+) -> np.ndarray:
+    """Split records from their parts, with `left_size` still zero."""
+    splits = np.zeros((len(feature), SPLIT_WORDS), np.int32)
+    categories_of(splits)[:] = np.where(is_categorical, categories, threshold.view(np.uint64))
+    flags = is_categorical * CATEGORICAL | missing_left * MISSING_LEFT
+    splits[:, TEST_WORD] = feature << FLAG_BITS | flags
+    return splits
+
+
+def features_of(splits: np.ndarray) -> np.ndarray:
+    """The column that each split tests."""
+    return splits[:, TEST_WORD] >> FLAG_BITS
+
+
+def thresholds_of(splits: np.ndarray) -> np.ndarray:
+    """Each split's threshold; +inf parts missing values from the rest. Void for subset splits."""
+    return splits.view(np.float64)[:, 0]
+
+
+def categories_of(splits: np.ndarray) -> np.ndarray:
+    """Each split's mask of the categories that go left. Void for threshold splits."""
+    return splits.view(np.uint64)[:, 0]
+
+
+def has_flag(splits: np.ndarray, flag: int) -> np.ndarray:
+    """Which splits have `MISSING_LEFT`, or `CATEGORICAL`."""
+    return splits[:, TEST_WORD] & flag != 0
+
+
+def goes_left(splits: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Whether each value (a number, a category code or NaN) takes its split's left branch."""
+    is_missing = np.isnan(values)
+    is_subset = has_flag(splits, CATEGORICAL) & ~is_missing
+    with np.errstate(invalid="ignore"):  # a mask can read as a signalling NaN
+        left = values <= thresholds_of(splits)
+    codes = values[is_subset].astype(np.uint64)
+    left[is_subset] = categories_of(splits)[is_subset] >> codes & np.uint64(1)
+    return np.where(is_missing, has_flag(splits, MISSING_LEFT), left)
