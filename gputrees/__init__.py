@@ -1,0 +1,37 @@
+"""Decision trees, forests, bagging and AdaBoost that grow the same model on a GPU and a CPU."""
+
+from gputrees.backends.protocol import BackendUnavailableError
+from gputrees.bootstrap import bootstrap_counts, bootstrap_indices
+from gputrees.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from gputrees.estimators.bagging import BaggingClassifier, BaggingRegressor
+from gputrees.estimators.forest import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from gputrees.estimators.hard_examples import (
+    HardExampleBoostingClassifier,
+    HardExampleBoostingRegressor,
+)
+from gputrees.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "BackendUnavailableError",
+    "BaggingClassifier",
+    "BaggingRegressor",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "HardExampleBoostingClassifier",
+    "HardExampleBoostingRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "bootstrap_counts",
+    "bootstrap_indices",
+]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from types import ModuleType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -55,6 +55,10 @@ class TreeBatch:
     weight_units: np.ndarray
     #: int32 (trees, allowed), on the host: the features that each tree may use, repeats allowed.
     features: np.ndarray
+
+    def __getitem__(self, trees: slice) -> "TreeBatch":
+        weights = self.weights if len(self.weights) == 1 else self.weights[trees]
+        return TreeBatch(self.keys[trees], weights, self.weight_units[trees], self.features[trees])
 
 
 class Workspace(NamedTuple):
@@ -111,3 +115,24 @@ class Backend(Protocol):
 
     def accumulate(self, forest: Forest, leaf_values: Array, rows: Array) -> Array:
         """float64 (rows, width): zero plus the (leaves, width) values reached, in tree order."""
+
+
+@runtime_checkable
+class BoostsStumps(Protocol):
+    """A backend that runs many rounds of SAMME on stumps without returning to the builder."""
+
+    def boost_stumps(
+        self,
+        data: BinnedRows,
+        targets: Targets,
+        batch: TreeBatch,
+        rules: Rules,
+        learning_rate: float,
+    ) -> tuple[Forest, np.ndarray]:
+        """A round for each key, exactly as `builder.adaboost.samme_rounds` would do it.
+
+        There is one output, `rules.max_depth` is 1, there are no random cuts, and every round
+        searches all the features. `batch.weights` is int64 (1, rows), and is left as the round
+        after the last would need it. Returns the trees, and their int64 (rounds, 2) missed and
+        hit weights on the host. Rounds after one that ends the boosting are void, or left out.
+        """

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 TOTAL_BITS = 61  # totals stay under 2⁶¹ before rounding, and so well under 2⁶³ after it
+_LARGEST_EXPONENT = 1000  # keeps the unit, its inverse power of two, a normal float
 _EXACT_INTEGER_TOTAL = 2**40  # leaves targets at least 21 bits when multiplied by such weights
 
 
@@ -31,7 +32,7 @@ def scale_exponent(magnitudes: np.ndarray, counts: np.ndarray | None = None) -> 
     counts = np.broadcast_to(counts, magnitudes.shape)
     coarse = TOTAL_BITS - int(counts.sum()).bit_length() - int(np.frexp(largest)[1])
     total = int((np.ceil(np.ldexp(magnitudes, coarse)).astype(np.int64) * counts).sum())
-    return coarse + TOTAL_BITS - total.bit_length()
+    return min(coarse + TOTAL_BITS - total.bit_length(), _LARGEST_EXPONENT)
 
 
 def round_weights(weights: np.ndarray, exponent: int) -> np.ndarray:

@@ -2,11 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.arrays import Array
 from gputrees.data.fixed_point import Weights, round_weights, scale_exponent
+
+
+class DrawLimits(NamedTuple):
+    """How many rows a tree's sample draws, and (if known) how often at most it draws each."""
+
+    total: int
+    per_row: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -52,27 +60,35 @@ def class_targets(codes: np.ndarray, n_classes: tuple[int, ...]) -> Targets:
     return Targets(n_classes, labels, nothing, nothing.astype(np.int64), np.empty(0))
 
 
-def value_targets(values: np.ndarray, weights: Weights, *, centred: bool) -> Targets:
+def value_targets(
+    values: np.ndarray, weights: Weights, limits: DrawLimits | None, *, centred: bool
+) -> Targets:
     """Targets from finite float64 (rows, outputs) values.
 
-    `weights` are the rows' weights in every tree or, where they are counts, a bound on them.
+    Trees take the rows with their `weights` or, given `limits`, with the counts of a sample.
     Poisson's criterion needs the values themselves, and so is not `centred`.
     """
     values = np.ascontiguousarray(values + 0.0)  # adding zero turns −0 into +0
     multiples = weights.multiples[:, None]
+    premultiply = limits is None and not weights.are_counts
     centres = np.zeros(values.shape[1])
     if centred:
         centres = np.array([_median(column, weights.multiples) for column in values.T])
     with np.errstate(over="ignore"):
-        offsets = np.where(multiples > 0, values - centres, 0.0)
-        if not weights.are_counts:
-            offsets *= multiples
+        offsets = np.where(multiples > 0, values - centres, 0.0) * (multiples if premultiply else 1)
     if not np.isfinite(offsets).all():
         raise ValueError("The values in y span too wide a range for float64; rescale them.")
-    exponent = min(scale_exponent(np.abs(offsets), multiples if weights.are_counts else None), 1000)
-    amounts = np.sign(offsets).astype(np.int64) * round_weights(np.abs(offsets), exponent)
+
+    sizes = np.abs(offsets)
+    if limits is None:
+        exponent = scale_exponent(sizes, None if premultiply else multiples)
+    else:  # either limit keeps a tree's total in range, so take the one that leaves more bits
+        exponent = scale_exponent(sizes.max(keepdims=True), np.array(limits.total))
+        if limits.per_row is not None:
+            exponent = max(exponent, scale_exponent(sizes, limits.per_row[:, None]))
+    amounts = np.sign(offsets).astype(np.int64) * round_weights(sizes, exponent)
     labels = np.empty((len(values), 0), np.int32)
-    return Targets((), labels, values, amounts, centres, 2.0**-exponent, not weights.are_counts)
+    return Targets((), labels, values, amounts, centres, 2.0**-exponent, premultiply)
 
 
 def _median(values: np.ndarray, multiples: np.ndarray) -> float:

@@ -1,0 +1,139 @@
+"""SAMME and AdaBoost.R2, over any learner. Each yields rounds until one ends the boosting."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.arithmetic import reweighting
+from gputrees.arithmetic.elementary import exp, log
+from gputrees.arithmetic.hashing import tree_keys
+from gputrees.arithmetic.reweighting import TOTAL_WEIGHT
+from gputrees.arrays import Array, spans
+from gputrees.backends.protocol import BoostsStumps
+from gputrees.builder.learners import Learner, TreeLearner, member_key
+from gputrees.builder.pruning import Pruning
+from gputrees.builder.sampling import running_sum
+
+_CELLS_PER_CALL = 2**31  # rows × features × fused rounds: short enough to notice Ctrl-C
+
+
+class Round(NamedTuple):
+    """A member, its say in the ensemble, and its weighted error."""
+
+    member: Any
+    vote: float
+    error: float
+
+
+def samme(
+    learner: Learner, sample_weight: np.ndarray | None, n_rounds: int, learning_rate: float
+) -> Iterator[Round]:
+    """Boost classifiers. A perfect one is the last; one no better than chance is left out."""
+    weights = _first_weights(learner, sample_weight)
+    rounds = _fused_rounds if _can_fuse(learner) else samme_rounds
+    for member, missed, hit in rounds(learner, weights, n_rounds, learning_rate):
+        if missed == 0:
+            yield Round(member, 1.0, 0.0)
+            return
+        if not reweighting.beats_chance(missed, hit, learner.n_classes):
+            return
+        vote = reweighting.samme_vote(missed, hit, learner.n_classes, learning_rate)
+        yield Round(member, float(vote), missed / (missed + hit))
+
+
+def samme_rounds(
+    learner: Learner, weights: Array, n_rounds: int, learning_rate: float
+) -> Iterator[tuple[Any, float, float]]:
+    """Each member, with the weight that it missed and the weight that it hit."""
+    xp = learner.backend.xp
+    rows = xp.arange(len(weights))
+    for number in range(n_rounds):
+        member = learner.fit_weighted(number, weights)
+        is_hit = learner.predict(member, hard=True)[rows, learner.truth] > 0
+        missed, hit = float((weights * ~is_hit).sum()), float((weights * is_hit).sum())
+        yield member, missed, hit
+        vote = reweighting.samme_vote(missed, hit, learner.n_classes, learning_rate)
+        missed_factor, hit_factor = map(float, reweighting.samme_factors(missed, hit, vote))
+        weights = _rescaled(weights, xp.where(is_hit, hit_factor, missed_factor))
+
+
+def adaboost_r2(
+    learner: Learner,
+    sample_weight: np.ndarray | None,
+    n_rounds: int,
+    learning_rate: float,
+    loss: str,
+) -> Iterator[Round]:
+    """Boost regressors, each on a weighted bootstrap sample, until one's loss reaches a half."""
+    backend, n_rows = learner.backend, len(learner.truth)
+    weights = _first_weights(learner, sample_weight)
+    for number in range(n_rounds):
+        counts = backend.draw_counts(
+            member_key(learner, number), n_rows, n_rows, running_sum(weights)
+        )
+        member = learner.fit_sample(number, counts[0])
+        losses = _losses(abs(learner.predict(member)[:, 0] - learner.truth) * (weights > 0), loss)
+        error = float(np.ceil(weights * losses).astype(np.int64).sum()) / float(weights.sum())
+        if error == 0:
+            yield Round(member, 1.0, 0.0)
+            return
+        if error >= 0.5:
+            if number == 0:  # as in scikit-learn, a lone member is kept but has no say
+                yield Round(member, 0.0, 1.0)
+            return
+        vote = learning_rate * float(log((1.0 - error) / error))
+        yield Round(member, vote, error)
+        factors = exp((losses - losses.max()) * vote)
+        total = float(np.ceil(weights * factors).astype(np.int64).sum())
+        weights = _rescaled(weights, factors * (TOTAL_WEIGHT / total))
+
+
+def weighted_median(predictions: Array, votes: Array) -> Array:
+    """For each row of (rows, members) predictions, the least one with half the votes up to it."""
+    order = np.argsort(predictions, axis=1, kind="stable")
+    cumulative = votes[order].cumsum(axis=1)
+    middle = (cumulative >= cumulative[:, -1:] - cumulative).argmax(axis=1)[:, None]
+    return np.take_along_axis(predictions, np.take_along_axis(order, middle, axis=1), axis=1)[:, 0]
+
+
+def _first_weights(learner: Learner, sample_weight: np.ndarray | None) -> Array:
+    weights = np.ones(len(learner.truth)) if sample_weight is None else sample_weight
+    weights = weights / weights.max()
+    return learner.backend.asarray(_rescaled(weights, TOTAL_WEIGHT / weights.sum()))
+
+
+def _rescaled(weights: Array, factors: Array) -> Array:
+    return reweighting.rescaled(weights, factors).astype(np.int64)
+
+
+def _losses(residuals: Array, loss: str) -> Array:
+    """Each row's loss in [0, 1], from its residual as a share of the largest."""
+    relative = residuals / (float(residuals.max()) or 1.0)
+    if loss == "square":
+        return relative * relative
+    return 1.0 - exp(-relative) if loss == "exponential" else relative
+
+
+def _can_fuse(learner: Learner) -> bool:
+    """Whether the members are plain stumps, on a backend that has a kernel for boosting them."""
+    if not isinstance(learner, TreeLearner) or not isinstance(learner.backend, BoostsStumps):
+        return False
+    recipe, rules = learner.trainer.recipe, learner.trainer.recipe.rules
+    is_plain = recipe.pruning == Pruning() and recipe.row_factors is None and not rules.random_cuts
+    return is_plain and rules.max_depth == 1 and rules.max_features == recipe.columns.n_columns
+
+
+def _fused_rounds(
+    learner: Any, weights: Array, n_rounds: int, learning_rate: float
+) -> Iterator[tuple[Any, float, float]]:
+    """`samme_rounds`, run by the backend many rounds at a time."""
+    trainer = learner.trainer
+    for numbers in spans(n_rounds, _CELLS_PER_CALL // max(trainer.data.cells.size, 2**22)):
+        keys = tree_keys(learner.seed, range(numbers.start, numbers.stop))
+        batch = trainer.batch(keys, weights[None], learner.weight_unit)
+        stumps, sums = learner.backend.boost_stumps(
+            trainer.data, trainer.targets, batch, trainer.recipe.rules, learning_rate
+        )
+        for index, (missed, hit) in enumerate(sums.tolist()):
+            yield stumps[index : index + 1], float(missed), float(hit)

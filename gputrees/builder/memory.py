@@ -1,0 +1,40 @@
+"""Fitting the work into a memory budget. The plan never changes the model."""
+
+from dataclasses import dataclass
+
+from gputrees.backends.protocol import Backend
+
+_SHARE_OF_FREE = 0.85
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The working memory that a fit may take, and how much of it is spoken for."""
+
+    limit: int
+    #: Whether the limit is the user's `memory_limit`, rather than what is free.
+    is_chosen: bool
+    taken: int = 0
+
+    @classmethod
+    def of(cls, backend: Backend, memory_limit: float | None) -> "Budget":
+        """`memory_limit`, or most of the backend's free memory if that is less."""
+        free = int(backend.free_bytes() * _SHARE_OF_FREE)
+        is_chosen = memory_limit is not None and memory_limit < free
+        return cls(int(memory_limit or 0) if is_chosen else free, is_chosen)
+
+    @property
+    def spare(self) -> int:
+        """The bytes that are not spoken for."""
+        return self.limit - self.taken
+
+    def after(self, n_bytes: int, purpose: str) -> "Budget":
+        """What is left once `n_bytes` are set aside; a `MemoryError` if they do not fit."""
+        if n_bytes <= self.spare:
+            return Budget(self.limit, self.is_chosen, self.taken + n_bytes)
+        source = "under memory_limit" if self.is_chosen else "(the default memory_limit)"
+        raise MemoryError(
+            f"This fit needs {self.taken + n_bytes:,} bytes, {n_bytes:,} of them for {purpose}, "
+            f"but {self.limit:,} bytes are free {source}. Raise memory_limit, lower max_depth or "
+            "max_samples, keep max_bins at 256 or less, or fit fewer rows or columns."
+        )

@@ -1,0 +1,82 @@
+"""Sending a table through a model, a block of rows at a time."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gputrees.arithmetic.hashing import tree_keys
+from gputrees.arrays import Array, on_device, spans, to_host
+from gputrees.backends.protocol import Backend
+from gputrees.builder.sampling import RowSampler
+from gputrees.data.table import Table
+from gputrees.model.forest import Forest
+from gputrees.model.model import Model
+
+_LEAVES_PER_PASS = 2**22  # rows × trees
+
+
+def placed_forest(backend: Backend, model: Model) -> Forest:
+    """The model's forest in the backend's memory, where it then stays."""
+    return model.cached(("forest", backend.name), lambda: model.grown.placed(backend.asarray))
+
+
+def map_rows(
+    backend: Backend, table: Table, compute: Callable[[Array], Array], result_bytes: int = 0
+) -> Array:
+    """`compute` on each block of rows, joined where the table is: on the host or the device.
+
+    A block is float32 or float64, in C order, in the backend's memory. `result_bytes` is what
+    `compute` needs for each row.
+    """
+    keep = backend.asarray if on_device(table.matrix) else to_host
+    row_bytes = max(len(table.schema) * table.dtype.itemsize, result_bytes)
+    parts = []
+    for rows in spans(len(table), backend.block_bytes // row_bytes):
+        block = backend.xp.ascontiguousarray(backend.asarray(table.block(rows)))
+        if np.isinf(block).any():
+            table.refuse_infinity(to_host(np.isinf(block).any(axis=0)))
+        parts.append(keep(compute(block)))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def sum_over_trees(backend: Backend, model: Model, leaf_values: Array, table: Table) -> Array:
+    """float64 (rows, width): the sum of the `leaf_values` that each row reaches."""
+    forest = placed_forest(backend, model)
+    return map_rows(backend, table, lambda block: backend.accumulate(forest, leaf_values, block))
+
+
+def find_leaves(backend: Backend, forest: Forest, rows: Array) -> Array:
+    """int64 (rows, trees): each row's leaves, as indices into the forest's leaf arrays."""
+    return backend.apply(forest, rows) + backend.asarray(forest.leaf_offsets[:-1])
+
+
+def leaves_by_tree(backend: Backend, model: Model, table: Table) -> Iterator[Array]:
+    """For each tree in turn, each row's leaf as an index into the model's leaf arrays.
+
+    They are in the backend's memory, and take no more of it as the trees grow in number.
+    """
+    forest, first_leaves = placed_forest(backend, model), model.grown.leaf_offsets
+    for trees in spans(model.n_trees, _LEAVES_PER_PASS // len(table)):
+        leaves = map_rows(
+            backend, table, lambda block, run=forest[trees]: backend.apply(run, block)
+        )  # type: ignore[misc]
+        for first_leaf, column in zip(first_leaves[trees], backend.asarray(leaves).T, strict=True):
+            yield column.astype(np.int64) + int(first_leaf)
+
+
+def out_of_bag_masks(
+    backend: Backend, rows: RowSampler, seed: int, trees: range
+) -> Iterator[Array]:
+    """For each numbered member in turn, which rows its sample left out."""
+    keys = tree_keys(seed, trees)
+    for batch in spans(len(keys), _LEAVES_PER_PASS // rows.n_rows):
+        yield from rows.counts(backend, keys[batch]) == 0
+
+
+def out_of_bag_sums(predictions: Iterator[Array], masks: Iterator[Array]) -> tuple[Array, Array]:
+    """On the host: each row's summed predictions by the members that left it out, and how many."""
+    total, count = 0.0, 0
+    for prediction, is_out in zip(predictions, masks, strict=True):
+        total += prediction * is_out[:, None]
+        count += is_out
+    return to_host(total), to_host(count)

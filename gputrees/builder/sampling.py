@@ -1,0 +1,95 @@
+"""Which rows and columns each member of an ensemble sees. A sample depends only on its key."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gputrees.arithmetic.hashing import COLUMN_SAMPLE
+from gputrees.arithmetic.sampling import draw_distinct_rows, draw_rows
+from gputrees.arrays import Array
+from gputrees.backends.protocol import Backend
+from gputrees.data.fixed_point import Weights
+from gputrees.data.targets import DrawLimits
+
+_COUNT_MARGIN = 64  # a count passes twice its mean plus this with a chance under e⁻⁶⁴
+
+
+@dataclass(frozen=True)
+class RowSampler:
+    """Rows drawn in proportion to their weights or, with no `n_draws`, taken with them."""
+
+    weights: Weights
+    n_draws: int | None = None
+    replace: bool = True
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows there are to draw from."""
+        return len(self.weights.multiples)
+
+    @property
+    def weight_unit(self) -> float:
+        """The real weight of one unit of `counts`."""
+        return self.weights.unit if self.n_draws is None else 1.0
+
+    def limits(self) -> DrawLimits | None:
+        """Bounds on the counts of any sample, or None if rows are not drawn."""
+        if self.n_draws is None:
+            return None
+        multiples = self.weights.multiples
+        if not self.replace:
+            return DrawLimits(self.n_draws, (multiples > 0).astype(np.int64))
+        expected = multiples * (self.n_draws / multiples.sum(dtype=np.int64))
+        return DrawLimits(self.n_draws, np.ceil(2 * expected).astype(np.int64) + _COUNT_MARGIN)
+
+    def indices(self, backend: Backend, keys: np.ndarray) -> Array:
+        """int64 (keys, draws): the rows of each sample, in the order drawn."""
+        xp, weights = backend.xp, self._uneven_weights(backend)
+        if self.n_draws is None:
+            return xp.tile(xp.arange(self.n_rows), (len(keys), 1))
+        if not self.replace:
+            return draw_distinct_rows(xp, keys, self.n_rows, self.n_draws, weights)
+        return draw_rows(xp, keys, self.n_rows, self.n_draws, running_sum(weights))
+
+    def counts(self, backend: Backend, keys: np.ndarray) -> Array:
+        """(keys, rows): each row's weight in each sample; just (1, rows) if none are drawn."""
+        if self.n_draws is None:
+            return backend.asarray(self.weights.multiples)[None]
+        if self.replace:
+            cumulative = running_sum(self._uneven_weights(backend))
+            return backend.draw_counts(keys, self.n_rows, self.n_draws, cumulative)
+        counts = backend.xp.zeros((len(keys), self.n_rows), np.int32)
+        for member, key in enumerate(keys[:, None]):
+            counts[member, self.indices(backend, key)[0]] = 1
+        return counts
+
+    def _uneven_weights(self, backend: Backend) -> Array | None:
+        multiples = self.weights.multiples
+        return None if multiples.min() == multiples.max() else backend.asarray(multiples)
+
+
+@dataclass(frozen=True)
+class ColumnSampler:
+    """The columns that a member may use: `n_draws` of them or, with None, all."""
+
+    n_columns: int
+    n_draws: int | None = None
+    replace: bool = False
+
+    @property
+    def size(self) -> int:
+        """How many columns a member gets."""
+        return self.n_draws or self.n_columns
+
+    def indices(self, keys: np.ndarray) -> np.ndarray:
+        """int32 (keys, size), on the host, each row ascending."""
+        if self.n_draws is None:
+            return np.tile(np.arange(self.n_columns, dtype=np.int32), (len(keys), 1))
+        sample = draw_rows if self.replace else draw_distinct_rows
+        drawn = sample(np, keys, self.n_columns, self.n_draws, None, COLUMN_SAMPLE)
+        return np.sort(drawn, axis=1).astype(np.int32)
+
+
+def running_sum(weights: Array | None) -> Array | None:
+    """The int64 running sum that weighted draws search."""
+    return None if weights is None else weights.cumsum(dtype=np.int64)

@@ -1,0 +1,143 @@
+"""Growing the trees of a fit, in batches that suit the backend and fit its memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gputrees.arithmetic.hashing import tree_keys
+from gputrees.arrays import Array, spans, to_host
+from gputrees.backends.protocol import Backend, Rules, TreeBatch
+from gputrees.builder import binning
+from gputrees.builder.memory import Budget
+from gputrees.builder.pruning import Pruning, best_first, prune
+from gputrees.builder.sampling import ColumnSampler, RowSampler
+from gputrees.data.bins import BinnedRows
+from gputrees.data.fixed_point import TOTAL_BITS
+from gputrees.data.table import Table
+from gputrees.data.targets import Targets
+from gputrees.model.forest import Forest, concatenate
+from gputrees.model.nodes import Nodes
+from gputrees.model.task import Task
+
+_SAMPLE_BYTES = 4  # a row's count in one tree
+_SAMPLING_BYTES = 40  # a row's share of the temporary arrays of one weighted sample
+_FINISHED_SHARE = 8  # finished trees may take one part in this many of the spare memory
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides the trees of a fit, beside the table. It is on the host, and pickles."""
+
+    seed: int
+    task: Task
+    targets: Targets
+    rules: Rules
+    pruning: Pruning
+    rows: RowSampler
+    columns: ColumnSampler
+    max_bins: int
+    #: float64 (rows,): class weights that multiply the counts of every sample.
+    row_factors: np.ndarray | None = None
+    #: Give each class the same total weight within each sample.
+    balance_samples: bool = False
+
+    @property
+    def counted_rows(self) -> np.ndarray | None:
+        """The rows that bin edges are taken from, or None for all of them."""
+        multiples = self.rows.weights.multiples
+        return None if multiples.all() else multiples > 0
+
+
+class Trainer:
+    """The binned rows and the targets in a backend's memory, ready to grow any numbered tree."""
+
+    def __init__(self, backend: Backend, recipe: Recipe, data: BinnedRows, budget: Budget) -> None:
+        """`budget` is what is left beside `data`."""
+        self.backend, self.recipe, self.data = backend, recipe, data
+        targets, n_rows = recipe.targets, recipe.rows.n_rows
+        workspace = backend.workspace(n_rows, data.bins, targets, recipe.rules)
+        fixed_bytes = targets.labels.nbytes + targets.values.nbytes + targets.amounts.nbytes
+        fixed_bytes += workspace.fixed_bytes + n_rows * _SAMPLING_BYTES
+        reweighs = recipe.balance_samples or recipe.row_factors is not None
+        tree_bytes = workspace.bytes_per_tree + n_rows * _SAMPLE_BYTES * (5 if reweighs else 1)
+        spare = budget.after(fixed_bytes + tree_bytes, "growing one tree").spare
+
+        self._finished_bytes = spare // _FINISHED_SHARE
+        affordable = 1 + (spare - 2 * self._finished_bytes) // tree_bytes
+        self.batch_size = min(workspace.useful_trees, affordable)
+        self.targets = targets.placed(backend.asarray)
+
+    @classmethod
+    def from_table(
+        cls, backend: Backend, recipe: Recipe, table: Table, memory_limit: float | None
+    ) -> "Trainer":
+        """Bin a table."""
+        budget = Budget.of(backend, memory_limit)
+        budget = binning.reserve_cells(budget, table.matrix.shape, recipe.max_bins)
+        data = binning.bin_table(backend, table, recipe.max_bins, recipe.counted_rows, budget)
+        return cls(backend, recipe, data, budget)
+
+    def grow(self, trees: range, progress: Callable[[int], object] = int) -> Forest:
+        """The numbered trees, each on its own sample. `progress` hears each batch's size."""
+        keys, parts = tree_keys(self.recipe.seed, trees), []
+        for batch in spans(len(keys), self.batch_size):
+            counts = self.recipe.rows.counts(self.backend, keys[batch])
+            parts.append(self.grow_weighted(keys[batch], counts, self.recipe.rows.weight_unit))
+            if sum(part.nbytes for part in parts) > self._finished_bytes:
+                parts = [part.placed(to_host) for part in parts]
+            progress(len(keys[batch]))
+        return concatenate(parts)
+
+    def grow_weighted(self, keys: np.ndarray, weights: Array, unit: float) -> Forest:
+        """A pruned tree for each key, on integer (keys or 1, rows) `weights`."""
+        batch = self.batch(keys, weights, unit)
+        if self.recipe.balance_samples or self.recipe.row_factors is not None:
+            batch = self._with_class_weights(batch)
+        if self.recipe.pruning.max_leaf_nodes is None:
+            forest = self.backend.grow(self.data, self.targets, batch, self.recipe.rules)
+        else:
+            forest = self._grow_best_first(batch, self.recipe.pruning.max_leaf_nodes)
+        return prune(forest, self.recipe.task, self.recipe.pruning)
+
+    def batch(self, keys: np.ndarray, weights: Array, unit: float) -> TreeBatch:
+        """The trees with these keys, on these weights."""
+        return TreeBatch(keys, weights, np.full(len(keys), unit), self.recipe.columns.indices(keys))
+
+    def _grow_best_first(self, batch: TreeBatch, max_leaves: int) -> Forest:
+        """Grow ahead to a trial depth and select, deepening until no selection meets the edge."""
+        rules = self.recipe.rules
+        depth = 2 * max_leaves.bit_length()
+        while True:
+            depth = min(depth, max_leaves - 1, rules.max_depth)
+            trial = self.backend.grow(
+                self.data, self.targets, batch, rules._replace(max_depth=depth)
+            )
+            nodes = Nodes(trial.placed(to_host), self.recipe.task)
+            wanted, deepest = best_first(nodes, max_leaves)
+            if deepest < depth or depth == rules.max_depth:
+                return nodes.keep_splits(wanted)
+            if len(batch.keys) > 1:  # a tree's means must not depend on how deep its batch grew
+                trees = spans(len(batch.keys), 1)
+                return concatenate([self._grow_best_first(batch[one], max_leaves) for one in trees])
+            depth *= 2
+
+    def _with_class_weights(self, batch: TreeBatch) -> TreeBatch:
+        """Multiply each tree's weights by the class weights, and return them to fixed point."""
+        xp, labels = self.backend.xp, self.targets.labels
+        weights = xp.empty(batch.weights.shape, np.int64)
+        units = np.empty(len(weights))
+        factors = self.recipe.row_factors
+        fixed_factors = 1.0 if factors is None else self.backend.asarray(factors)
+        for tree, counts in enumerate(batch.weights):
+            real = counts * fixed_factors
+            for output in range(labels.shape[1] if self.recipe.balance_samples else 0):
+                totals = xp.bincount(labels[:, output], counts, self.targets.n_channels)
+                even_share = counts.sum() / xp.count_nonzero(totals)
+                real = real * (even_share / xp.maximum(totals, 1))[labels[:, output]]
+            if not real.any():
+                raise ValueError("class_weight is zero for every row that one of the trees drew.")
+            exponent = TOTAL_BITS - len(real).bit_length() - int(np.frexp(float(real.max()))[1])
+            weights[tree] = xp.maximum(xp.rint(real * 2.0**exponent), real > 0).astype(np.int64)
+            units[tree] = 2.0**-exponent
+        return replace(batch, weights=weights, weight_units=batch.weight_units * units)

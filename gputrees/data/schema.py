@@ -1,0 +1,63 @@
+"""What a fit learnt about the columns of its table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gputrees.data.columns import Column
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns in the order that trees number them."""
+
+    columns: tuple[Column, ...]
+    #: None unless the table was a frame whose column names are all text.
+    names: tuple[str, ...] | None
+    #: Whether every column was float32.
+    is_float32: bool
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    @cached_property
+    def recoded(self) -> tuple[int, ...]:
+        """The columns whose values trees do not see as they are."""
+        return tuple(index for index, column in enumerate(self.columns) if not column.is_plain)
+
+    def select(self, features: Sequence[int]) -> "Schema":
+        """The schema of some of the columns. Names are dropped if a column repeats."""
+        names = None
+        if self.names is not None and len(set(features)) == len(features):
+            names = tuple(self.names[feature] for feature in features)
+        return Schema(tuple(self.columns[feature] for feature in features), names, self.is_float32)
+
+
+def column_label(names: Sequence[str] | None, index: int) -> str:
+    """How a message refers to a column."""
+    return str(index) if names is None else repr(names[index])
+
+
+def marked_columns(
+    marks: Any, names: Sequence[str] | None, n_columns: int, parameter: str
+) -> set[int]:
+    """The columns that a parameter marks, by name, by index or with a mask."""
+    marks = [] if marks is None else list(marks)
+    if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
+        if len(marks) != n_columns:
+            raise ValueError(
+                f"{parameter} is a mask of {len(marks)} columns, but X has {n_columns}."
+            )
+        return set(np.flatnonzero(marks).tolist())
+    marked = set()
+    for mark in marks:
+        if isinstance(mark, str) and mark in (names or ()):
+            marked.add((names or ()).index(mark))
+        elif isinstance(mark, int | np.integer) and -n_columns <= mark < n_columns:
+            marked.add(int(mark) % n_columns)
+        else:
+            raise ValueError(f"{parameter} has {mark!r}, which is not a column of X.")
+    return marked

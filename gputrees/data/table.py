@@ -1,0 +1,180 @@
+"""A user's table as a numeric matrix, which is handed out a block of floats at a time."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from gputrees.arrays import Array, on_device
+from gputrees.data import frames
+from gputrees.data.columns import Column, RawColumn, describe, encode
+from gputrees.data.schema import Schema, column_label, marked_columns
+
+Place = Callable[[Array], Array]  # moves an array into a backend's memory
+
+MAX_ROWS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Table:
+    """Categories are codes here, and missing values NaN."""
+
+    #: (rows, features) of any real type and strides: dense, on the host or a device, or sparse.
+    matrix: Array
+    schema: Schema
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the blocks: float32 where that holds every value exactly."""
+        return np.dtype(np.float32 if np.can_cast(self.matrix.dtype, np.float32) else np.float64)
+
+    def block(self, rows: slice = slice(None), columns: slice = slice(None)) -> Array:
+        """Part of the table as floats; a view of the matrix where it can be."""
+        part = self.matrix[rows, columns]
+        return (part.toarray() if sparse.issparse(part) else part).astype(self.dtype, copy=False)
+
+    def by_column(self) -> "Table":
+        """The same table, stored so that blocks of columns are quick to take."""
+        return Table(self.matrix.tocsc(), self.schema) if sparse.issparse(self.matrix) else self
+
+    def refuse_infinity(self, has_infinity: np.ndarray) -> None:
+        """Raise an error that names the first column for which `has_infinity` is set."""
+        if has_infinity.any():
+            label = column_label(self.schema.names, int(has_infinity.argmax()))
+            raise ValueError(
+                f"Input X contains infinity in column {label}. Use NaN for a missing value."
+            )
+
+
+def read_training_table(X: Any, categorical_features: Any, place: Place) -> Table:
+    """Learn the schema of `X`, and encode it."""
+    source = _Source(X, place, keep_objects=categorical_features is not None)
+    if source.shape[0] > MAX_ROWS:
+        raise ValueError(f"X has {source.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
+    marked = marked_columns(
+        categorical_features, source.names, source.shape[1], "categorical_features"
+    )
+    raw = {index: source.column(index) for index in source.worth_reading(marked)}
+    columns = [Column()] * source.shape[1]
+    for index, values in raw.items():
+        label = column_label(source.names, index)
+        columns[index] = describe(values, label, marked_categorical=index in marked)
+    schema = Schema(tuple(columns), source.names, source.is_float32)
+    return source.encoded(schema, raw.__getitem__)
+
+
+def read_table(X: Any, schema: Schema, place: Place, owner: str) -> Table:
+    """Encode `X` as the table that `owner` was fitted on was."""
+    source = _Source(X, place, keep_objects=bool(schema.recoded))
+    if schema.names is not None and source.names is not None:
+        position = {name: index for index, name in enumerate(source.names)}
+        if absent := [name for name in schema.names if name not in position]:
+            raise ValueError(f"X lacks columns that {owner} was fitted with: {absent}.")
+        positions = [position[name] for name in schema.names]
+        return source.encoded(schema, lambda index: source.column(positions[index]))
+
+    if source.shape[1] != len(schema):
+        raise ValueError(
+            f"X has {source.shape[1]} features, but {owner} is expecting {len(schema)} features "
+            "as input."
+        )
+    if schema.names is not None:
+        message = f"X does not have valid feature names, but {owner} was fitted with feature names"
+        warnings.warn(message, UserWarning, stacklevel=2)
+    elif source.names is not None:
+        message = f"X has feature names, but {owner} was fitted without feature names"
+        warnings.warn(message, UserWarning, stacklevel=2)
+    return source.encoded(schema, source.column)
+
+
+class _Source:
+    """A checked frame or matrix. A numeric matrix is copied only if a column needs recoding."""
+
+    def __init__(self, X: Any, place: Place, *, keep_objects: bool) -> None:
+        self._frame = frames.as_frame(X)
+        self.names: tuple[str, ...] | None = None
+        if self._frame is not None:
+            self.shape = self._frame.shape
+            if all(isinstance(name, str) for name in self._frame.columns):
+                self.names = tuple(self._frame.columns)
+        else:
+            self._matrix = _checked_matrix(X, place, keep_objects)
+            self.shape = self._matrix.shape
+        if 0 in self.shape:
+            raise ValueError(f"X is empty: its shape is {self.shape}.")
+        self._is_numeric = self._frame is None and self._matrix.dtype.kind in "biuf"
+        self._place = place if on_device(X) else np.asarray
+
+    @property
+    def is_float32(self) -> bool:
+        if self._frame is None:
+            return bool(self._matrix.dtype == np.float32)
+        return all(dtype == nw.Float32 for dtype in self._frame.schema.dtypes())
+
+    def worth_reading(self, marked: set[int]) -> Iterable[int]:
+        """The columns that may need recoding."""
+        if not self._is_numeric:
+            return range(self.shape[1])
+        matrix = self._matrix
+        is_wide = matrix.dtype.kind in "iu" and matrix.dtype.itemsize == 8
+        is_huge = is_wide and max(-int(matrix.min()), int(matrix.max())) > 2**53
+        return range(self.shape[1]) if is_huge else sorted(marked)
+
+    def column(self, index: int) -> RawColumn:
+        if self._frame is not None:
+            return frames.read_series(self._frame.get_column(self._frame.columns[index]))
+        if sparse.issparse(self._matrix):
+            return RawColumn(self._matrix[:, [index]].toarray()[:, 0])
+        values = self._matrix[:, index]
+        return RawColumn(values) if self._is_numeric else frames.read_objects(values)
+
+    def encoded(self, schema: Schema, read: Callable[[int], RawColumn]) -> Table:
+        """The table whose column i is `read(i)`."""
+        columns = {
+            index: encode(
+                read(index), schema.columns[index], column_label(schema.names, index), self._place
+            )
+            for index in (schema.recoded if self._is_numeric else range(len(schema)))
+        }
+        if not self._is_numeric:
+            return Table(np.array(list(columns.values())).T, schema)
+        return Table(_with_columns(self._matrix, columns) if columns else self._matrix, schema)
+
+
+def _checked_matrix(X: Any, place: Place, keep_objects: bool) -> Array:
+    if on_device(X):
+        matrix = place(X)
+        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+            raise ValueError(f"X must be a real matrix, not {matrix.ndim}-D of {matrix.dtype}.")
+        return matrix
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X  # `check_array` would take longer than predicting one row
+    if np.ma.isMaskedArray(X):
+        X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
+    if keep_objects and isinstance(X, list):
+        X = np.array(X, dtype=object)  # NumPy would turn numbers beside text into text
+    dtype = None if keep_objects else "numeric"
+    matrix = check_array(X, "csr", dtype=dtype, ensure_all_finite=False, input_name="X")
+    is_boxed = matrix.dtype.kind == "O" and not keep_objects  # a list with None in it
+    return matrix.astype(np.float64) if is_boxed else matrix
+
+
+def _with_columns(matrix: Array, columns: dict[int, Array]) -> Array:
+    """A float64 copy of a matrix, with some of its columns replaced."""
+    if sparse.issparse(matrix):
+        order = np.arange(matrix.shape[1])
+        order[list(columns)] = len(order) + np.arange(len(columns))
+        added = sparse.csr_array(np.column_stack(list(columns.values())))
+        return sparse.hstack([matrix, added], "csr", np.float64)[:, order]
+    matrix = matrix.astype(np.float64)
+    for index, values in columns.items():
+        matrix[:, index] = values
+    return matrix

@@ -1,0 +1,31 @@
+"""Fixtures that run a test on each backend. `cuda` is emulated, unless a real card is asked for."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.backends import cuda_backend
+
+BACKENDS = ("numpy", "numba", "cuda")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+os.environ.pop("GPUTREES_BACKEND", None)
+
+
+@pytest.fixture
+def backends():
+    """The names of all three backends, each of which can run during the test."""
+    with cuda_backend():
+        yield BACKENDS
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """Each backend's name in turn."""
+    if request.param == "cuda":
+        request.getfixturevalue("backends")
+    return request.param

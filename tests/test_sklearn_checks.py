@@ -1,0 +1,49 @@
+"""scikit-learn's own estimator checks, on every estimator."""
+
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import gputrees as gt
+
+RESAMPLES = "A bootstrap of weighted rows is not the bootstrap of repeated rows."
+# scikit-learn's classes of the same names fail these too.
+EXPECTED_FAILURES = dict.fromkeys(
+    [
+        "check_sample_weight_equivalence_on_dense_data",
+        "check_sample_weight_equivalence_on_sparse_data",
+    ],
+    RESAMPLES,
+)
+RESAMPLING = (
+    gt.RandomForestClassifier,
+    gt.RandomForestRegressor,
+    gt.BaggingClassifier,
+    gt.BaggingRegressor,
+    gt.AdaBoostRegressor,
+)
+
+ESTIMATORS = [
+    gt.DecisionTreeClassifier(),
+    gt.DecisionTreeRegressor(),
+    gt.RandomForestClassifier(5),
+    gt.RandomForestRegressor(5),
+    gt.ExtraTreesClassifier(5),
+    gt.ExtraTreesRegressor(5),
+    gt.BaggingClassifier(n_estimators=5),
+    gt.BaggingRegressor(n_estimators=5),
+    gt.BaggingClassifier(LogisticRegression(), n_estimators=3),
+    gt.BaggingRegressor(Ridge(), n_estimators=3),
+    gt.AdaBoostClassifier(n_estimators=5),
+    gt.AdaBoostRegressor(n_estimators=5),
+    gt.HardExampleBoostingClassifier(n_estimators=5),
+    gt.HardExampleBoostingRegressor(n_estimators=5),
+]
+
+
+def expected_failures(estimator):
+    return EXPECTED_FAILURES if isinstance(estimator, RESAMPLING) else {}
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_estimator_check(estimator, check):
+    check(estimator)
