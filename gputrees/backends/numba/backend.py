@@ -1,0 +1,73 @@
+"""The `Backend` protocol, over Numba kernels and a pool of threads."""
+
+import numpy as np
+
+from gputrees.backends.numba import binning, predict, sampling, stumps
+from gputrees.backends.numba.grow import SHARED_TABLE_BYTES, Grower
+from gputrees.backends.numba.state import ENTRY_SIZE, Problem, slot_bytes
+from gputrees.backends.numba.threads import Threads
+from gputrees.backends.numpy.backend import HostMemory
+from gputrees.backends.protocol import Rules, TreeBatch, Workspace
+from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.targets import Targets
+from gputrees.model.forest import SPLIT_WORDS, Forest
+
+_ROWS_PER_THREAD = 2**21  # rows × trees in a batch: enough that threads seldom wait for the last
+
+
+class NumbaBackend(HostMemory):
+    """See `gputrees.backends.protocol.Backend` and `BoostsStumps`."""
+
+    name = "numba"
+
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads = n_threads
+        self.block_bytes = max(HostMemory.block_bytes, n_threads * 2**22)
+
+    def workspace(self, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
+        n_leaves = min(n_rows // rules.min_leaf_rows, 2 ** min(rules.max_depth, 32))
+        leaf_bytes = 4 * (SPLIT_WORDS + 1) + 8 * (targets.n_channels + 2)
+        scratch_bytes = min(rules.max_features * slot_bytes(bins, targets), 2 * SHARED_TABLE_BYTES)
+        return Workspace(
+            fixed_bytes=self.n_threads * max(scratch_bytes, slot_bytes(bins, targets)),
+            bytes_per_tree=n_rows * 2 * ENTRY_SIZE * 8 + 2 * n_leaves * leaf_bytes,
+            useful_trees=self.n_threads * max(_ROWS_PER_THREAD // n_rows, 1),
+        )
+
+    def sort(self, block: np.ndarray) -> SortedColumns:
+        with Threads(self.n_threads) as threads:
+            return binning.sort(block, threads)
+
+    def bin(self, block: np.ndarray, bins: Bins, out: np.ndarray) -> None:
+        with Threads(self.n_threads) as threads:
+            binning.bin_block(block, bins, out, threads)
+
+    def draw_counts(
+        self, keys: np.ndarray, n_rows: int, n_draws: int, cumulative: np.ndarray | None
+    ) -> np.ndarray:
+        with Threads(self.n_threads) as threads:
+            return sampling.draw_counts(keys, n_rows, n_draws, cumulative, threads)
+
+    def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
+        with Threads(self.n_threads) as threads:
+            return Grower(Problem.of(data, targets, rules), batch, threads).grow()
+
+    def boost_stumps(
+        self,
+        data: BinnedRows,
+        targets: Targets,
+        batch: TreeBatch,
+        rules: Rules,
+        learning_rate: float,
+    ) -> tuple[Forest, np.ndarray]:
+        with Threads(self.n_threads) as threads:
+            grower = Grower(Problem.of(data, targets, rules), batch, threads)
+            return stumps.boost(grower, learning_rate)
+
+    def apply(self, forest: Forest, rows: np.ndarray | BinnedRows) -> np.ndarray:
+        with Threads(self.n_threads) as threads:
+            return predict.apply(forest, rows, threads)
+
+    def accumulate(self, forest: Forest, leaf_values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        with Threads(self.n_threads) as threads:
+            return predict.accumulate(forest, leaf_values, rows, threads)

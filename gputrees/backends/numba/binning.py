@@ -1,0 +1,83 @@
+"""Sorting columns, and turning values into bins."""
+
+import numpy as np
+
+from gputrees.arithmetic.elementary import select
+from gputrees.backends.numba.compiler import advance, kernel, on_stack, pointers
+from gputrees.backends.numba.state import constant
+from gputrees.backends.numba.threads import Threads
+from gputrees.backends.numpy.binning import HostColumns
+from gputrees.data.bins import MISSING_BIN, Bins
+
+_CELLS_PER_THREAD = 2**16  # less than this is not worth a thread
+_TILE_ROWS = 256  # a tile's rows stay in cache while its columns are visited
+
+
+def sort(block: np.ndarray, threads: Threads) -> HostColumns:
+    """Sort each column of a (rows, columns) block. NumPy's own sort is the fastest there is."""
+    n_rows, n_columns = block.shape
+    values = np.empty((n_columns, n_rows), block.dtype)
+    shares = threads.shares(n_rows, _CELLS_PER_THREAD // n_columns)
+    threads.map(lambda rows: _transpose(*_strided(block[rows]), values, rows.start), shares)
+    shares = threads.shares(n_columns, _CELLS_PER_THREAD // n_rows)
+    threads.map(lambda columns: values[columns].sort(), shares)
+    return HostColumns(values)
+
+
+def bin_block(block: np.ndarray, bins: Bins, out: np.ndarray, threads: Threads) -> None:
+    """Write each cell's bin to `out`."""
+    upper, counts = constant(bins.upper), constant(bins.counts)
+    shares = threads.shares(len(block), _CELLS_PER_THREAD // block.shape[1])
+    threads.map(lambda rows: _bin(*_strided(block[rows]), upper, counts, out[rows]), shares)
+
+
+def _strided(block: np.ndarray) -> tuple[np.ndarray, tuple[int, int], tuple[int, int]]:
+    """A block's first item, shape and steps, so that one kernel serves every memory order."""
+    block = np.require(block, requirements="A")
+    row_step, column_step = (stride // block.itemsize for stride in block.strides)
+    return constant(block[:1, :1]), block.shape, (row_step, column_step)
+
+
+@kernel
+def _transpose(
+    first: np.ndarray, shape: tuple[int, int], steps: tuple[int, int], out: np.ndarray, offset: int
+) -> None:
+    for start in range(0, shape[0], _TILE_ROWS):
+        for column in range(shape[1]):
+            source = advance(pointers(first), column * steps[1])
+            target = advance(pointers(out), column * out.shape[1] + offset)
+            for row in range(start, min(start + _TILE_ROWS, shape[0])):
+                target[row] = source[row * steps[0]]
+
+
+@kernel
+def _bin(
+    first: np.ndarray,
+    shape: tuple[int, int],
+    steps: tuple[int, int],
+    upper: np.ndarray,
+    counts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """A binary search for each cell. A tile's searches advance together, so none waits."""
+    n_rows, n_columns = shape
+    values, found = on_stack(_TILE_ROWS, np.float64), on_stack(_TILE_ROWS, np.int64)
+    cells = pointers(out)
+    for start in range(0, n_rows, _TILE_ROWS):
+        size = min(_TILE_ROWS, n_rows - start)
+        for column in range(n_columns):
+            source = advance(pointers(first), start * steps[0] + column * steps[1])
+            bounds = advance(pointers(upper), column * (len(upper) // n_columns))
+            span = np.int64(counts[column]) - 1
+            for row in range(size):
+                values[row], found[row] = source[row * steps[0]], min(span, 1)
+            while span > 1:
+                half = span >> 1
+                for row in range(size):
+                    found[row] += half * (bounds[found[row] + half - 1] < values[row])
+                span -= half
+            for row in range(size):
+                is_missing = np.isnan(values[row])
+                cells[(start + row) * n_columns + column] = select(
+                    is_missing, MISSING_BIN, found[row]
+                )

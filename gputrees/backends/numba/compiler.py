@@ -1,0 +1,133 @@
+"""How this backend's functions are compiled and cached.
+
+Kernels index flat arrays through raw pointers. That spares Numba's negative-index checks and
+reference counts, and makes a tuple of twenty arrays as cheap to pass as twenty integers.
+"""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+from gputrees.arithmetic import criteria, elementary, hashing, reweighting, thresholds
+from gputrees.backends.numba import lanes  # noqa: F401 (it gives `select` its compiled meaning)
+
+#: A C-ordered array outside compiled code, and a pointer to its first item inside.
+Pointer: TypeAlias = Any
+
+_PACKAGE = Path(__file__).parents[2]
+_COMPILED_SOURCES = ("backends/numba/*.py", "arithmetic/*.py", "model/forest.py", "data/bins.py")
+_SOURCE_DIGEST = hashlib.sha256(
+    b"".join(
+        path.read_bytes() for glob in _COMPILED_SOURCES for path in sorted(_PACKAGE.glob(glob))
+    )
+).hexdigest()[:12]
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An entry point: it releases the GIL, and is cached on disk."""
+    # Numba's cache sees edits only to the function's own file. The name puts the rest in its key.
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    return njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that is compiled into each of its callers."""
+    return register_jitable(forceinline=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that is large or seldom run, and so stays a call."""
+    return register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
+
+
+for _formula in (
+    criteria.keeps_monotonic,
+    criteria.logarithmic_term,
+    criteria.poisson_loss,
+    criteria.quadratic_gain,
+    criteria.quadratic_term,
+    elementary.log,
+    hashing.below,
+    hashing.draw,
+    hashing.uniform,
+    reweighting.rescaled,
+    thresholds.midpoint,
+    thresholds.point_between,
+    thresholds.within_gap,
+):
+    inlined(_formula)
+
+
+@intrinsic
+def pointers(_: Any, value: Any) -> Any:
+    """An array, or a named tuple of arrays and numbers, with each array as a pointer."""
+
+    def retyped(kind: Any) -> Any:
+        if isinstance(kind, types.Array):
+            return types.CPointer(kind.dtype) if kind.layout == "C" else None
+        if isinstance(kind, types.BaseNamedTuple):
+            return types.BaseTuple.from_types(list(map(retyped, kind)), kind.instance_class)
+        return kind
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def converted(kind: Any, item: Any) -> Any:
+            if isinstance(kind, types.Array):
+                return context.make_array(kind)(context, builder, item).data
+            if isinstance(kind, types.BaseNamedTuple):
+                fields = map(converted, kind, cgutils.unpack_tuple(builder, item))
+                return context.make_tuple(builder, retyped(kind), list(fields))
+            return item
+
+        return converted(value, arguments[0])
+
+    return retyped(value)(value), generate
+
+
+@intrinsic
+def advance(_: Any, pointer: Any, items: Any) -> Any:
+    """The pointer that many items further on."""
+    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any) -> Any:
+    """Start to load the cache line that a pointer is in. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_near, data_cache = word(0), word(3), word(1)
+        address = builder.bitcast(arguments[0], cgutils.voidptr_t)
+        builder.call(function, [address, for_reading, keep_near, data_cache])
+        return context.get_dummy_value()
+
+    return types.none(pointer), generate
+
+
+@intrinsic
+def reinterpret(_: Any, pointer: Any, dtype: Any) -> Any:
+    """The same address, as a pointer to another NumPy scalar type."""
+    result = types.CPointer(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(pointer, dtype), generate
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(_: Any, size: Any, dtype: Any) -> Any:
+    """A pointer to a constant number of unset items, which last until the function returns."""
+    item = dtype.instance_type
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(item), size.literal_value)
+
+    return types.CPointer(item)(size, dtype), generate

@@ -1,0 +1,182 @@
+"""Sharing a batch of trees among threads.
+
+With enough trees, each thread grows whole ones. With fewer, the threads share the rows of each
+tree's first nodes, and then grow a subtree each.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gputrees.backends.numba import subtree
+from gputrees.backends.numba.state import (
+    ENTRY_SIZE,
+    PENDING,
+    Problem,
+    Scratch,
+    Tree,
+    cached_slots,
+    constant,
+)
+from gputrees.backends.numba.subtree import Output, Progress
+from gputrees.backends.numba.threads import Threads
+from gputrees.backends.protocol import TreeBatch
+from gputrees.model.forest import LEFT_SIZE_WORD, SPLIT_WORDS, Forest, offsets_of
+
+SHARED_ROWS = 2**14  # a node with fewer rows than this is not worth sharing among threads
+SHARED_TABLE_BYTES = 2**22  # each thread's copy of a shared node's histograms
+_SUBTREES_PER_THREAD = 4  # evens out their sizes
+_SHARED_LEVELS = 16  # a tree that is still lopsided by then is left to one thread
+_CELLS_PER_CALL = 2**26  # about a tenth of a second, between looks for Ctrl-C
+
+
+@dataclass
+class _Part:
+    """A subtree: its root, and then either its whole output or its first split's and its children."""
+
+    root: np.ndarray  # one PENDING record
+    output: Output | None = None
+    children: tuple["_Part", ...] = ()
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.root["end"] - self.root["begin"])
+
+    def in_pre_order(self) -> list[Output]:
+        assert self.output is not None
+        if not self.children:
+            return [self.output]
+        left, right = (child.in_pre_order() for child in self.children)
+        self.output.splits[0, LEFT_SIZE_WORD] = sum(len(output.splits) for output in left)
+        return [self.output, *left, *right]
+
+
+class Grower:
+    """Grows the trees of one batch."""
+
+    def __init__(self, problem: Problem, batch: TreeBatch, threads: Threads) -> None:
+        self.problem, self.batch, self.threads = problem, batch, threads
+        self.sum_dtype = np.dtype(np.int64 if problem.is_regression else batch.weights.dtype)
+
+    def grow(self) -> Forest:
+        """The batch's forest."""
+        numbers = range(len(self.batch.keys))
+        if len(numbers) >= self.threads.count or self.batch.weights.shape[1] < SHARED_ROWS:
+            trees = self.threads.map(self._grow_alone, numbers)
+        else:
+            trees = [self._grow_together(number) for number in numbers]
+        sizes = np.array([sum(len(output.splits) for output in tree) for tree in trees])
+        outputs = [output for tree in trees for output in tree]
+        arrays = map(np.concatenate, zip(*outputs, strict=True))
+        forest = Forest(offsets_of(sizes), self.batch.weight_units, *arrays)
+        return replace(
+            forest, leaf_weights=forest.leaf_weights.astype(self.batch.weights.dtype, copy=False)
+        )
+
+    def plant(self, number: int) -> tuple[Tree, np.ndarray]:
+        """A tree's entries and limits, and its root."""
+        weights = constant(self.batch.weights[number % len(self.batch.weights)])
+        n_entries, rules = int(np.count_nonzero(weights)), self.problem.rules
+        entries = np.empty(2 * n_entries * ENTRY_SIZE, self.sum_dtype)
+        subtree.list_entries(self.problem, weights, entries)
+        weight, allowed = (
+            float(weights.sum(dtype=weights.dtype)),
+            constant(self.batch.features[number]),
+        )
+        limits = rules.min_leaf_weight * weight, rules.min_gain * weight
+        root = np.array((0, n_entries, 0, self.batch.keys[number], -np.inf, np.inf, -1), PENDING)
+        return Tree(entries, n_entries, allowed, len(allowed), *limits), root
+
+    def scratch(self, n_slots: int = 0) -> Scratch:
+        """Working memory for one thread; by default, with as many slots as the cache holds."""
+        n_slots = n_slots or cached_slots(self.problem, self.sum_dtype)
+        return Scratch.of(self.problem, self.batch.features.shape[1], self.sum_dtype, n_slots)
+
+    def _grow_alone(self, number: int) -> list[Output]:
+        tree, root = self.plant(number)
+        return self._finish(tree, _Part(root)).in_pre_order()
+
+    def _grow_together(self, number: int) -> list[Output]:
+        tree, root = self.plant(number)
+        whole = _Part(root)
+        small_enough = max(
+            tree.n_entries // (_SUBTREES_PER_THREAD * self.threads.count), SHARED_ROWS
+        )
+        frontier = [whole]
+        for _ in range(min(_SHARED_LEVELS, self.problem.rules.max_depth)):
+            large = [part for part in frontier if part.n_rows > small_enough]
+            if len(large) >= self.threads.count:
+                self.threads.map(lambda part: self._split_once(tree, part, None), large)
+            else:
+                for part in large:
+                    self._split_once(tree, part, self._shared_histograms(tree, part))
+            frontier = [part for part in frontier if part.n_rows <= small_enough]
+            frontier += [child for part in large for child in part.children]
+        frontier.sort(key=lambda part: -part.n_rows)
+        self.threads.map(lambda part: self._finish(tree, part), frontier)
+        return whole.in_pre_order()
+
+    def _shared_histograms(self, tree: Tree, part: _Part) -> Scratch | None:
+        """Scratch space with the histograms of a part's root, unless they are too large."""
+        problem, root = self.problem, part.root
+        if not fits_shared_table(problem):
+            return None
+        first = int(root["depth"]) % 2 * tree.n_entries + int(root["begin"])
+
+        def add_share(rows: slice) -> Scratch:
+            scratch = self.scratch(problem.rules.max_features)
+            scratch.table[:] = 0
+            key = np.uint64(root["key"])
+            subtree.add_share(
+                problem, tree, scratch, key, first + rows.start, rows.stop - rows.start
+            )
+            return scratch
+
+        total, *others = self.threads.map(
+            add_share, self.threads.shares(part.n_rows, SHARED_ROWS // 2)
+        )
+        for other in others:
+            total.table[:] += other.table
+        return total
+
+    def _split_once(self, tree: Tree, part: _Part, filled: Scratch | None) -> None:
+        stack, output = np.repeat(part.root, 2), self._output(1)
+        arrays = self.problem, tree, filled or self.scratch(), output
+        progress = subtree.grow_pending(arrays, stack, Progress(), 1, filled is not None)
+        part.output = _trimmed(output, progress)
+        stack["parent"] = -1
+        part.children = tuple(_Part(root) for root in stack[: progress.n_pending][::-1])
+
+    def _finish(self, tree: Tree, part: _Part) -> _Part:
+        rules = self.problem.rules
+        depth = min(rules.max_depth - int(part.root["depth"]), part.n_rows)
+        output = self._output(min(part.n_rows, 2 ** min(depth, 32)))
+        stack = np.empty(depth + 2, PENDING)  # mostly untouched, like the output, and so unmapped
+        stack[0] = part.root
+        arrays, progress = (self.problem, tree, self.scratch(), output), Progress()
+        most_visits = 1 + _CELLS_PER_CALL // (rules.max_features * self.problem.n_sums)
+        while progress.n_pending and not self.threads.stopping.is_set():
+            progress = subtree.grow_pending(arrays, stack, progress, most_visits, False)
+        part.output = _trimmed(output, progress)
+        return part
+
+    def _output(self, n_leaves: int) -> Output:
+        problem = self.problem
+        return Output(
+            np.empty((n_leaves, SPLIT_WORDS), np.int32),
+            np.empty(n_leaves, np.int32),
+            np.empty(
+                (n_leaves, 1 if problem.is_regression else problem.n_sums - 2), self.sum_dtype
+            ),
+            np.empty((n_leaves, problem.n_outputs + 1 if problem.is_regression else 0)),
+        )
+
+
+def fits_shared_table(problem: Problem) -> bool:
+    """Whether each thread can hold the histograms of all of a node's features."""
+    return problem.rules.max_features * problem.n_sums * problem.bin_width * 8 <= SHARED_TABLE_BYTES
+
+
+def _trimmed(output: Output, progress: Progress) -> Output:
+    leaves = (array[: progress.n_leaves].copy() for array in output[1:])
+    return Output(output.splits[: progress.n_splits].copy(), *leaves)

@@ -1,0 +1,192 @@
+"""What the growing kernels read and write. Arrays are flat there; their shapes are stated here."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.backends.numba.compiler import Pointer
+from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.protocol import Rules
+from gputrees.data.bins import MAX_SUBSET_LEVELS, BinnedRows, Bins
+from gputrees.data.targets import Targets
+
+# An entry is one distinct row of one tree, as three integers of the type that sums have.
+ENTRY_ROW = 0
+ENTRY_WEIGHT = 1
+ENTRY_TARGET = 2  # the first output's sum number (for a class) or its weighted amount
+ENTRY_SIZE = 3
+
+PAIRWISE_ROWS = 80  # up to this many rows, comparing every pair beats scanning every bin
+_TABLE_BYTES = 2**19  # the histograms of one pass over a node's rows stay in the L2 cache
+_CACHE_LINE = 64
+
+ROWS, WEIGHT, FIRST_CHANNEL = 0, 1, 2  # the order of a node's sums
+
+#: A node that waits to be split. Its entries are [begin, end) of buffer `depth % 2`.
+PENDING = np.dtype(
+    [
+        ("begin", np.int64),
+        ("end", np.int64),
+        ("depth", np.int64),
+        ("key", np.uint64),
+        ("low", np.float64),  # the bounds that monotonicity puts on its means
+        ("high", np.float64),
+        ("parent", np.int64),  # for a right child, the split whose `left_size` it settles; or −1
+    ]
+)
+
+
+class Problem(NamedTuple):
+    """What all the trees of a batch share."""
+
+    cells: Pointer  # (rows, n_features)
+    n_features: int
+    lower: Pointer  # (n_features, bin_width)
+    upper: Pointer
+    bin_width: int
+    bin_counts: Pointer
+    categorical: Pointer
+    labels: Pointer  # (rows, n_outputs), like the next two
+    values: Pointer
+    amounts: Pointer
+    centres: Pointer
+    unit: float
+    amounts_are_weighted: bool
+    is_regression: bool
+    n_outputs: int
+    n_sums: int
+    first_output_end: int  # the first output's channels are the sums from FIRST_CHANNEL to this
+    n_terms: int  # how many sums each entry adds to
+    rules: Rules
+
+    @classmethod
+    def of(cls, data: BinnedRows, targets: Targets, rules: Rules) -> "Problem":
+        """Flatten the arguments of `Backend.grow`."""
+        bins, is_regression = data.bins, not targets.n_classes
+        return cls(
+            *(constant(data.cells), data.cells.shape[1]),
+            *(constant(bins.lower), constant(bins.upper), bins.upper.shape[1]),
+            *(constant(bins.counts), constant(bins.categorical.view(np.uint8))),
+            *map(constant, (targets.labels, targets.values, targets.amounts, targets.centres)),
+            unit=float(targets.unit),
+            amounts_are_weighted=bool(targets.amounts_are_weighted),
+            is_regression=is_regression,
+            n_outputs=targets.n_outputs,
+            n_sums=FIRST_CHANNEL + targets.n_channels,
+            first_output_end=FIRST_CHANNEL + (1 if is_regression else targets.n_classes[0]),
+            n_terms=targets.n_outputs + is_regression + (rules.min_leaf_rows > 1),
+            rules=rules._replace(monotonic=constant(rules.monotonic)),
+        )
+
+
+class Tree(NamedTuple):
+    """One tree's rows and limits."""
+
+    entries: Pointer  # (2, n_entries, ENTRY_SIZE): a node's children go to the other buffer
+    n_entries: int
+    allowed: Pointer  # (n_allowed,) features
+    n_allowed: int
+    min_leaf_weight: float
+    min_gain: float
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory. A *slot* holds one feature of the node being searched."""
+
+    table: Pointer  # (n_slots, n_sums, stride): histograms, and then each candidate's left sums
+    n_slots: int
+    stride: int
+    gains: Pointer  # (n_slots, 2, stride): with missing values on the right, and on the left
+    row_bins: Pointer  # (n_slots, stride): the bins of a small node's rows
+    counting: Pointer  # (stride,): 0, 1, 2, …
+    category_order: Pointer  # (n_slots, 1 + MAX_SUBSET_LEVELS): the bin at each rank
+    category_means: Pointer
+    spare: Pointer  # (1 + MAX_SUBSET_LEVELS,) sums
+    totals: Pointer  # (n_sums,): the node's sums
+    left_sums: Pointer  # (n_sums,): the left child's, for the best cut so far
+    present: Pointer  # (n_sums,): the node's non-zero channels, then WEIGHT and ROWS if added up
+    deck: Pointer  # (n_features,): 0, 1, 2, …, between shuffles
+    swaps: Pointer  # (max_features,), like the next two
+    drawn: Pointer
+    group: Pointer
+
+    @classmethod
+    def of(cls, problem: Problem, n_allowed: int, sum_dtype: np.dtype, n_slots: int) -> "Scratch":
+        """Allocate it."""
+        stride, n_sums, k = (
+            table_stride(problem.bin_width),
+            problem.n_sums,
+            problem.rules.max_features,
+        )
+        n_ranks = 1 + MAX_SUBSET_LEVELS
+        return cls(
+            table=_aligned(n_slots * n_sums * stride, sum_dtype),
+            n_slots=n_slots,
+            stride=stride,
+            gains=_aligned(n_slots * 2 * stride, np.dtype(np.float64)),
+            row_bins=_aligned(n_slots * stride, sum_dtype),
+            counting=np.arange(stride, dtype=sum_dtype),
+            category_order=np.empty(n_slots * n_ranks, np.int64),
+            category_means=np.empty(n_ranks),
+            spare=np.empty(n_ranks, sum_dtype),
+            totals=np.zeros(n_sums, sum_dtype),
+            left_sums=np.zeros(n_sums, sum_dtype),
+            present=np.empty(n_sums, np.int64),
+            deck=np.arange(n_allowed),
+            swaps=np.empty(k, np.int64),
+            drawn=np.empty(k, np.int64),
+            group=np.empty(k, np.int64),
+        )
+
+
+class Node(NamedTuple):
+    """The node being searched. Its sums are in the scratch space."""
+
+    entries: Pointer  # (n_rows, ENTRY_SIZE)
+    n_rows: int
+    key: np.uint64
+    low: float
+    high: float
+    n_channels: int  # how many channels `Scratch.present` lists
+    n_added: int  # and how many sums
+
+
+class Cut(NamedTuple):
+    """A split, and how binned rows follow it."""
+
+    gain: float
+    feature: int
+    last_left_bin: int
+    missing_left: bool
+    threshold: float
+    categories: np.uint64
+
+
+def table_stride(bin_width: int) -> int:
+    """Room for any feature's candidates, in an odd number of vectors to spread cache sets."""
+    return (-(-max(bin_width, PAIRWISE_ROWS) // WIDTH) | 1) * WIDTH
+
+
+def slot_bytes(bins: Bins, targets: Targets) -> int:
+    """The most that one slot takes."""
+    return (FIRST_CHANNEL + targets.n_channels + 3) * table_stride(bins.upper.shape[1]) * 8
+
+
+def cached_slots(problem: Problem, sum_dtype: np.dtype) -> int:
+    """How many features to search in one pass over a node's rows."""
+    used_bytes = (problem.n_sums - 1) * table_stride(problem.bin_width) * sum_dtype.itemsize
+    return min(max(_TABLE_BYTES // used_bytes, 1), problem.rules.max_features)
+
+
+def constant(array: np.ndarray) -> np.ndarray:
+    """A flat, read-only view, so that kernels are compiled once for writable input and any other."""
+    view = np.ascontiguousarray(array).reshape(-1)
+    view.flags.writeable = False
+    return view
+
+
+def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    padded = np.empty(size + _CACHE_LINE, dtype)
+    start = -padded.ctypes.data % _CACHE_LINE // dtype.itemsize
+    return padded[start : start + size]
