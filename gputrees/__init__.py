@@ -15,6 +15,9 @@ from gputrees.estimators.hard_examples import (
     HardExampleBoostingRegressor,
 )
 from gputrees.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputrees.explain.plots import plot_importances, plot_learning_curve, plot_tree
+from gputrees.explain.text import export_graphviz, export_text
+from gputrees.loading import load
 
 __version__ = "0.1.0"
 
@@ -34,4 +37,10 @@ __all__ = [
     "RandomForestRegressor",
     "bootstrap_counts",
     "bootstrap_indices",
+    "export_graphviz",
+    "export_text",
+    "plot_importances",
+    "plot_learning_curve",
+    "plot_tree",
+    "load",
 ]

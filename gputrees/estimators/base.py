@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
@@ -20,7 +20,10 @@ from gputrees.data import labels
 from gputrees.data.schema import Schema
 from gputrees.data.table import Table, read_table, read_training_table
 from gputrees.estimators.parameters import OPTIONS, Options, check_parameters
+from gputrees.estimators.saving import Saveable
 from gputrees.model.model import Model
+
+_PRIVATELY_FITTED = ("_schema", "_model", "_rows", "_foreign_members")
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def seed_from(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**64, dtype=np.uint64))
 
 
-class Estimator(BaseEstimator):
+class Estimator(Saveable):
     """The base of all the estimators. Subclasses are dataclasses, whose fields are parameters."""
 
     backend: str | None
@@ -91,7 +94,7 @@ class Estimator(BaseEstimator):
         try:
             if not resume:
                 for name in before:
-                    if name.endswith("_") and not name.startswith("_"):
+                    if name in _PRIVATELY_FITTED or (name.endswith("_") and name[0] != "_"):
                         delattr(self, name)
                 self._seed = seed_from(self.random_state)
             yield

@@ -1,0 +1,59 @@
+"""Data and estimators for the tests of files, exports and Dask."""
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+import gputrees as gt
+
+PREDICTORS = [
+    gt.DecisionTreeClassifier(),
+    gt.DecisionTreeRegressor(),
+    gt.RandomForestClassifier(4),
+    gt.RandomForestRegressor(4),
+    gt.ExtraTreesClassifier(4, voting="hard", max_depth=4),
+    gt.ExtraTreesRegressor(4),
+    gt.BaggingClassifier(n_estimators=4, max_features=0.7, bootstrap_features=True),
+    gt.BaggingRegressor(n_estimators=4, max_features=0.7),
+    gt.AdaBoostClassifier(n_estimators=8),
+    gt.AdaBoostRegressor(n_estimators=8),
+    gt.HardExampleBoostingClassifier(n_estimators=4),
+    gt.HardExampleBoostingRegressor(n_estimators=4),
+]
+
+
+def fitted(estimator, X, y, weights=None):
+    """A seeded clone, fitted with the weights if it takes any."""
+    arguments = {"sample_weight": weights} if has_fit_parameter(estimator, "sample_weight") else {}
+    return clone(estimator).set_params(random_state=0).fit(X, y, **arguments)
+
+
+def numeric_data(n_rows=200):
+    """Five float64 columns, and two noisy classes."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, 5))
+    return X, (X[:, 0] + X[:, 1] * X[:, 2] + rng.standard_normal(n_rows) > 0).astype(int)
+
+
+def mixed_frame(n_rows=300):
+    """A frame with a column of every kind, three text classes, values, and weights with zeros."""
+    rng = np.random.RandomState(0)  # its stream never changes, and saved files depend on it
+    number, town, size = rng.normal(size=n_rows), rng.randint(40, size=n_rows), rng.rand(n_rows)
+    days, is_missing = rng.randint(1000, size=n_rows), rng.rand(4, n_rows) < 0.1
+    sizes = np.array(["small", "medium", "large"])
+    X = pd.DataFrame(
+        {
+            "number": np.where(is_missing[0], np.nan, number),
+            "town": pd.Series([f"town {each}" for each in town]).mask(is_missing[1]),
+            "street": [f"street {each}" for each in rng.randint(100, size=n_rows)],
+            "size": pd.Categorical(sizes[(3 * size).astype(int)], sizes, ordered=True),
+            "floor": pd.Series(pd.Categorical(town % 5 * 10)).mask(is_missing[2]),
+            "day": pd.Series(np.datetime64("2020-01-01") + days).mask(is_missing[3]),
+            "serial": 2**60 + days,
+            "is_new": days > 700,
+        }
+    )
+    values = number + town % 3 + 2 * size + days / 500 + 2 * is_missing[0]
+    labels = np.array(["low", "middle", "high"])[np.digitize(values, [2.5, 4.0])]
+    return X, labels, values, rng.rand(n_rows) * (rng.rand(n_rows) > 0.1)
