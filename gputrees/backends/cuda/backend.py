@@ -1,0 +1,99 @@
+"""The `Backend` protocol, on a GPU."""
+
+import functools
+import traceback
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+
+from gputrees.arrays import Array
+from gputrees.backends.cuda import binning, grow, plan, predict
+from gputrees.backends.cuda.arguments import Int64
+from gputrees.backends.cuda.device import Device
+from gputrees.backends.protocol import Rules, TreeBatch, Workspace
+from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.targets import Targets
+from gputrees.model.forest import Forest
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def _explains_memory(
+    method: Callable[Concatenate["CudaBackend", _Arguments], _Result],
+) -> Callable[Concatenate["CudaBackend", _Arguments], _Result]:
+    """Turn running out of device memory into an error that says what to do."""
+
+    @functools.wraps(method)
+    def guarded(
+        self: "CudaBackend", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> _Result:
+        try:
+            return method(self, *args, **kwargs)
+        except MemoryError as error:
+            if not self.device.driver.is_out_of_memory(error):
+                raise
+            # A kept traceback, as in a notebook, would otherwise hold the stage's arrays.
+            traceback.clear_frames(error.__traceback__)
+            raise MemoryError(
+                f"The GPU ran out of memory ({error}); {self.free_bytes():,} bytes are free now. "
+                "Set a lower memory_limit, lower max_depth or max_samples, free other arrays on "
+                "the GPU, or use backend='numba'."
+            ) from None
+
+    return guarded
+
+
+class CudaBackend:
+    """See `gputrees.backends.protocol.Backend`."""
+
+    name = "cuda"
+    block_bytes = 128 * 2**20
+
+    def __init__(self, device: Device, n_threads: int = 1) -> None:
+        self.device, self.xp, self._n_threads = device, device.xp, n_threads
+
+    @_explains_memory
+    def asarray(self, array: Array) -> Array:
+        return self.device.asarray(array, self._n_threads)
+
+    def free_bytes(self) -> int:
+        return self.device.driver.free_bytes()
+
+    def workspace(self, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
+        return plan.workspace(self.device, n_rows, bins, targets, rules)
+
+    @_explains_memory
+    def sort(self, block: Array) -> SortedColumns:
+        return binning.sort(self.device, self.asarray(block))
+
+    @_explains_memory
+    def bin(self, block: Array, bins: Bins, out: Array) -> None:
+        binning.bin_block(self.device, self.asarray(block), bins, out)
+
+    @_explains_memory
+    def draw_counts(
+        self, keys: np.ndarray, n_rows: int, n_draws: int, cumulative: Array | None
+    ) -> Array:
+        device = self.device
+        counts = self.xp.zeros((len(keys), n_rows), np.int32)
+        running_sum = None if cumulative is None else device.contiguous(cumulative, np.int64)
+        device.kernels("sampling").spread(
+            "draw_counts",
+            len(keys) * n_draws,
+            *(device.contiguous(keys), len(keys), n_rows, Int64(n_draws), running_sum, counts),
+        )
+        return counts
+
+    @_explains_memory
+    def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
+        return grow.grow(self.device, data, targets, batch, rules)
+
+    @_explains_memory
+    def apply(self, forest: Forest, rows: Array | BinnedRows) -> Array:
+        return predict.apply(self.device, forest, rows)
+
+    @_explains_memory
+    def accumulate(self, forest: Forest, leaf_values: Array, rows: Array) -> Array:
+        return predict.accumulate(self.device, forest, leaf_values, rows)

@@ -1,0 +1,120 @@
+"""A GPU as the stages see it: arrays, and kernels to launch on them."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.arrays import Array, on_device
+from gputrees.backends.cuda.arguments import to_argument
+from gputrees.backends.cuda.driver import Driver, Event
+from gputrees.backends.cuda.sources import OPTIONS, source_of
+from gputrees.backends.cuda.transfer import Uploader
+from gputrees.backends.cuda.tuning import Tuning
+
+
+class _Timing(NamedTuple):
+    stage: str
+    driver: Driver
+    start: Event
+    end: Event
+
+
+_timings: ContextVar[list[_Timing] | None] = ContextVar("timings", default=None)
+
+
+@contextmanager
+def stage_times() -> Iterator[dict[str, float]]:
+    """Time this thread's work on the GPU. On exit the dict holds each stage's total seconds.
+
+    A stage is a kernel, "upload" or "sort". Events time them, so the host waits no more often.
+    """
+    seconds: dict[str, float] = {}
+    timings: list[_Timing] = []
+    token = _timings.set(timings)
+    try:
+        yield seconds
+    finally:
+        _timings.reset(token)
+    for stage, driver, start, end in timings:
+        seconds[stage] = seconds.get(stage, 0.0) + driver.seconds_between(start, end)
+
+
+class Device:
+    """One GPU, with its compiled kernels and its pinned buffers."""
+
+    def __init__(self, driver: Driver, tuning: Tuning | None = None) -> None:
+        self.driver, self.xp, self.properties = driver, driver.xp, driver.properties
+        self.tuning = tuning or Tuning()
+        self._uploader = Uploader(driver, self.tuning.piece_bytes)
+        self._modules: dict[tuple[str, ...], Kernels] = {}
+
+    def kernels(self, module: str, defines: tuple[str, ...] = ()) -> "Kernels":
+        """The kernels of `kernels/<module>.cu`, compiled on first use with these `-D` options."""
+        key = (module, *defines)
+        if key not in self._modules:
+            self._modules[key] = Kernels(self, source_of(module), defines)
+        return self._modules[key]
+
+    def asarray(self, array: Array, n_threads: int = 1) -> Array:
+        """A host array, or any library's device array, on this device."""
+        if on_device(array):
+            return self.driver.adopt(array)
+        with self.stage("upload"):
+            return self._uploader.upload(np.asarray(array), n_threads)
+
+    def contiguous(self, array: Array, dtype: Any = None) -> Array:
+        """An array as kernels take it: on this device, in C order."""
+        if not on_device(array):
+            array = np.asarray(array, dtype)
+        return self.xp.ascontiguousarray(self.asarray(array), dtype)
+
+    def records(self, count: int, record_bytes: int) -> Array:
+        """Room for C++ structs, whose contents only kernels read."""
+        return self.xp.empty((count, record_bytes), np.uint8)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Count the work queued inside toward `stage_times`, if that is on."""
+        timings = _timings.get()
+        if timings is None:
+            yield
+            return
+        start = self.driver.record(timed=True)
+        yield
+        timings.append(_Timing(name, self.driver, start, self.driver.record(timed=True)))
+
+
+class Kernels:
+    """A compiled module. `arguments.py` says how Python values reach its kernels.
+
+    Every kernel strides over its work, so a grid may be smaller than was asked for.
+    """
+
+    def __init__(self, device: Device, source: str, defines: tuple[str, ...]) -> None:
+        self._device = device
+        self._find = functools.cache(device.driver.compile(source, OPTIONS + defines))
+
+    def launch(
+        self, name: str, blocks: int, *arguments: Any, threads: int = 0, shared_bytes: int = 0
+    ) -> None:
+        """Queue a kernel, unless there are no blocks. `threads` defaults to the usual block."""
+        if blocks == 0:
+            return
+        device, launcher = self._device, self._find(name)
+        blocks = min(int(blocks), device.properties.max_blocks)
+        passed = tuple(map(to_argument, arguments))
+        with device.stage(name):
+            launcher(blocks, threads or device.tuning.threads, shared_bytes, passed)
+
+    def spread(self, name: str, n_threads: int, *arguments: Any) -> None:
+        """Queue a kernel with at least `n_threads` threads in all."""
+        self.launch(name, groups_of(n_threads, self._device.tuning.threads), *arguments)
+
+
+def groups_of(count: int, size: int) -> int:
+    """How many groups of `size` it takes to hold `count` items."""
+    return -(-count // size)

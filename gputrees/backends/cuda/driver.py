@@ -1,0 +1,126 @@
+"""Every call into CuPy, apart from its NumPy-like array functions.
+
+All work goes to CuPy's current stream, so copies, kernels and the pool's reuse of memory happen
+in the order in which they were asked for.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gputrees.arrays import Array
+
+#: Marks a point in the stream; `synchronize()` waits until the device has reached it.
+Event: TypeAlias = Any
+#: Takes the blocks, the threads in each, their dynamic shared bytes, and the kernel's arguments.
+Launcher: TypeAlias = Callable[[int, int, int, tuple[object, ...]], None]
+
+
+@dataclass(frozen=True)
+class Properties:
+    """What launch shapes are derived from."""
+
+    multiprocessors: int
+    max_blocks: int
+    shared_bytes_per_multiprocessor: int
+    shared_bytes_per_block: int
+    cache_bytes: int
+    memory_bytes: int
+
+
+class Driver:
+    """The GPU that was current when this was made."""
+
+    def __init__(self, cupy: ModuleType) -> None:
+        self.xp = cupy
+        self._device = cupy.cuda.Device()
+        attributes = self._device.attributes
+        self.properties = Properties(
+            multiprocessors=attributes["MultiProcessorCount"],
+            max_blocks=attributes["MaxGridDimX"],
+            shared_bytes_per_multiprocessor=attributes["MaxSharedMemoryPerMultiprocessor"],
+            shared_bytes_per_block=attributes["MaxSharedMemoryPerBlockOptin"],
+            cache_bytes=attributes["L2CacheSize"],
+            memory_bytes=self._device.mem_info[1],
+        )
+
+    def compile(self, source: str, options: Sequence[str]) -> Callable[[str], Launcher]:
+        """Compile a module, or load it from CuPy's cache on disk. The result finds its kernels."""
+        module = self.xp.RawModule(code=source, options=tuple(options))
+        module.compile()
+
+        def find(name: str) -> Launcher:
+            kernel = module.get_function(name)
+            # A kernel gets more than 48 KiB of shared memory only if it asks.
+            most = self.properties.shared_bytes_per_block - kernel.shared_size_bytes
+            kernel.max_dynamic_shared_size_bytes = most
+            return lambda blocks, threads, shared_bytes, arguments: kernel(
+                (blocks,), (threads,), arguments, shared_mem=shared_bytes
+            )
+
+        return find
+
+    def free_bytes(self) -> int:
+        """What the device has free, and what CuPy's pool holds unused, within the pool's limit."""
+        pool = self.xp.get_default_memory_pool()
+        free = self._device.mem_info[0] + pool.free_bytes()
+        limit = pool.get_limit()
+        return min(free, max(limit - pool.used_bytes(), 0)) if limit else free
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        """Whether it is the device's memory that ran out, rather than the host's."""
+        return isinstance(error, self.xp.cuda.memory.OutOfMemoryError)
+
+    def adopt(self, array: Array) -> Array:
+        """Any library's device array as CuPy's; a copy only if it is on another GPU."""
+        is_ours = isinstance(array, self.xp.ndarray)
+        return self.xp.asarray(array if is_ours else self.xp.from_dlpack(array))
+
+    def pinned(self, n_bytes: int) -> np.ndarray:
+        """Host bytes that the device can copy to and from while the host runs on."""
+        return np.frombuffer(self.xp.cuda.alloc_pinned_memory(n_bytes), np.uint8, n_bytes)
+
+    def start_copy_in(self, pinned: np.ndarray, array: Array, byte_offset: int) -> Event:
+        """Copy pinned bytes into a contiguous array. They must not change until the event."""
+        (array.data + byte_offset).copy_from_host_async(pinned.ctypes.data, pinned.nbytes)
+        return self.record()
+
+    def start_copy_out(self, array: Array, pinned: np.ndarray) -> Event:
+        """Copy a contiguous array to pinned bytes, which can be read after the event."""
+        array.data.copy_to_host_async(pinned.ctypes.data, array.nbytes)
+        return self.record()
+
+    def record(self, *, timed: bool = False) -> Event:
+        """An event after all the work asked for so far."""
+        event = self.xp.cuda.Event(disable_timing=not timed)
+        event.record()
+        return event
+
+    def seconds_between(self, start: Event, end: Event) -> float:
+        """The device's time from one timed event to another. It waits for the second."""
+        end.synchronize()
+        return self.xp.cuda.get_elapsed_time(start, end) / 1000
+
+
+def address_of(array: Array) -> int:
+    """Where a device array's first element is."""
+    return array.data.ptr
+
+
+def count_devices(cupy: ModuleType) -> int:
+    """How many GPUs CUDA can see. It raises where the driver is missing or too old."""
+    no_device = 100  # cudaErrorNoDevice
+    try:
+        return cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status == no_device:
+            return 0
+        raise
+
+
+def current_device_number(cupy: ModuleType) -> int:
+    """The GPU that this thread has selected."""
+    return cupy.cuda.runtime.getDevice()

@@ -1,0 +1,96 @@
+"""The structs through which kernels read a fit. See kernels/forest.cuh and kernels/level.cuh."""
+
+import numpy as np
+
+from gputrees.arrays import Array
+from gputrees.backends.cuda.arguments import Int64, Struct
+from gputrees.backends.cuda.device import Device
+from gputrees.backends.cuda.plan import MAX_ROWS, BlockShape, Plan
+from gputrees.backends.protocol import Rules
+from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.targets import Targets
+
+
+def bins_struct(device: Device, bins: Bins) -> Struct:
+    """`Bins`, copied to the device."""
+    return Struct(
+        lower=device.contiguous(bins.lower),
+        upper=device.contiguous(bins.upper),
+        counts=device.contiguous(bins.counts, np.int32),
+        categorical=device.contiguous(bins.categorical),
+        n_features=len(bins.counts),
+        width=bins.upper.shape[1],
+    )
+
+
+def targets_struct(device: Device, targets: Targets) -> Struct:
+    """`Targets`."""
+    return Struct(
+        labels=device.contiguous(targets.labels),
+        values=device.contiguous(targets.values),
+        amounts=device.contiguous(targets.amounts),
+        output_count=targets.n_outputs,
+        channel_count=targets.n_channels,
+        first_output_classes=targets.n_classes[0] if targets.n_classes else 0,
+        amounts_are_weighted=targets.amounts_are_weighted,
+    )
+
+
+def rules_struct(device: Device, rules: Rules) -> Struct:
+    """`Rules`. No node has more rows or levels than `int` can count, so larger limits are cut."""
+    return Struct(
+        monotonic=device.contiguous(rules.monotonic, np.int8) if rules.monotonic.any() else None,
+        min_leaf_weight=float(rules.min_leaf_weight),
+        min_gain=float(rules.min_gain),
+        max_features=rules.max_features,
+        max_depth=min(rules.max_depth, MAX_ROWS),
+        min_split_rows=min(rules.min_split_rows, MAX_ROWS + 1),
+        min_leaf_rows=min(rules.min_leaf_rows, MAX_ROWS + 1),
+        random_cuts=rules.random_cuts,
+    )
+
+
+def problem_struct(
+    device: Device,
+    plan: Plan,
+    data: BinnedRows,
+    targets: Targets,
+    rules: Rules,
+    allowed: np.ndarray,
+    root_weights: Array,
+) -> Struct:
+    """`Problem`, for trees that may use the (trees, features) `allowed`."""
+    if len(data.cells) > MAX_ROWS:
+        raise ValueError(f"The cuda backend takes at most {MAX_ROWS:,} rows.")
+    return Struct(
+        cells=device.contiguous(data.cells),
+        allowed=device.contiguous(allowed, np.int32),
+        root_weights=root_weights,
+        bins=bins_struct(device, data.bins),
+        targets=targets_struct(device, targets),
+        rules=rules_struct(device, rules),
+        n_allowed=allowed.shape[1],
+        n_planes=plan.n_planes,
+        plane_size=plan.plane_size,
+    )
+
+
+class Searchers:
+    """Blocks of one shape that search nodes, and their `Scratch` in kernels/search.cuh."""
+
+    def __init__(self, shape: BlockShape, spilled: Array) -> None:
+        """`spilled` is the blocks' bytes of global memory; empty if they use shared memory."""
+        self.threads = shape.threads
+        self.shared_bytes = 0 if len(spilled) else shape.n_bytes
+        self._most_blocks = len(spilled) // shape.n_bytes
+        self.scratch = Struct(
+            spilled=spilled if len(spilled) else None,
+            block_bytes=Int64(shape.n_bytes),
+            cells_offset=Int64(shape.cells_offset),
+            channels_offset=Int64(shape.channels_offset),
+            n_slots=shape.n_slots,
+        )
+
+    def blocks_for(self, n_nodes: int) -> int:
+        """One for each node, as far as their memory goes."""
+        return min(n_nodes, self._most_blocks or n_nodes)

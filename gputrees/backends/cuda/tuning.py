@@ -1,0 +1,40 @@
+"""Sizes that affect speed and never the model. Tests shrink them to reach every kernel."""
+
+from dataclasses import dataclass
+
+WARP_SIZE = 32
+MAX_THREADS = 256  # as in kernels/common.cuh
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The defaults follow from how GPUs are built. They have not been measured on one."""
+
+    #: The most rows of a tiny node (at most a warp), a small one and a medium one.
+    tiny_rows: int = WARP_SIZE
+    small_rows: int = 256
+    medium_rows: int = 2048
+    #: The range of the most rows of a large node. Above that, many blocks share a node, and a
+    #: batch with few rows gets there sooner, so that it still fills the device.
+    large_rows: tuple[int, int] = (4096, 32768)
+    #: The most entries of a huge node that one block takes.
+    chunk_rows: int = 8192
+    #: A node is huge only once its stored histograms take at most this many bytes a row.
+    stored_bytes_per_row: int = 8
+
+    #: Threads in a block: for tiny nodes (a warp each), for small and medium nodes, for boosting
+    #: stumps, and for everything else.
+    tiny_threads: int = 64
+    small_threads: int = WARP_SIZE
+    medium_threads: int = 128
+    stump_threads: int = 1024
+    threads: int = MAX_THREADS
+
+    #: A block's working memory moves from shared to global memory above this size.
+    spill_bytes: int = 48 * 2**10
+    #: float64 columns of at least this many rows are radix-sorted one by one.
+    long_column_rows: int = 2**16
+    #: Predicting at least this many rows takes the trees in groups that fit the cache.
+    many_rows: int = 2**14
+    #: The size of each pinned buffer that input is streamed through.
+    piece_bytes: int = 4 * 2**20

@@ -1,0 +1,84 @@
+// The formulas of `gputrees/arithmetic`, operation for operation, under the same names.
+// They give the same bits only under --fmad=false.
+#pragma once
+#include "common.cuh"
+
+// hashing.py
+
+constexpr u64 CHILD = 0;
+constexpr u64 FEATURE_SUBSET = 1ull << 32;
+constexpr u64 FEATURE_PRIORITY = 2ull << 32;
+constexpr u64 RANDOM_CUT = 3ull << 32;
+constexpr u64 ROW_SAMPLE = 4ull << 32;
+
+DEVICE u64 draw(u64 key, u64 counter) {
+  u64 bits = key + (counter + 1) * 0x9e3779b97f4a7c15ull;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
+  return bits ^ bits >> 31;
+}
+
+DEVICE int below(u64 bits, int limit) { return int(__umul64hi(bits, u32(limit))); }
+DEVICE double uniform(u64 bits) { return double(bits >> 11) * 0x1p-53; }
+
+// elementary.py
+
+constexpr double LN2 = 0.6931471805599453;
+
+DEVICE double portable_log(double value) {
+  constexpr double SQRT_HALF = 0.7071067811865476;
+  int exponent;
+  double mantissa = frexp(value, &exponent);
+  if (mantissa < SQRT_HALF) {
+    mantissa += mantissa;
+    exponent -= 1;
+  }
+  const double ratio = (mantissa - 1.0) / (mantissa + 1.0);
+  const double square = ratio * ratio;
+  double series = 1.0 / 19;
+#pragma unroll
+  for (int odd = 17; odd > 0; odd -= 2) series = series * square + 1.0 / odd;
+  return exponent * LN2 + (ratio + ratio) * series;
+}
+
+// criteria.py
+
+constexpr double NO_SPLIT = -1.0;
+constexpr double LEAF_IMPURITY_SCALE = 0x1p60;
+
+DEVICE double quadratic_term(double left, double right, double left_weight, double right_weight) {
+  const double difference = left * right_weight - right * left_weight;
+  return difference * difference;
+}
+
+DEVICE double quadratic_gain(double terms, double left_weight, double right_weight, double weight) {
+  return terms / (left_weight * right_weight * weight);
+}
+
+DEVICE double logarithmic_term(double part, double part_weight, double total, double weight) {
+  return part > 0.0 ? part * portable_log((part * weight) / (part_weight * total)) : 0.0;
+}
+
+DEVICE double poisson_loss(double value, double mean) {
+  return logarithmic_term(value, 1.0, mean, 1.0) - value + mean;
+}
+
+DEVICE bool keeps_monotonic(double left, double right, int direction, double low, double high) {
+  const bool in_order = (right - left) * direction >= 0.0;
+  return in_order && left >= low && left <= high && right >= low && right <= high;
+}
+
+// thresholds.py
+
+DEVICE double midpoint(double low, double high) {
+  const double middle = low * 0.5 + high * 0.5;
+  return middle >= low && middle < high ? middle : low;
+}
+
+DEVICE double point_between(double low, double high, double fraction) {
+  return low * (1.0 - fraction) + high * fraction;
+}
+
+DEVICE double within_gap(double point, double gap_start, double gap_end) {
+  return point >= gap_start && point < gap_end ? point : midpoint(gap_start, gap_end);
+}

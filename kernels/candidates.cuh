@@ -1,0 +1,231 @@
+// Judging candidate splits, for every kernel. See `gputrees/backends/numpy/scan.py`.
+//
+// A *search* is one feature in one node, and its *cells* are the occupied bins in cutting order.
+// A candidate sends a cell and all earlier ones left, and missing values to either side.
+#pragma once
+#include "features.cuh"
+
+constexpr int NO_BIN = MISSING_BIN;  // which is never a cell
+
+// A sum over a candidate's left child, and over its whole node.
+struct Parts {
+  Sum left;
+  Sum total;
+
+  DEVICE Sum right() const { return total - left; }
+};
+
+struct Threshold {
+  int bin;  // the last that goes left
+  double value;
+};
+
+// The threshold between two occupied bins: midway across their gap, or random in their span.
+// Either point moves to the nearest cut between two bins.
+DEVICE Threshold place_threshold(const Problem& problem, const Node& node, int feature, int low,
+                                 int high) {
+  const double* lower = problem.bins.lower_of(feature);
+  const double* upper = problem.bins.upper_of(feature);
+  const double point =
+      problem.rules.random_cuts
+          ? point_between(lower[low], upper[high], uniform(draw(node.key, RANDOM_CUT + feature)))
+          : midpoint(upper[low], lower[high]);
+  const int first_right =
+      first_where(low + 1, high, [&](int bin) { return midpoint(lower[bin], upper[bin]) > point; });
+  return {first_right - 1, within_gap(point, upper[first_right - 1], lower[first_right])};
+}
+
+struct Search {
+  int feature;
+  bool is_categorical;
+  bool has_missing;
+  int n_cells;
+  int first_bin;
+  int last_bin;
+  u64 priority;
+  double min_weight;
+  int drawn_cut;  // for random cuts: the last bin that goes left, or the last category's cell
+
+  DEVICE bool varies() const { return n_cells + has_missing > 1; }
+};
+
+DEVICE Search start_search(const Problem& problem, const Node& node, int feature, bool has_missing,
+                           int n_cells, int first_bin, int last_bin) {
+  const bool is_categorical = problem.bins.categorical[feature];
+  const double min_weight = problem.rules.min_leaf_weight * double(problem.root_weights[node.tree]);
+  int drawn_cut = 0;
+  if (problem.rules.random_cuts && n_cells > 1) {
+    drawn_cut = is_categorical ? below(draw(node.key, RANDOM_CUT + feature), n_cells - 1)
+                               : place_threshold(problem, node, feature, first_bin, last_bin).bin;
+  }
+  const u64 priority = priority_of(node, feature);
+  return {feature,  is_categorical, has_missing, n_cells,  first_bin,
+          last_bin, priority,       min_weight,  drawn_cut};
+}
+
+struct Candidate {
+  int cell;
+  int bin;       // NO_BIN in a lane that has no candidate
+  int next_bin;  // NO_BIN after the last cell, where the cut parts missing values from the rest
+};
+
+// The best candidate so far.
+struct Choice {
+  double gain;
+  u64 priority;
+  u64 categories;  // the codes that go left
+  double wall;     // for a monotonic feature: midway between the children's means
+  int feature;
+  int cell;
+  int bin;      // the last that goes left
+  int low_bin;  // `place_threshold` takes these two; the second may be NO_BIN
+  int high_bin;
+  int flags;  // as in a `Split`
+
+  DEVICE bool loses_to(double other_gain, u64 other_priority) const {
+    return other_gain > gain || (other_gain == gain && other_priority < priority);
+  }
+
+  DEVICE bool is_worthwhile(const Problem& problem, const Node& node) const {
+    return gain >= problem.rules.min_gain * double(problem.root_weights[node.tree]);
+  }
+
+  // Categories that are absent from the node go where missing values go.
+  DEVICE void set_categories(u64 on_left, u64 on_right) {
+    categories = flags & MISSING_LEFT ? ~on_right : on_left;
+  }
+
+  DEVICE bool sends_left(int row_bin) const {
+    if (row_bin == MISSING_BIN) return flags & MISSING_LEFT;
+    return flags & CATEGORICAL ? categories >> (row_bin - 1) & 1 : row_bin <= bin;
+  }
+};
+
+static_assert(sizeof(Choice) == CHOICE_BYTES, "the host allocates huge nodes' choices");
+
+// Its priority is zero so that no ruled-out candidate can take its place.
+DEVICE Choice no_choice() { return {NO_SPLIT, 0, 0, 0.0, 0, 0, NO_BIN, NO_BIN, NO_BIN, 0}; }
+
+DEVICE u64 category_bit(int bin) { return 1ull << (bin - 1); }
+
+struct Verdict {
+  double gain;  // NO_SPLIT where the candidate breaks a rule
+  double wall;
+};
+
+// The gain of one candidate. `sides` gives its sums, as `Parts`:
+//   weight, rows(), last_channel(), and for_each_channel(visit), which may skip empty channels.
+// Those calls are made under conditions that a whole warp shares, so they may hold shuffles.
+template <class Sides>
+DEVICE Verdict judge(const Problem& problem, const Node& node, const Search& search,
+                     const Sides& sides, bool allowed) {
+  const Rules& rules = problem.rules;
+  const double left_weight = sides.weight.left;
+  const double right_weight = sides.weight.right();
+  const double weight = sides.weight.total;
+  const double lighter = lesser(left_weight, right_weight);
+  allowed &= lighter > 0.0 && lighter >= search.min_weight;
+  if (rules.min_leaf_rows > 1) {
+    const Parts rows = sides.rows();
+    allowed &= lesser(rows.left, rows.right()) >= rules.min_leaf_rows;
+  }
+
+  double wall = 0.0;
+  if (rules.monotonic) {
+    const Parts last = sides.last_channel();
+    const int direction = rules.direction(search.feature);
+    if (allowed && direction != 0) {
+      const double left_mean = double(last.left) / left_weight;
+      const double right_mean = double(last.right()) / right_weight;
+      allowed = keeps_monotonic(left_mean, right_mean, direction, node.low, node.high);
+      wall = (left_mean + right_mean) * 0.5;
+    }
+  }
+
+  double gain = 0.0;
+  sides.for_each_channel([&](Parts channel) {
+    const double left = channel.left;
+    const double right = channel.right();
+    const double total = channel.total;
+    if (!LOGARITHMIC) {
+      gain += quadratic_term(left, right, left_weight, right_weight);
+    } else if (allowed) {
+      gain += logarithmic_term(left, left_weight, total, weight) +
+              logarithmic_term(right, right_weight, total, weight);
+      // A Poisson mean must stay positive.
+      allowed = problem.targets.are_classes() || lesser(left, right) > 0.0 || total == 0.0;
+    }
+  });
+  if (!allowed) return {NO_SPLIT, wall};
+  if (!LOGARITHMIC) gain = quadratic_gain(gain, left_weight, right_weight, weight);
+  return {greater(gain, 0.0), wall};
+}
+
+// Whether the rules let a search try this candidate at all.
+DEVICE bool is_tried(const Rules& rules, const Search& search, Candidate candidate) {
+  if (candidate.bin == NO_BIN) return false;
+  if (!rules.random_cuts || candidate.next_bin == NO_BIN) return true;
+  if (search.is_categorical) return candidate.cell == search.drawn_cut;
+  return candidate.bin <= search.drawn_cut && search.drawn_cut < candidate.next_bin;
+}
+
+// Replace `best` if the candidate beats it, and say whether it did. A thread that meets its
+// candidates in order keeps the earlier on a tie. `sides_of(missing_left)` makes `judge`'s sides;
+// `both_ways` is the same across the warp, and is set if any of its searches has missing values.
+template <class MakeSides>
+DEVICE bool consider(const Problem& problem, const Node& node, const Search& search,
+                     Candidate candidate, bool both_ways, MakeSides sides_of, Choice& best) {
+  const bool tried = is_tried(problem.rules, search, candidate);
+  const bool spans_node = problem.rules.random_cuts && candidate.next_bin != NO_BIN;
+  bool improved = false;
+#pragma unroll 1
+  for (int missing_left = 0; missing_left <= both_ways; ++missing_left) {
+    const auto sides = sides_of(missing_left);
+    const Verdict verdict = judge(problem, node, search, sides, tried);
+    if (!best.loses_to(verdict.gain, search.priority)) continue;
+
+    // Where the node has no missing values, later ones follow the heavier child.
+    const bool left_is_heavier = sides.weight.left > sides.weight.right();
+    const bool missing_go_left = search.has_missing ? missing_left : left_is_heavier;
+    best.gain = verdict.gain;
+    best.priority = search.priority;
+    best.wall = verdict.wall;
+    best.feature = search.feature;
+    best.cell = candidate.cell;
+    best.bin = candidate.bin;
+    best.low_bin = spans_node ? search.first_bin : candidate.bin;
+    best.high_bin = spans_node ? search.last_bin : candidate.next_bin;
+    best.flags = (missing_go_left ? MISSING_LEFT : 0) | (search.is_categorical ? CATEGORICAL : 0);
+    improved = true;
+  }
+  return improved;
+}
+
+// The best choice in a group of lanes, for each of them. The whole warp must call this.
+DEVICE Choice best_of(Lanes group, const Choice& own) {
+  constexpr int LAST_CELL = 1 << 16;
+  bool leads = own.gain == greatest_of(group, own.gain);
+  u32 leaders = group.where(leads);
+  if (any_lane(__popc(leaders) > 1 && own.gain != NO_SPLIT)) {
+    leads &= own.priority == least_of(group, leads ? own.priority : LAST_PRIORITY);
+    leads &= own.cell == least_of(group, leads ? own.cell : LAST_CELL);
+    leaders = group.where(leads);
+  }
+  const int winner = first_lane(leaders);
+  return {shuffle(own.gain, winner),       shuffle(own.priority, winner),
+          shuffle(own.categories, winner), shuffle(own.wall, winner),
+          shuffle(own.feature, winner),    shuffle(own.cell, winner),
+          shuffle(own.bin, winner),        shuffle(own.low_bin, winner),
+          shuffle(own.high_bin, winner),   shuffle(own.flags, winner)};
+}
+
+// The stored form of a choice, with `left_size` still zero.
+DEVICE Split split_of(const Problem& problem, const Node& node, const Choice& choice) {
+  const int test = choice.feature << FLAG_BITS | choice.flags;
+  if (choice.flags & CATEGORICAL) return {choice.categories, test, 0};
+  double threshold = infinity();
+  if (choice.high_bin != NO_BIN) {
+    threshold = place_threshold(problem, node, choice.feature, choice.low_bin, choice.high_bin).value;
+  }
+  return {u64(__double_as_longlong(threshold)), test, 0};
+}

@@ -1,0 +1,207 @@
+// What the growing kernels share: the problem, entries, nodes and the queues between levels.
+//
+// An *entry* is one distinct row of one tree, and a *node* is a contiguous range of entries.
+// Splitting a node copies its entries to the same range of a second buffer, left child first, so
+// even and odd depths use different buffers.
+//
+// Nodes are never allocated or linked. A split is stored at the position where its right child
+// starts, and a leaf is marked where it starts; `assemble.cuh` derives the rest.
+//
+// The host defines the variant:
+//   CELL_TYPE    u8 or u16: a cell of the binned matrix
+//   SUM_TYPE     int or i64: a weight, and any sum in a histogram
+//   LOGARITHMIC  1 for entropy and Poisson deviance, 0 for Gini impurity and squared error
+//   CHANNELS     1 for one regression output, 2 for two classes, 0 for any task
+#pragma once
+#include "arithmetic.cuh"
+#include "forest.cuh"
+
+using Cell = CELL_TYPE;
+using Sum = SUM_TYPE;
+
+constexpr bool ANY_TASK = CHANNELS == 0;
+constexpr bool ONE_VALUE = CHANNELS == 1;
+constexpr bool TWO_CLASSES = CHANNELS == 2;
+
+// Carries the first output's label, which saves a random read wherever the entry is used.
+#if CHANNELS == 2
+struct __align__(2 * sizeof(Sum)) Entry {
+  u32 row : 31;
+  u32 label : 1;
+  Sum weight;
+};
+#else
+struct __align__(sizeof(Sum) == 8 ? 16 : 4) Entry {
+  u32 row;
+  u32 label;
+  Sum weight;
+};
+#endif
+
+// See `gputrees/data/targets.py`. The arrays are (rows, outputs).
+struct Targets {
+  const int* labels;
+  const double* values;
+  const i64* amounts;
+  int output_count;
+  int channel_count;
+  int first_output_classes;  // zero for regression
+  int amounts_are_weighted;
+
+  DEVICE bool are_classes() const { return ANY_TASK ? first_output_classes > 0 : TWO_CLASSES; }
+  DEVICE int n_outputs() const { return ANY_TASK ? output_count : 1; }
+  DEVICE int n_channels() const { return ANY_TASK ? channel_count : CHANNELS; }
+  DEVICE i64 index(Entry entry, int output) const { return i64(entry.row) * n_outputs() + output; }
+  DEVICE double value(Entry entry, int output) const { return values[index(entry, output)]; }
+
+  DEVICE int label(Entry entry, int output) const {
+    return output == 0 ? int(entry.label) : labels[index(entry, output)];
+  }
+
+  // What a regression entry adds to an output's channel.
+  DEVICE Sum amount(Entry entry, int output) const {
+    const i64 own = amounts[index(entry, output)];
+    return Sum(amounts_are_weighted ? own : own * entry.weight);
+  }
+
+  DEVICE bool differ(Entry a, Entry b) const {
+    for (int output = 0; output < n_outputs(); ++output) {
+      if (are_classes() && label(a, output) != label(b, output)) return true;
+      if (!are_classes() && value(a, output) != value(b, output)) return true;
+    }
+    return false;
+  }
+};
+
+// See `gputrees/backends/protocol.py`.
+struct Rules {
+  const signed char* monotonic;  // (features,), or null where no feature is constrained
+  double min_leaf_weight;
+  double min_gain;
+  int max_features;
+  int max_depth;
+  int min_split_rows;
+  int min_leaf_rows;
+  int random_cuts;
+
+  DEVICE int direction(int feature) const { return monotonic ? monotonic[feature] : 0; }
+};
+
+// What a search for splits reads. Nothing writes to it while trees grow.
+struct Problem {
+  const Cell* cells;        // (rows, features)
+  const int* allowed;       // (trees, n_allowed): the features that each tree may use
+  const i64* root_weights;  // (trees,)
+  Bins bins;
+  Targets targets;
+  Rules rules;
+  int n_allowed;
+  int n_planes;    // of a histogram; see `histogram.cuh`
+  int plane_size;
+
+  DEVICE int bin(Entry entry, int feature) const {
+    return cells[i64(entry.row) * bins.n_features + feature];
+  }
+
+  DEVICE const int* allowed_in(int tree) const { return allowed + i64(tree) * n_allowed; }
+  DEVICE bool searches_every_feature() const { return rules.max_features == n_allowed; }
+};
+
+struct __align__(16) Node {
+  u64 key;
+  i64 begin;  // the position of its first entry
+  int rows;
+  int tree;
+  int depth;
+  int left_turns;  // on the path from the root
+  double low;      // the least and the greatest mean that monotonicity allows
+  double high;
+
+  DEVICE int buffer() const { return depth % 2; }
+
+  DEVICE bool may_split(const Rules& rules) const {
+    return rows >= rules.min_split_rows && depth < rules.max_depth;
+  }
+};
+
+// The trees so far. Every array has one element for each position.
+struct Growth {
+  Entry* even_entries;
+  Entry* odd_entries;
+  Split* splits;    // until assembly, `left_size` counts the left child's entries
+  int* ancestry;    // beside each split: its node's left turns, less its tree's number
+  u8* leaf_marks;   // zero, or one more than the buffer of the leaf that starts here
+
+  DEVICE Entry* entries(int buffer) const { return buffer ? odd_entries : even_entries; }
+  DEVICE Entry* entries_of(const Node& node) const { return entries(node.buffer()) + node.begin; }
+  DEVICE void mark_leaf(i64 position, int buffer) const { leaf_marks[position] = 1 + buffer; }
+};
+
+// A node that many blocks work on, a chunk each. Its place in the queue numbers its histograms.
+struct HugeNode {
+  Node node;
+  // The entries to count: its own or, where `parent` is set, those of a sibling that is not huge.
+  i64 counted_begin;
+  int counted_rows;
+  // Unless `parent` is NOT_HUGE, its histograms are the parent's less those numbered `sibling`.
+  int parent;
+  int sibling;
+  int moved[2];  // how many entries have gone left, and right
+};
+
+constexpr int NOT_HUGE = -1;
+
+struct Chunk {
+  int huge_node;
+  int offset;  // of its first entry, within the node
+};
+
+enum Queue { TINY, SMALL, MEDIUM, LARGE, HUGE_NODES, CHUNKS };
+
+// The nodes of one level, by size. `gputrees/backends/cuda/plan.py` proves that they fit.
+struct Queues {
+  Node* tiny;
+  Node* small;
+  Node* medium;
+  Node* large;
+  HugeNode* huge;
+  Chunk* chunks;
+  int* lengths;  // indexed by `Queue`
+  int tiny_rows;  // the most rows that a node of each kind has
+  int small_rows;
+  int medium_rows;
+  int large_rows;
+  int chunk_rows;
+
+  DEVICE int claim(Queue queue, int count = 1) const { return atomicAdd(lengths + queue, count); }
+};
+
+static_assert(sizeof(Entry) == ENTRY_BYTES, "the host allocates entries");
+static_assert(sizeof(Node) == NODE_BYTES, "the host allocates queues");
+static_assert(sizeof(HugeNode) == HUGE_NODE_BYTES, "the host allocates queues");
+static_assert(sizeof(Chunk) == CHUNK_BYTES, "the host allocates queues");
+
+// One thread queues a new node, or ends it as a leaf. Returns its place among the huge nodes.
+DEVICE int enqueue(const Rules& rules, const Growth& growth, const Queues& queues, Node node) {
+  if (!node.may_split(rules)) {
+    growth.mark_leaf(node.begin, node.buffer());
+  } else if (node.rows <= queues.tiny_rows) {
+    queues.tiny[queues.claim(TINY)] = node;
+  } else if (node.rows <= queues.small_rows) {
+    queues.small[queues.claim(SMALL)] = node;
+  } else if (node.rows <= queues.medium_rows) {
+    queues.medium[queues.claim(MEDIUM)] = node;
+  } else if (node.rows <= queues.large_rows) {
+    queues.large[queues.claim(LARGE)] = node;
+  } else {
+    const int place = queues.claim(HUGE_NODES);
+    queues.huge[place] = {node, node.begin, node.rows, NOT_HUGE, NOT_HUGE, {0, 0}};
+    const int n_chunks = groups_of(node.rows, queues.chunk_rows);
+    Chunk* chunks = queues.chunks + queues.claim(CHUNKS, n_chunks);
+    for (int chunk = 0; chunk < n_chunks; ++chunk) {
+      chunks[chunk] = {place, chunk * queues.chunk_rows};
+    }
+    return place;
+  }
+  return NOT_HUGE;
+}

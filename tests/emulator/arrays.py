@@ -1,0 +1,231 @@
+"""Device arrays that are as strict as CuPy's, so that mixing host and device data fails here too."""
+
+import ctypes
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tests.emulator.card import CARD, POISON, KernelError
+
+_DLPACK_CPU, _DLPACK_CUDA = (1, 0), (2, 0)
+
+# NumPy's functions that CuPy 14 lacks.
+NOT_IN_CUPY = frozenset(
+    """asmatrix block bmat busday_count busday_offset datetime_as_string einsum_path errstate
+    frompyfunc fromregex geomspace histogram_bin_edges insert is_busday isnat matvec memmap
+    nanpercentile nanquantile ndenumerate nditer polyder polydiv polyint seterr spacing unstack
+    vecdot vecmat""".split()  # noqa: SIM905
+)
+# The size of what these return depends on the data, so the host waits for them.
+_WAITING = frozenset(("argwhere", "bincount", "flatnonzero", "nonzero", "unique"))
+_UFUNC_METHODS = {
+    "reduce": ("add", "multiply", "maximum", "minimum"),
+    "accumulate": ("add", "multiply"),
+    "reduceat": ("add",),
+    "at": ("add", "subtract", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"),
+}
+_ATTRIBUTES = ("T", "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides")
+_METHODS = """all any argmax argmin argsort astype clip copy cumprod cumsum diagonal dot fill flatten
+    max mean min nonzero prod ravel repeat reshape round searchsorted sort squeeze std sum swapaxes
+    take transpose var view""".split()  # noqa: SIM905
+_ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul"
+_OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert"
+
+
+class DeviceArray:
+    """Stands in for `cupy.ndarray`."""
+
+    __array_priority__ = 100
+    __hash__ = None
+
+    def __init__(self, memory: np.ndarray) -> None:
+        if memory.dtype.kind not in "biufc" or not memory.dtype.isnative:
+            raise ValueError(f"Unsupported dtype {memory.dtype}")
+        CARD.track(memory)
+        self._memory = memory
+
+    @property
+    def data(self) -> "MemoryPointer":
+        return MemoryPointer(self._memory.ctypes.data)
+
+    def get(self) -> np.ndarray:
+        CARD.wait()
+        return self._memory.copy(order="A")
+
+    def item(self) -> Any:
+        return self.get().item()
+
+    def tolist(self) -> Any:
+        return self.get().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.get())
+
+    def __int__(self) -> int:
+        return int(self.get())
+
+    def __float__(self) -> float:
+        return float(self.get())
+
+    def __len__(self) -> int:
+        return len(self._memory)
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({self._memory!r})"
+
+    def __reduce__(self) -> Any:
+        return DeviceArray, (self.get(),)
+
+    def __getitem__(self, index: Any) -> "DeviceArray":
+        return wrap(self._memory[_index(index)])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(value, list | tuple):
+            raise TypeError("A device array cannot be filled from a host sequence.")
+        self._memory[_index(index)] = unwrap(value)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        # NumPy turns the scalar of `scalar < array` into an array with no dimensions.
+        inputs = tuple(x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in inputs)
+        return call_ufunc(ufunc, method, *inputs, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function.__name__ in NOT_IN_CUPY or not all(t is DeviceArray for t in types):
+            return NotImplemented
+        return call(function, *args, **kwargs)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        from tests.emulator.cupy import CUPY  # which is built from this module
+
+        return CUPY
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA
+
+    def __dlpack__(self, *, dl_device: Any = None, copy: Any = None, **kwargs: Any) -> Any:
+        if dl_device != _DLPACK_CPU or copy is False:
+            raise BufferError("Device memory can reach the host only as a copy.")
+        return self.get().__dlpack__(max_version=kwargs.get("max_version"))
+
+
+class MemoryPointer:
+    """Stands in for `cupy.cuda.MemoryPointer`."""
+
+    def __init__(self, ptr: int) -> None:
+        self.ptr = ptr
+
+    def __add__(self, offset: int) -> "MemoryPointer":
+        return MemoryPointer(self.ptr + offset)
+
+    def copy_from_host_async(self, mem: int, size: int) -> None:
+        pinned = _pinned_bytes(mem, size)
+        sent = pinned.tobytes()
+        ctypes.memmove(self.ptr, sent, size)
+
+        def finish() -> None:
+            if pinned.tobytes() != sent:
+                raise KernelError("Pinned memory was reused while it was being copied.")
+
+        CARD.enqueue(finish)
+
+    def copy_to_host_async(self, mem: int, size: int) -> None:
+        pinned = _pinned_bytes(mem, size)
+        sent = np.frombuffer(ctypes.string_at(self.ptr, size), np.uint8)
+        pinned[:] = POISON
+        CARD.enqueue(lambda: np.copyto(pinned, sent))
+
+
+def _pinned_bytes(address: int, size: int) -> np.ndarray:
+    for start, buffer in list(CARD.pinned.items()):
+        if start <= address and address + size <= start + len(buffer):
+            return buffer[address - start :][:size]
+    raise KernelError("An asynchronous copy needs pinned memory.")
+
+
+def wrap(result: Any) -> Any:
+    """NumPy's result as CuPy gives it: even a scalar stays on the device."""
+    if isinstance(result, np.ndarray | np.generic):
+        return DeviceArray(np.asarray(result))
+    if isinstance(result, list | tuple):
+        return (list if isinstance(result, list) else tuple)(map(wrap, result))
+    return result
+
+
+def unwrap(value: Any) -> Any:
+    """An operand for NumPy. Host arrays are refused."""
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, list | tuple):
+        return type(value)(map(unwrap, value))
+    return value._memory if isinstance(value, DeviceArray) else value
+
+
+def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A NumPy function or method, on device arrays."""
+    name = function.__name__
+    if name in ("sort", "argsort") and kwargs.get("kind") not in (None, "stable"):
+        raise ValueError("kind can only be None or 'stable'")
+    if name == "repeat" and isinstance([*args, kwargs.get("repeats")][1], DeviceArray):
+        CARD.wait()
+    if name in _WAITING:
+        CARD.wait()
+    if "initial" in kwargs or "where" in kwargs:
+        raise TypeError(f"CuPy's {name} takes neither `initial` nor `where`.")
+    with np.errstate(all="ignore"):  # a GPU gives no warnings
+        result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+    if name == "count_nonzero":
+        result = np.asarray(result)
+    for argument in args:  # what is changed in place comes back as the same object
+        if isinstance(argument, DeviceArray) and result is argument._memory:
+            return argument
+    return wrap(result)
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    """One of a ufunc's methods, if CuPy has it."""
+    name = ufunc.__name__
+    if name in NOT_IN_CUPY or name not in _UFUNC_METHODS.get(method, (name,)):
+        raise NotImplementedError(f"`cupy.{name}.{method}` is not supported")
+    if method == "at":
+        return ufunc.at(unwrap(inputs[0]), _index(inputs[1]), *unwrap(inputs[2:]))
+    if method == "__call__" and any(isinstance(operand, list | tuple) for operand in inputs):
+        raise TypeError("Unsupported type <class 'list'>")
+    return call(getattr(ufunc, method), *inputs, **kwargs)
+
+
+def _index(index: Any) -> Any:
+    """CuPy copies host arrays in an index to the device, and waits to count a mask."""
+    if isinstance(index, tuple):
+        return tuple(map(_index, index))
+    if isinstance(index, DeviceArray) and index.dtype == bool:
+        CARD.wait()
+    return index._memory if isinstance(index, DeviceArray) else index
+
+
+def _forward(name: str, function: Callable[..., Any]) -> None:
+    setattr(DeviceArray, name, lambda *args, **kwargs: call(function, *args, **kwargs))
+
+
+def _forward_arithmetic(name: str) -> None:
+    function = getattr(operator, f"__{name}__")
+    _forward(f"__{name}__", function)
+    _forward(f"__i{name}__", getattr(operator, f"__i{name}__"))
+    _forward(f"__r{name}__", lambda right, left: function(left, right))
+
+
+for _name in _ATTRIBUTES:
+    setattr(DeviceArray, _name, property(lambda self, n=_name: wrap(getattr(self._memory, n))))
+for _name in _METHODS:
+    _forward(_name, getattr(np.ndarray, _name))
+for _name in _ARITHMETIC.split():
+    _forward_arithmetic(_name)
+for _name in _OTHER_OPERATORS.split():
+    _forward(f"__{_name}__", getattr(operator, _name))

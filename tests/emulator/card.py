@@ -1,0 +1,116 @@
+"""The emulated GPU's state: its memory, its one stream, and counts for tests to assert on."""
+
+import ctypes
+import math
+import mmap
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+POISON = 0xA5
+_ALIGNMENT = 16
+_POOL_UNIT = 512  # CuPy rounds each allocation up to this
+_NO_ACCESS = 0
+
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+class OutOfMemoryError(MemoryError):
+    """As `cupy.cuda.memory.OutOfMemoryError`."""
+
+
+class KernelError(RuntimeError):
+    """A launch that a GPU would refuse, hang on, or get wrong."""
+
+
+class Card:
+    """Kernels run at once, but copies to and from pinned memory finish only when waited for."""
+
+    def __init__(self) -> None:
+        self.attributes = {
+            "MultiProcessorCount": 2,
+            "MaxGridDimX": 3,  # so that every kernel has to stride over its work
+            "MaxSharedMemoryPerMultiprocessor": 64 * 2**10,
+            "MaxSharedMemoryPerBlockOptin": 64 * 2**10,
+            "L2CacheSize": 4 * 2**10,
+        }
+        self.memory_bytes = 16 * 2**30
+        self.used_bytes = self.peak_bytes = 0
+        #: How often the host has waited for the device, and how often each kernel has run.
+        self.waits = 0
+        self.launches: Counter[str] = Counter()
+        #: Counts the stream's operations. It also seeds each launch's order of threads.
+        self.clock = 0
+        self._unfinished: list[tuple[int, Callable[[], None]]] = []
+        self._tracked: set[int] = set()
+        #: The pinned host buffers, by address.
+        self.pinned: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def capped(self, spare_bytes: int) -> Iterator[None]:
+        """Let only so many more bytes be allocated."""
+        before, self.memory_bytes = self.memory_bytes, self.used_bytes + spare_bytes
+        try:
+            yield
+        finally:
+            self.memory_bytes = before
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype, *, poisoned: bool) -> np.ndarray:
+        """An array that ends at a page which cannot be touched. Zeros take no memory until used."""
+        n_bytes = math.prod(shape) * dtype.itemsize
+        self._require(n_bytes)
+        padded = -(-n_bytes // _ALIGNMENT) * _ALIGNMENT
+        end = -(-padded // mmap.PAGESIZE) * mmap.PAGESIZE
+        pages = mmap.mmap(-1, end + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        memory = np.frombuffer(pages, np.uint8, n_bytes, end - padded)
+        _protect(memory.ctypes.data + padded, mmap.PAGESIZE, _NO_ACCESS)
+        if poisoned:
+            memory[:] = POISON
+        return memory.view(dtype).reshape(shape)
+
+    def track(self, array: np.ndarray) -> None:
+        """Count the memory under an array as the device's, for as long as it lives."""
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        with self._lock:
+            if id(array) not in self._tracked:
+                n_bytes = self._require(array.nbytes)
+                self._tracked.add(id(array))
+                self.used_bytes += n_bytes
+                self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+                weakref.finalize(array, self._release, id(array), n_bytes)
+
+    def enqueue(self, finish: Callable[[], None] | None = None) -> int:
+        """Add an operation to the stream, and return its time. `finish` runs once it is awaited."""
+        with self._lock:
+            self.clock += 1
+            if finish:
+                self._unfinished.append((self.clock, finish))
+            return self.clock
+
+    def wait(self, until: float = math.inf) -> None:
+        """The host waits for the stream to reach a time."""
+        with self._lock:
+            self.waits += 1
+            while self._unfinished and self._unfinished[0][0] <= until:
+                self._unfinished.pop(0)[1]()
+
+    def _require(self, n_bytes: int) -> int:
+        rounded = -(-n_bytes // _POOL_UNIT) * _POOL_UNIT
+        if self.used_bytes + rounded > self.memory_bytes:
+            raise OutOfMemoryError(f"Out of memory allocating {rounded:,} bytes")
+        return rounded
+
+    def _release(self, identity: int, n_bytes: int) -> None:
+        with self._lock:
+            self._tracked.discard(identity)
+            self.used_bytes -= n_bytes
+
+
+CARD = Card()

@@ -1,0 +1,141 @@
+"""`CUPY` stands in for the `cupy` module: its array functions, and the calls in `driver.py`."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tests.emulator.arrays import NOT_IN_CUPY, DeviceArray, call, call_ufunc, wrap
+from tests.emulator.card import CARD, POISON, OutOfMemoryError
+from tests.emulator.kernels import RawModule
+
+_SECONDS_PER_OPERATION = 1e-6
+
+
+class CUDARuntimeError(RuntimeError):
+    """As `cupy.cuda.runtime.CUDARuntimeError`."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+class Device:
+    """As `cupy.cuda.Device`."""
+
+    attributes = CARD.attributes
+
+    @property
+    def mem_info(self) -> tuple[int, int]:
+        return CARD.memory_bytes - CARD.used_bytes, CARD.memory_bytes
+
+
+class Event:
+    """As `cupy.cuda.Event`."""
+
+    def __init__(self, *, disable_timing: bool = False) -> None:
+        self.is_timed = not disable_timing
+
+    def record(self) -> None:
+        self.time = CARD.enqueue()
+
+    def synchronize(self) -> None:
+        CARD.wait(self.time)
+
+
+class Ufunc:
+    """As `cupy.ufunc`."""
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self._ufunc = ufunc
+
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        return call_ufunc(self._ufunc, "__call__", *inputs, **kwargs)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(call_ufunc, self._ufunc, method)
+
+
+def _milliseconds_between(start: Event, end: Event) -> float:
+    if not (start.is_timed and end.is_timed):
+        raise CUDARuntimeError(400)
+    return (end.time - start.time) * _SECONDS_PER_OPERATION * 1000
+
+
+def _alloc_pinned_memory(size: int) -> np.ndarray:
+    buffer = np.full(size, POISON, np.uint8)
+    CARD.pinned[buffer.ctypes.data] = buffer
+    return buffer
+
+
+def _allocate(shape: Any, dtype: Any, *, poisoned: bool) -> DeviceArray:
+    sizes = tuple(map(int, shape)) if isinstance(shape, tuple | list) else (int(shape),)
+    return DeviceArray(CARD.allocate(sizes, np.dtype(dtype), poisoned=poisoned))
+
+
+class Cupy(ModuleType):
+    """The module. Functions that are not listed here are NumPy's, where CuPy has them too."""
+
+    ndarray = DeviceArray
+    RawModule = RawModule
+    cuda = SimpleNamespace(
+        Device=Device,
+        Event=Event,
+        alloc_pinned_memory=_alloc_pinned_memory,
+        get_elapsed_time=_milliseconds_between,
+        memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+        runtime=SimpleNamespace(
+            CUDARuntimeError=CUDARuntimeError, getDevice=lambda: 0, getDeviceCount=lambda: 1
+        ),
+    )
+
+    def get_default_memory_pool(self) -> SimpleNamespace:
+        return SimpleNamespace(
+            free_bytes=lambda: 0, used_bytes=lambda: CARD.used_bytes, get_limit=lambda: 0
+        )
+
+    def empty(self, shape: Any, dtype: Any = float) -> DeviceArray:
+        return _allocate(shape, dtype, poisoned=True)
+
+    def zeros(self, shape: Any, dtype: Any = float) -> DeviceArray:
+        return _allocate(shape, dtype, poisoned=False)
+
+    def empty_like(self, array: DeviceArray, dtype: Any = None) -> DeviceArray:
+        return self.empty(array.shape, dtype or array.dtype)
+
+    def asarray(self, array: Any, dtype: Any = None) -> DeviceArray:
+        if isinstance(array, DeviceArray):
+            return call(np.asarray, array, dtype)
+        host = np.asarray(array, dtype)
+        if host.flags.f_contiguous and not host.flags.c_contiguous:
+            return self.asarray(host.T).T
+        memory = CARD.allocate(host.shape, host.dtype, poisoned=False)
+        memory[...] = host
+        return DeviceArray(memory)
+
+    def array(self, array: Any, dtype: Any = None) -> DeviceArray:
+        return self.asarray(array, dtype).copy()
+
+    def asnumpy(self, array: Any) -> np.ndarray:
+        return array.get() if isinstance(array, DeviceArray) else np.asarray(array)
+
+    def from_dlpack(self, array: Any) -> DeviceArray:
+        """Another library's array is emulated by any object that holds one of ours as `inner`."""
+        shared = getattr(array, "inner", array)
+        if not isinstance(shared, DeviceArray):
+            raise TypeError("CPU arrays cannot be directly imported to CuPy.")
+        return wrap(shared._memory.view())
+
+    def __getattr__(self, name: str) -> Any:
+        if name in NOT_IN_CUPY or name.startswith("_"):
+            raise AttributeError(f"module 'cupy' has no attribute {name!r}")
+        found = getattr(np, name)
+        if isinstance(found, np.ufunc):
+            return Ufunc(found)
+        is_function = callable(found) and not isinstance(found, type)
+        return functools.partial(call, found) if is_function else found
+
+
+CUPY = Cupy("emulated_cupy")
