@@ -9,6 +9,7 @@ import numpy as np
 from gputrees.arrays import Array
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.targets import Targets
+from gputrees.model.branches import Branches
 from gputrees.model.forest import Forest
 
 UNLIMITED_DEPTH = 2**31 - 1
@@ -115,6 +116,12 @@ class Backend(Protocol):
 
     def accumulate(self, forest: Forest, leaf_values: Array, rows: Array) -> Array:
         """float64 (rows, width): zero plus the (leaves, width) values reached, in tree order."""
+
+    def shap(self, branches: Branches, rows: Array) -> Array:
+        """float64 (rows, features, width): the Shapley values of raw rows, summed over the trees.
+
+        Backends add in different orders, so they agree only to rounding.
+        """
 
 
 @runtime_checkable

@@ -28,12 +28,22 @@ class Schema:
         """The columns whose values trees do not see as they are."""
         return tuple(index for index, column in enumerate(self.columns) if not column.is_plain)
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What the columns are called in anything that is shown."""
+        return self.names or default_names(len(self))
+
     def select(self, features: Sequence[int]) -> "Schema":
         """The schema of some of the columns. Names are dropped if a column repeats."""
         names = None
         if self.names is not None and len(set(features)) == len(features):
             names = tuple(self.names[feature] for feature in features)
         return Schema(tuple(self.columns[feature] for feature in features), names, self.is_float32)
+
+
+def default_names(n_columns: int) -> tuple[str, ...]:
+    """scikit-learn's names for columns that have none."""
+    return tuple(f"x{index}" for index in range(n_columns))
 
 
 def column_label(names: Sequence[str] | None, index: int) -> str:

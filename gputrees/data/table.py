@@ -55,7 +55,9 @@ class Table:
 
 
 def read_training_table(X: Any, categorical_features: Any, place: Place) -> Table:
-    """Learn the schema of `X`, and encode it."""
+    """Learn the schema of `X`, and encode it. A `Table` already has both."""
+    if isinstance(X, Table):
+        return X
     source = _Source(X, place, keep_objects=categorical_features is not None)
     if source.shape[0] > MAX_ROWS:
         raise ValueError(f"X has {source.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
@@ -72,7 +74,9 @@ def read_training_table(X: Any, categorical_features: Any, place: Place) -> Tabl
 
 
 def read_table(X: Any, schema: Schema, place: Place, owner: str) -> Table:
-    """Encode `X` as the table that `owner` was fitted on was."""
+    """Encode `X` as the table that `owner` was fitted on was. A `Table` already is."""
+    if isinstance(X, Table):
+        return X
     source = _Source(X, place, keep_objects=bool(schema.recoded))
     if schema.names is not None and source.names is not None:
         position = {name: index for index, name in enumerate(source.names)}

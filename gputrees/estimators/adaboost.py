@@ -1,14 +1,14 @@
 """AdaBoost: SAMME for classes, and AdaBoost.R2 for values."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 
 from gputrees.arithmetic.elementary import exp
-from gputrees.arrays import Array, in_kind, on_device
+from gputrees.arrays import Array, in_kind, on_device, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.builder.adaboost import Round, adaboost_r2, samme, weighted_median
 from gputrees.builder.learners import Learner
@@ -17,6 +17,7 @@ from gputrees.data.fixed_point import fixed_weights
 from gputrees.estimators.boosting import Boosting
 from gputrees.estimators.foreign import takes_weights
 from gputrees.estimators.outputs import Classifier, Regressor
+from gputrees.exports.portable import Portable
 
 _MEDIAN_BYTES = 40  # what finding a weighted median takes for each prediction
 
@@ -32,6 +33,8 @@ class AdaBoost(Boosting):
     random_state: Any = None
     verbose: int = 0
     backend: str | None = None
+
+    _sklearn_family = "AdaBoost"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost for `n_estimators` rounds, or until a member is perfect or no better than chance."""
@@ -107,6 +110,10 @@ class AdaBoostClassifier(AdaBoost, Classifier):
 
         return self._model.cached(("ballots", backend.name, self._votes().tobytes()), compute)
 
+    def _additive_leaves(self, backend: Backend) -> np.ndarray:
+        ballots = to_host(self._leaf_ballots(backend)) / self._votes().sum()
+        return np.diff(ballots) if self.n_classes_ == 2 else ballots
+
     def _scores(self, X: Any) -> Array:
         if not self._has_own_trees():
             *_, scores = self._staged_scores(X)
@@ -114,6 +121,12 @@ class AdaBoostClassifier(AdaBoost, Classifier):
         backend, table = self._read(X)
         total = sum_over_trees(backend, self._model, self._leaf_ballots(backend), table)
         return total / float(self._votes().cumsum()[-1])
+
+    def _portable(self) -> Portable:
+        portable, votes = super()._portable(), self._votes()
+        of_leaves = np.repeat(votes, np.diff(self._model.grown.leaf_offsets))
+        ballots = self._ballots(portable.leaf_values, of_leaves[:, None])
+        return replace(portable, leaf_values=ballots, combination="softmax", votes=votes)
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
         self._check_fitted()
@@ -148,6 +161,14 @@ class AdaBoostRegressor(AdaBoost, Regressor):
     def _rounds(self, learner: Learner, sample_weight: np.ndarray | None) -> Iterator[Round]:
         rate = float(self.learning_rate)
         return adaboost_r2(learner, sample_weight, self.n_estimators, rate, self.loss)
+
+    def _check_additive(self) -> bool:
+        raise AttributeError(
+            "SHAP values need a sum of trees, but AdaBoostRegressor predicts a weighted median."
+        )
+
+    def _portable(self) -> Portable:
+        return replace(super()._portable(), combination="median", votes=self._integer_votes())
 
     def _integer_votes(self) -> np.ndarray:
         return fixed_weights(self._votes(), len(self)).multiples

@@ -16,12 +16,12 @@ from gputrees.builder.sampling import RowSampler
 from gputrees.builder.trainer import Recipe, Trainer
 from gputrees.data.table import Table
 from gputrees.estimators.base import Target
-from gputrees.estimators.ensemble import Ensemble
+from gputrees.estimators.out_of_bag import OutOfBagTools
 from gputrees.model.forest import Forest, concatenate
 from gputrees.model.model import Model
 
 
-class AveragingEnsemble(Ensemble):
+class AveragingEnsemble(OutOfBagTools):
     """Members fitted side by side, each on a sample that depends only on its number."""
 
     bootstrap: bool

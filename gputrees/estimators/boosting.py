@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Bunch
 
-from gputrees.arrays import Array
+from gputrees.arrays import Array, to_host
 from gputrees.builder.learners import Learner, TreeLearner
 from gputrees.builder.sampling import RowSampler
 from gputrees.builder.trainer import Trainer
@@ -41,6 +42,20 @@ class Boosting(MetaEnsemble):
         return (
             self._score_predictions(y, stage, sample_weight) for stage in self.staged_predict(X)
         )
+
+    def error_curve(self, X: Any, y: Any, *, out_of_bag: bool | None = None) -> Bunch:
+        """The share of wrong classes, or the mean squared error, after each round.
+
+        Returns
+        -------
+        Bunch of `errors`, of shape (members,), and `out_of_bag`, which cannot be true here.
+        """
+        self._check_fitted()
+        if out_of_bag:
+            raise ValueError("Boosting has no out-of-bag rows: each member depends on every row.")
+        truth = self._truth(y, np.shape(X)[0])
+        answers = (truth.answers(to_host(scores)) for scores in self._staged_scores(X))
+        return Bunch(errors=np.array(list(map(truth.mean_error, answers))), out_of_bag=False)
 
     def _votes(self) -> np.ndarray:
         """Each member's say."""

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.arrays import Array, on_device, to_host
+from gputrees.builder.predict import leaves_by_tree
 from gputrees.estimators.outputs import Predictor
 from gputrees.estimators.tree import DecisionTree
 from gputrees.model.forest import FLAG_BITS, TEST_WORD, features_of
@@ -40,6 +42,14 @@ class Ensemble(Predictor):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.estimators_)
+
+    def _member_scores(self, X: Any) -> Iterator[Array]:
+        """Each member's (rows, classes or outputs) answer in turn, on the device if `X` is."""
+        backend, table = self._read(X)
+        values = self._leaf_values(backend)
+        for leaves in leaves_by_tree(backend, self._model, table):
+            scores = values.take(leaves, axis=0)
+            yield scores if on_device(X) else to_host(scores)
 
     def _member_features(self, number: int) -> np.ndarray | None:
         """The ascending columns that a member takes, or None if it takes them all."""

@@ -20,6 +20,7 @@ from gputrees.estimators.base import Target
 from gputrees.estimators.growth import TreeParameters, class_factors, combined_weights, draw_count
 from gputrees.estimators.outputs import Classifier, Regressor
 from gputrees.estimators.parameters import OPTIONS, words
+from gputrees.estimators.quantiles import QuantileForest
 from gputrees.estimators.structure import TreeStructure
 from gputrees.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -35,6 +36,8 @@ class BaseForest(TreeParameters, MultiOutputMixin, TreeStructure, AveragingEnsem
     oob_score: Any = False
     warm_start: bool = False
     verbose: int = 0
+
+    _sklearn_family = "RandomForest"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the forest on a table `X` and a target `y`, which may have several columns.
@@ -113,11 +116,12 @@ class ForestClassifier(BaseForest, Classifier):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class ForestRegressor(BaseForest, Regressor):
+class ForestRegressor(BaseForest, QuantileForest, Regressor):
     """What the two regression forests share."""
 
     criterion: str = "squared_error"
     max_features: int | float | str | None = 1.0
+    keep_targets: bool = False
 
 
 class RandomForestClassifier(ForestClassifier):
@@ -138,7 +142,13 @@ class RandomForestRegressor(ForestRegressor):
     """Regression trees on bootstrap samples, with scikit-learn's parameters.
 
     It takes `categorical_features`, `max_bins`, `backend`, `n_jobs` and `memory_limit` as
-    `DecisionTreeClassifier` does.
+    `DecisionTreeClassifier` does, and one more.
+
+    Parameters
+    ----------
+    keep_targets : bool, default=False
+        Record the training targets in each leaf, for `predict_quantiles`. That takes four bytes
+        a row a tree.
     """
 
 
@@ -147,6 +157,8 @@ class ExtraTreesClassifier(ForestClassifier):
     """A forest that tries one random cut a feature, with `RandomForestClassifier`'s parameters."""
 
     bootstrap: bool = False
+
+    _sklearn_family = "ExtraTrees"
 
     def _has_random_cuts(self) -> bool:
         return True
@@ -157,6 +169,8 @@ class ExtraTreesRegressor(ForestRegressor):
     """A forest that tries one random cut a feature, with `RandomForestRegressor`'s parameters."""
 
     bootstrap: bool = False
+
+    _sklearn_family = "ExtraTrees"
 
     def _has_random_cuts(self) -> bool:
         return True

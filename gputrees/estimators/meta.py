@@ -9,8 +9,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import Tags, column_or_1d, get_tags
 from sklearn.utils.validation import validate_data
 
-from gputrees.arrays import Array, on_device, to_host
-from gputrees.builder.predict import leaves_by_tree
+from gputrees.arrays import Array, to_host
 from gputrees.data.frames import as_frame
 from gputrees.estimators import foreign
 from gputrees.estimators.ensemble import Ensemble
@@ -71,16 +70,10 @@ class MetaEnsemble(Ensemble):
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _member_scores(self, X: Any) -> Iterator[Array]:
-        """Each member's (rows, classes or outputs) answer in turn, on the device if `X` is."""
         self._check_fitted()
-        if not self._has_own_trees():
-            yield from self._foreign_scores(self._host_input(X, reset=False))
-            return
-        backend, table = self._read(X)
-        values = self._leaf_values(backend)
-        for leaves in leaves_by_tree(backend, self._model, table):
-            scores = values.take(leaves, axis=0)
-            yield scores if on_device(X) else to_host(scores)
+        if self._has_own_trees():
+            return super()._member_scores(X)
+        return self._foreign_scores(self._host_input(X, reset=False))
 
     def _foreign_scores(self, X: Any) -> Iterator[np.ndarray]:
         classes = getattr(self, "classes_", None)

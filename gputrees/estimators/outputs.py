@@ -9,11 +9,12 @@ from sklearn.metrics import accuracy_score, r2_score
 from gputrees.arrays import Array, in_kind, on_device, to_host
 from gputrees.builder.predict import sum_over_trees
 from gputrees.data.labels import read_target
-from gputrees.estimators.base import Estimator
+from gputrees.estimators.explaining import Explainable
+from gputrees.estimators.exporting import Exportable
 from gputrees.estimators.parameters import CLASS_CRITERIA, OPTIONS, VALUE_CRITERIA, words
 
 
-class Predictor(Estimator):
+class Predictor(Explainable, Exportable):
     """An estimator whose answer is, unless it says otherwise, the mean over its trees."""
 
     def _scores(self, X: Any) -> Array:

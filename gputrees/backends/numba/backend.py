@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputrees.backends.numba import binning, predict, sampling, stumps
+from gputrees.backends.numba import binning, predict, sampling, shap, stumps
 from gputrees.backends.numba.grow import SHARED_TABLE_BYTES, Grower
 from gputrees.backends.numba.state import ENTRY_SIZE, Problem, slot_bytes
 from gputrees.backends.numba.threads import Threads
@@ -10,6 +10,7 @@ from gputrees.backends.numpy.backend import HostMemory
 from gputrees.backends.protocol import Rules, TreeBatch, Workspace
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.targets import Targets
+from gputrees.model.branches import Branches
 from gputrees.model.forest import SPLIT_WORDS, Forest
 
 _ROWS_PER_THREAD = 2**21  # rows × trees in a batch: enough that threads seldom wait for the last
@@ -71,3 +72,7 @@ class NumbaBackend(HostMemory):
     def accumulate(self, forest: Forest, leaf_values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         with Threads(self.n_threads) as threads:
             return predict.accumulate(forest, leaf_values, rows, threads)
+
+    def shap(self, branches: Branches, rows: np.ndarray) -> np.ndarray:
+        with Threads(self.n_threads) as threads:
+            return shap.shap(branches, rows, threads)

@@ -7,7 +7,7 @@ import psutil
 
 from gputrees.arithmetic.sampling import draw_rows
 from gputrees.arrays import Array, to_host
-from gputrees.backends.numpy import binning, grow, predict
+from gputrees.backends.numpy import binning, grow, predict, shap
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
 from gputrees.backends.protocol import Rules, Workspace
 from gputrees.data.bins import Bins
@@ -36,6 +36,7 @@ class NumpyBackend(HostMemory):
     grow = staticmethod(grow.grow)
     apply = staticmethod(predict.apply)
     accumulate = staticmethod(predict.accumulate)
+    shap = staticmethod(shap.shap)
 
     def workspace(self, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
         bytes_per_cell = 200 + 48 * targets.n_channels

@@ -1,0 +1,1 @@
+"""Reading fitted trees, and exploring data through them."""

@@ -1,0 +1,79 @@
+"""Quantile regression forests (Meinshausen, 2006).
+
+A new row's distribution is a mixture: each tree gives an equal share to the training rows in the
+row's leaf, which divide it by their weights. What a fit keeps for that is a dict of arrays:
+
+    targets      float64 (rows, outputs): the rows of positive weight, fit after fit.
+    weights      int64 (rows,): their weights.
+    members      int32 (entries,): the rows in each leaf of the forest, leaf after leaf.
+    leaf_sizes   int32 (leaves,): how many that is.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from gputrees.explain.leaves import blocks_by_size, memberships
+from gputrees.model.forest import offsets_of
+
+KeptTargets = dict[str, np.ndarray]
+
+# Shares are integers, so that a row's quantiles cannot depend on the rows predicted beside it.
+_TREE_SHARE = 2**36
+
+
+def keep_targets(
+    earlier: KeptTargets | None,
+    leaves: np.ndarray,
+    first_leaves: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+) -> KeptTargets:
+    """What `earlier` trees kept, and then the targets in the (rows, trees) `leaves` of new ones."""
+    counted = np.flatnonzero(weights)
+    by_leaf = memberships(leaves[counted], first_leaves).tocsc()
+    kept = {
+        "targets": targets[counted],
+        "weights": weights[counted].astype(np.int64),
+        "members": by_leaf.indices.astype(np.int32, copy=False),
+        "leaf_sizes": np.diff(by_leaf.indptr).astype(np.int32),
+    }
+    if earlier is None:
+        return kept
+    if all(np.array_equal(earlier[name], kept[name]) for name in ("targets", "weights")):
+        kept["targets"], kept["weights"] = kept["targets"][:0], kept["weights"][:0]
+    else:
+        kept["members"] += len(earlier["targets"])
+    return {name: np.concatenate([earlier[name], kept[name]]) for name in kept}
+
+
+class LeafDistributions:
+    """The distribution of one output in every leaf."""
+
+    def __init__(self, kept: KeptTargets, output: int) -> None:
+        sizes, starts = kept["leaf_sizes"], offsets_of(kept["leaf_sizes"])
+        #: The distinct targets, ascending.
+        self.values, ranks = np.unique(kept["targets"][:, output], return_inverse=True)
+        weights = kept["weights"][kept["members"]]
+        totals = np.repeat(np.add.reduceat(weights, starts[:-1]), sizes)
+        # Rounding up lets a quantile that falls exactly on a step take that step.
+        shares = np.ceil(weights / totals * _TREE_SHARE).astype(np.int64)
+        #: int64 (leaves, values): each value's share of the leaf.
+        self.shares = sparse.csr_array(
+            (shares, ranks[kept["members"]], starts), (len(sizes), len(self.values))
+        )
+        self.shares.sum_duplicates()
+
+    def quantiles(
+        self, leaves: np.ndarray, first_leaves: np.ndarray, levels: np.ndarray
+    ) -> np.ndarray:
+        """float64 (rows, levels): the least value at which each row's mixture reaches each level."""
+        members = memberships(leaves, first_leaves)
+        wanted = np.maximum(levels * (leaves.shape[1] * _TREE_SHARE), 1).astype(np.int64)
+        result = np.empty((len(leaves), len(levels)))
+        for rows in blocks_by_size(members @ np.diff(self.shares.indptr).astype(np.int64)):
+            mixture = members[rows] @ self.shares
+            mixture.sort_indices()
+            cumulative = offsets_of(mixture.data)
+            reached = np.searchsorted(cumulative, cumulative[mixture.indptr[:-1], None] + wanted)
+            result[rows] = self.values[mixture.indices[reached - 1]]
+        return result
