@@ -56,7 +56,7 @@ class Model:
         if self.task.monotonic.any():
             return np.concatenate([run.values[run.leaf_nodes] for _, run in self.nodes_by_run()])
         if not self.task.n_classes:
-            return np.ascontiguousarray(self.grown.leaf_moments[:, :-1])
+            return self.grown.leaf_moments[:, :-1].copy()
         weights = self.grown.leaf_weights
         return weights / np.einsum("ij->i", weights[:, self.task.class_spans[0]])[:, None]
 
