@@ -4,6 +4,8 @@ from gputrees.backends.protocol import BackendUnavailableError
 from gputrees.bootstrap import bootstrap_counts, bootstrap_indices
 from gputrees.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gputrees.estimators.bagging import BaggingClassifier, BaggingRegressor
+from gputrees.estimators.embedding import ForestEmbedding
+from gputrees.estimators.exploring import outlier_scores
 from gputrees.estimators.forest import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -14,6 +16,7 @@ from gputrees.estimators.hard_examples import (
     HardExampleBoostingClassifier,
     HardExampleBoostingRegressor,
 )
+from gputrees.estimators.imputer import ForestImputer
 from gputrees.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.explain.plots import plot_importances, plot_learning_curve, plot_tree
 from gputrees.explain.text import export_graphviz, export_text
@@ -31,6 +34,8 @@ __all__ = [
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "ForestEmbedding",
+    "ForestImputer",
     "HardExampleBoostingClassifier",
     "HardExampleBoostingRegressor",
     "RandomForestClassifier",
@@ -39,8 +44,9 @@ __all__ = [
     "bootstrap_indices",
     "export_graphviz",
     "export_text",
+    "load",
+    "outlier_scores",
     "plot_importances",
     "plot_learning_curve",
     "plot_tree",
-    "load",
 ]

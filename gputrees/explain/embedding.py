@@ -47,7 +47,10 @@ def leaf_coordinates(
             )
     leading = np.argsort(-values)[:n_components]
     values, vectors = values[leading], svd_flip(vectors[:, leading], None)[0]
-    if np.linalg.norm(normalised_graph(vectors) - vectors * values, axis=0).max() > _USABLE_RESIDUAL:
+    if (
+        np.linalg.norm(normalised_graph(vectors) - vectors * values, axis=0).max()
+        > _USABLE_RESIDUAL
+    ):
         message = "The embedding has not converged. A larger min_samples_leaf usually helps."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     coordinates = vectors / constant  # of unit variance, with rows weighted by degree

@@ -1,0 +1,99 @@
+"""Dimension reduction through a forest's leaves."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gputrees.arrays import in_kind
+from gputrees.builder.predict import sum_over_trees
+from gputrees.estimators.exploring import ForestTransformer, against_shuffled, holds_classes
+from gputrees.estimators.parameters import NONE, OPTIONS, count
+from gputrees.explain.embedding import leaf_coordinates
+from gputrees.explain.leaves import leaf_matrix, memberships
+
+_LABELLED_LEAF_ROWS = 1  # pure leaves are already large
+_OTHER_LEAF_ROWS = 5  # smaller leaves join too few rows
+
+
+@dataclass(repr=False, eq=False)
+class ForestEmbedding(ForestTransformer):
+    """Coordinates in which rows that often share a leaf lie close together.
+
+    They are a degree-normalised spectral embedding of a random forest's proximities. The forest
+    learns class labels, or a continuous target (any float `y`), or with no `y` to tell the table
+    from a copy whose columns are shuffled.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        The number of coordinates.
+    min_samples_leaf : int, float or None, default=None
+        As in a forest. None means 1 with class labels, and otherwise 5.
+    n_estimators, max_depth, max_features, max_samples, categorical_features, random_state, \
+n_jobs, backend
+        As in `RandomForestClassifier`.
+
+    Attributes
+    ----------
+    forest_ : RandomForestClassifier or RandomForestRegressor
+    eigenvalues_ : array of shape (n_components,)
+        Descending. One near 1 marks a direction in which the rows nearly fall apart into groups.
+    """
+
+    n_components: int = 2
+    _: KW_ONLY
+    n_estimators: int = 100
+    max_depth: int | None = None
+    min_samples_leaf: int | float | None = None
+    max_features: int | float | str | None = "sqrt"
+    max_samples: int | float | None = None
+    categorical_features: Any = None
+    random_state: Any = None
+    n_jobs: int | None = None
+    backend: str | None = "auto"
+
+    _options = {  # noqa: RUF012
+        **OPTIONS,
+        "n_components": (count(1),),
+        "min_samples_leaf": (*OPTIONS["min_samples_leaf"], NONE),
+    }
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the forest, and give each of its leaves a place."""
+        with self._fitting():
+            backend = self._select_backend()
+            table = self._learn_table(X, backend)
+            if len(table) <= self.n_components:
+                raise ValueError(
+                    f"n_components={self.n_components} needs more rows than that, but X has "
+                    f"n_samples={len(table)}."
+                )
+            is_labelled = y is not None and holds_classes(y, len(table), type(self).__name__)
+            leaf_rows = _LABELLED_LEAF_ROWS if is_labelled else _OTHER_LEAF_ROWS
+            forest = self._new_forest(
+                of_classes=is_labelled or y is None,
+                min_samples_leaf=self.min_samples_leaf or leaf_rows,
+            )
+            lesson = against_shuffled(self, table, self._seed) if y is None else (table, y)
+            self.forest_ = forest.fit(*lesson)
+            leaves = leaf_matrix(backend, forest._model, table)
+            members = memberships(leaves, forest._model.grown.leaf_offsets)
+            self.leaf_sums_, self.eigenvalues_ = leaf_coordinates(
+                members, int(self.n_components), self._seed
+            )
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """float64 (rows, components): the mean place of the training rows in each row's leaves.
+
+        A row that meets no training row lies at the origin.
+        """
+        backend, table = self._read(X)
+        sums = sum_over_trees(backend, self.forest_._model, backend.asarray(self.leaf_sums_), table)
+        return in_kind(sums[:, :-1] / np.maximum(sums[:, -1:], 1.0), X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the coordinates."""
+        self._check_input_features(input_features)
+        return np.array([f"forestembedding{n}" for n in range(len(self.eigenvalues_))], object)
