@@ -75,7 +75,7 @@ def test_changed_bytes_never_change_the_model(saved, path, random):
         loaded = gt.load(path)
     except ValueError as error:
         cause = str(error).removeprefix(f"Cannot load {path}")
-        assert re.search("damaged|altered|not a gputrees", cause)  # noqa: PT017
+        assert re.search("damaged|altered|not a gputrees", cause)
     else:  # ZIP has bytes that mean nothing, such as dates
         loaded.save(path)
         assert path.read_bytes() == saved

@@ -42,6 +42,8 @@ class Bagging(MetaEnsemble, AveragingEnsemble):
     verbose: int = 0
     backend: str | None = None
 
+    _sklearn_family = "Bagging"
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit each member to its own sample. Weights are the rows' chances of being drawn."""
         with self._fitting(resume=self._is_resuming()):

@@ -25,6 +25,7 @@ class HardExampleBoosting(Boosting):
     backend: str | None = None
 
     _default_depth = 8
+    _sklearn_family = "Bagging"  # which also predicts its members' mean
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit each member to the last one's hardest rows, and to a random selection."""

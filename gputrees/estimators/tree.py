@@ -35,6 +35,7 @@ class DecisionTree(TreeParameters, MultiOutputMixin, TreeStructure):
 
     splitter: str = "best"
 
+    _sklearn_family = "DecisionTree"
     __metadata_request__fit = __metadata_request__predict = _NOT_METADATA
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:

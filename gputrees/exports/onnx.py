@@ -1,0 +1,204 @@
+"""Export to ONNX.
+
+A leaf of the `TreeEnsemble` operator holds one number, and runtimes add trees up in any order. So
+the operator only finds each row's leaves. Standard operators then look up their values and add
+them in tree order, in float64, which gives this library's sums to the last bit.
+"""
+
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from gputrees.exports.portable import Portable, members_of
+from gputrees.model.forest import (
+    CATEGORICAL,
+    MISSING_LEFT,
+    categories_of,
+    features_of,
+    has_flag,
+    thresholds_of,
+)
+from gputrees.model.nodes import NO_NODE, Nodes
+from gputrees.optional import require
+
+onnx = require("onnx", extra="onnx")
+
+# onnx's defaults are newer than onnxruntime accepts, and older tree operators lack float64 output.
+_IR_VERSION = 10
+_ML_DOMAIN = "ai.onnx.ml"
+_OPSETS = {"": 21, _ML_DOMAIN: 5}
+_BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
+_DOUBLE, _INT64 = onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64
+_ROWS = "rows"  # the one axis whose length is free
+
+
+class _Graph:
+    """Collects operators, and names their results."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.outputs: list[Any] = []
+        self._numbers = count()
+
+    def add(self, operator: str, *inputs: Any, n_results: int = 1, **attributes: Any) -> Any:
+        """The name of an operator's result, or a list of names. An input is a name or a value."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        results = [f"{operator}_{next(self._numbers)}" for _ in range(n_results)]
+        self.nodes.append(onnx.helper.make_node(operator, names, results, **attributes))
+        return results[0] if n_results == 1 else results
+
+    def output(self, name: str, result: str, dtype: Any, *widths: int) -> None:
+        """Make `result` an output with a row for each row of the input."""
+        self.nodes.append(onnx.helper.make_node("Identity", [result], [name]))
+        self.outputs.append(_declared(name, dtype, _ROWS, *widths))
+
+    def _constant(self, value: Any) -> str:
+        name = f"constant_{next(self._numbers)}"
+        self.constants.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+def to_onnx(portable: Portable, name: str) -> Any:
+    """An `onnx.ModelProto` whose graph is called `name`."""
+    portable.refuse_large_integers("ONNX")
+    graph, task = _Graph(), portable.model.task
+    leaves = _find_leaves(graph, graph.add("Cast", "X", to=_DOUBLE), portable)
+    combine = _weighted_median if portable.combination == "median" else _scaled_sum
+    scores = combine(graph, leaves, portable)
+    if portable.classes:
+        _classify(graph, scores, portable)
+    elif task.n_outputs == 1:
+        graph.output("predictions", graph.add("Squeeze", scores, [1]), np.float64)
+    else:
+        graph.output("predictions", scores, np.float64, task.n_outputs)
+
+    dtype = np.float32 if portable.schema.is_float32 else np.float64
+    inputs = [_declared("X", dtype, _ROWS, len(portable.schema))]
+    return onnx.helper.make_model(
+        onnx.helper.make_graph(graph.nodes, name, inputs, graph.outputs, graph.constants),
+        ir_version=_IR_VERSION,
+        opset_imports=[onnx.helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+        producer_name="gputrees",
+    )
+
+
+def _declared(name: str, dtype: Any, *shape: int | str) -> Any:
+    element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return onnx.helper.make_tensor_value_info(name, element, shape)
+
+
+def _find_leaves(graph: _Graph, rows: str, portable: Portable) -> str:
+    """int64 (rows, trees): each row's leaves, as indices into `leaf_values`."""
+    forest = portable.model.forest
+    nodes = Nodes(forest, portable.model.task)
+    is_leaf = nodes.right == NO_NODE
+    # Splits and leaves are numbered apart. A tree of one leaf is a split with it on both sides.
+    number = np.where(is_leaf, is_leaf.cumsum(), (~is_leaf).cumsum()) - 1
+    roots = nodes.offsets[:-1]
+    lone_leaves = roots[is_leaf[roots]]
+    root_splits = number[roots]
+    root_splits[is_leaf[roots]] = len(forest.splits) + np.arange(len(lone_leaves))
+    left = np.concatenate([nodes.split_nodes + 1, lone_leaves])
+    right = np.concatenate([nodes.right[nodes.split_nodes], lone_leaves])
+
+    found = graph.add(
+        "TreeEnsemble",
+        rows,
+        domain=_ML_DOMAIN,
+        n_targets=forest.n_trees,
+        tree_roots=root_splits.tolist(),
+        nodes_truenodeids=number[left].tolist(),
+        nodes_trueleafs=is_leaf[left].astype(int).tolist(),
+        nodes_falsenodeids=number[right].tolist(),
+        nodes_falseleafs=is_leaf[right].astype(int).tolist(),
+        leaf_targetids=nodes.tree[nodes.leaf_nodes].tolist(),
+        leaf_weights=onnx.numpy_helper.from_array(np.arange(len(nodes.leaf_nodes), dtype=float)),
+        **_tests(np.pad(forest.splits, ((0, len(lone_leaves)), (0, 0)))),
+    )
+    return graph.add("Cast", found, to=_INT64)
+
+
+def _tests(splits: np.ndarray) -> dict[str, Any]:
+    """The attributes that say which rows take each split's true branch, which is its left."""
+    is_subset = has_flag(splits, CATEGORICAL)
+    is_listed = is_subset & (categories_of(splits) != 0)  # an empty set is written as x ≤ −inf
+    tensors = {
+        "nodes_modes": np.where(is_listed, _BRANCH_MEMBER, _BRANCH_LEQ).astype(np.uint8),
+        "nodes_splits": np.where(is_subset, -np.inf, thresholds_of(splits)),
+    }
+    if is_listed.any():
+        members = members_of(categories_of(splits)[is_listed])
+        codes = np.append(np.arange(members.shape[1]), np.nan)  # NaN ends each set
+        _, listed = np.pad(members, ((0, 0), (0, 1)), constant_values=True).nonzero()
+        tensors["membership_values"] = codes[listed]
+    return {
+        "nodes_featureids": features_of(splits).tolist(),
+        "nodes_missing_value_tracks_true": has_flag(splits, MISSING_LEFT).astype(int).tolist(),
+        **{name: onnx.numpy_helper.from_array(values) for name, values in tensors.items()},
+    }
+
+
+def _scaled_sum(graph: _Graph, leaves: str, portable: Portable) -> str:
+    """float64 (rows, width). A scan over the trees holds only one tree's values at a time."""
+    width = portable.leaf_values.shape[1]
+    values = graph.add("Identity", portable.leaf_values)
+    step = onnx.helper.make_graph(
+        [
+            onnx.helper.make_node("Gather", [values, "leaf"], ["value"]),
+            onnx.helper.make_node("Add", ["total", "value"], ["new_total"]),
+        ],
+        "add_tree",
+        [_declared("total", np.float64, _ROWS, width), _declared("leaf", np.int64, _ROWS)],
+        [_declared("new_total", np.float64, _ROWS, width)],
+    )
+    shape = graph.add("Concat", graph.add("Shape", leaves, end=1), [width], axis=0)
+    zeros = graph.add("Expand", 0.0, shape)
+    by_tree = graph.add("Transpose", leaves)
+    total = graph.add("Scan", zeros, by_tree, body=step, num_scan_inputs=1)
+    return graph.add("Div", total, portable.divisor)
+
+
+def _weighted_median(graph: _Graph, leaves: str, portable: Portable) -> str:
+    """float64 (rows, 1): the least of a row's values with half the votes up to it."""
+    votes = np.asarray(portable.votes, np.int64)
+    values = graph.add("Gather", portable.leaf_values[:, 0], leaves)
+    ascending, order = graph.add("TopK", values, [len(votes)], largest=0, n_results=2)
+    cumulative = graph.add("CumSum", graph.add("Gather", votes, order), 1)
+    has_half = graph.add("GreaterOrEqual", cumulative, (votes.sum() + 1) // 2)
+    middle = graph.add("ArgMax", graph.add("Cast", has_half, to=_DOUBLE), axis=1)
+    return graph.add("GatherElements", ascending, middle, axis=1)
+
+
+def _classify(graph: _Graph, scores: str, portable: Portable) -> None:
+    """Put out the labels, and then each output's probabilities."""
+    spans, labels = portable.model.task.class_spans, _labels(np.concatenate(portable.classes))
+    parts = [graph.add("Slice", scores, [span.start], [span.stop], [1]) for span in spans]
+    best = [
+        graph.add("Add", graph.add("ArgMax", part, axis=1), span.start)
+        for part, span in zip(parts, spans, strict=True)
+    ]
+    predicted = graph.add("Gather", labels, graph.add("Concat", *best, axis=1))
+    if len(spans) == 1:
+        graph.output("labels", graph.add("Squeeze", predicted, [1]), labels.dtype)
+    else:
+        graph.output("labels", predicted, labels.dtype, len(spans))
+    for output, (part, classes) in enumerate(zip(parts, portable.classes, strict=True)):
+        if portable.combination == "softmax":
+            part = graph.add("Softmax", graph.add("Div", part, portable.temperature), axis=1)
+        name = "probabilities" if len(spans) == 1 else f"probabilities_{output}"
+        graph.output(name, part, np.float64, len(classes))
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    """The classes in a type that ONNX has."""
+    if all(isinstance(label, str) for label in classes):
+        return classes.astype(object)
+    labels = np.array(classes.tolist()) if classes.dtype.kind == "O" else classes
+    if labels.dtype.kind not in "biuf" or labels.tolist() != classes.tolist():
+        raise ValueError(
+            f"Cannot export to ONNX: it has no type for class labels such as {classes[0]!r}. "
+            "Fit with labels that are numbers or text."
+        )
+    return labels

@@ -1,0 +1,116 @@
+"""Export to Treelite, through version 4 of its checkpoint format.
+
+Its `ModelBuilder` takes several Python calls a node, and forests have millions of nodes. The
+format, which is whole arrays, is in Treelite's manual under "Notes on Serialization".
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gputrees.exports.portable import Portable, members_of
+from gputrees.model.forest import offsets_of
+from gputrees.model.nodes import NO_NODE, Nodes
+from gputrees.model.tree import Tree
+from gputrees.optional import require
+
+treelite = require("treelite", extra="treelite")
+
+_WRITER_VERSION = (4, 0, 0)
+_FLOAT64 = 3
+_REGRESSOR, _CLASSIFIER = 1, 2
+_LEAF, _THRESHOLD_TEST, _CATEGORY_TEST = 0, 1, 2
+_LESS_OR_EQUAL = 3
+_ALL = -1  # as the target or the class that a tree adds to
+
+
+def to_treelite(portable: Portable) -> Any:
+    """A `treelite.Model` with float64 thresholds and leaves."""
+    if portable.combination == "median":
+        raise ValueError(
+            "Cannot export to Treelite: AdaBoostRegressor predicts the weighted median of its "
+            "trees, and Treelite can only add them. Use to_onnx or to_sklearn."
+        )
+    portable.refuse_large_integers("Treelite")
+    model, task = portable.model, portable.model.task
+    n_classes = np.array(task.n_classes or (1,) * task.n_outputs)
+    values = np.zeros((len(portable.leaf_values), task.n_outputs, n_classes.max()))
+    values[:, np.arange(n_classes.max()) < n_classes[:, None]] = portable.leaf_values
+    if portable.combination == "softmax":
+        values /= portable.divisor * portable.temperature
+
+    fields = list(_header(portable, n_classes))
+    for number, of_leaves in enumerate(np.split(values, model.forest.leaf_offsets[1:-1])):
+        tree = Tree(Nodes(model.forest[number : number + 1], task))
+        fields.extend(_tree(tree, of_leaves.reshape(len(of_leaves), -1)))
+    return treelite.Model.deserialize_bytes(b"".join(fields))
+
+
+def _header(portable: Portable, n_classes: np.ndarray) -> Iterator[bytes]:
+    n_trees, n_targets, width = portable.model.n_trees, len(n_classes), n_classes.max()
+    is_mean = portable.combination == "mean"
+    unchanged = b"identity_multiclass" if width > 1 else b"identity"
+    yield _fixed(_WRITER_VERSION, np.int32)
+    yield _fixed([_FLOAT64, _FLOAT64], np.uint8)
+    yield _fixed(n_trees, np.uint64)
+    yield _fixed(len(portable.schema), np.int32)
+    yield _fixed(_CLASSIFIER if width > 1 else _REGRESSOR, np.uint8)
+    yield _fixed(is_mean, bool)
+    yield _fixed(n_targets, np.int32)
+    yield _array(n_classes, np.int32)
+    yield _array([n_targets, width], np.int32)  # the shape of a leaf
+    yield _array([_ALL if n_targets > 1 else 0] * n_trees, np.int32)
+    yield _array([_ALL if width > 1 else 0] * n_trees, np.int32)
+    yield _array(list(unchanged if is_mean else b"softmax"), np.uint8)
+    yield _fixed([1.0, 1.0], np.float32)  # settings of other postprocessors
+    yield _array(np.zeros(n_targets * width), np.float64)  # base scores
+    yield _array(list(b"{}"), np.uint8)  # attributes
+    yield _fixed(0, np.int32)  # no optional fields
+
+
+def _tree(tree: Tree, values: np.ndarray) -> Iterator[bytes]:
+    """`values` is (leaves, width). A leaf holds a vector, unless that has just one number."""
+    is_leaf, n_nodes = tree.children_left == NO_NODE, tree.node_count
+    is_threshold = ~is_leaf & ~tree.is_categorical
+    scalars, vectors = np.zeros(n_nodes), values
+    if values.shape[1] == 1:
+        scalars[is_leaf], vectors = values[:, 0], values[:, :0]
+    _, codes = members_of(tree.left_categories[tree.is_categorical]).nonzero()
+
+    yield _fixed(n_nodes, np.int32)
+    yield _fixed(tree.is_categorical.any(), bool)
+    kinds = np.select([is_leaf, is_threshold], [_LEAF, _THRESHOLD_TEST], _CATEGORY_TEST)
+    yield _array(kinds, np.int8)
+    yield _array(tree.children_left, np.int32)
+    yield _array(tree.children_right, np.int32)
+    yield _array(np.where(is_leaf, -1, tree.feature), np.int32)
+    yield _array(tree.missing_go_to_left, bool)
+    yield _array(scalars, np.float64)
+    yield _array(np.where(is_threshold, tree.threshold, 0.0), np.float64)
+    yield _array(is_threshold * _LESS_OR_EQUAL, np.int8)
+    yield _array(np.zeros(n_nodes), bool)  # listed categories go left
+    yield from _ragged(vectors, np.float64, is_leaf * vectors.shape[1])
+    yield from _ragged(codes, np.uint32, np.bitwise_count(tree.left_categories))
+    for statistic, dtype in (
+        (tree.n_node_samples, np.uint64),
+        (tree.weighted_n_node_samples, np.float64),
+        ([], np.float64),  # gains
+    ):
+        yield _array(statistic, dtype)
+        yield _array(np.ones(len(statistic)), bool)  # which nodes have it
+    yield _fixed([0, 0], np.int32)  # no optional fields, for the tree or for its nodes
+
+
+def _fixed(values: Any, dtype: type) -> bytes:
+    return np.asarray(values, dtype).tobytes()
+
+
+def _array(values: Any, dtype: type) -> bytes:
+    return _fixed(np.size(values), np.uint64) + _fixed(values, dtype)
+
+
+def _ragged(values: np.ndarray, dtype: type, sizes: np.ndarray) -> tuple[bytes, ...]:
+    """Every node's values in one array, and then where each node's start and end."""
+    offsets = offsets_of(sizes)
+    return _array(values, dtype), _array(offsets[:-1], np.uint64), _array(offsets[1:], np.uint64)
