@@ -7,7 +7,7 @@ from gputrees.arrays import spans
 from gputrees.backends.protocol import Backend
 from gputrees.builder.memory import Budget
 from gputrees.data.bins import BinnedRows, Bins, cell_dtype, find_bounds, make_bins
-from gputrees.data.table import Table
+from gputrees.data.table import Table, refuse_infinity
 
 _BLOCK_COPIES = 4  # a block, its transpose, its sort keys and the sort's scratch space
 _BOUNDS_BYTES = 160  # a bin's two bounds, and the policy's temporary arrays
@@ -51,7 +51,7 @@ def find_bins(
         if len(filled):
             extremes = group.values_at(filled, np.outer(group.sizes[filled] - 1, [0, 1]))
             has_infinity[columns.start + filled] = np.isinf(extremes).any(axis=1)
-            table.refuse_infinity(has_infinity)
+            refuse_infinity(table.schema, has_infinity)
         lower[columns], upper[columns] = find_bounds(group, max_bins)
         del group  # before the next one is sorted
     return make_bins(lower, upper, [column.subset_levels for column in table.schema.columns])

@@ -8,7 +8,7 @@ from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import Array, on_device, spans, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.builder.sampling import RowSampler
-from gputrees.data.table import Table
+from gputrees.data.table import Table, refuse_infinity
 from gputrees.model.forest import Forest
 from gputrees.model.model import Model
 
@@ -34,7 +34,7 @@ def map_rows(
     for rows in spans(len(table), backend.block_bytes // row_bytes):
         block = backend.xp.ascontiguousarray(backend.asarray(table.block(rows)))
         if np.isinf(block).any():
-            table.refuse_infinity(to_host(np.isinf(block).any(axis=0)))
+            refuse_infinity(table.schema, to_host(np.isinf(block).any(axis=0)))
         parts.append(keep(compute(block)))
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 

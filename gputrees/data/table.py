@@ -45,22 +45,28 @@ class Table:
         """The same table, stored so that blocks of columns are quick to take."""
         return Table(self.matrix.tocsc(), self.schema) if sparse.issparse(self.matrix) else self
 
-    def refuse_infinity(self, has_infinity: np.ndarray) -> None:
-        """Raise an error that names the first column for which `has_infinity` is set."""
-        if has_infinity.any():
-            label = column_label(self.schema.names, int(has_infinity.argmax()))
-            raise ValueError(
-                f"Input X contains infinity in column {label}. Use NaN for a missing value."
-            )
+
+def refuse_infinity(schema: Schema, has_infinity: np.ndarray) -> None:
+    """Raise an error that names the first column for which `has_infinity` is set."""
+    if has_infinity.any():
+        label = column_label(schema.names, int(has_infinity.argmax()))
+        raise ValueError(
+            f"Input X contains infinity in column {label}. Use NaN for a missing value."
+        )
+
+
+def check_row_count(n_rows: int) -> None:
+    """Refuse more training rows than backends can number."""
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
 
 
 def read_training_table(X: Any, categorical_features: Any, place: Place) -> Table:
     """Learn the schema of `X`, and encode it. A `Table` already has both."""
     if isinstance(X, Table):
         return X
-    source = _Source(X, place, keep_objects=categorical_features is not None)
-    if source.shape[0] > MAX_ROWS:
-        raise ValueError(f"X has {source.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
+    source = Source(X, place, keep_objects=categorical_features is not None)
+    check_row_count(source.shape[0])
     marked = marked_columns(
         categorical_features, source.names, source.shape[1], "categorical_features"
     )
@@ -77,7 +83,7 @@ def read_table(X: Any, schema: Schema, place: Place, owner: str) -> Table:
     """Encode `X` as the table that `owner` was fitted on was. A `Table` already is."""
     if isinstance(X, Table):
         return X
-    source = _Source(X, place, keep_objects=bool(schema.recoded))
+    source = Source(X, place, keep_objects=bool(schema.recoded))
     if schema.names is not None and source.names is not None:
         position = {name: index for index, name in enumerate(source.names)}
         if absent := [name for name in schema.names if name not in position]:
@@ -99,7 +105,7 @@ def read_table(X: Any, schema: Schema, place: Place, owner: str) -> Table:
     return source.encoded(schema, source.column)
 
 
-class _Source:
+class Source:
     """A checked frame or matrix. A numeric matrix is copied only if a column needs recoding."""
 
     def __init__(self, X: Any, place: Place, *, keep_objects: bool) -> None:

@@ -1,7 +1,8 @@
 """What forests and bagging share: independent members, warm starts and out-of-bag scores."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,25 +82,26 @@ class AveragingEnsemble(OutOfBagTools):
     def _fit_trees(
         self, X: Any, y: Any, sample_weight: Any, members: range
     ) -> tuple[Table, Target]:
-        backend = self._select_backend()
-        table = self._read(X)[1] if members.start else self._learn_table(X, backend)
+        table = self._training_table(X, is_resumed=members.start > 0)
         target = self._resumed_target(y, sample_weight, len(table), members)
         recipe = self._recipe_for(table, target)
         if members:
             earlier = [self._model.grown] if members.start else []
-            forest = concatenate([*earlier, self._grow(backend, recipe, table, members)])
-            self._model, self._rows, self.backend_ = (
-                Model(forest, recipe.task),
-                recipe.rows,
-                backend.name,
-            )
-        self._score_out_of_bag(backend, self._tree_predictions(backend, table), target)
+            grown, self.backend_ = self._grow(recipe, table, members)
+            self._model = Model(concatenate([*earlier, grown]), recipe.task)
+            self._rows = recipe.rows
+        self._score_out_of_bag(partial(self._sum_out_of_bag, table), target)
         return table, target
 
-    def _grow(self, backend: Backend, recipe: Recipe, table: Table, members: range) -> Forest:
+    def _training_table(self, X: Any, *, is_resumed: bool) -> Table:
+        return self._read(X)[1] if is_resumed else self._learn_table(X, self._select_backend())
+
+    def _grow(self, recipe: Recipe, table: Table, members: range) -> tuple[Forest, str]:
+        """The numbered trees, and the name of the backend that grew them."""
+        backend = self._select_backend()
         with self._progress(len(members)) as bar:
             trainer = Trainer.from_table(backend, recipe, table, self._tree_settings().memory_limit)
-            return trainer.grow(members, bar.update)
+            return trainer.grow(members, bar.update), backend.name
 
     def _tree_predictions(self, backend: Backend, table: Table) -> Iterator[Array]:
         """Each tree's (rows, width) predictions in turn."""
@@ -107,16 +109,18 @@ class AveragingEnsemble(OutOfBagTools):
         for leaves in leaves_by_tree(backend, self._model, table):
             yield values.take(leaves, axis=0)
 
-    def _score_out_of_bag(
-        self, backend: Backend, predictions: Iterator[Array], target: Target
-    ) -> None:
-        """Set the out-of-bag attributes, if asked to, from each member's `predictions`."""
+    def _sum_out_of_bag(self, table: Table) -> tuple[Array, Array]:
+        backend = self._select_backend()
+        masks = out_of_bag_masks(backend, self._rows, self._seed, range(len(self)))
+        return out_of_bag_sums(self._tree_predictions(backend, table), masks)
+
+    def _score_out_of_bag(self, sums: Callable[[], tuple[Array, Array]], target: Target) -> None:
+        """Set the out-of-bag attributes, if asked to. `sums` gives `out_of_bag_sums`' result."""
         for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
             vars(self).pop(name, None)
         if not self.oob_score:
             return
-        masks = out_of_bag_masks(backend, self._rows, self._seed, range(len(self)))
-        total, count = out_of_bag_sums(predictions, masks)
+        total, count = sums()
         if not count.all():
             warnings.warn(
                 "Some inputs do not have OOB scores. This probably means too few trees were used "

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.backends import select_backend
+from gputrees.builder.predict import out_of_bag_masks, out_of_bag_sums
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.builder.trainer import Recipe
 from gputrees.data.fixed_point import fixed_weights
@@ -108,7 +110,8 @@ class Bagging(MetaEnsemble, AveragingEnsemble):
                 fitted.append(member)
                 bar.update()
         self._foreign_members = fitted
-        self._score_out_of_bag(select_backend("numpy"), self._foreign_scores(X), target)
+        masks = out_of_bag_masks(select_backend("numpy"), self._rows, self._seed, range(len(self)))
+        self._score_out_of_bag(partial(out_of_bag_sums, self._foreign_scores(X), masks), target)
 
 
 def _fit_one(

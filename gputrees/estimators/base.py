@@ -107,9 +107,12 @@ class Estimator(Saveable):
         is_quiet = not getattr(self, "verbose", 0)
         return tqdm(total=total, desc=type(self).__name__, unit="member", disable=is_quiet)
 
-    def _learn_table(self, X: Any, backend: Backend) -> Table:
+    def _categorical_marks(self) -> Any:
         marks = self._tree_settings().categorical_features
-        table = read_training_table(X, None if isinstance(marks, str) else marks, backend.asarray)
+        return None if isinstance(marks, str) else marks  # "from_dtype" marks nothing more
+
+    def _learn_table(self, X: Any, backend: Backend) -> Table:
+        table = read_training_table(X, self._categorical_marks(), backend.asarray)
         self._set_schema(table.schema)
         return table
 

@@ -75,7 +75,7 @@ class QuantileForest(AveragingEnsemble):
             self._kept_targets = earlier
             return
         trees = Model(self._model.grown[members.start if earlier else 0 :], self._model.task)
-        leaves = leaf_matrix(self._select_backend(), trees, table)
+        leaves = self._training_leaves(trees, table)
         weights = fixed_weights(target.sample_weight, len(table)).multiples
         kept = keep_targets(earlier, leaves, trees.grown.leaf_offsets, target.encoded, weights)
         if not kept["leaf_sizes"].all():
@@ -84,6 +84,9 @@ class QuantileForest(AveragingEnsemble):
                 "Fit again without warm_start."
             )
         self._kept_targets = kept
+
+    def _training_leaves(self, trees: Model, table: Table) -> np.ndarray:
+        return leaf_matrix(self._select_backend(), trees, table)
 
 
 def _read_levels(quantiles: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Export to scikit-learn. It has no public way to build a tree, so this fills one as pickle does."""
+"""Export to scikit-learn. It has no public way to build a tree, so this does as pickle does."""
 
 from copy import deepcopy
 from typing import Any
