@@ -12,6 +12,10 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler_machinery import register_pass
+from numba.core.lowering import Lower
+from numba.core.typed_passes import NativeLowering
 from numba.extending import intrinsic, register_jitable
 
 from gputrees.arithmetic import criteria, elementary, hashing, reweighting, thresholds
@@ -21,7 +25,7 @@ from gputrees.backends.numba import lanes  # noqa: F401 (it gives `select` its c
 Pointer: TypeAlias = Any
 
 _PACKAGE = Path(__file__).parents[2]
-_COMPILED_SOURCES = ("backends/numba/*.py", "arithmetic/*.py", "model/*.py", "data/bins.py")
+_COMPILED_SOURCES = ("backends/numba/*.py", "arithmetic/*.py", "model/forest.py", "data/bins.py")
 _SOURCE_DIGEST = hashlib.sha256(
     b"".join(
         path.read_bytes() for glob in _COMPILED_SOURCES for path in sorted(_PACKAGE.glob(glob))
@@ -29,21 +33,57 @@ _SOURCE_DIGEST = hashlib.sha256(
 ).hexdigest()[:12]
 
 
+class _CompactLower(Lower):
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        self.function.attributes.add("optsize")
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _CompactLowering(NativeLowering):
+    _name = "gputrees_compact_lowering"
+    lowering_class = _CompactLower
+
+
+class _CompactCompiler(CompilerBase):
+    """Numba's usual pipeline, but LLVM unrolls no loops.
+
+    Most loops here run a few times, for a node of a few rows, and an unrolled loop's set-up then
+    costs more than its body.
+    """
+
+    def define_pipelines(self) -> list[Any]:
+        pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [
+            (_CompactLowering if step is NativeLowering else step, description)
+            for step, description in pipeline.passes
+        ]
+        pipeline.finalize()
+        return [pipeline]
+
+
+_OPTIONS: dict[str, Any] = {
+    "pipeline_class": _CompactCompiler,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """An entry point: it releases the GIL, and is cached on disk."""
     # Numba's cache sees edits only to the function's own file. The name puts the rest in its key.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
-    return njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    return njit(nogil=True, cache=True, **_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper that is compiled into each of its callers."""
-    return register_jitable(forceinline=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper that is large or seldom run, and so stays a call."""
-    return register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
+    return register_jitable(**_OPTIONS)(function)
 
 
 for _formula in (
@@ -109,6 +149,17 @@ def prefetch(_: Any, pointer: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(pointer), generate
+
+
+@intrinsic
+def as_mask(_: Any, flag: Any) -> Any:
+    """All ones or all zeros, hidden from LLVM so that it cannot turn masking into a branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(cgutils.intp_t, [cgutils.intp_t])
+        return builder.asm(kind, "", "=r,0", [builder.sext(arguments[0], cgutils.intp_t)], False)
+
+    return types.intp(types.boolean), generate
 
 
 @intrinsic

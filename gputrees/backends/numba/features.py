@@ -4,7 +4,8 @@ import numpy as np
 
 from gputrees.arithmetic.hashing import FEATURE_PRIORITY, FEATURE_SUBSET, below, draw
 from gputrees.backends.numba.compiler import advance, inlined, subroutine
-from gputrees.backends.numba.state import ENTRY_ROW, ENTRY_SIZE, Node, Problem, Scratch, Tree
+from gputrees.backends.numba.histogram import row_start
+from gputrees.backends.numba.state import Node, Problem, Scratch, Tree
 
 NO_FEATURE = -1
 
@@ -50,8 +51,8 @@ def stand_in(problem: Problem, tree: Tree, node: Node, scratch: Scratch) -> int:
 @inlined
 def _varies(problem: Problem, node: Node, feature: int) -> bool:
     column = advance(problem.cells, feature)
-    first = column[node.entries[ENTRY_ROW] * problem.n_features]
-    for index in range(1, node.n_rows):  # noqa: SIM110 (Numba has no generator expressions)
-        if column[node.entries[index * ENTRY_SIZE + ENTRY_ROW] * problem.n_features] != first:
+    first = column[row_start(problem, node.entries, 0)]
+    for index in range(1, node.n_rows):
+        if column[row_start(problem, node.entries, index)] != first:
             return True
     return False

@@ -12,6 +12,7 @@ from gputrees.backends.numba import subtree
 from gputrees.backends.numba.state import (
     ENTRY_SIZE,
     PENDING,
+    PREFETCH_ROWS,
     Problem,
     Scratch,
     Tree,
@@ -56,7 +57,7 @@ class Grower:
 
     def __init__(self, problem: Problem, batch: TreeBatch, threads: Threads) -> None:
         self.problem, self.batch, self.threads = problem, batch, threads
-        self.sum_dtype = np.dtype(np.int64 if problem.is_regression else batch.weights.dtype)
+        self.sum_dtype = np.dtype(np.int64 if problem.regression else batch.weights.dtype)
 
     def grow(self) -> Forest:
         """The batch's forest."""
@@ -77,7 +78,7 @@ class Grower:
         """A tree's entries and limits, and its root."""
         weights = constant(self.batch.weights[number % len(self.batch.weights)])
         n_entries, rules = int(np.count_nonzero(weights)), self.problem.rules
-        entries = np.empty(2 * n_entries * ENTRY_SIZE, self.sum_dtype)
+        entries = np.empty((2 * n_entries + PREFETCH_ROWS) * ENTRY_SIZE, self.sum_dtype)
         subtree.list_entries(self.problem, weights, entries)
         weight, allowed = (
             float(weights.sum(dtype=weights.dtype)),
@@ -142,7 +143,9 @@ class Grower:
     def _split_once(self, tree: Tree, part: _Part, filled: Scratch | None) -> None:
         stack, output = np.repeat(part.root, 2), self._output(1)
         arrays = self.problem, tree, filled or self.scratch(), output
-        progress = subtree.grow_pending(arrays, stack, Progress(), 1, filled is not None)
+        progress = subtree.grow_pending(
+            arrays, stack, self._sums(2), Progress(), 1, filled is not None
+        )
         part.output = _trimmed(output, progress)
         stack["parent"] = -1
         part.children = tuple(_Part(root) for root in stack[: progress.n_pending][::-1])
@@ -152,23 +155,24 @@ class Grower:
         depth = min(rules.max_depth - int(part.root["depth"]), part.n_rows)
         output = self._output(min(part.n_rows, 2 ** min(depth, 32)))
         stack = np.empty(depth + 2, PENDING)  # mostly untouched, like the output, and so unmapped
-        stack[0] = part.root
+        stack[0], sums = part.root, self._sums(len(stack))
         arrays, progress = (self.problem, tree, self.scratch(), output), Progress()
         most_visits = 1 + _CELLS_PER_CALL // (rules.max_features * self.problem.n_sums)
         while progress.n_pending and not self.threads.stopping.is_set():
-            progress = subtree.grow_pending(arrays, stack, progress, most_visits, False)
+            progress = subtree.grow_pending(arrays, stack, sums, progress, most_visits, False)
         part.output = _trimmed(output, progress)
         return part
+
+    def _sums(self, n_nodes: int) -> np.ndarray:
+        return np.empty((n_nodes, self.problem.n_sums), self.sum_dtype)
 
     def _output(self, n_leaves: int) -> Output:
         problem = self.problem
         return Output(
             np.empty((n_leaves, SPLIT_WORDS), np.int32),
             np.empty(n_leaves, np.int32),
-            np.empty(
-                (n_leaves, 1 if problem.is_regression else problem.n_sums - 2), self.sum_dtype
-            ),
-            np.empty((n_leaves, problem.n_outputs + 1 if problem.is_regression else 0)),
+            np.empty((n_leaves, 1 if problem.regression else problem.n_sums - 2), self.sum_dtype),
+            np.empty((n_leaves, problem.n_outputs + 1 if problem.regression else 0)),
         )
 
 

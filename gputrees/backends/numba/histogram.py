@@ -11,22 +11,27 @@ from gputrees.backends.numba import lanes
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, prefetch, subroutine
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.numba.state import (
+    CACHE_LINE,
     ENTRY_ROW,
     ENTRY_SIZE,
     ENTRY_TARGET,
     ENTRY_WEIGHT,
     FIRST_CHANNEL,
+    PAIRWISE_ROWS,
+    PREFETCH_ROWS,
     ROWS,
     WEIGHT,
     Node,
     Problem,
     Scratch,
+    is_regression,
+    output_count,
+    term_count,
 )
 from gputrees.data.bins import MAX_SUBSET_LEVELS
 
 PAST_ALL_BINS = 2**16  # pads a small node's positions
 _BLOCK_ROWS = 1024  # rows whose cells stay in cache from one term to the next
-_PREFETCH_ROWS = 16
 
 
 @inlined
@@ -36,17 +41,23 @@ def whole_vectors(count: int) -> int:
 
 
 @inlined
+def row_start(problem: Problem, entries: Pointer, index: int) -> int:
+    """Where an entry's row starts among the cells."""
+    return entries[index * ENTRY_SIZE + ENTRY_ROW] * problem.n_features
+
+
+@inlined
 def term_of(problem: Problem, entry: Pointer, term: int) -> tuple[int, int]:
     """Which sum an entry adds to, and how much: each output, then its weight, then its row."""
     weight = entry[ENTRY_WEIGHT]
     if term == 0:
-        target, is_amount = entry[ENTRY_TARGET], problem.is_regression
+        target, is_amount = entry[ENTRY_TARGET], is_regression(problem)
         return select(is_amount, FIRST_CHANNEL, target), select(is_amount, target, weight)
-    if term >= problem.n_outputs:
-        is_weight = problem.is_regression & (term == problem.n_outputs)
+    if term >= output_count(problem):
+        is_weight = is_regression(problem) & (term == output_count(problem))
         return select(is_weight, WEIGHT, ROWS), select(is_weight, weight, 1)
-    cell = entry[ENTRY_ROW] * problem.n_outputs + term
-    if problem.is_regression:
+    cell = entry[ENTRY_ROW] * output_count(problem) + term
+    if is_regression(problem):
         return FIRST_CHANNEL + term, weighted_amount(problem, cell, weight)
     return FIRST_CHANNEL + problem.labels[cell], weight
 
@@ -60,11 +71,10 @@ def weighted_amount(problem: Problem, cell: int, weight: int) -> int:
 @inlined
 def add_totals(problem: Problem, entries: Pointer, n_rows: int, totals: Pointer) -> None:
     """Add entries to a node's sums. For classes, `list_present` fills in the weight."""
-    for term in range(problem.n_outputs + problem.is_regression):
+    for term in range(output_count(problem) + is_regression(problem)):
         for index in range(n_rows):
             which, amount = term_of(problem, advance(entries, index * ENTRY_SIZE), term)
             totals[which] += amount
-    totals[ROWS] += n_rows
 
 
 @inlined
@@ -73,24 +83,22 @@ def list_present(problem: Problem, scratch: Scratch) -> tuple[int, int]:
     totals, present, n_channels = scratch.totals, scratch.present, 0
     for which in range(FIRST_CHANNEL, problem.n_sums):
         present[n_channels] = which
-        n_channels += problem.is_regression | (totals[which] != 0)
-    if not problem.is_regression:
+        n_channels += is_regression(problem) | (totals[which] != 0)
+    if not is_regression(problem):
         weight = 0
         for which in range(FIRST_CHANNEL, problem.first_output_end):
             weight += totals[which]
         totals[WEIGHT] = weight
-    present[n_channels] = select(problem.is_regression, WEIGHT, ROWS)
+    present[n_channels] = select(is_regression(problem), WEIGHT, ROWS)
     present[n_channels + 1] = ROWS
-    return n_channels, n_channels + problem.n_terms - problem.n_outputs
+    return n_channels, n_channels + term_count(problem) - output_count(problem)
 
 
 @inlined
-def clear(
-    problem: Problem, node: Node, scratch: Scratch, slot: int, stride: int, size: int
-) -> None:
-    """Zero the first `size` positions of a slot's sums."""
+def clear(node: Node, scratch: Scratch, table: Pointer, size: int) -> None:
+    """Zero the first `size` positions of one slot's sums."""
     for index in range(node.n_added):
-        sums = advance(scratch.table, (slot * problem.n_sums + scratch.present[index]) * stride)
+        sums = advance(table, scratch.present[index] * scratch.stride)
         for position in range(0, size, WIDTH):
             lanes.store(sums, position, 0)
 
@@ -100,19 +108,70 @@ def add_to_histograms(
     problem: Problem, entries: Pointer, n_rows: int, features: Pointer, count: int, scratch: Scratch
 ) -> None:
     """Add entries to the histograms of `count` features, one in each slot."""
-    slot_size = problem.n_sums * scratch.stride
     for start in range(0, n_rows, _BLOCK_ROWS):
-        for term in range(problem.n_terms):
-            for index in range(start, min(start + _BLOCK_ROWS, n_rows)):
-                ahead = entries[min(index + _PREFETCH_ROWS, n_rows - 1) * ENTRY_SIZE + ENTRY_ROW]
-                prefetch(advance(problem.cells, ahead * problem.n_features))
-                entry = advance(entries, index * ENTRY_SIZE)
-                which, amount = term_of(problem, entry, term)
-                cells = advance(problem.cells, entry[ENTRY_ROW] * problem.n_features)
-                sums = advance(scratch.table, which * scratch.stride)
-                for slot in range(count):
-                    sums[cells[features[slot]]] += amount
-                    sums = advance(sums, slot_size)
+        block, size = advance(entries, start * ENTRY_SIZE), min(_BLOCK_ROWS, n_rows - start)
+        for term in range(term_count(problem)):
+            slot = 0
+            while slot < count:
+                group = advance(features, slot)
+                table = advance(scratch.table, slot * problem.n_sums * scratch.stride)
+                if term == 0 and count - slot >= 4:
+                    _add_to_four(problem, block, size, 0, group, table, scratch.stride)
+                    slot += 4
+                elif count - slot >= 4:
+                    _add_to_four(problem, block, size, term, group, table, scratch.stride)
+                    slot += 4
+                else:
+                    _add_to_one(problem, block, size, term, group[0], table, scratch.stride)
+                    slot += 1
+
+
+@inlined
+def _add_to_four(
+    problem: Problem,
+    entry: Pointer,
+    n_rows: int,
+    term: int,
+    features: Pointer,
+    table: Pointer,
+    stride: int,
+) -> None:
+    """Four features at a time is as many as the registers hold."""
+    first, second, third, fourth = features[0], features[1], features[2], features[3]
+    slot_size = problem.n_sums * stride
+    for _ in range(n_rows):
+        ahead = advance(problem.cells, row_start(problem, entry, PREFETCH_ROWS))
+        prefetch(advance(ahead, first))
+        if problem.n_features > CACHE_LINE:
+            prefetch(advance(ahead, second))
+            prefetch(advance(ahead, third))
+            prefetch(advance(ahead, fourth))
+        which, amount = term_of(problem, entry, term)
+        cells = advance(problem.cells, row_start(problem, entry, 0))
+        bins = cells[first], cells[second], cells[third], cells[fourth]
+        sums = advance(table, which * stride)
+        sums[bins[0]] += amount
+        sums[bins[1] + slot_size] += amount
+        sums[bins[2] + 2 * slot_size] += amount
+        sums[bins[3] + 3 * slot_size] += amount
+        entry = advance(entry, ENTRY_SIZE)
+
+
+@inlined
+def _add_to_one(
+    problem: Problem,
+    entry: Pointer,
+    n_rows: int,
+    term: int,
+    feature: int,
+    table: Pointer,
+    stride: int,
+) -> None:
+    column = advance(problem.cells, feature)
+    for _ in range(n_rows):
+        which, amount = term_of(problem, entry, term)
+        table[which * stride + column[row_start(problem, entry, 0)]] += amount
+        entry = advance(entry, ENTRY_SIZE)
 
 
 @inlined
@@ -129,27 +188,36 @@ def accumulate(node: Node, scratch: Scratch, table: Pointer, size: int) -> None:
 @inlined
 def compare_pairs(problem: Problem, node: Node, count: int, scratch: Scratch) -> None:
     """Fill the slots of a small node: each row adds to the positions of rows not below it."""
-    size, bins = whole_vectors(node.n_rows), scratch.row_bins
+    size, bins, amounts = whole_vectors(node.n_rows), scratch.row_bins, scratch.row_amounts
     for slot in range(count):
         lanes.store(bins, (slot + 1) * size - WIDTH, PAST_ALL_BINS)
-        clear(problem, node, scratch, slot, size, size)
+    for index in range(node.n_added):
+        for position in range(0, size, WIDTH):
+            lanes.store(amounts, scratch.present[index] * PAIRWISE_ROWS + position, 0)
     for index in range(node.n_rows):
-        row = node.entries[index * ENTRY_SIZE + ENTRY_ROW]
-        cells = advance(problem.cells, row * problem.n_features)
+        cells = advance(problem.cells, row_start(problem, node.entries, index))
         for slot in range(count):
             bins[slot * size + index] = cells[scratch.group[slot]]
+        for term in range(term_count(problem)):
+            which, amount = term_of(problem, advance(node.entries, index * ENTRY_SIZE), term)
+            amounts[which * PAIRWISE_ROWS + index] = amount
 
-    for term in range(problem.n_terms):
-        for position in range(0, size, WIDTH):
-            for index in range(node.n_rows):
-                which, amount = term_of(problem, advance(node.entries, index * ENTRY_SIZE), term)
-                amounts = lanes.repeated(amount, scratch.table)
-                sums, slot_bins = advance(scratch.table, which * size), bins
-                for _ in range(count):
-                    is_left = lanes.load(slot_bins, position) >= slot_bins[index]
-                    before = lanes.load(sums, position)
-                    lanes.store(sums, position, select(is_left, before + amounts, before))
-                    sums, slot_bins = advance(sums, problem.n_sums * size), advance(slot_bins, size)
+    for pair in range(0, node.n_added, 2):  # two sums share each comparison
+        first, second = scratch.present[pair], scratch.present[min(pair + 1, node.n_added - 1)]
+        first_amounts = advance(amounts, first * PAIRWISE_ROWS)
+        second_amounts = advance(amounts, second * PAIRWISE_ROWS)
+        for slot in range(count):
+            slot_bins = advance(bins, slot * size)
+            sums = advance(scratch.table, slot * problem.n_sums * size)
+            for position in range(0, size, WIDTH):
+                cuts = lanes.load(slot_bins, position)
+                first_sum = second_sum = lanes.repeated(0, sums)
+                for index in range(node.n_rows):
+                    is_left = cuts >= slot_bins[index]
+                    first_sum += lanes.where_set(is_left, first_amounts[index])
+                    second_sum += lanes.where_set(is_left, second_amounts[index])
+                lanes.store(sums, first * size + position, first_sum)
+                lanes.store(sums, second * size + position, second_sum)
 
 
 @subroutine
@@ -166,8 +234,8 @@ def order_categories(
 
     n_ranked = 0
     for category in range(1, n_bins):
-        weight = table[WEIGHT * stride + category] if problem.is_regression else 0
-        for index in range(0 if problem.is_regression else node.n_channels):
+        weight = table[WEIGHT * stride + category] if is_regression(problem) else 0
+        for index in range(0 if is_regression(problem) else node.n_channels):
             if present[index] < problem.first_output_end:
                 weight += table[present[index] * stride + category]
         if weight == 0:

@@ -206,6 +206,18 @@ def first_set(_: Any, flags: Any) -> Any:
 
 
 @intrinsic
+def where_set(_: Any, flags: Any, integer: Any) -> Any:
+    """An integer in the lanes whose flag is set, and zero in the rest."""
+    lanes = Lanes(integer)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        spread = _spread(context, builder, arguments[1], integer, lanes)
+        return builder.and_(builder.sext(arguments[0], spread.type), spread)
+
+    return lanes(flags, integer), generate
+
+
+@intrinsic
 def _select(context: Any, flag: Any, if_true: Any, if_false: Any) -> Any:
     result = _common(if_true, if_false) or context.unify_types(if_true, if_false)
     if flag == _FLAGS and not isinstance(result, Lanes):

@@ -12,15 +12,17 @@ from gputrees.backends.numba.state import (
     WEIGHT,
     Node,
     Problem,
+    is_regression,
+    output_count,
 )
 
 
 @inlined
 def is_pure(problem: Problem, node: Node) -> bool:
     """Whether the node has only one class, or only one value, in every output."""
-    if not problem.is_regression:
-        return node.n_channels == problem.n_outputs
-    for output in range(problem.n_outputs):
+    if not is_regression(problem):
+        return node.n_channels == output_count(problem)
+    for output in range(output_count(problem)):
         first = _value(problem, node, 0, output)
         for index in range(1, node.n_rows):
             if _value(problem, node, index, output) != first:
@@ -32,7 +34,7 @@ def is_pure(problem: Problem, node: Node) -> bool:
 def write_moments(problem: Problem, node: Node, totals: Pointer, moments: Pointer) -> None:
     """A regression leaf's means, and then its impurity, as `numpy/leaves.py` defines them."""
     weight, impurity = float(totals[WEIGHT]), 0.0
-    for output in range(problem.n_outputs):
+    for output in range(output_count(problem)):
         smallest, largest = np.inf, -np.inf
         for index in range(node.n_rows):
             smallest = min(smallest, _value(problem, node, index, output))
@@ -57,9 +59,11 @@ def write_moments(problem: Problem, node: Node, totals: Pointer, moments: Pointe
         impurity += (
             total / LEAF_IMPURITY_SCALE * (spread if problem.rules.logarithmic else spread * spread)
         )
-    moments[problem.n_outputs] = impurity / problem.n_outputs
+    moments[output_count(problem)] = impurity / output_count(problem)
 
 
 @inlined
 def _value(problem: Problem, node: Node, index: int, output: int) -> float:
-    return problem.values[node.entries[index * ENTRY_SIZE + ENTRY_ROW] * problem.n_outputs + output]
+    return problem.values[
+        node.entries[index * ENTRY_SIZE + ENTRY_ROW] * output_count(problem) + output
+    ]

@@ -11,6 +11,7 @@ import numpy as np
 from gputrees.backends.numba.compiler import (
     Pointer,
     advance,
+    as_mask,
     inlined,
     kernel,
     on_stack,
@@ -31,7 +32,7 @@ from gputrees.model.forest import (
     Forest,
 )
 
-_TILE_ROWS = 128
+_TILE_ROWS = 256
 _WALKS_PER_THREAD = 2**13  # fewer than this are not worth a thread
 
 
@@ -96,6 +97,8 @@ def _accumulate(
         tree_values = advance(pointers(values), (offsets[tree] + tree) * width)
         for start in range(0, rows.n_rows, _TILE_ROWS):
             size = _walk(root, offsets[tree + 1] - offsets[tree], pointers(rows), start, leaves)
+            for row in range(size):
+                prefetch(advance(tree_values, leaves[row] * width))
             totals = advance(pointers(out), start * width)
             for row in range(size):
                 for column in range(width):
@@ -107,28 +110,26 @@ def _walk(root: Pointer, n_splits: int, rows: _Rows, start: int, leaves: Pointer
     """Find the leaves of the tile of rows from `start` on. Returns how many rows it has."""
     size = min(_TILE_ROWS, rows.n_rows - start)
     walkers = on_stack(_TILE_ROWS, np.int32)
-    places, sizes = on_stack(_TILE_ROWS, np.int32), on_stack(_TILE_ROWS, np.int32)
+    places, ends = on_stack(_TILE_ROWS, np.int32), on_stack(_TILE_ROWS, np.int32)
     for row in range(size):
-        walkers[row], places[row], sizes[row], leaves[row] = row, 0, n_splits, 0
+        walkers[row], places[row], ends[row], leaves[row] = row, 0, n_splits, 0
     cells = advance(rows.cells, start * rows.n_features)
     n_walking = size if n_splits else 0
     while n_walking:
-        n_left = 0
-        for index in range(n_walking):
+        n_before, n_walking = n_walking, 0
+        for index in range(n_before):
             row, place = walkers[index], places[index]
             split = advance(root, place * SPLIT_WORDS)
             feature, left_size = split[TEST_WORD] >> FLAG_BITS, split[LEFT_SIZE_WORD]
             cell = cells[row * rows.n_features + feature]
             value = rows.upper[feature * rows.bin_width + int(cell)] if rows.bin_width else cell
-            right_mask = -np.int64(goes_right(split, np.float64(value)))
-            skipped = (1 + left_size) & right_mask
-            place += 1 + (left_size & right_mask)
-            remaining = left_size + ((sizes[index] - 1 - 2 * left_size) & right_mask)
+            if_right = as_mask(goes_right(split, np.float64(value)))
+            end = (ends[index] & if_right) | ((place + 1 + left_size) & ~if_right)
+            place += 1 + (left_size & if_right)
             prefetch(advance(root, place * SPLIT_WORDS))
-            leaves[row] += skipped
-            walkers[n_left], places[n_left], sizes[n_left] = row, place, remaining
-            n_left += remaining > 0
-        n_walking = n_left
+            leaves[row] += (1 + left_size) & if_right
+            walkers[n_walking], places[n_walking], ends[n_walking] = row, place, end
+            n_walking += place < end
     return size
 
 

@@ -12,7 +12,19 @@ from gputrees.backends.numba import lanes
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
 from gputrees.backends.numba.histogram import PAST_ALL_BINS
 from gputrees.backends.numba.lanes import WIDTH, as_floats
-from gputrees.backends.numba.state import ROWS, WEIGHT, Cut, Node, Problem, Scratch, Tree
+from gputrees.backends.numba.state import (
+    ROWS,
+    WEIGHT,
+    Cut,
+    Node,
+    Problem,
+    Scratch,
+    Tree,
+    direction_of,
+    has_extras,
+    is_categorical,
+    is_regression,
+)
 from gputrees.data.bins import MISSING_BIN
 
 NOWHERE = -1
@@ -36,18 +48,22 @@ class Candidates(NamedTuple):
 @inlined
 def scan(problem: Problem, tree: Tree, node: Node, scratch: Scratch, found: Candidates) -> float:
     """Store every candidate's gain, and return the largest."""
-    if not problem.is_regression:
+    if not is_regression(problem):
         _add_class_weights(problem, node, scratch, found)
     missing_at = _missing_position(found)
     best = lanes.repeated(NO_SPLIT, found.gains)
-    for side in range(1 + (missing_at != NOWHERE)):
-        removed = select(side == 0, missing_at, NOWHERE)  # side 0 moves missing values right
-        floor = select(side == 0, 0, _sum_at(found, WEIGHT, missing_at))
+    floor = 0
+    if missing_at != NOWHERE:  # first with the missing values taken out, and so on the right
         for position in range(0, found.size, WIDTH):
-            gains = _gains(problem, tree, node, scratch, found, position, removed, floor)
-            lanes.store(found.gains, side * found.stride + position, gains)
+            gains = _gains(problem, tree, node, scratch, found, position, missing_at, 0)
+            lanes.store(found.gains, found.stride + position, gains)
             best = select(gains > best, gains, best)
-    if problem.rules.random_cuts:
+        floor = _sum_at(found, WEIGHT, missing_at)
+    for position in range(0, found.size, WIDTH):
+        gains = _gains(problem, tree, node, scratch, found, position, NOWHERE, floor)
+        lanes.store(found.gains, position, gains)
+        best = select(gains > best, gains, best)
+    if has_extras(problem) and problem.rules.random_cuts:
         return _keep_random_cut(problem, node, scratch, found)
     return lanes.largest(best)
 
@@ -69,32 +85,35 @@ def _gains(
     left_weight, right_weight = as_floats(whole_left), as_floats(totals[WEIGHT] - whole_left)
     weight = float(totals[WEIGHT])
     allowed = (whole_left > floor) & (whole_left < totals[WEIGHT])
-    if tree.min_leaf_weight > 0:
+    if has_extras(problem) and tree.min_leaf_weight > 0:
         allowed &= (left_weight >= tree.min_leaf_weight) & (right_weight >= tree.min_leaf_weight)
-    if rules.min_leaf_rows > 1:
+    if has_extras(problem) and rules.min_leaf_rows > 1:
         rows = _left(found, ROWS, position, removed)
         allowed &= (rows >= rules.min_leaf_rows) & (rows <= node.n_rows - rules.min_leaf_rows)
 
-    gains = lanes.repeated(0.0, found.gains)
+    gains, is_logarithmic = (
+        lanes.repeated(0.0, found.gains),
+        has_extras(problem) and rules.logarithmic,
+    )
     for index in range(node.n_channels):
         total = totals[scratch.present[index]]
         whole = _left(found, scratch.present[index], position, removed)
         left, right = as_floats(whole), as_floats(total - whole)
-        if not rules.logarithmic:
+        if not is_logarithmic:
             gains += criteria.quadratic_term(left, right, left_weight, right_weight)
             continue
         left_term = criteria.logarithmic_term(left, left_weight, float(total), weight)
         gains += left_term + criteria.logarithmic_term(right, right_weight, float(total), weight)
-        if problem.is_regression and total != 0:
+        if is_regression(problem) and total != 0:
             allowed &= (whole > 0) & (whole < total)
-    if not rules.logarithmic:
+    if not is_logarithmic:
         gains = criteria.quadratic_gain(gains, left_weight, right_weight, weight)
 
-    if rules.monotonic[found.feature] != 0:
+    if direction_of(problem, found.feature) != 0:
         whole = _left(found, problem.n_sums - 1, position, removed)
         left_mean = as_floats(whole) / left_weight
         right_mean = as_floats(totals[problem.n_sums - 1] - whole) / right_weight
-        direction = float(rules.monotonic[found.feature])
+        direction = float(direction_of(problem, found.feature))
         allowed &= criteria.keeps_monotonic(left_mean, right_mean, direction, node.low, node.high)
     return select(allowed, select(gains > 0.0, gains, 0.0), NO_SPLIT)
 
@@ -113,7 +132,7 @@ def describe(problem: Problem, node: Node, scratch: Scratch, found: Candidates, 
     last_left = np.int64(lanes.smallest(lowest))
     at = _position_of(found, last_left)
 
-    missing_left = found.gains[at] != gain
+    missing_left = found.gains[other_side + at] != gain
     removed = select(missing_left, NOWHERE, missing_at)
     for index in range(node.n_channels + 1):
         which = select(index < node.n_channels, scratch.present[index], WEIGHT)
@@ -124,9 +143,9 @@ def describe(problem: Problem, node: Node, scratch: Scratch, found: Candidates, 
 
     feature, threshold, categories = found.feature, np.inf, np.uint64(0)
     first_right = _first_bin_above(found, _sum_at(found, WEIGHT, at))
-    if problem.categorical[feature]:
+    if is_categorical(problem, feature):
         categories = _category_mask(found.category_order, last_left, missing_left)
-    elif first_right != PAST_ALL_BINS and problem.rules.random_cuts:
+    elif first_right != PAST_ALL_BINS and has_extras(problem) and problem.rules.random_cuts:
         threshold = _draw_cut(problem, node, scratch, found)[1]
     elif first_right != PAST_ALL_BINS:
         first_bin = feature * problem.bin_width
@@ -141,7 +160,7 @@ def _add_class_weights(problem: Problem, node: Node, scratch: Scratch, found: Ca
     for position in range(0, found.size, WIDTH):
         weight = lanes.repeated(0, found.sums)
         for index in range(node.n_channels):
-            if scratch.present[index] < problem.first_output_end:
+            if not has_extras(problem) or scratch.present[index] < problem.first_output_end:
                 weight += lanes.load(found.sums, scratch.present[index] * found.stride + position)
         lanes.store(found.sums, WEIGHT * found.stride + position, weight)
 
@@ -207,7 +226,7 @@ def _draw_cut(
     if last <= first:
         return last, np.inf
     bits = draw(node.key, RANDOM_CUT + np.uint64(found.feature))
-    if problem.categorical[found.feature]:
+    if is_categorical(problem, found.feature):
         return first + np.int64(below(bits, np.uint64(last - first))), np.inf
     first_bin = found.feature * problem.bin_width
     span = problem.lower[first_bin + first], problem.upper[first_bin + last]

@@ -9,11 +9,19 @@ from gputrees.backends.numba.compiler import advance, inlined, subroutine
 from gputrees.backends.numba.features import NO_FEATURE, priority
 from gputrees.backends.numba.histogram import whole_vectors
 from gputrees.backends.numba.scan import Candidates, describe, scan
-from gputrees.backends.numba.state import PAIRWISE_ROWS, Cut, Node, Problem, Scratch, Tree
+from gputrees.backends.numba.state import (
+    PAIRWISE_ROWS,
+    Cut,
+    Node,
+    Problem,
+    Scratch,
+    Tree,
+    is_categorical,
+)
 from gputrees.data.bins import MAX_SUBSET_LEVELS
 
 
-@subroutine
+@inlined
 def best_cut(problem: Problem, tree: Tree, node: Node, scratch: Scratch, is_filled: bool) -> Cut:
     """The node's best split. If `is_filled`, the slots hold its drawn features' histograms."""
     features.draw_subset(problem, tree, node.key, scratch)
@@ -22,9 +30,9 @@ def best_cut(problem: Problem, tree: Tree, node: Node, scratch: Scratch, is_fill
     is_small = (node.n_rows <= PAIRWISE_ROWS) & (not is_filled)
     while True:
         # A group is a run of drawn features that are searched the same way.
-        by_pairs, count = is_small & (not problem.categorical[scratch.drawn[taken]]), 0
+        by_pairs, count = is_small & (not is_categorical(problem, scratch.drawn[taken])), 0
         while taken < n_drawn and count < scratch.n_slots:
-            if is_small and problem.categorical[scratch.drawn[taken]] == by_pairs:
+            if is_small and is_categorical(problem, scratch.drawn[taken]) == by_pairs:
                 break
             scratch.group[count] = scratch.drawn[taken]
             count, taken = count + 1, taken + 1
@@ -50,14 +58,16 @@ def _running_histograms(
 ) -> None:
     if not is_filled:
         for slot in range(count):
-            size = whole_vectors(problem.bin_counts[scratch.group[slot]])
-            histogram.clear(problem, node, scratch, slot, scratch.stride, size)
+            table = advance(scratch.table, slot * problem.n_sums * scratch.stride)
+            histogram.clear(
+                node, scratch, table, whole_vectors(problem.bin_counts[scratch.group[slot]])
+            )
         histogram.add_to_histograms(
             problem, node.entries, node.n_rows, scratch.group, count, scratch
         )
     for slot in range(count):
         n_bins = np.int64(problem.bin_counts[scratch.group[slot]])
-        if problem.categorical[scratch.group[slot]]:
+        if is_categorical(problem, scratch.group[slot]):
             histogram.order_categories(problem, node, scratch, slot, n_bins)
         table = advance(scratch.table, slot * problem.n_sums * scratch.stride)
         histogram.accumulate(node, scratch, table, whole_vectors(n_bins))

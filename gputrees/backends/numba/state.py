@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backends.numba.compiler import Pointer
+from gputrees.backends.numba.compiler import Pointer, inlined
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.protocol import Rules
 from gputrees.data.bins import MAX_SUBSET_LEVELS, BinnedRows, Bins
@@ -15,10 +15,11 @@ ENTRY_ROW = 0
 ENTRY_WEIGHT = 1
 ENTRY_TARGET = 2  # the first output's sum number (for a class) or its weighted amount
 ENTRY_SIZE = 3
+PREFETCH_ROWS = 16  # how far ahead loops over entries look; the buffers end with as many spare
 
-PAIRWISE_ROWS = 80  # up to this many rows, comparing every pair beats scanning every bin
+PAIRWISE_ROWS = 48  # up to this many rows, comparing every pair beats scanning every bin
 _TABLE_BYTES = 2**19  # the histograms of one pass over a node's rows stay in the L2 cache
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 ROWS, WEIGHT, FIRST_CHANNEL = 0, 1, 2  # the order of a node's sums
 
@@ -52,17 +53,21 @@ class Problem(NamedTuple):
     centres: Pointer
     unit: float
     amounts_are_weighted: bool
-    is_regression: bool
+    # These two are None or True, so that the kernels are compiled apart for each.
+    regression: bool | None
+    extras: bool | None
     n_outputs: int
     n_sums: int
     first_output_end: int  # the first output's channels are the sums from FIRST_CHANNEL to this
-    n_terms: int  # how many sums each entry adds to
     rules: Rules
 
     @classmethod
     def of(cls, data: BinnedRows, targets: Targets, rules: Rules) -> "Problem":
         """Flatten the arguments of `Backend.grow`."""
         bins, is_regression = data.bins, not targets.n_classes
+        has_limits = rules.min_leaf_rows > 1 or rules.min_leaf_weight > 0 or rules.monotonic.any()
+        has_options = rules.logarithmic or rules.random_cuts or bins.categorical.any()
+        extras = bool(has_limits or has_options or targets.n_outputs > 1)
         return cls(
             *(constant(data.cells), data.cells.shape[1]),
             *(constant(bins.lower), constant(bins.upper), bins.upper.shape[1]),
@@ -70,11 +75,11 @@ class Problem(NamedTuple):
             *map(constant, (targets.labels, targets.values, targets.amounts, targets.centres)),
             unit=float(targets.unit),
             amounts_are_weighted=bool(targets.amounts_are_weighted),
-            is_regression=is_regression,
+            regression=is_regression or None,
+            extras=extras or None,
             n_outputs=targets.n_outputs,
             n_sums=FIRST_CHANNEL + targets.n_channels,
             first_output_end=FIRST_CHANNEL + (1 if is_regression else targets.n_classes[0]),
-            n_terms=targets.n_outputs + is_regression + (rules.min_leaf_rows > 1),
             rules=rules._replace(monotonic=constant(rules.monotonic)),
         )
 
@@ -96,8 +101,9 @@ class Scratch(NamedTuple):
     table: Pointer  # (n_slots, n_sums, stride): histograms, and then each candidate's left sums
     n_slots: int
     stride: int
-    gains: Pointer  # (n_slots, 2, stride): with missing values on the right, and on the left
+    gains: Pointer  # (n_slots, 2, stride): with any missing values on the left, and on the right
     row_bins: Pointer  # (n_slots, stride): the bins of a small node's rows
+    row_amounts: Pointer  # (n_sums, PAIRWISE_ROWS): what each of those rows adds to each sum
     counting: Pointer  # (stride,): 0, 1, 2, …
     category_order: Pointer  # (n_slots, 1 + MAX_SUBSET_LEVELS): the bin at each rank
     category_means: Pointer
@@ -125,6 +131,7 @@ class Scratch(NamedTuple):
             stride=stride,
             gains=_aligned(n_slots * 2 * stride, np.dtype(np.float64)),
             row_bins=_aligned(n_slots * stride, sum_dtype),
+            row_amounts=_aligned(n_sums * PAIRWISE_ROWS, sum_dtype),
             counting=np.arange(stride, dtype=sum_dtype),
             category_order=np.empty(n_slots * n_ranks, np.int64),
             category_means=np.empty(n_ranks),
@@ -162,6 +169,43 @@ class Cut(NamedTuple):
     categories: np.uint64
 
 
+@inlined
+def is_regression(problem: Problem) -> bool:
+    """Whether the targets are values. It is known when the kernel is compiled."""
+    return problem.regression is not None
+
+
+@inlined
+def has_extras(problem: Problem) -> bool:
+    """False for one output, numeric features and default rules, whose kernels are leaner."""
+    return problem.extras is not None
+
+
+@inlined
+def output_count(problem: Problem) -> int:
+    """The number of outputs."""
+    return problem.n_outputs if has_extras(problem) else 1
+
+
+@inlined
+def term_count(problem: Problem) -> int:
+    """How many sums each entry adds to: one for each output, then its weight, then its row."""
+    counts_rows = has_extras(problem) and problem.rules.min_leaf_rows > 1
+    return output_count(problem) + is_regression(problem) + counts_rows
+
+
+@inlined
+def is_categorical(problem: Problem, feature: int) -> bool:
+    """Whether a feature is split into subsets."""
+    return has_extras(problem) and problem.categorical[feature] != 0
+
+
+@inlined
+def direction_of(problem: Problem, feature: int) -> int:
+    """A feature's monotonic constraint."""
+    return problem.rules.monotonic[feature] if has_extras(problem) else 0
+
+
 def table_stride(bin_width: int) -> int:
     """Room for any feature's candidates, in an odd number of vectors to spread cache sets."""
     return (-(-max(bin_width, PAIRWISE_ROWS) // WIDTH) | 1) * WIDTH
@@ -187,6 +231,6 @@ def constant(array: np.ndarray) -> np.ndarray:
 
 def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
-    padded = np.empty(size + _CACHE_LINE, dtype)
-    start = -padded.ctypes.data % _CACHE_LINE // dtype.itemsize
+    padded = np.empty(size + CACHE_LINE, dtype)
+    start = -padded.ctypes.data % CACHE_LINE // dtype.itemsize
     return padded[start : start + size]

@@ -102,13 +102,13 @@ def _sweep(
     own.table.fill(0)
     own.totals.fill(0)
     features.draw_subset(problem, tree, np.uint64(0), scratch)
-    column, is_categorical = advance(problem.cells, cut.feature), problem.categorical[cut.feature]
+    column = advance(problem.cells, cut.feature)
     n_left = 0
     for start in range(begin, end, _BLOCK_ROWS):
         block, size = advance(tree.entries, start * ENTRY_SIZE), min(_BLOCK_ROWS, end - start)
         for index in range(size if update.missed_factor else 0):
             entry = advance(block, index * ENTRY_SIZE)
-            is_left = goes_left(cut, is_categorical, column[entry[ENTRY_ROW] * problem.n_features])
+            is_left = goes_left(problem, cut, column[entry[ENTRY_ROW] * problem.n_features])
             label = update.right_label + is_left * (update.left_label - update.right_label)
             factor = select(label == entry[ENTRY_TARGET], update.hit_factor, update.missed_factor)
             entry[ENTRY_WEIGHT] = int(reweighting.rescaled(entry[ENTRY_WEIGHT], factor))

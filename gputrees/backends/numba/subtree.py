@@ -13,8 +13,10 @@ from gputrees.backends.numba.compiler import (
     inlined,
     kernel,
     pointers,
+    prefetch,
     reinterpret,
 )
+from gputrees.backends.numba.histogram import row_start
 from gputrees.backends.numba.search import best_cut
 from gputrees.backends.numba.state import (
     ENTRY_ROW,
@@ -22,12 +24,17 @@ from gputrees.backends.numba.state import (
     ENTRY_TARGET,
     ENTRY_WEIGHT,
     FIRST_CHANNEL,
+    PREFETCH_ROWS,
     WEIGHT,
     Cut,
     Node,
     Problem,
     Scratch,
     Tree,
+    direction_of,
+    is_categorical,
+    is_regression,
+    output_count,
 )
 from gputrees.data.bins import MISSING_BIN
 from gputrees.model.forest import (
@@ -64,7 +71,7 @@ def list_entries(problem: Problem, weights: np.ndarray, entries: np.ndarray) -> 
     for row in range(len(weights)):
         cell = row * shared.n_outputs
         entry[ENTRY_ROW], entry[ENTRY_WEIGHT] = row, weights[row]
-        if shared.is_regression:
+        if is_regression(shared):
             entry[ENTRY_TARGET] = histogram.weighted_amount(shared, cell, weights[row])
         else:
             entry[ENTRY_TARGET] = FIRST_CHANNEL + shared.labels[cell]
@@ -86,6 +93,7 @@ def add_share(
 def grow_pending(
     arrays: tuple[Problem, Tree, Scratch, Output],
     stack: np.ndarray,
+    stacked_sums: np.ndarray,
     progress: Progress,
     most_visits: int,
     is_filled: bool,
@@ -106,9 +114,12 @@ def grow_pending(
                 n_splits - pending.parent - 1
             )
         entries = advance(tree.entries, ((depth & 1) * tree.n_entries + begin) * ENTRY_SIZE)
+        sums = advance(pointers(stacked_sums), n_pending * problem.n_sums)
+        is_root = n_splits == 0
         for which in range(problem.n_sums):
-            scratch.totals[which] = 0
-        histogram.add_totals(problem, entries, end - begin, scratch.totals)
+            scratch.totals[which], scratch.left_sums[which] = select(is_root, 0, sums[which]), 0
+        if is_root:
+            histogram.add_totals(problem, entries, end - begin, scratch.totals)
         n_channels, n_added = histogram.list_present(problem, scratch)
         node = Node(
             entries, end - begin, pending.key, pending.low, pending.high, n_channels, n_added
@@ -128,10 +139,13 @@ def grow_pending(
                 right.begin, right.depth, right.parent = middle, depth + 1, n_splits
                 left.key, right.key = draw(node.key, CHILD), draw(node.key, CHILD + np.uint64(1))
                 left.low, left.high = node.low, node.high
-                if problem.rules.monotonic[cut.feature] > 0:
+                if direction_of(problem, cut.feature) > 0:
                     left.high = right.low = _wall(problem, scratch)
-                elif problem.rules.monotonic[cut.feature] < 0:
+                elif direction_of(problem, cut.feature) < 0:
                     left.low = right.high = _wall(problem, scratch)
+                for which in range(problem.n_sums):
+                    sums[which] = scratch.totals[which] - scratch.left_sums[which]
+                    sums[problem.n_sums + which] = scratch.left_sums[which]
                 n_pending, n_splits = n_pending + 2, n_splits + 1
                 continue
         _write_leaf(problem, node, scratch.totals, output, n_leaves)
@@ -143,7 +157,7 @@ def grow_pending(
 def write_split(problem: Problem, cut: Cut, split: Pointer) -> None:
     """A split's record, with `left_size` zero."""
     flags = cut.missing_left * MISSING_LEFT
-    if problem.categorical[cut.feature]:
+    if is_categorical(problem, cut.feature):
         reinterpret(split, np.uint64)[0] = cut.categories
         flags |= CATEGORICAL
     else:
@@ -152,28 +166,27 @@ def write_split(problem: Problem, cut: Cut, split: Pointer) -> None:
 
 
 @inlined
-def goes_left(cut: Cut, is_categorical: bool, cell: int) -> bool:
+def goes_left(problem: Problem, cut: Cut, cell: int) -> bool:
     """Whether a binned row of the cut's node goes left."""
-    if is_categorical:
+    if is_categorical(problem, cut.feature):
         is_left = (cut.categories >> np.uint64((cell - 1) & 63)) & np.uint64(1) != 0
-    else:
-        is_left = cell <= cut.last_left_bin
-    return select(cell == MISSING_BIN, cut.missing_left, is_left)
+        return select(cell == MISSING_BIN, cut.missing_left, is_left)
+    lowest = 1 - cut.missing_left  # if it is above the missing bin, that one wraps round
+    return np.uint64(cell - lowest) <= np.uint64(cut.last_left_bin - lowest)
 
 
 @inlined
 def _partition(problem: Problem, node: Node, cut: Cut, other: Pointer) -> int:
     """Copy left entries to the front of `other`, and right ones to its back, without a branch."""
-    column, is_categorical = advance(problem.cells, cut.feature), problem.categorical[cut.feature]
+    column, entry = advance(problem.cells, cut.feature), node.entries
     n_left = 0
-    for index in range(node.n_rows):
-        entry = advance(node.entries, index * ENTRY_SIZE)
+    for gap in range(node.n_rows - 1, -1, -1):  # between the two ends that are still free
+        prefetch(advance(column, row_start(problem, entry, PREFETCH_ROWS)))
         row, weight, target = entry[ENTRY_ROW], entry[ENTRY_WEIGHT], entry[ENTRY_TARGET]
-        is_left = np.int64(goes_left(cut, is_categorical, column[row * problem.n_features]))
-        place = n_left + ((node.n_rows - 1 - index) & (is_left - 1))
-        moved = advance(other, place * ENTRY_SIZE)
+        is_left = np.int64(goes_left(problem, cut, column[row * problem.n_features]))
+        moved = advance(other, (n_left + (gap & (is_left - 1))) * ENTRY_SIZE)
         moved[ENTRY_ROW], moved[ENTRY_WEIGHT], moved[ENTRY_TARGET] = row, weight, target
-        n_left += is_left
+        n_left, entry = n_left + is_left, advance(entry, ENTRY_SIZE)
     return n_left
 
 
@@ -190,9 +203,9 @@ def _wall(problem: Problem, scratch: Scratch) -> float:
 @inlined
 def _write_leaf(problem: Problem, node: Node, totals: Pointer, output: Output, leaf: int) -> None:
     output.leaf_rows[leaf] = node.n_rows
-    if problem.is_regression:
+    if is_regression(problem):
         output.leaf_weights[leaf] = totals[WEIGHT]
-        moments = advance(output.leaf_moments, leaf * (problem.n_outputs + 1))
+        moments = advance(output.leaf_moments, leaf * (output_count(problem) + 1))
         leaves.write_moments(problem, node, totals, moments)
         return
     n_channels = problem.n_sums - FIRST_CHANNEL
