@@ -41,6 +41,24 @@ DEVICE double portable_log(double value) {
   return exponent * LN2 + (ratio + ratio) * series;
 }
 
+// For values that are at most zero.
+DEVICE double portable_exp(double value) {
+  constexpr double LN2_HIGH = 0.6931471803691238;
+  constexpr double LN2_LOW = 1.9082149292705877e-10;
+  constexpr double SMALLEST_EXPONENT = -700.0;
+  value = greater(value, SMALLEST_EXPONENT);
+  const double halvings = rint(value / LN2);
+  const double rest = (value - halvings * LN2_HIGH) - halvings * LN2_LOW;
+  int factorial = 479001600;  // of 12
+  double series = 1.0 / factorial;
+#pragma unroll
+  for (int power = 12; power > 0; --power) {
+    factorial /= power;
+    series = series * rest + 1.0 / factorial;
+  }
+  return ldexp(series, int(halvings));
+}
+
 // criteria.py
 
 constexpr double NO_SPLIT = -1.0;
@@ -66,6 +84,34 @@ DEVICE double poisson_loss(double value, double mean) {
 DEVICE bool keeps_monotonic(double left, double right, int direction, double low, double high) {
   const bool in_order = (right - left) * direction >= 0.0;
   return in_order && left >= low && left <= high && right >= low && right <= high;
+}
+
+// reweighting.py
+
+constexpr double TOTAL_WEIGHT = 0x1p61;
+constexpr double LEAST_WEIGHT = 0x1p9;
+
+DEVICE i64 rescaled(i64 weight, double factor) {
+  return weight > 0 ? i64(greater(double(weight) * factor, LEAST_WEIGHT)) : 0;
+}
+
+DEVICE bool beats_chance(double missed, double hit, int n_classes) {
+  return hit * (n_classes - 1.0) > missed;
+}
+
+DEVICE double samme_vote(double missed, double hit, int n_classes, double learning_rate) {
+  return learning_rate * portable_log(hit * (n_classes - 1.0) / missed);
+}
+
+struct Factors {
+  double missed;
+  double hit;
+};
+
+DEVICE Factors samme_factors(double missed, double hit, double vote) {
+  const double shrink = portable_exp(-vote);
+  const double missed_factor = TOTAL_WEIGHT / (missed + hit * shrink);
+  return {missed_factor, missed_factor * shrink};
 }
 
 // thresholds.py

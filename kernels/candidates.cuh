@@ -39,14 +39,11 @@ struct Search {
   int feature;
   bool is_categorical;
   bool has_missing;
-  int n_cells;
   int first_bin;
   int last_bin;
   u64 priority;
   double min_weight;
   int drawn_cut;  // for random cuts: the last bin that goes left, or the last category's cell
-
-  DEVICE bool varies() const { return n_cells + has_missing > 1; }
 };
 
 DEVICE Search start_search(const Problem& problem, const Node& node, int feature, bool has_missing,
@@ -59,8 +56,8 @@ DEVICE Search start_search(const Problem& problem, const Node& node, int feature
                                : place_threshold(problem, node, feature, first_bin, last_bin).bin;
   }
   const u64 priority = priority_of(node, feature);
-  return {feature,  is_categorical, has_missing, n_cells,  first_bin,
-          last_bin, priority,       min_weight,  drawn_cut};
+  return {feature, is_categorical, has_missing, first_bin, last_bin,
+          priority, min_weight, drawn_cut};
 }
 
 struct Candidate {
@@ -201,31 +198,24 @@ DEVICE bool consider(const Problem& problem, const Node& node, const Search& sea
   return improved;
 }
 
-// The best choice in a group of lanes, for each of them. The whole warp must call this.
-DEVICE Choice best_of(Lanes group, const Choice& own) {
+// The lane of a group that has the best choice. The whole warp must call this.
+DEVICE int leading_lane(Lanes group, const Choice& own) {
   constexpr int LAST_CELL = 1 << 16;
   bool leads = own.gain == greatest_of(group, own.gain);
-  u32 leaders = group.where(leads);
-  if (any_lane(__popc(leaders) > 1 && own.gain != NO_SPLIT)) {
-    leads &= own.priority == least_of(group, leads ? own.priority : LAST_PRIORITY);
-    leads &= own.cell == least_of(group, leads ? own.cell : LAST_CELL);
-    leaders = group.where(leads);
-  }
-  const int winner = first_lane(leaders);
-  return {shuffle(own.gain, winner),       shuffle(own.priority, winner),
-          shuffle(own.categories, winner), shuffle(own.wall, winner),
-          shuffle(own.feature, winner),    shuffle(own.cell, winner),
-          shuffle(own.bin, winner),        shuffle(own.low_bin, winner),
-          shuffle(own.high_bin, winner),   shuffle(own.flags, winner)};
+  const u32 leaders = group.where(leads);
+  if (!any_lane(leads && __popc(leaders) > 1 && own.gain != NO_SPLIT)) return first_lane(leaders);
+  leads &= own.priority == least_of(group, leads ? own.priority : LAST_PRIORITY);
+  leads &= own.cell == least_of(group, leads ? own.cell : LAST_CELL);
+  return first_lane(group.where(leads));
 }
 
 // The stored form of a choice, with `left_size` still zero.
 DEVICE Split split_of(const Problem& problem, const Node& node, const Choice& choice) {
   const int test = choice.feature << FLAG_BITS | choice.flags;
   if (choice.flags & CATEGORICAL) return {choice.categories, test, 0};
-  double threshold = infinity();
-  if (choice.high_bin != NO_BIN) {
-    threshold = place_threshold(problem, node, choice.feature, choice.low_bin, choice.high_bin).value;
-  }
+  const double threshold =
+      choice.high_bin == NO_BIN
+          ? infinity()
+          : place_threshold(problem, node, choice.feature, choice.low_bin, choice.high_bin).value;
   return {u64(__double_as_longlong(threshold)), test, 0};
 }

@@ -61,7 +61,7 @@ DEVICE Index first_where(Index low, Index high, Test has_passed) {
 }
 
 DEVICE void add_global(int* sum, int amount) { atomicAdd(sum, amount); }
-DEVICE void add_global(i64* sum, i64 amount) { atomicAdd(reinterpret_cast<u64*>(sum), u64(amount)); }
+DEVICE void add_global(i64* sum, i64 amount) { atomicAdd(reinterpret_cast<u64*>(sum), amount); }
 DEVICE void add_shared(int* sum, int amount) { atomicAdd(sum, amount); }
 
 // Shared memory has no native 64-bit addition. Whichever thread wraps the low word carries one

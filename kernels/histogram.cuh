@@ -94,7 +94,7 @@ DEVICE void add_entry(const Problem& problem, Histogram histogram, int bin, Entr
     }
     add(weight_plane(problem), entry.weight);
   }
-  if (problem.rules.min_leaf_rows > 1) add(rows_plane(problem), 1);
+  if (problem.rules.min_leaf_rows > 1) add(rows_plane(problem), entry.weight > 0);
 }
 
 // A block adds entries to the histograms of `n_slots` features. It holds no barrier.

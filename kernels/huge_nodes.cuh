@@ -77,11 +77,12 @@ KERNEL void partition_chunks(Problem problem, Growth growth, Queues level, int n
                              const Choice* choices) {
   for (i64 index = blockIdx.x; index < n_chunks; index += gridDim.x) {
     const Chunk chunk = level.chunks[index];
-    const Node node = level.huge[chunk.huge_node].node;
+    HugeNode& huge = level.huge[chunk.huge_node];
+    const Node node = huge.node;
     const Choice choice = choices[chunk.huge_node];
     if (!choice.is_worthwhile(problem, node)) continue;
     const int count = lesser(level.chunk_rows, node.rows - chunk.offset);
-    partition(problem, growth, node, choice, chunk.offset, count, level.huge[chunk.huge_node].moved);
+    partition(problem, growth, node, choice, chunk.offset, count, huge.moved);
   }
 }
 

@@ -103,7 +103,7 @@ struct Output {
 KERNEL void tally_values(Targets targets, Leaves leaves, Output output) {
   for (i64 word = grid_warp(); word < leaves.index.n_words(); word += grid_warps()) {
     const LeafShare share = share_of(leaves, word);
-    const i64 amount = share.entry.weight > 0 ? targets.amount(share.entry, output.number) : 0;
+    const i64 amount = targets.amount(share.entry, output.number);
     const u64 key = ordered_key(targets.value(share.entry, output.number));
     Tally& tally = output.tallies[share.leaf];
     share.add_to(&tally.amount, amount);
@@ -122,9 +122,10 @@ KERNEL void tally_losses(Targets targets, Leaves leaves, Output output) {
       const double value = targets.value(share.entry, output.number);
       const double mean = output.mean(share.leaf);
       const double deviation = (value - mean) / spread;
-      const double fraction = LOGARITHMIC ? poisson_loss(value, mean) / spread : deviation * deviation;
-      const double weight_share = double(share.entry.weight) / double(output.leaf_weights[share.leaf]);
-      const double scaled = weight_share * fraction * LEAF_IMPURITY_SCALE;
+      const double fraction =
+          LOGARITHMIC ? poisson_loss(value, mean) / spread : deviation * deviation;
+      const double leaf_weight = output.leaf_weights[share.leaf];
+      const double scaled = share.entry.weight / leaf_weight * fraction * LEAF_IMPURITY_SCALE;
       loss = i64(lesser(greater(scaled, 0.0), LEAF_IMPURITY_SCALE));
     }
     share.add_to(&tally.loss, loss);

@@ -20,7 +20,6 @@ using Cell = CELL_TYPE;
 using Sum = SUM_TYPE;
 
 constexpr bool ANY_TASK = CHANNELS == 0;
-constexpr bool ONE_VALUE = CHANNELS == 1;
 constexpr bool TWO_CLASSES = CHANNELS == 2;
 
 // Carries the first output's label, which saves a random read wherever the entry is used.
@@ -58,10 +57,10 @@ struct Targets {
     return output == 0 ? int(entry.label) : labels[index(entry, output)];
   }
 
-  // What a regression entry adds to an output's channel.
+  // What a regression entry adds to an output's channel: nothing, if it is weightless.
   DEVICE Sum amount(Entry entry, int output) const {
-    const i64 own = amounts[index(entry, output)];
-    return Sum(amounts_are_weighted ? own : own * entry.weight);
+    const Sum copies = amounts_are_weighted ? entry.weight > 0 : entry.weight;
+    return Sum(amounts[index(entry, output)] * copies);
   }
 
   DEVICE bool differ(Entry a, Entry b) const {

@@ -113,8 +113,9 @@ struct HistogramSides {
   }
 };
 
-// Offer each candidate to the `best` of its lane, and say whether the feature varies in the node.
-// The histogram is used up. `cells` is the warp's own room for a list of bins.
+// Replace `best` if the feature has a better cut, and say whether the feature varies in the node.
+// The histogram is used up. `best`, and the room for a list of `cells`, belong to the whole warp,
+// which must synchronise before it uses either again.
 DEVICE bool scan(const Problem& problem, const Node& node, const Channels& channels, int feature,
                  Histogram histogram, Cell* cells, Choice& best) {
   const int n_bins = problem.bins.counts[feature];
@@ -129,6 +130,9 @@ DEVICE bool scan(const Problem& problem, const Node& node, const Channels& chann
   accumulate_cells(problem, channels, histogram, cells, n_cells);
   const Sum total_weight = weight_at(problem, channels, histogram, histogram.total_bin());
 
+  Choice own = no_choice();
+  own.gain = best.gain;
+  own.priority = best.priority;
   bool improved = false;
   const int n_candidates = has_missing ? n_cells : n_cells - 1;
   for (int cell = lane_index(); cell < n_candidates; cell += WARP_SIZE) {
@@ -138,17 +142,21 @@ DEVICE bool scan(const Problem& problem, const Node& node, const Channels& chann
       const Parts weight = {left_weight + (missing_left ? missing_weight : 0), total_weight};
       return HistogramSides{problem, channels, histogram, candidate.bin, missing_left, weight};
     };
-    improved |= consider(problem, node, search, candidate, has_missing, sides_of, best);
+    improved |= consider(problem, node, search, candidate, has_missing, sides_of, own);
   }
 
-  if (improved && search.is_categorical) {
+  if (!any_lane(improved)) return true;
+  const bool leads = lane_index() == leading_lane(whole_warp(), own);
+  __syncwarp();  // every lane has read `best`
+  if (leads && search.is_categorical) {
     u64 on_left = 0;
-    u64 in_node = 0;
+    u64 on_right = 0;
     for (int cell = 0; cell < n_cells; ++cell) {
-      in_node |= category_bit(cells[cell]);
-      if (cell == best.cell) on_left = in_node;
+      if (cell <= own.cell) on_left |= category_bit(cells[cell]);
+      if (cell > own.cell) on_right |= category_bit(cells[cell]);
     }
-    best.set_categories(on_left, in_node ^ on_left);
+    own.set_categories(on_left, on_right);
   }
+  if (leads) best = own;
   return true;
 }

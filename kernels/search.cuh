@@ -16,7 +16,11 @@ struct Scratch {
 
   // The host picks the general variant where it spills, so the others address shared memory only.
   DEVICE bool is_spilled() const { return ANY_TASK && spilled; }
-  DEVICE u8* bytes() const { return is_spilled() ? spilled + blockIdx.x * block_bytes : shared_bytes; }
+
+  DEVICE u8* bytes() const {
+    return is_spilled() ? spilled + blockIdx.x * block_bytes : shared_bytes;
+  }
+
   DEVICE Sum* table() const { return reinterpret_cast<Sum*>(bytes()); }
   DEVICE int* channels() const { return reinterpret_cast<int*>(bytes() + channels_offset); }
 
@@ -64,7 +68,8 @@ DEVICE Channels list_channels(const Problem& problem, const Entry* entries, int 
       __syncwarp();  // the list overwrites flags that have been read
       if (is_present) listed[found.count + rank_among(present)] = channel;
       found.count += __popc(present);
-      found.in_first_output += __popc(present & lanes_where(channel < targets.first_output_classes));
+      const bool is_rival = is_present && channel < targets.first_output_classes;
+      found.in_first_output += __popc(lanes_where(is_rival));
     }
     if (lane_index() == 0) channels = found;
   }
@@ -72,18 +77,13 @@ DEVICE Channels list_channels(const Problem& problem, const Entry* entries, int 
   return channels;
 }
 
-// The best of every thread's choice, for each of them.
-DEVICE Choice best_in_block(const Choice& own) {
-  __shared__ Choice finalists[MAX_WARPS];
-  const Choice in_warp = best_of(whole_warp(), own);
-  if (warps_in_block() == 1) return in_warp;
-  if (lane_index() == 0) finalists[warp_index()] = in_warp;
-  __syncthreads();
-  int winner = 0;
-  for (int warp = 1; warp < warps_in_block(); ++warp) {
-    if (finalists[winner].loses_to(finalists[warp].gain, finalists[warp].priority)) winner = warp;
+// The best of some choices, for different features.
+DEVICE const Choice& best_of(const Choice* choices, int n_choices) {
+  const Choice* best = choices;
+  for (const Choice* other = choices + 1; other < choices + n_choices; ++other) {
+    if (best->loses_to(other->gain, other->priority)) best = other;
   }
-  return finalists[winner];
+  return *best;
 }
 
 // The node's best split, for every thread. `stored` holds the histograms of its drawn features if
@@ -93,15 +93,16 @@ DEVICE Choice best_in_block(const Choice& own) {
 DEVICE Choice search_node(const Problem& problem, const Node& node, const Entry* entries,
                           const Scratch& scratch, const Sum* stored) {
   __shared__ int features[MAX_SLOTS];
-  const Entry witness = entries[0];
-  const auto is_unlike = [&](Entry entry) { return problem.targets.differ(entry, witness); };
+  __shared__ Choice best_by_warp[MAX_WARPS];
+  const auto is_unlike = [&](Entry entry) { return problem.targets.differ(entry, entries[0]); };
   if (!any_entry(entries, node.rows, is_unlike)) return no_choice();
   const Channels channels =
       list_channels(problem, stored ? nullptr : entries, node.rows, scratch.channels());
 
   // The pass after the last drawn feature is for a stand-in, if the node needs one.
   const int n_drawn = problem.rules.max_features;
-  Choice best = no_choice();
+  Choice& best = best_by_warp[warp_index()];
+  if (lane_index() == 0) best = no_choice();
   bool varies = false;
   int stand_in = NO_FEATURE;
   for (int first = 0; stand_in == NO_FEATURE; first += scratch.n_slots) {
@@ -110,7 +111,7 @@ DEVICE Choice search_node(const Problem& problem, const Node& node, const Entry*
       if (problem.searches_every_feature() || __syncthreads_or(varies)) break;
       stand_in = stand_in_feature(problem, node, [&](int feature, bool matters) {
         const auto differs = [&](Entry entry) {
-          return problem.bin(entry, feature) != problem.bin(witness, feature);
+          return problem.bin(entry, feature) != problem.bin(entries[0], feature);
         };
         return matters && any_entry(entries, node.rows, differs);
       });
@@ -142,5 +143,6 @@ DEVICE Choice search_node(const Problem& problem, const Node& node, const Entry*
       __syncwarp();
     }
   }
-  return best_in_block(best);
+  __syncthreads();
+  return best_of(best_by_warp, warps_in_block());
 }

@@ -9,11 +9,13 @@
 #include "partition.cuh"
 
 constexpr int BIN_BITS = 8 * sizeof(Cell);
+constexpr int SUBTREE_THREADS = 64;  // the most in a block; its warps finish at different times
+constexpr int SUBTREE_BLOCKS = 12;   // on a multiprocessor, which leaves each thread 80 registers
 
 // What one lane knows: its entry, and the node that this is in.
 struct Member {
   Entry entry;
-  Node node;
+  Node& node;  // the lane's own copy, in shared memory to spare registers
   Lanes group;
   bool active;
   Sum first_amount;      // for regression: what the entry adds to the first channel
@@ -158,7 +160,8 @@ DEVICE bool search_lanes(const Problem& problem, const Member& member, int featu
     return sides;
   };
   const bool both_ways = any_lane(member.active && search.has_missing);
-  const bool improved = consider(problem, member.node, search, candidate, both_ways, sides_of, best);
+  const bool improved =
+      consider(problem, member.node, search, candidate, both_ways, sides_of, best);
 
   if (any_categorical) {
     // A node's bits are distinct, so their sums are masks, whatever other nodes carry into them.
@@ -171,8 +174,9 @@ DEVICE bool search_lanes(const Problem& problem, const Member& member, int featu
   return varies;
 }
 
-// The best split of each lane's node.
-DEVICE Choice search_groups(const Problem& problem, Member member) {
+// The best split of each lane's node. The warp must synchronise before it calls this again.
+DEVICE const Choice& search_groups(const Problem& problem, Member member) {
+  __shared__ Choice best_by_lane[SUBTREE_THREADS];
   const Targets& targets = problem.targets;
   if (!targets.are_classes()) member.first_amount = targets.amount(member.entry, 0);
   if (ANY_TASK && targets.are_classes()) member.first_class_rank = class_rank(targets, member, 0);
@@ -180,7 +184,8 @@ DEVICE Choice search_groups(const Problem& problem, Member member) {
   // The slot after the last drawn feature is for a stand-in, in the nodes that need one.
   const int n_drawn = problem.rules.max_features;
   const int n_slots = problem.searches_every_feature() ? n_drawn : n_drawn + 1;
-  Choice best = no_choice();
+  Choice& best = best_by_lane[threadIdx.x];
+  best = no_choice();
   bool varies = false;
   for (int slot = 0; slot < n_slots; ++slot) {
     int feature;
@@ -198,19 +203,23 @@ DEVICE Choice search_groups(const Problem& problem, Member member) {
     }
     varies |= search_lanes(problem, member, feature, best);
   }
-  return best_of(member.group, best);
+  const int winner = leading_lane(member.group, best);
+  __syncwarp();
+  return best_by_lane[warp_index() * WARP_SIZE + winner];
 }
 
-// Grow the subtree under each of `roots`. Its entries end in leaf order, in the buffer they were in.
-KERNEL void __launch_bounds__(MAX_THREADS, 2)
+// Grow the subtree under each of `roots`. Its entries stay in their buffer, in leaf order.
+KERNEL void __launch_bounds__(SUBTREE_THREADS, SUBTREE_BLOCKS)
     grow_subtrees(Problem problem, Growth growth, const Node* roots, int n_roots) {
+  __shared__ Node nodes[SUBTREE_THREADS];
   const int lane = lane_index();
   for (i64 index = grid_warp(); index < n_roots; index += grid_warps()) {
     const Node& root = roots[index];
     const bool has_entry = lane < root.rows;
 
     // A spare lane is a group of its own, with a weightless copy of a real entry.
-    Member member = {growth.entries_of(root)[has_entry ? lane : 0], root};
+    Member member = {growth.entries_of(root)[has_entry ? lane : 0], nodes[threadIdx.x]};
+    member.node = root;
     member.group = has_entry ? Lanes{0, root.rows - 1} : Lanes{lane, lane};
     member.active = has_entry;
     if (!has_entry) member.entry.weight = 0;
@@ -220,7 +229,8 @@ KERNEL void __launch_bounds__(MAX_THREADS, 2)
       const bool is_mixed = member.group.where(problem.targets.differ(member.entry, witness)) != 0;
       member.active &= is_mixed && member.node.may_split(problem.rules);
       if (!any_lane(member.active)) break;
-      const Choice choice = search_groups(problem, member);
+      __syncwarp();
+      const Choice& choice = search_groups(problem, member);
       member.active &= choice.is_worthwhile(problem, member.node);
 
       // A node that has ended sends everything left, which moves nothing.

@@ -44,7 +44,7 @@ def cuda_backend(tuning: Tuning | None = None) -> Iterator[CudaBackend]:
     device = _device(tuning or (Tuning() if ON_REAL_GPU else SMALL_SIZES))
     backends._first_available.cache_clear()
     try:
-        with mock.patch.object(probe, "current_device", lambda: device):
+        with mock.patch.object(probe, "current_device", return_value=device):
             yield CudaBackend(device, n_threads=2)
     finally:
         backends._first_available.cache_clear()

@@ -1,4 +1,4 @@
-"""Device arrays that are as strict as CuPy's, so that mixing host and device data fails here too."""
+"""Device arrays as strict as CuPy's, so that mixing host and device data fails here too."""
 
 import ctypes
 import operator
@@ -27,9 +27,11 @@ _UFUNC_METHODS = {
     "at": ("add", "subtract", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"),
 }
 _ATTRIBUTES = ("T", "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides")
-_METHODS = """all any argmax argmin argsort astype clip copy cumprod cumsum diagonal dot fill flatten
-    max mean min nonzero prod ravel repeat reshape round searchsorted sort squeeze std sum swapaxes
-    take transpose var view""".split()  # noqa: SIM905
+_METHODS = """
+    all any argmax argmin argsort astype clip copy cumprod cumsum diagonal dot fill flatten max
+    mean min nonzero prod ravel repeat reshape round searchsorted sort squeeze std sum swapaxes
+    take transpose var view
+""".split()  # noqa: SIM905
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul"
 _OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert"
 

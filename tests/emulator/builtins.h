@@ -90,7 +90,10 @@ T add_and_return_old(T* address, T amount) {
 }
 
 inline int atomicAdd(int* address, int amount) { return add_and_return_old(address, amount); }
-inline double atomicAdd(double* address, double amount) { return add_and_return_old(address, amount); }
+
+inline double atomicAdd(double* address, double amount) {
+  return add_and_return_old(address, amount);
+}
 
 inline unsigned atomicAdd(unsigned* address, unsigned amount) {
   return add_and_return_old(address, amount);
@@ -115,7 +118,7 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 }
 
 inline double __longlong_as_double(long long bits) { return emulator::same_bits<double>(bits); }
-inline long long __double_as_longlong(double value) { return emulator::same_bits<long long>(value); }
+inline long long __double_as_longlong(double real) { return emulator::same_bits<long long>(real); }
 
 // CuPy compiles with -ftz=true, so whatever is done with a float32 subnormal sees zero.
 inline float __uint_as_float(unsigned bits) {

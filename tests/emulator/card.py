@@ -15,6 +15,7 @@ POISON = 0xA5
 _ALIGNMENT = 16
 _POOL_UNIT = 512  # CuPy rounds each allocation up to this
 _NO_ACCESS = 0
+_UNBACKED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
 
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -67,7 +68,7 @@ class Card:
         self._require(n_bytes)
         padded = -(-n_bytes // _ALIGNMENT) * _ALIGNMENT
         end = -(-padded // mmap.PAGESIZE) * mmap.PAGESIZE
-        pages = mmap.mmap(-1, end + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        pages = mmap.mmap(-1, end + mmap.PAGESIZE, flags=_UNBACKED)
         memory = np.frombuffer(pages, np.uint8, n_bytes, end - padded)
         _protect(memory.ctypes.data + padded, mmap.PAGESIZE, _NO_ACCESS)
         if poisoned:

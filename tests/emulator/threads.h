@@ -167,7 +167,8 @@ static Span find_shared_memory() {
         for (int index = 0; begin && index < library->dlpi_phnum; ++index) {
           if (library->dlpi_phdr[index].p_type != PT_TLS) continue;
           const Span span = {begin, begin + library->dlpi_phdr[index].p_memsz};
-          if (span.begin <= shared_bytes && shared_bytes < span.end) *static_cast<Span*>(result) = span;
+          const bool is_ours = span.begin <= shared_bytes && shared_bytes < span.end;
+          if (is_ours) *static_cast<Span*>(result) = span;
         }
         return 0;
       },

@@ -8,12 +8,13 @@ from typing import Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from gputrees.arrays import Array
-from gputrees.backends.cuda import binning, grow, plan, predict
+from gputrees.backends.cuda import binning, grow, plan, predict, shap, stumps
 from gputrees.backends.cuda.arguments import Int64
 from gputrees.backends.cuda.device import Device
 from gputrees.backends.protocol import Rules, TreeBatch, Workspace
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.targets import Targets
+from gputrees.model.branches import Branches
 from gputrees.model.forest import Forest
 
 _Arguments = ParamSpec("_Arguments")
@@ -91,9 +92,24 @@ class CudaBackend:
         return grow.grow(self.device, data, targets, batch, rules)
 
     @_explains_memory
+    def boost_stumps(
+        self,
+        data: BinnedRows,
+        targets: Targets,
+        batch: TreeBatch,
+        rules: Rules,
+        learning_rate: float,
+    ) -> tuple[Forest, np.ndarray]:
+        return stumps.boost_stumps(self.device, data, targets, batch, rules, learning_rate)
+
+    @_explains_memory
     def apply(self, forest: Forest, rows: Array | BinnedRows) -> Array:
         return predict.apply(self.device, forest, rows)
 
     @_explains_memory
     def accumulate(self, forest: Forest, leaf_values: Array, rows: Array) -> Array:
         return predict.accumulate(self.device, forest, leaf_values, rows)
+
+    @_explains_memory
+    def shap(self, branches: Branches, rows: Array) -> Array:
+        return shap.shap(self.device, branches, rows)

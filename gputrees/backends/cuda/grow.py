@@ -21,6 +21,7 @@ from gputrees.data.targets import Targets
 from gputrees.model.forest import Forest
 
 _STRIP_ROWS = 512  # as in kernels/roots.cuh
+_SUBTREE_THREADS = 64  # as in kernels/tiny_nodes.cuh
 
 
 def grow(
@@ -161,12 +162,11 @@ class _Levels:
         )
 
     def _finish_tiny(self, n_nodes: int) -> None:
-        threads = self._device.tuning.tiny_threads
         self._kernels.launch(
             "grow_subtrees",
-            groups_of(n_nodes * WARP_SIZE, threads),
+            groups_of(n_nodes * WARP_SIZE, _SUBTREE_THREADS),
             *(self._problem, self._growth, self._level["tiny"], n_nodes),
-            threads=threads,
+            threads=_SUBTREE_THREADS,
         )
 
 

@@ -16,6 +16,7 @@ HUGE_NODE_BYTES = 80
 CHOICE_BYTES = 56
 CHUNK_BYTES = 8
 TALLY_BYTES = 32
+OUTCOME_BYTES = 88
 SPLIT_BYTES = 16
 
 ANY_TASK, ONE_VALUE, TWO_CLASSES = range(3)  # the values of CHANNELS in kernels/level.cuh
@@ -24,6 +25,7 @@ MAX_SLOTS = WARP_SIZE
 STATIC_SHARED_BYTES = 2048  # at least what a searching kernel declares, and what CUDA reserves
 
 _ALIGNMENT = 16
+_STUMP_TILE_BYTES = 1024 * 16  # the entries that share memory with histograms in kernels/stumps.cu
 _SEARCHING_THREADS = 768  # on one multiprocessor, given the registers that SEARCH_BOUNDS allows
 _BLOCKS_TO_FILL = 4  # how many blocks keep a multiprocessor busy
 _SPILL_SHARE = 64  # spilled working memory takes one part in this many of the device's
@@ -60,6 +62,7 @@ class Variant(NamedTuple):
             "CHOICE_BYTES": CHOICE_BYTES,
             "CHUNK_BYTES": CHUNK_BYTES,
             "TALLY_BYTES": TALLY_BYTES,
+            "OUTCOME_BYTES": OUTCOME_BYTES,
         }
         return tuple(f"-D{name}={value}" for name, value in values.items())
 
@@ -106,8 +109,8 @@ class Plan:
                 f"A histogram of {targets.n_channels:,} channels × {self._width:,} bins is too "
                 "large for the cuda backend. Lower max_bins."
             )
-        least_bytes = self._layout(self._tuning.threads, 1).n_bytes
-        room = self._properties.shared_bytes_per_block - STATIC_SHARED_BYTES
+        least_bytes = self.layout(self._tuning.threads, 1).n_bytes
+        room = self._properties.shared_bytes_per_block - STATIC_SHARED_BYTES - _STUMP_TILE_BYTES
         self.is_spilled = least_bytes > min(self._tuning.spill_bytes, room)
 
         channels = ANY_TASK
@@ -118,9 +121,9 @@ class Plan:
     def block_shape(self, threads: int) -> BlockShape:
         """A searching block, with as many histograms as leave room for the other blocks."""
         if self.is_spilled:
-            return self._layout(threads, min(threads // WARP_SIZE, self._n_drawn))
+            return self.layout(threads, min(threads // WARP_SIZE, self._n_drawn))
         share = self._properties.shared_bytes_per_multiprocessor * threads // _SEARCHING_THREADS
-        return self._layout(threads, self.slots_in(share - self._layout(threads, 0).n_bytes))
+        return self.layout(threads, self.slots_in(share - self.layout(threads, 0).n_bytes))
 
     def counting_slots(self) -> int:
         """How many features a block counts at a time in a chunk of a huge node."""
@@ -153,7 +156,8 @@ class Plan:
             tuning.tiny_rows, tuning.small_rows, tuning.medium_rows, large, MAX_ROWS, chunk
         )
 
-    def _layout(self, threads: int, n_slots: int) -> BlockShape:
+    def layout(self, threads: int, n_slots: int) -> BlockShape:
+        """A searching block with room for `n_slots` histograms."""
         cells_offset = n_slots * self.histogram_bytes
         cells_bytes = _aligned(threads // WARP_SIZE * self._width * self._cell_bytes)
         channels_offset = cells_offset + cells_bytes

@@ -14,10 +14,10 @@ from gputrees.data.targets import Targets
 def bins_struct(device: Device, bins: Bins) -> Struct:
     """`Bins`, copied to the device."""
     return Struct(
-        lower=device.contiguous(bins.lower),
-        upper=device.contiguous(bins.upper),
+        lower=device.contiguous(bins.lower, np.float64),
+        upper=device.contiguous(bins.upper, np.float64),
         counts=device.contiguous(bins.counts, np.int32),
-        categorical=device.contiguous(bins.categorical),
+        categorical=device.contiguous(bins.categorical, np.bool_),
         n_features=len(bins.counts),
         width=bins.upper.shape[1],
     )
@@ -26,9 +26,9 @@ def bins_struct(device: Device, bins: Bins) -> Struct:
 def targets_struct(device: Device, targets: Targets) -> Struct:
     """`Targets`."""
     return Struct(
-        labels=device.contiguous(targets.labels),
-        values=device.contiguous(targets.values),
-        amounts=device.contiguous(targets.amounts),
+        labels=device.contiguous(targets.labels, np.int32),
+        values=device.contiguous(targets.values, np.float64),
+        amounts=device.contiguous(targets.amounts, np.int64),
         output_count=targets.n_outputs,
         channel_count=targets.n_channels,
         first_output_classes=targets.n_classes[0] if targets.n_classes else 0,
@@ -63,7 +63,7 @@ def problem_struct(
     if len(data.cells) > MAX_ROWS:
         raise ValueError(f"The cuda backend takes at most {MAX_ROWS:,} rows.")
     return Struct(
-        cells=device.contiguous(data.cells),
+        cells=device.contiguous(data.cells, data.bins.cell_dtype),
         allowed=device.contiguous(allowed, np.int32),
         root_weights=root_weights,
         bins=bins_struct(device, data.bins),

@@ -22,9 +22,7 @@ class Tuning:
     #: A node is huge only once its stored histograms take at most this many bytes a row.
     stored_bytes_per_row: int = 8
 
-    #: Threads in a block: for tiny nodes (a warp each), for small and medium nodes, for boosting
-    #: stumps, and for everything else.
-    tiny_threads: int = 64
+    #: Threads in a block: for small and medium nodes, for boosting stumps, and for the rest.
     small_threads: int = WARP_SIZE
     medium_threads: int = 128
     stump_threads: int = 1024

@@ -1,0 +1,236 @@
+"""Memory, waiting and wide indices, which the emulator can count and a real card cannot."""
+
+import gc
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from gputrees import RandomForestClassifier
+from gputrees.arithmetic.hashing import tree_keys
+from gputrees.arithmetic.sampling import draw_rows
+from gputrees.arrays import to_host
+from gputrees.backends.cuda import binning, grow
+from gputrees.backends.cuda.arguments import Struct
+from gputrees.backends.cuda.backend import CudaBackend
+from gputrees.backends.cuda.device import Device, Kernels
+from gputrees.backends.cuda.driver import Driver
+from gputrees.backends.cuda.plan import Plan
+from gputrees.backends.cuda.tuning import Tuning
+from gputrees.data.bins import BinnedRows, Bins
+from tests.backends import ON_REAL_GPU, SMALL_SIZES, cuda_backend
+from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
+from tests.emulator.card import CARD
+from tests.emulator.cupy import CUPY
+
+pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="reads the emulator's counters")
+
+GIB = 2**30
+
+
+@pytest.fixture
+def cuda():
+    gc.collect()
+    with cuda_backend() as backend:
+        yield backend
+
+
+@pytest.fixture
+def roomy_cuda(cuda):
+    with CARD.capped(1024 * GIB):
+        yield cuda
+
+
+def depth_of(forest):
+    """The depth of the deepest leaf."""
+
+    def below(first, n_splits):
+        if not n_splits:
+            return 0
+        left = forest.splits[first, 3]
+        return 1 + max(below(first + 1, left), below(first + 1 + left, n_splits - 1 - left))
+
+    return max(map(below, forest.split_offsets, np.diff(forest.split_offsets)))
+
+
+def test_the_host_waits_once_a_level(cuda):
+    case = make_case(n_rows=500, n_trees=8, max_depth=6, max_bins=32)
+    arguments, before = case.arguments(cuda), CARD.waits
+    forest = cuda.grow(*arguments)
+    waits = CARD.waits - before
+    assert depth_of(forest.placed(to_host)) == 6
+    assert waits == 6 + 3  # and for the trees' rows, the roots' queues and the trees' sizes
+
+
+def test_boosting_waits_no_more_for_more_rounds(cuda):
+    waits = []
+    for n_rounds in (2, 20):
+        case = make_case(n_trees=n_rounds, weights="real", max_depth=1, max_features=6, max_bins=32)
+        arguments, before = case.arguments(cuda), CARD.waits
+        cuda.boost_stumps(*arguments, 1.0)
+        waits.append(CARD.waits - before)
+    assert waits[0] == waits[1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weights": "ones"},
+        {"weights": "real", "classes": (40,)},
+        {"weights": "ones", "n_values": 2, "max_features": 6},
+        {"weights": "ones", "n_values": 1, "max_features": 6, "max_depth": 3},
+    ],
+)
+@pytest.mark.parametrize("tuning", [SMALL_SIZES, replace(Tuning(), large_rows=(4096, 4096))])
+def test_the_workspace_bounds_the_peak(tuning, options):
+    n_rows = 600 if tuning is SMALL_SIZES else 4200
+    case = make_case(n_rows=n_rows, n_trees=2, max_bins=16, **options)
+    gc.collect()
+    with cuda_backend(tuning) as cuda:
+        arguments = case.arguments(cuda)
+        workspace = cuda.workspace(n_rows, case.data.bins, case.targets, case.rules)
+        CARD.peak_bytes = before = CARD.used_bytes
+        cuda.grow(*arguments)
+    estimate = workspace.fixed_bytes + 2 * workspace.bytes_per_tree
+    assert estimate / 4 < CARD.peak_bytes - before <= estimate
+
+
+@pytest.mark.parametrize(("n_rows", "budget"), [(10**7, 4 * GIB), (10**8, 74 * GIB)])
+@pytest.mark.parametrize("task", [{}, {"n_values": 1, "max_features": 28}])
+def test_deep_trees_on_many_rows_fit_a_budget(task, n_rows, budget):
+    case = make_case(n_rows=300, n_features=28, max_depth=16, **task)
+    cuda = CudaBackend(Device(Driver(CUPY)))
+    workspace = cuda.workspace(n_rows, case.data.bins, case.targets, case.rules)
+    cells_targets_and_weights = n_rows * (28 + 16 + 8)
+    assert cells_targets_and_weights + workspace.fixed_bytes + 2 * workspace.bytes_per_tree < budget
+
+
+def test_running_out_of_memory_is_explained_and_leaves_nothing_behind(cuda):
+    case = make_case(n_rows=2000, max_depth=2)
+    arguments, before = case.arguments(cuda), CARD.used_bytes
+    with CARD.capped(100_000), pytest.raises(MemoryError, match=r"GPU.*memory_limit") as caught:
+        cuda.grow(*arguments)
+    assert caught.value.__traceback__ is not None  # still held, as by a notebook
+    assert CARD.used_bytes == before
+    assert_same_forest(cuda.grow(*arguments), case.grow(REFERENCE))
+
+
+def test_a_fit_plans_its_batches_within_what_is_free(cuda):
+    case = make_case(n_rows=400)
+    X, y = case.values, case.targets.labels[:, 0]
+    forest = RandomForestClassifier(24, max_depth=3, max_bins=16, random_state=0)
+    before = CARD.launches["plant_roots"]
+    with CARD.capped(500_000):
+        assert cuda.free_bytes() == 500_000
+        found = forest.set_params(backend="cuda").fit(X, y).fingerprint()
+    assert CARD.launches["plant_roots"] - before > 1
+    assert found == forest.set_params(backend="numpy").fit(X, y).fingerprint()
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(0, 1300), (5000, 1000), (3000, 0)])
+def test_free_memory_counts_the_pool_and_its_limit(cuda, limit, expected):
+    pool = mock.Mock(free_bytes=lambda: 300, used_bytes=lambda: 4000, get_limit=lambda: limit)
+    with CARD.capped(1000), mock.patch.object(CUPY, "get_default_memory_pool", return_value=pool):
+        assert cuda.free_bytes() == expected
+
+
+def test_an_interrupt_between_levels_leaves_the_backend_usable(cuda):
+    case = make_case()
+    interrupt = mock.patch(
+        "gputrees.backends.cuda.grow.start_download", side_effect=KeyboardInterrupt
+    )
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        case.grow(cuda)
+    assert_same_forest(case.grow(cuda), case.grow(REFERENCE))
+
+
+def test_a_new_shape_of_data_compiles_nothing(cuda):
+    make_case(n_rows=20, classes=(3,)).grow(cuda)
+    with mock.patch.object(Kernels, "__init__", side_effect=AssertionError("compiled")):
+        forest = make_case(n_rows=300, n_features=11, classes=(9, 2), max_features=4).grow(cuda)
+    assert len(forest.splits) > 100
+
+
+def test_a_histogram_too_large_to_index_is_refused(cuda):
+    case = make_case()
+    bins = replace(case.data.bins, upper=np.empty((6, 2**16)))
+    with pytest.raises(MemoryError, match="max_bins"):
+        Plan(cuda.device, bins, replace(case.targets, n_classes=(40_000,)), case.rules, 4)
+
+
+# The arrays below are many gigabytes of zeros, of which only a few pages are ever touched. The
+# emulator also traps any signed overflow.
+
+
+def test_cells_past_2_to_the_32(roomy_cuda):
+    cuda = roomy_cuda
+    case = make_case(n_rows=150, n_trees=1, max_bins=8, weights="ones")
+    n_rows, n_features, bins = 2**17 + 200, 2**15, case.data.bins
+    wide = Bins(*(np.resize(a, (n_features, *a.shape[1:])) for a in vars(bins).values()))
+    cells = cuda.xp.zeros((n_rows, n_features), np.uint8)
+    cells[-150:, :6] = cuda.asarray(case.data.cells)
+    assert (n_rows - 150) * n_features > 2**32
+
+    def padded(array):
+        return cuda.asarray(np.pad(array, ((n_rows - 150, 0), (0, 0))))
+
+    batch = replace(case.batch, weights=padded(case.batch.weights.T).T)
+    forest = cuda.grow(BinnedRows(cells, wide), case.targets.placed(padded), batch, case.rules)
+    assert_same_forest(forest, case.grow(REFERENCE))
+
+
+def test_raw_values_past_2_to_the_32(roomy_cuda):
+    cuda = roomy_cuda
+    case = make_case(n_rows=40, max_bins=8)
+    values = case.values.astype(np.float32)
+    block = cuda.xp.zeros((40, 2**27), np.float32)[:, :6]
+    cells = cuda.xp.zeros((40, 2**27), np.uint8)[:, :6]
+    block[...] = cuda.asarray(values)
+    expected = np.empty((40, 6), np.uint8)
+    REFERENCE.bin(values, case.data.bins, expected)
+    binning.bin_block(cuda.device, block, case.data.bins, cells)
+    np.testing.assert_array_equal(to_host(cells), expected)
+    every = np.arange(6), np.tile(np.arange(40), (6, 1))
+    np.testing.assert_array_equal(cuda.sort(block).values_at(*every), np.sort(values.T))
+
+
+def test_predicted_rows_past_2_to_the_32(roomy_cuda):
+    cuda = roomy_cuda
+    case = make_case(n_rows=40)
+    forest, values = case.grow(REFERENCE), case.values.astype(np.float32)
+    rows = cuda.xp.zeros((40, 2**27), np.float32)
+    rows[:, :6] = cuda.asarray(values)
+    leaves = cuda.apply(forest.placed(cuda.asarray), rows)
+    np.testing.assert_array_equal(to_host(leaves), REFERENCE.apply(forest, values))
+
+
+def test_drawn_counts_past_2_to_the_32(roomy_cuda):
+    cuda = roomy_cuda
+    keys, n_rows = tree_keys(0, range(5)), 2**30
+    counts = cuda.draw_counts(keys, n_rows, 3, None)
+    drawn = counts[np.arange(5)[:, None], draw_rows(np, keys, n_rows, 3)]
+    assert to_host(drawn).tolist() == [[1, 1, 1]] * 5
+
+
+def test_entry_positions_past_2_to_the_32(roomy_cuda):
+    """Grows a batch as if billions of other trees' entries came before it."""
+    cuda, skipped = roomy_cuda, 2**32 + 5
+    case = make_case(n_values=1, max_features=6)
+    grow_levels = grow._Levels.grow
+
+    def grow_far_out(levels, keys):
+        near, n_entries = levels._growth, len(levels._growth["ancestry"])
+        names = near.record.dtype.names
+        far = {
+            n: cuda.xp.zeros((skipped + n_entries, *near[n].shape[1:]), near[n].dtype)
+            for n in names
+        }
+        far["even_entries"][skipped:] = near["even_entries"]
+        levels._growth, levels._tree_starts = Struct(**far), levels._tree_starts + skipped
+        grow_levels(levels, keys)
+        for name in names:
+            near[name][...] = far[name][skipped:]
+
+    with mock.patch.object(grow._Levels, "grow", grow_far_out):
+        assert_same_forest(case.grow(cuda), case.grow(REFERENCE))
