@@ -90,7 +90,7 @@ random_state, n_jobs, backend
         return self
 
     def transform(self, X: Any) -> Any:
-        """`X` with its gaps filled. A frame comes back with the columns of `fit`, in their order."""
+        """`X` with its gaps filled. A frame comes back with the columns of `fit`, in order."""
         backend, table = self._read(X)
         cells = self._cells(table)
         is_gap = np.isnan(cells)
@@ -130,8 +130,8 @@ random_state, n_jobs, backend
     def _iterate(self, cells: np.ndarray, is_gap: np.ndarray, gapped: list[int]) -> dict[int, Any]:
         """Refill `cells` until a round changes them no less than the last. Returns its forests."""
         forests, last_change = {}, np.inf
-        for self.n_iter_ in range(1, self.max_iter + 1):
-            change = 0.0
+        for n_rounds in range(1, self.max_iter + 1):
+            self.n_iter_, change = n_rounds, 0.0
             for feature in gapped:
                 before = cells[:, feature].copy()
                 forests[feature] = self._fit_column(cells, is_gap, feature)
@@ -164,7 +164,7 @@ random_state, n_jobs, backend
 
     def _others(self, cells: np.ndarray, rows: np.ndarray, feature: int) -> Table:
         others = [other for other in range(cells.shape[1]) if other != feature]
-        return Table(cells[np.ix_(rows, others)], self._schema.select(others))
+        return Table(np.delete(cells[rows], feature, axis=1), self._schema.select(others))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

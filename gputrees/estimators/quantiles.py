@@ -19,7 +19,7 @@ _LEAF_BYTES = 16  # a leaf number, and its entry in a sparse matrix
 
 
 class QuantileForest(AveragingEnsemble):
-    """With `keep_targets`, each tree records which of the rows it was fitted on are in each leaf."""
+    """With `keep_targets`, each tree records which of its training rows are in each leaf."""
 
     keep_targets: bool
     _kept_targets: KeptTargets
@@ -61,7 +61,7 @@ class QuantileForest(AveragingEnsemble):
     def _fit_trees(
         self, X: Any, y: Any, sample_weight: Any, members: range
     ) -> tuple[Table, Target]:
-        earlier = vars(self).pop("_kept_targets", None)
+        earlier = self.__dict__.pop("_kept_targets", None)
         table, target = super()._fit_trees(X, y, sample_weight, members)
         if self.keep_targets:
             self._keep_targets(table, target, earlier if members.start else None, members)

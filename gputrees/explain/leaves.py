@@ -45,7 +45,7 @@ def count_meetings(members: sparse.csr_array) -> np.ndarray:
 def meetings_by_block(
     members: sparse.csr_array, rows: np.ndarray
 ) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
-    """Blocks of `rows`, each with its (block, all rows) counts of the leaves that two rows share."""
+    """Blocks of `rows`, each with its (block, all rows) counts of shared leaves."""
     by_leaf = members.T.tocsr()
     for block in blocks_by_size(np.minimum(count_meetings(members)[rows], members.shape[0])):
         yield rows[block], members[rows[block]] @ by_leaf

@@ -66,7 +66,7 @@ class LeafDistributions:
     def quantiles(
         self, leaves: np.ndarray, first_leaves: np.ndarray, levels: np.ndarray
     ) -> np.ndarray:
-        """float64 (rows, levels): the least value at which each row's mixture reaches each level."""
+        """float64 (rows, levels): the least value at which a row's mixture reaches a level."""
         members = memberships(leaves, first_leaves)
         wanted = np.maximum(levels * (leaves.shape[1] * _TREE_SHARE), 1).astype(np.int64)
         result = np.empty((len(leaves), len(levels)))

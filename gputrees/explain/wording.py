@@ -88,7 +88,7 @@ class TreeWording:
     def statistics(
         self, node: int, *, impurity: bool = True, proportion: bool = False
     ) -> Iterator[tuple[str, str]]:
-        """Named figures. A split's gain is its impurity less the weighted mean of its children's."""
+        """Named figures. A split's gain is its impurity less its children's weighted mean."""
         nodes = self.nodes
         rows = nodes.rows[node]
         yield "rows", f"{rows / nodes.rows[0]:.1%}" if proportion else f"{rows:,}"

@@ -1,0 +1,149 @@
+"""`ForestImputer`."""
+
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from pandas.testing import assert_frame_equal
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import gputrees as gt
+from gputrees.arrays import on_device, to_host
+from gputrees.backends import select_backend
+from tests.explain_data import encoded, mixed_table
+
+SIDE = np.arange(40) % 2
+GAPS = np.arange(40) % 7 == 3
+
+#: The two values of a column of each type.
+PAIRS = {
+    "float32": pd.array([0.5, 1.5], "float32"),
+    "integer": pd.array([-3, 7], "Int16"),
+    "huge integer": pd.array([2**60, 2**60 + 1], "Int64"),
+    "flag": pd.array([False, True], "boolean"),
+    "text": pd.array(["low", "high"], "string"),
+    "category": pd.Categorical(["low", "high"]),
+    "ordered": pd.Categorical(["low", "high"], ["low", "high"], ordered=True),
+    "numbered category": pd.Categorical([10, 5]),
+    "time": pd.to_datetime(["2024-01-01 08:30:00.25", "2025-06-01 00:00:00.00"]),
+    "zoned time": pd.to_datetime(["2024-01-01", "2025-06-01"]).tz_localize("Asia/Tokyo"),
+    "duration": pd.to_timedelta([1, 90], "min"),
+    "day": np.array([datetime.date(2024, 1, 1), datetime.date(2025, 6, 1)]),
+    "decimal": np.array([Decimal("0.10"), Decimal("2.35")]),
+    "boxed flag": np.array([False, True], object),
+}
+LIBRARIES = {"pandas": pd.DataFrame.copy, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
+
+
+def imputer(**parameters):
+    return gt.ForestImputer(**{"n_estimators": 5, "random_state": 0} | parameters)
+
+
+def related_table(n_rows, seed):
+    generator = np.random.default_rng(seed)
+    angle, noise = generator.uniform(0, 6, n_rows), 0.1 * generator.normal(size=(2, n_rows))
+    whole = pd.DataFrame({"angle": angle, "sine": np.sin(angle) + noise[0]})
+    whole["cosine"] = np.cos(angle) + noise[1]
+    whole["sector"] = np.array(["north", "east", "south", "west"])[(angle / 1.5).astype(int)]
+    return whole, whole.mask(generator.random(whole.shape) < 0.1)
+
+
+@parametrize_with_checks([imputer(n_estimators=2, max_iter=2)])
+def test_estimator_check(estimator, check):
+    check(estimator)
+
+
+def test_it_beats_the_median_and_the_mode_on_old_and_new_rows():
+    tables = related_table(1000, 0), related_table(500, 1)
+    model = imputer(n_estimators=20).fit(tables[0][1])
+    for whole, gapped in tables:
+        filled = model.transform(gapped)
+        assert_frame_equal(filled.mask(gapped.isna()), gapped)
+        for name in ("angle", "sine", "cosine"):
+            by_median = gapped[name].fillna(gapped[name].median())
+            errors = [((each - whole[name]) ** 2).sum() for each in (filled[name], by_median)]
+            assert errors[0] < 0.25 * errors[1]
+        assert (filled.sector == whole.sector)[gapped.sector.isna()].mean() > 0.85
+
+
+@pytest.mark.parametrize("convert", LIBRARIES.values(), ids=LIBRARIES)
+@pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
+def test_a_frame_keeps_its_kind_and_types(pair, convert):
+    whole = pd.DataFrame({"value": pair[SIDE], "side": SIDE})
+    gapped = convert(whole.assign(value=whole["value"].mask(GAPS)))
+    model = imputer(n_estimators=1)
+    filled = model.fit_transform(gapped)
+    assert type(filled) is type(gapped)
+    assert filled.equals(convert(whole))
+    assert not gapped.equals(filled)
+
+    lone_row = model.transform(convert(pd.DataFrame({"side": [1], "value": [None]})))
+    assert len(lone_row) == 1
+    assert not pd.isna(np.asarray(lone_row["value"])[0])
+
+
+def test_new_rows_may_have_other_categories_and_keep_their_index():
+    whole = pd.DataFrame({"value": PAIRS["category"][SIDE], "side": SIDE})
+    new = pd.DataFrame({"value": pd.Categorical(["new", None]), "side": [0, 1]}, index=[9, 9])
+    with pytest.warns(UserWarning, match="fit did not see"):
+        filled = imputer().fit(whole).transform(new)
+    assert filled["value"].tolist() == ["new", "high"]
+    assert filled.index.tolist() == [9, 9]
+
+
+def test_arrays_of_numbers_and_of_objects():
+    numbers = np.column_stack([SIDE * 2.5, SIDE]).astype(np.float32)
+    objects = np.column_stack([np.array(["low", "high"], object)[SIDE], SIDE])
+    for whole, gap, marks in ((numbers, np.nan, None), (objects, None, [0])):
+        gapped = whole.copy()
+        gapped[GAPS, 0] = gap
+        filled = imputer(categorical_features=marks).fit_transform(gapped)
+        assert_array_equal(filled, whole, strict=True)
+
+
+def test_columns_without_a_forest():
+    whole = pd.DataFrame({"value": SIDE * 2.0, "side": SIDE, "empty": np.nan})
+    with pytest.warns(UserWarning, match="'empty' has no value"):
+        model = imputer(skip_complete=True).fit(whole)
+    assert not model.estimators_
+    filled = model.transform(whole.assign(value=np.nan))
+    assert (filled["value"] == 1.0).all()
+    assert filled["empty"].isna().all()
+    assert_array_equal(imputer().fit_transform([[1.0], [np.nan], [5.0], [6.0]])[1], [5.0])
+
+
+def test_only_common_categories_fill_gaps():
+    gapped = related_table(200, 0)[1]
+    filled = imputer(max_categories=2).fit_transform(gapped)
+    common = gapped["sector"].value_counts().index[:2]
+    assert set(filled["sector"][gapped["sector"].isna()]) == set(common)
+
+
+def test_backends_agree_exactly(backends):
+    X = encoded(mixed_table(80)[0])
+    settings = {"n_estimators": 2, "max_iter": 2, "categorical_features": [2]}
+    first, *others = (imputer(backend=name, **settings).fit_transform(X) for name in backends)
+    assert_array_equal(others, [first, first])
+    placed = imputer(backend="cuda", **settings).fit_transform(select_backend("cuda").asarray(X))
+    assert on_device(placed)
+    assert_array_equal(to_host(placed), first)
+
+
+def test_a_saved_imputer_fills_the_same(tmp_path):
+    X = mixed_table()[0]
+    model = imputer().fit(X)
+    model.save(tmp_path / "imputer")
+    assert_frame_equal(gt.load(tmp_path / "imputer").transform(X), model.transform(X))
+    assert model.get_feature_names_out().tolist() == list(X.columns)
+
+
+def test_bad_input_is_named():
+    with pytest.raises(ValueError, match="infinity in column 1"):
+        imputer().fit([[0.0, np.inf], [np.nan, 1.0]])
+    with pytest.raises(ValueError, match="max_iter"):
+        imputer(max_iter=0).fit([[0.0]])
