@@ -1,0 +1,74 @@
+"""Learning the schema of a table from its partitions, exactly as from the whole."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gputrees.arrays import to_host
+from gputrees.data.columns import RawColumn, describe
+from gputrees.data.schema import Schema, column_label, marked_columns
+from gputrees.data.table import Source, check_row_count
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """What a partition adds to the schema: of each column, its categories or its extremes."""
+
+    n_rows: int
+    columns: list[RawColumn] = field(default_factory=list)
+    names: tuple[str, ...] | None = None
+    is_float32: bool = False
+
+
+def sketch(part: Any, categorical_features: Any) -> Sketch:
+    """The few values of a partition from which `describe` learns as much as from all of them."""
+    if not part.shape[0]:
+        return Sketch(0)
+    source = Source(part, to_host, keep_objects=categorical_features is not None)
+    n_rows, n_columns = source.shape
+    marked = marked_columns(categorical_features, source.names, n_columns, "categorical_features")
+    columns = [
+        _condensed(source.column(index), column_label(source.names, index), index in marked)
+        for index in range(n_columns)
+    ]
+    return Sketch(n_rows, columns, source.names, source.is_float32)
+
+
+def learn_schema(sketches: list[Sketch], categorical_features: Any) -> Schema:
+    """The schema of the partitions' rows together."""
+    check_row_count(sum(each.n_rows for each in sketches))
+    names, n_columns = sketches[0].names, len(sketches[0].columns)
+    if any((each.names, len(each.columns)) != (names, n_columns) for each in sketches):
+        raise ValueError("The partitions of X do not all have the same columns.")
+    marked = marked_columns(categorical_features, names, n_columns, "categorical_features")
+    columns = []
+    for index in range(n_columns):
+        label = column_label(names, index)
+        whole = _joined([each.columns[index] for each in sketches], label)
+        columns.append(describe(whole, label, marked_categorical=index in marked))
+    return Schema(tuple(columns), names, all(each.is_float32 for each in sketches))
+
+
+def _condensed(raw: RawColumn, label: str, is_marked: bool) -> RawColumn:
+    column, values = describe(raw, label, marked_categorical=is_marked), raw.values
+    if column.categories is None:
+        has_integers = column.kind == "number" and values.dtype.kind in "iuO" and len(values)
+        values = values[[values.argmin(), values.argmax()]] if has_integers else values[:1].copy()
+    elif values.dtype.kind == "O":
+        values = np.fromiter(dict.fromkeys(values), object)
+    else:
+        values = np.unique(values)
+    return replace(raw, values=values, present=None)
+
+
+def _joined(parts: list[RawColumn], label: str) -> RawColumn:
+    if len({None if part.order is None else tuple(part.order) for part in parts}) > 1:
+        raise ValueError(
+            f"Column {label} is an ordered categorical whose categories differ between "
+            "partitions. Give them all one dtype with `astype`."
+        )
+    # A partition with no values says nothing of their type.
+    values = [part.values for part in parts if len(part.values)] or [parts[0].values]
+    is_categorical = any(part.is_categorical for part in parts)
+    return RawColumn(np.concatenate(values), None, is_categorical, parts[0].order)

@@ -1,0 +1,323 @@
+"""A fit on a cluster of worker processes gives the model that a fit on one machine gives."""
+
+import os
+import pickle
+from collections import Counter
+from contextlib import ExitStack
+from itertools import pairwise
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from dask.utils import key_split
+from distributed import Client, LocalCluster, WorkerPlugin
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.linear_model import Ridge
+
+import gputrees as gt
+import gputrees.dask as gd
+from gputrees.backends import select_backend
+from gputrees.builder import binning
+from gputrees.dask import bins
+from gputrees.dask.table import read_collection
+from gputrees.data.table import read_training_table
+from tests.backends import cuda_backend
+from tests.files.models import mixed_frame, numeric_data
+
+pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+
+LOOPBACK = "127.0.0.1"
+UNEVEN = (0, 0, 3, 3, 110, 111, 300, 300)  # where partitions start and end
+
+
+@pytest.fixture(scope="module")
+def client():
+    cluster = LocalCluster(
+        n_workers=3,
+        threads_per_worker=1,
+        host=LOOPBACK,
+        dashboard_address=None,
+    )
+    with cluster, Client(cluster) as client:
+        yield client
+
+
+def from_parts(parts):
+    """A Dask frame whose partitions are exactly these."""
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_map(pd.DataFrame.copy, parts, meta=parts[-1][:0], enforce_metadata=False)
+
+
+def dask_frame(X, ends=UNEVEN):
+    return from_parts([X[start:stop] for start, stop in pairwise(ends)])
+
+
+def assert_same_fit(estimator, local_data, spread_data):
+    """Returns the cluster's model, and the local one."""
+    estimator = clone(estimator).set_params(random_state=0)
+    local = estimator.to_local().fit(*local_data)
+    model = estimator.fit(*spread_data)
+    assert model.fingerprint() == local.fingerprint()
+    assert model._schema == local._schema
+    assert vars(model).keys() == vars(local).keys()
+    for name in ("oob_score_", "oob_decision_function_", "oob_prediction_", "_kept_targets"):
+        np.testing.assert_equal(vars(model).get(name), vars(local).get(name))
+    return model, local
+
+
+def test_the_cluster_listens_only_on_the_loopback_address(client):
+    processes = [psutil.Process(pid) for pid in [os.getpid(), *client.run(os.getpid).values()]]
+    sockets = [each for process in processes for each in process.net_connections()]
+    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {LOOPBACK}
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        gd.RandomForestClassifier(7, class_weight={"low": 3.0}, oob_score=True, max_bins=16),
+        gd.RandomForestClassifier(5, class_weight="balanced_subsample", voting="hard"),
+        gd.RandomForestRegressor(14, oob_score=True, keep_targets=True, max_bins=16),
+        gd.ExtraTreesClassifier(1, class_weight="balanced"),
+        gd.ExtraTreesRegressor(3, max_leaf_nodes=20),
+        gd.BaggingClassifier(n_estimators=5, max_features=4, oob_score=True),
+        gd.BaggingRegressor(gt.DecisionTreeRegressor(max_depth=4, max_bins=300), 4),
+    ],
+    ids=repr,
+)
+def test_frames_with_every_kind_of_column_in_uneven_partitions(client, estimator):
+    X, labels, values, weights = mixed_frame()
+    y = pd.Series(labels if is_classifier(estimator) else values)
+    spread = dask_frame(X), dd.from_pandas(y, 2), da.from_array(weights, 70)
+    model, local = assert_same_fit(estimator, (X, y, weights), spread)
+    np.testing.assert_array_equal(model.predict(spread[0]).compute(), local.predict(X))
+    assert model.score(*spread) == local.score(X, y, weights)
+
+
+def test_partitions_that_disagree_about_types_and_categories(client, tmp_path):
+    X = pd.DataFrame(
+        {
+            "count": [1, 2, 3, None, 5, 6],
+            "town": pd.Series([None, None, "b", "a", "c", None], dtype=object),
+            "flag": pd.Series([True, False, None, None, None, True], dtype=object),
+            "floor": [7, 7, 3, 3, 5, 3],
+            "serial": [2**53 - 2, 2**53 - 1, 2**53, 2**53 + 1, 2**53 + 2, 2**53 + 3],
+        }
+    )
+    parts = [X[:2].astype({"count": int}), X[2:4], X[4:]]
+    spread = from_parts([part.astype({"floor": "category"}) for part in parts])
+    y = np.arange(6.0)
+    assert_same_fit(gd.ExtraTreesRegressor(9), (X.astype({"floor": "category"}), y), (spread, y))
+
+    X.drop(columns="flag").to_csv(tmp_path / "table.csv", index=False)
+    read = dd.read_csv(
+        tmp_path / "table.csv", blocksize=60, dtype={"count": float, "town": "string"}
+    )
+    estimator = gd.ExtraTreesRegressor(9, categorical_features=["floor"])
+    assert_same_fit(estimator, (read.compute(), y), (read, y))
+
+
+def test_arrays_in_any_chunks_and_local_data(client):
+    X, y = numeric_data(1000)
+    X, estimator = X.astype(np.float32), gd.RandomForestClassifier(5)
+    lazy = da.from_array(X, ((1, 0, 700, 299), (2, 3)))
+    for spread in (lazy, lazy.persist(), lazy[lazy[:, 0] < np.inf], X, X.tolist()):
+        local = np.array(spread) if isinstance(spread, list) else X
+        assert_same_fit(estimator, (local, y), (spread, y))
+    matrix = sparse.csr_array(X * (X > 0))
+    assert_same_fit(estimator, (matrix, y), (matrix, y))
+    frame, labels, _, _ = mixed_frame()
+    assert_same_fit(gd.RandomForestClassifier(5, oob_score=True), (frame, labels), (frame, labels))
+
+
+def matrices(width):
+    cells = st.floats(allow_infinity=False, width=width) | st.sampled_from([0.0, -0.0, 1.0, np.nan])
+    return arrays(f"float{width}", (60, 3), elements=cells)
+
+
+@settings(max_examples=15)
+@given(
+    X=matrices(32) | matrices(64),
+    counted=st.none() | arrays(bool, 60).filter(np.any),
+    max_bins=st.sampled_from([3, 10, 256]),
+    chunk=st.integers(12, 60),
+)
+def test_bin_edges_are_exact(client, X, counted, max_bins, chunk):
+    table = read_training_table(X, None, np.asarray)
+    expected = binning.find_bins(select_backend("numpy"), table, max_bins, counted, 2**30)
+    spread = read_collection(client, da.from_array(X, (chunk, 3)), None, None, "test")
+    found = bins.find_bins(spread, max_bins, counted)
+    for name, wanted in vars(expected).items():
+        assert getattr(found, name).tobytes() == wanted.tobytes()
+
+
+def test_ties_tails_and_sorted_rows(client):
+    rng = np.random.default_rng(0)
+    normal = rng.standard_normal(20_000)
+    columns = [np.sort(normal), np.exp(30 * normal), (normal * 60).round(), np.maximum(normal, 1)]
+    X, y = np.column_stack([*columns, 1.7e9 + normal * 1e-4]), rng.random(20_000)
+    assert_same_fit(gd.ExtraTreesRegressor(2), (X, y), (da.from_array(X, (3000, 5)), y))
+
+
+_emulation = ExitStack()  # in a worker's process
+
+
+def use_backend(name):
+    """Make "auto" mean `name` on this worker, until the next call."""
+    _emulation.close()
+    if name == "cuda":
+        _emulation.enter_context(cuda_backend())
+    os.environ["GPUTREES_BACKEND"] = name
+
+
+def test_workers_of_different_backends(client):
+    X, labels, _, weights = mixed_frame()
+    for worker, name in zip(client.nthreads(), ["cuda", "numba", "numpy"], strict=True):
+        client.run(use_backend, name, workers=[worker])
+    try:
+        estimator = gd.RandomForestClassifier(3, oob_score=True)
+        model, _ = assert_same_fit(
+            estimator, (X, labels, weights), (dask_frame(X), labels, weights)
+        )
+    finally:
+        client.run(use_backend, "")
+    assert model.backend_ == "cuda+numba+numpy"
+
+
+def test_warm_start(client):
+    X, labels, _, _ = mixed_frame()
+    model = gd.RandomForestClassifier(2, warm_start=True, random_state=0).fit(dask_frame(X), labels)
+    model.set_params(n_estimators=4).fit(dask_frame(X[X.columns[::-1]]), labels)
+    model.set_params(n_estimators=5).fit(X, labels)
+    whole = gt.RandomForestClassifier(5, random_state=0).fit(X, labels)
+    assert model.fingerprint() == whole.fingerprint()
+
+
+def arrivals(client):
+    """For each worker, the keys that it has fetched from other workers."""
+
+    def fetched(dask_worker):
+        return [key for entry in dask_worker.transfer_incoming_log for key in entry["keys"]]
+
+    found = client.run(fetched)
+    client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
+    return found
+
+
+def test_workers_exchange_only_binned_rows(client):
+    X = da.random.default_rng(0).standard_normal((600_000, 4), chunks=(100_000, 4))
+    y = np.arange(len(X)) % 2
+    arrivals(client)
+    gd.RandomForestClassifier(6, max_depth=2, oob_score=True).fit(X, y)
+    moved = {key_split(key) for keys in arrivals(client).values() for key in keys}
+    assert {"bin_part", "join_cells"} <= moved <= {"bin_part", "join_cells", "pack_masks", "sent"}
+
+
+def test_prediction_is_lazy_and_sends_the_model_once(client, tmp_path):
+    X, y = numeric_data(600)
+    model = gd.RandomForestClassifier(5).fit(X, np.array(["no", "yes"])[y])
+
+    def noted(block):
+        (tmp_path / "read").touch()
+        return block
+
+    lazy = da.from_array(X, ((0, *[50] * 12), 5)).map_blocks(noted, meta=X[:0])
+    arrivals(client)
+    answers = {name: getattr(model, name)(lazy) for name in ("predict", "predict_proba")}
+    assert not (tmp_path / "read").exists()
+    for name, answer in answers.items():
+        expected = getattr(model, name)(X)
+        assert (answer.chunks[0], answer.dtype) == (lazy.chunks[0], expected.dtype)
+        np.testing.assert_array_equal(answer.compute(), expected, strict=True)
+    sent = [
+        Counter(k for k in keys if key_split(k) == "sent") for keys in arrivals(client).values()
+    ]
+    assert len(sum(sent, Counter())) == 1
+    assert all(count == 1 for counts in sent for count in counts.values())
+
+    model.set_params(voting="hard")
+    np.testing.assert_array_equal(model.predict_proba(lazy).compute(), model.predict_proba(X))
+
+
+def test_several_outputs(client):
+    X, y = numeric_data()
+    Y, lazy = np.column_stack([y, X[:, 0].round()]), da.from_array(X, (80, 5))
+    for estimator in (gd.RandomForestRegressor(3), gd.RandomForestClassifier(3, oob_score=True)):
+        model, local = assert_same_fit(estimator, (X, Y), (lazy, da.from_array(Y)))
+        np.testing.assert_array_equal(model.predict(lazy).compute(), local.predict(X))
+    np.testing.assert_equal(
+        dask.compute(*model.predict_log_proba(lazy)), local.predict_log_proba(X)
+    )
+
+
+def test_the_result_is_an_ordinary_model(client, tmp_path):
+    X, y = numeric_data()
+    model = gd.RandomForestClassifier(3).fit(da.from_array(X, (80, 5)), y)
+    model.predict(da.from_array(X)).compute()
+    model.save(tmp_path / "model")
+    loaded = gt.load(tmp_path / "model")
+    assert type(loaded) is type(model.to_local()) is gt.RandomForestClassifier
+    assert b"dask" not in pickle.dumps(model.to_local())
+    assert loaded.fingerprint() == pickle.loads(pickle.dumps(model)).fingerprint()
+    assert model.to_onnx() == loaded.to_onnx()
+    np.testing.assert_array_equal(model.to_sklearn().predict(X), loaded.predict(X))
+
+
+def test_bad_input_is_named_and_leaves_the_estimator_as_it_was(client):
+    X, y = numeric_data()
+    lazy, frame = da.from_array(X, (80, 5)), pd.DataFrame(X, columns=list("abcde"))
+    model = gd.BaggingRegressor(n_estimators=2).fit(lazy, y)
+    before = model.fingerprint()
+    ordered = dask_frame(frame, (0, 100, 200)).map_partitions(
+        lambda part: part.assign(e=part["e"].astype(pd.CategoricalDtype(ordered=True)))
+    )
+    for bad, message in [
+        (dask_frame(frame.assign(c=-np.inf), (0, 200)), "infinity in column 'c'"),
+        (da.where(lazy > 2, np.inf, lazy), "infinity in column 0"),
+        (lazy[:150], "X has 150 rows, and y has 200"),
+        (lazy[:0], "X is empty"),
+        (lazy[:, 0], "2-D Dask array"),
+        (ordered, "Column 'e' is an ordered categorical whose categories differ"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(bad, y)
+    with pytest.raises(ValueError, match="expecting 5 features"):
+        model.predict(lazy[:, :3]).compute()
+    with pytest.raises(TypeError, match="Compute X first"):
+        model.shap_values(lazy)
+    with pytest.raises(ValueError, match=r"Ridge\(\) would need all the raw rows"):
+        model.set_params(estimator=Ridge()).fit(lazy, y)
+    assert model.fingerprint() == before
+
+
+class KillOnce(WorkerPlugin):
+    """Kills the first worker that starts its second task of one kind."""
+
+    def __init__(self, task, marker):
+        self.task, self.marker, self.n_started = task, marker, 0
+
+    def transition(self, key, start, finish, **_):
+        self.n_started += finish == "executing" and key_split(key) == self.task
+        if self.n_started == 2 and not self.marker.exists():
+            self.marker.touch()
+            psutil.Process().kill()
+
+
+@pytest.mark.parametrize("task", ["cut_columns", "bin_part", "grow_share"])
+def test_a_worker_killed_in_mid_fit_changes_nothing(client, task, tmp_path):
+    X, y = numeric_data(2000)
+    client.wait_for_workers(3)
+    before = set(client.nthreads())
+    client.register_plugin(KillOnce(task, tmp_path / "killed"), name="kill")
+    spread = X if task == "grow_share" else da.from_array(X, (250, 5))
+    assert_same_fit(gd.RandomForestClassifier(12, oob_score=True), (X, y), (spread, y))
+    client.wait_for_workers(3)
+    client.unregister_worker_plugin("kill")
+    assert before - set(client.nthreads())
