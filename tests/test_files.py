@@ -10,6 +10,7 @@ import pickletools
 import subprocess
 import sys
 import zipfile
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,9 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import balanced_accuracy_score
 
 import gputrees as gt
-from tests.files.models import PREDICTORS, fitted, mixed_frame, numeric_data
+from gputrees.backends.cuda import probe
+from tests.backends import cuda_backend
+from tests.files.models import PREDICTORS, TRANSFORMERS, fitted, mixed_frame, numeric_data
 
 
 @pytest.fixture
@@ -60,6 +63,34 @@ def test_every_estimator_comes_back_the_same(estimator, restored):
     X, labels, values, weights = mixed_frame()
     model = fitted(estimator, X, labels if is_classifier(estimator) else values, weights)
     assert_same_model(restored(model), model, X)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_explanations_and_quantiles_come_back_the_same(is_weighted, restored):
+    X, _, y, weights = mixed_frame()
+    forest = gt.RandomForestRegressor(5, max_depth=6, keep_targets=True)
+    model = fitted(forest, X, y, weights if is_weighted else None)
+
+    def explain(model):
+        return [
+            model.shap_values(X),
+            model.predict_quantiles(X),
+            model.outlier_scores(X, y),
+            dict(model.oob_permutation_importance(X, y)),
+            dict(model.error_curve(X, y)),
+            gt.export_text(model[0]),
+        ]
+
+    np.testing.assert_equal(explain(restored(model)), explain(model))
+
+
+@pytest.mark.parametrize("estimator", TRANSFORMERS, ids=repr)
+def test_transformers_come_back_the_same(estimator, restored):
+    X = mixed_frame()[0]
+    model = fitted(estimator, X, None).set_output(transform="pandas")
+    loaded = restored(model)
+    assert repr(loaded) == repr(model)
+    pd.testing.assert_frame_equal(loaded.transform(X), model.transform(X), check_exact=True)
 
 
 def test_a_loaded_model_predicts_alike_on_every_backend(backend, reloaded):
@@ -274,23 +305,25 @@ def test_a_pickle_is_versioned_and_names_no_internal_class():
         gt.RandomForestClassifier().__setstate__(model.__getstate__() | {"_version": 2})
 
 
-def test_a_model_that_names_cuda_opens_without_a_gpu(tmp_path):
-    X, y = numeric_data()
-    model = gt.BaggingClassifier(n_estimators=2, random_state=0).fit(X, y)
-    expected = model.predict_proba(X[:5]).tolist()
-    model.set_params(backend="cuda").save(tmp_path / "model")
-    (tmp_path / "pickle").write_bytes(pickle.dumps(model))
-    script = f"""
-import pickle, sys, warnings
-sys.modules["cupy"] = None
-import gputrees
-for read in (lambda: gputrees.load("model"), lambda: pickle.load(open("pickle", "rb"))):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", RuntimeWarning)
-        model = read()
-    (warning,) = (each for each in caught if each.category is RuntimeWarning)
-    assert "backend='cuda'" in str(warning.message) and model.backend == "auto"
-    assert model.predict_proba({X[:5].tolist()}).tolist() == {expected}
-"""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+@pytest.mark.parametrize(
+    "estimator",
+    [gt.DecisionTreeClassifier(), gt.BaggingClassifier(n_estimators=2), *TRANSFORMERS],
+    ids=repr,
+)
+def test_a_model_that_names_cuda_opens_where_cupy_is_absent(estimator, tmp_path, monkeypatch):
+    X, y = numeric_data(40)
+    method = "predict_proba" if is_classifier(estimator) else "transform"
+    with cuda_backend():
+        model = fitted(clone(estimator).set_params(backend="cuda"), X, y)
+        X[::3, 0] = np.nan
+        expected = getattr(model, method)(X)
+        model.save(tmp_path / "model")
+        pickled = pickle.dumps(model)
+
+    absent = gt.BackendUnavailableError("CuPy is not installed.")
+    monkeypatch.setattr(probe, "current_device", mock.Mock(side_effect=absent))
+    for read in (lambda: gt.load(tmp_path / "model"), lambda: pickle.loads(pickled)):
+        with pytest.warns(RuntimeWarning, match="backend='cuda'.*'auto'") as caught:
+            loaded = read()
+        assert (len(caught), loaded.backend) == (1, "auto")
+        np.testing.assert_array_equal(getattr(loaded, method)(X), expected)

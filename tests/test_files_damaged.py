@@ -13,11 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gputrees as gt
+from gputrees.data.table import read_training_table
 from gputrees.storage import archive
 from gputrees.storage.trees import _subtrees_nest
-from tests.files.models import mixed_frame
+from tests.files.models import TRANSFORMERS, fitted, mixed_frame
 
-X, LABELS, _, WEIGHTS = mixed_frame(120)
+X, LABELS, VALUES, WEIGHTS = mixed_frame(120)
 
 
 @pytest.fixture(scope="module")
@@ -161,6 +162,26 @@ def test_a_wrong_index_is_named(name, value, saved, path):
         gt.load(path)
 
 
+@pytest.mark.parametrize(
+    ("estimator", "name", "damage"),
+    [
+        (gt.RandomForestRegressor(2, keep_targets=True), "members", lambda array: array + 1),
+        (gt.RandomForestRegressor(2, keep_targets=True), "leaf_sizes", lambda array: array + 1),
+        (gt.RandomForestRegressor(2), "multiples", lambda array: array[1:]),
+        (gt.AdaBoostRegressor(), "estimator_weights", lambda array: array[:1]),
+        (TRANSFORMERS[0], "initial_values", lambda array: array + 100),
+        (TRANSFORMERS[1], "leaf_sums", lambda array: array[1:]),
+    ],
+)
+def test_what_other_estimators_add_is_checked_too(estimator, name, damage, path):
+    fitted(estimator, X, VALUES, WEIGHTS).save(path)
+    document, arrays = archive.read(io.BytesIO(path.read_bytes()))
+    arrays[named(name, arrays)] = damage(arrays[named(name, arrays)])
+    archive.write(path, document, arrays)
+    with pytest.raises(ValueError, match=f": {name}"):
+        gt.load(path)
+
+
 def assert_refused_or_usable(path):
     """The `numpy` backend checks every index, so it would raise where a kernel would stray."""
     try:
@@ -169,7 +190,7 @@ def assert_refused_or_usable(path):
         return
     loaded.set_params(backend="numpy")
     assert all(member.tree_.node_count == 2 * member.get_n_leaves() - 1 for member in loaded)
-    if loaded._schema == gt.DecisionTreeClassifier(max_depth=1).fit(X, LABELS)._schema:
+    if loaded._schema == read_training_table(X, None, np.asarray).schema:
         assert set(loaded.predict(X)) <= set(loaded.classes_)
 
 

@@ -24,6 +24,7 @@ _FOREST_PARAMETERS = (
     "backend",
 )
 _RANDOM_STATES = 2**32
+_MOST_INTEGER_CLASSES = 256  # more are likely amounts, and as classes they can exhaust memory
 
 
 class ForestTransformer(TransformerMixin, Estimator):
@@ -55,6 +56,28 @@ class ForestTransformer(TransformerMixin, Estimator):
             raise ValueError("input_features is not equal to feature_names_in_")
         return names
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The forests are stored without this backend, so that a missing GPU gives one warning."""
+        state = super().__getstate__()
+        return state | _forests_on("auto", state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).update(_forests_on(self.backend, state))
+
+
+def _forests_on(backend: str | None, attributes: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that hold a transformer's forests, with shallow copies on another backend."""
+
+    def moved(forest: Any) -> Any:
+        if isinstance(forest, dict):
+            return {key: moved(each) for key, each in forest.items()}
+        twin = type(forest)()
+        vars(twin).update(vars(forest), backend=backend)
+        return twin
+
+    return {name: moved(attributes[name]) for name in {"forest_", "estimators_"} & set(attributes)}
+
 
 def host_matrix(estimator: Estimator, table: Table) -> np.ndarray:
     """A dense copy of a table on the host, checked for infinities."""
@@ -64,6 +87,11 @@ def host_matrix(estimator: Estimator, table: Table) -> np.ndarray:
 def holds_classes(y: Any, n_rows: int, owner: str) -> bool:
     """Whether a target is labels. Floats never are, even whole ones."""
     y = labels.read_target(y, n_rows, owner)
+    if y.dtype.kind in "iu" and (n_values := len(np.unique(y))) > _MOST_INTEGER_CLASSES:
+        raise ValueError(
+            f"y holds {n_values:,} different integers, which {owner} would take for as many "
+            "classes. Pass floats for a continuous target, or text if they are labels."
+        )
     if y.dtype.kind == "O":
         return not any(isinstance(value, float) for value in y.flat)
     return y.dtype.kind != "f"

@@ -21,6 +21,10 @@ PREDICTORS = [
     gt.HardExampleBoostingClassifier(n_estimators=4),
     gt.HardExampleBoostingRegressor(n_estimators=4),
 ]
+TRANSFORMERS = [
+    gt.ForestImputer(2, max_iter=2, max_depth=3),
+    gt.ForestEmbedding(n_estimators=5, max_depth=4),
+]
 
 
 def fitted(estimator, X, y, weights=None):
@@ -57,3 +61,14 @@ def mixed_frame(n_rows=300):
     values = number + town % 3 + 2 * size + days / 500 + 2 * is_missing[0]
     labels = np.array(["low", "middle", "high"])[np.digitize(values, [2.5, 4.0])]
     return X, labels, values, rng.rand(n_rows) * (rng.rand(n_rows) > 0.1)
+
+
+def answers_of(model, X, y):
+    """What a model says about its training rows, as arrays of numbers or text."""
+    if hasattr(model, "transform"):
+        return {"transform": np.asarray(model.transform(X)).astype(str)}
+    methods = ("predict", "predict_proba", "predict_quantiles")
+    answers = {name: getattr(model, name)(X) for name in methods if hasattr(model, name)}
+    if hasattr(model, "oob_permutation_importance"):
+        answers["importances"] = model.oob_permutation_importance(X, y).importances
+    return answers
