@@ -15,7 +15,7 @@ from gputrees.backends import select_backend
 from gputrees.backends.protocol import Backend
 from gputrees.builder.trainer import Recipe
 from gputrees.dask import tasks, training
-from gputrees.dask.table import SpreadTable, gathered, in_whole_rows, read_collection, spread
+from gputrees.dask.table import gathered, in_whole_rows, read_collection, spread
 from gputrees.data.table import Table, read_table
 from gputrees.estimators.averaging import AveragingEnsemble
 from gputrees.estimators.base import Target
@@ -64,7 +64,7 @@ class OnCluster(AveragingEnsemble):
     def _sent_model(self) -> Future:
         """A copy for the workers to predict with. It is sent once, and stays while this lives."""
         model, client, settings = self._fitted_model(), get_client(), self._settings()
-        copies = model.cached("on clusters", dict)
+        copies: dict[Any, Future] = model.cached("on clusters", dict)
         key = client.id, settings, self._counts_votes()
         if key not in copies or copies[key].cancelled():  # as a restart of the cluster leaves it
             local = self.to_local().set_params(n_jobs=settings.n_jobs)
@@ -119,7 +119,7 @@ class OnCluster(AveragingEnsemble):
         samples = self._rows, self._seed, range(len(self))
         return training.sum_out_of_bag(table, self._sent_model(), *samples, self._settings())
 
-    def _training_leaves(self, trees: Model, table: SpreadTable) -> np.ndarray:
+    def _training_leaves(self, trees: Model, table: Any) -> np.ndarray:
         sent = tasks.send(table.client, trees)
         leaves = table.map(leaves_of_part, repeat(sent), repeat(self._settings()))
         return np.concatenate(table.client.gather(leaves))
