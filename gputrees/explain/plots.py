@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from gputrees.data.schema import default_names
-from gputrees.explain.wording import TreeWording, check_count, chosen_names
+from gputrees.explain.wording import OR_MISSING, TreeWording, check_count, chosen_names
 from gputrees.optional import require
 
 _AS_TEXT = {"parse_math": False, "usetex": False}  # so that "$" in a name is only a dollar sign
@@ -57,9 +57,8 @@ def plot_tree(
         lines = tree.box(
             node, label=label, impurity=impurity, node_ids=node_ids, proportion=proportion
         )
-        wrapped = (textwrap.fill(line, _LINE_CHARACTERS, break_on_hyphens=False) for line in lines)
         boxes[node] = ax.annotate(
-            "\n".join(wrapped),
+            "\n".join(map(_wrapped, lines)),
             centres[node],
             ha="center",
             va="center",
@@ -81,6 +80,12 @@ def plot_tree(
         for child, answer in zip(tree.children(node), ("yes", "no"), strict=False):
             _draw_branch(ax, box, boxes[child], answer)
     return list(boxes.values())
+
+
+def _wrapped(line: str) -> str:
+    if len(line) > _LINE_CHARACTERS and line.endswith(OR_MISSING):
+        return f"{_wrapped(line.removesuffix(OR_MISSING))}\n{OR_MISSING.strip()}"
+    return textwrap.fill(line, _LINE_CHARACTERS, break_long_words=False, break_on_hyphens=False)
 
 
 def _centres(tree: TreeWording) -> dict[int, tuple[float, float]]:

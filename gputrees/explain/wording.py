@@ -17,6 +17,8 @@ _PALETTE = ("#e58139", "#399de5", "#47b86b", "#b07be0", "#e5c539", "#e55c7b", "#
 _STRONGEST_TINT = 0.75  # black text stays readable on it
 _MOST_DECIMALS = 17
 
+OR_MISSING = " or missing"
+
 
 class TreeWording:
     """One fitted tree, down to `max_depth` (None: all of it)."""
@@ -83,7 +85,7 @@ class TreeWording:
             return f"{name} is {'missing' if takes_missing else 'not missing'}"
         else:
             test = f"{'<=' if left else '>'} {self._thresholds[node]}"
-        return f"{name} {test}{' or missing' if takes_missing else ''}"
+        return f"{name} {test}{OR_MISSING if takes_missing else ''}"
 
     def statistics(
         self, node: int, *, impurity: bool = True, proportion: bool = False
@@ -153,7 +155,7 @@ class TreeWording:
         for node in self.shown:
             if self.children(node) and np.isfinite(threshold := self._tree.threshold[node]):
                 by_feature.setdefault(self._tree.feature[node], {})[node] = float(threshold)
-        worded = {}
+        worded: dict[int, str] = {}
         for feature, thresholds in by_feature.items():
             for decimals in range(self.decimals, max(self.decimals, _MOST_DECIMALS) + 1):
                 words = {
