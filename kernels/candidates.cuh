@@ -41,7 +41,6 @@ struct Search {
   bool has_missing;
   int first_bin;
   int last_bin;
-  u64 priority;
   double min_weight;
   int drawn_cut;  // for random cuts: the last bin that goes left, or the last category's cell
 };
@@ -55,9 +54,7 @@ DEVICE Search start_search(const Problem& problem, const Node& node, int feature
     drawn_cut = is_categorical ? below(draw(node.key, RANDOM_CUT + feature), n_cells - 1)
                                : place_threshold(problem, node, feature, first_bin, last_bin).bin;
   }
-  const u64 priority = priority_of(node, feature);
-  return {feature, is_categorical, has_missing, first_bin, last_bin,
-          priority, min_weight, drawn_cut};
+  return {feature, is_categorical, has_missing, first_bin, last_bin, min_weight, drawn_cut};
 }
 
 struct Candidate {
@@ -108,6 +105,7 @@ DEVICE u64 category_bit(int bin) { return 1ull << (bin - 1); }
 struct Verdict {
   double gain;  // NO_SPLIT where the candidate breaks a rule
   double wall;
+  bool missing_go_left;
 };
 
 // The gain of one candidate. `sides` gives its sums, as `Parts`:
@@ -115,7 +113,7 @@ struct Verdict {
 // Those calls are made under conditions that a whole warp shares, so they may hold shuffles.
 template <class Sides>
 DEVICE Verdict judge(const Problem& problem, const Node& node, const Search& search,
-                     const Sides& sides, bool allowed) {
+                     const Sides& sides, bool missing_left, bool allowed) {
   const Rules& rules = problem.rules;
   const double left_weight = sides.weight.left;
   const double right_weight = sides.weight.right();
@@ -153,9 +151,12 @@ DEVICE Verdict judge(const Problem& problem, const Node& node, const Search& sea
       allowed = problem.targets.are_classes() || lesser(left, right) > 0.0 || total == 0.0;
     }
   });
-  if (!allowed) return {NO_SPLIT, wall};
+  if (!allowed) return {NO_SPLIT, wall, false};
   if (!LOGARITHMIC) gain = quadratic_gain(gain, left_weight, right_weight, weight);
-  return {greater(gain, 0.0), wall};
+
+  // Where the node has no missing values, later ones follow the heavier child.
+  const bool left_is_heavier = sides.weight.left > sides.weight.right();
+  return {greater(gain, 0.0), wall, search.has_missing ? missing_left : left_is_heavier};
 }
 
 // Whether the rules let a search try this candidate at all.
@@ -166,36 +167,38 @@ DEVICE bool is_tried(const Rules& rules, const Search& search, Candidate candida
   return candidate.bin <= search.drawn_cut && search.drawn_cut < candidate.next_bin;
 }
 
-// Replace `best` if the candidate beats it, and say whether it did. A thread that meets its
-// candidates in order keeps the earlier on a tie. `sides_of(missing_left)` makes `judge`'s sides;
-// `both_ways` is the same across the warp, and is set if any of its searches has missing values.
+// Judge a candidate with missing values on the right and then, if `both_ways`, on the left.
+// `sides_of(missing_left)` makes `judge`'s sides, and the whole warp must agree on `both_ways`.
 template <class MakeSides>
-DEVICE bool consider(const Problem& problem, const Node& node, const Search& search,
-                     Candidate candidate, bool both_ways, MakeSides sides_of, Choice& best) {
+DEVICE Verdict consider(const Problem& problem, const Node& node, const Search& search,
+                        Candidate candidate, bool both_ways, MakeSides sides_of) {
   const bool tried = is_tried(problem.rules, search, candidate);
-  const bool spans_node = problem.rules.random_cuts && candidate.next_bin != NO_BIN;
-  bool improved = false;
+  Verdict better = {NO_SPLIT, 0.0, false};
 #pragma unroll 1
   for (int missing_left = 0; missing_left <= both_ways; ++missing_left) {
     const auto sides = sides_of(missing_left);
-    const Verdict verdict = judge(problem, node, search, sides, tried);
-    if (!best.loses_to(verdict.gain, search.priority)) continue;
-
-    // Where the node has no missing values, later ones follow the heavier child.
-    const bool left_is_heavier = sides.weight.left > sides.weight.right();
-    const bool missing_go_left = search.has_missing ? missing_left : left_is_heavier;
-    best.gain = verdict.gain;
-    best.priority = search.priority;
-    best.wall = verdict.wall;
-    best.feature = search.feature;
-    best.cell = candidate.cell;
-    best.bin = candidate.bin;
-    best.low_bin = spans_node ? search.first_bin : candidate.bin;
-    best.high_bin = spans_node ? search.last_bin : candidate.next_bin;
-    best.flags = (missing_go_left ? MISSING_LEFT : 0) | (search.is_categorical ? CATEGORICAL : 0);
-    improved = true;
+    const Verdict verdict = judge(problem, node, search, sides, missing_left, tried);
+    if (verdict.gain > better.gain) better = verdict;
   }
-  return improved;
+  return better;
+}
+
+// All but a subset's categories, which the caller sets.
+DEVICE Choice choice_of(const Rules& rules, const Node& node, const Search& search,
+                        Candidate candidate, Verdict verdict) {
+  const bool spans_node = rules.random_cuts && candidate.next_bin != NO_BIN;
+  Choice choice = no_choice();
+  choice.gain = verdict.gain;
+  choice.priority = priority_of(node, search.feature);
+  choice.wall = verdict.wall;
+  choice.feature = search.feature;
+  choice.cell = candidate.cell;
+  choice.bin = candidate.bin;
+  choice.low_bin = spans_node ? search.first_bin : candidate.bin;
+  choice.high_bin = spans_node ? search.last_bin : candidate.next_bin;
+  if (verdict.missing_go_left) choice.flags |= MISSING_LEFT;
+  if (search.is_categorical) choice.flags |= CATEGORICAL;
+  return choice;
 }
 
 // The lane of a group that has the best choice. The whole warp must call this.

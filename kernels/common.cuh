@@ -60,6 +60,22 @@ DEVICE Index first_where(Index low, Index high, Test has_passed) {
   return low;
 }
 
+// Read an aligned struct with one wide load. Left alone, the compiler reads it field by field.
+template <class T>
+DEVICE T load_whole(const T* address) {
+  T value;
+  if constexpr (sizeof(T) == 16 && alignof(T) == 16) {
+    const int4 words = *reinterpret_cast<const int4*>(address);
+    memcpy(&value, &words, sizeof(T));
+  } else if constexpr (sizeof(T) == 8 && alignof(T) == 8) {
+    const int2 words = *reinterpret_cast<const int2*>(address);
+    memcpy(&value, &words, sizeof(T));
+  } else {
+    value = *address;
+  }
+  return value;
+}
+
 DEVICE void add_global(int* sum, int amount) { atomicAdd(sum, amount); }
 DEVICE void add_global(i64* sum, i64 amount) { atomicAdd(reinterpret_cast<u64*>(sum), amount); }
 DEVICE void add_shared(int* sum, int amount) { atomicAdd(sum, amount); }

@@ -48,6 +48,7 @@ template <class Test>
 DEVICE int stand_in_feature(const Problem& problem, const Node& node, Test varies) {
   int found = NO_FEATURE;
   u64 lowest = LAST_PRIORITY;
+#pragma unroll 1
   for (int index = 0; index < problem.n_allowed; ++index) {
     const int feature = problem.allowed_in(node.tree)[index];
     const u64 priority = priority_of(node, feature);

@@ -28,6 +28,7 @@ DEVICE int histogram_size(const Problem& problem) { return problem.n_planes * pr
 template <class Visit>
 DEVICE void for_each_plane(const Problem& problem, const Channels& channels, Visit visit) {
   const int n_used = channels.size() + problem.n_planes - problem.targets.n_channels();
+#pragma unroll 1
   for (int index = 0; index < n_used; ++index) {
     const int past_channels = index - channels.size();
     visit(past_channels < 0 ? channels[index] : problem.targets.n_channels() + past_channels);
@@ -52,6 +53,7 @@ DEVICE Sum weight_at(const Problem& problem, const Channels& channels, Histogram
                      int bin) {
   if (!problem.targets.are_classes()) return histogram.at(weight_plane(problem), bin);
   Sum weight = 0;
+#pragma unroll 2
   for (int index = 0; index < channels.n_rivals(); ++index) {
     weight += histogram.at(channels[index], bin);
   }
@@ -67,6 +69,7 @@ DEVICE void reset(const Problem& problem, const Channels& channels, Histogram hi
   const int4* from = reinterpret_cast<const int4*>(source);
   for_each_plane(problem, channels, [&](int plane) {
     const int end = (plane + 1) * words_per_plane;
+#pragma unroll 1
     for (int word = plane * words_per_plane + lane_index(); word < end; word += WARP_SIZE) {
       to[word] = from ? from[word] : int4{0, 0, 0, 0};
     }
@@ -84,15 +87,15 @@ DEVICE void add_entry(const Problem& problem, Histogram histogram, int bin, Entr
     if (memory == Memory::GLOBAL) add_global(&histogram.at(plane, bin), amount);
   };
   if (targets.are_classes()) {
-    for (int output = 0; output < targets.n_outputs(); ++output) {
-      add(targets.label(entry, output), entry.weight);
-    }
+    add(entry.label(), entry.weight);
   } else {
     add(0, first_amount);
-    for (int output = 1; output < targets.n_outputs(); ++output) {
-      add(output, targets.amount(entry, output));
-    }
     add(weight_plane(problem), entry.weight);
+  }
+#pragma unroll 1
+  for (int output = 1; output < targets.n_outputs(); ++output) {
+    if (targets.are_classes()) add(targets.label(entry, output), entry.weight);
+    if (!targets.are_classes()) add(output, targets.amount(entry, output));
   }
   if (problem.rules.min_leaf_rows > 1) add(rows_plane(problem), entry.weight > 0);
 }
@@ -111,13 +114,14 @@ DEVICE void fill(const Problem& problem, const Entry* entries, int n_entries, co
   const int feature = features[slot];
   const Histogram histogram = histogram_at(problem, table, slot);
 
+#pragma unroll 1
   for (int first = team; first < n_entries; first += ENTRIES_IN_FLIGHT * n_teams) {
     Entry held[ENTRIES_IN_FLIGHT];
     int bins[ENTRIES_IN_FLIGHT];
     Sum amounts[ENTRIES_IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < ENTRIES_IN_FLIGHT; ++i) {
-      held[i] = entries[lesser(first + i * n_teams, n_entries - 1)];
+      held[i] = load_whole(entries + lesser(first + i * n_teams, n_entries - 1));
       bins[i] = problem.bin(held[i], feature);
       amounts[i] = problem.targets.are_classes() ? 0 : problem.targets.amount(held[i], 0);
     }

@@ -21,20 +21,31 @@ using Sum = SUM_TYPE;
 
 constexpr bool ANY_TASK = CHANNELS == 0;
 constexpr bool TWO_CLASSES = CHANNELS == 2;
+constexpr int UNROLLED_CHANNELS = ANY_TASK ? 1 : CHANNELS;  // more only lengthens the compile
 
 // Carries the first output's label, which saves a random read wherever the entry is used.
+// With two classes it takes the row's spare bit. (Bit fields compile to far slower code.)
 #if CHANNELS == 2
 struct __align__(2 * sizeof(Sum)) Entry {
-  u32 row : 31;
-  u32 label : 1;
+  u32 row_and_label;
   Sum weight;
+
+  DEVICE u32 row() const { return row_and_label >> 1; }
+  DEVICE int label() const { return row_and_label & 1; }
 };
+
+DEVICE Entry make_entry(u32 row, int label, Sum weight) { return {row << 1 | label, weight}; }
 #else
 struct __align__(sizeof(Sum) == 8 ? 16 : 4) Entry {
-  u32 row;
-  u32 label;
+  u32 own_row;
+  int own_label;
   Sum weight;
+
+  DEVICE u32 row() const { return own_row; }
+  DEVICE int label() const { return own_label; }
 };
+
+DEVICE Entry make_entry(u32 row, int label, Sum weight) { return {row, label, weight}; }
 #endif
 
 // See `gputrees/data/targets.py`. The arrays are (rows, outputs).
@@ -50,20 +61,21 @@ struct Targets {
   DEVICE bool are_classes() const { return ANY_TASK ? first_output_classes > 0 : TWO_CLASSES; }
   DEVICE int n_outputs() const { return ANY_TASK ? output_count : 1; }
   DEVICE int n_channels() const { return ANY_TASK ? channel_count : CHANNELS; }
-  DEVICE i64 index(Entry entry, int output) const { return i64(entry.row) * n_outputs() + output; }
-  DEVICE double value(Entry entry, int output) const { return values[index(entry, output)]; }
+  DEVICE u64 index(u32 row, int output) const { return u64(row) * u32(n_outputs()) + output; }
+  DEVICE double value(Entry entry, int output) const { return values[index(entry.row(), output)]; }
 
   DEVICE int label(Entry entry, int output) const {
-    return output == 0 ? int(entry.label) : labels[index(entry, output)];
+    return output == 0 ? entry.label() : labels[index(entry.row(), output)];
   }
 
   // What a regression entry adds to an output's channel: nothing, if it is weightless.
   DEVICE Sum amount(Entry entry, int output) const {
     const Sum copies = amounts_are_weighted ? entry.weight > 0 : entry.weight;
-    return Sum(amounts[index(entry, output)] * copies);
+    return Sum(amounts[index(entry.row(), output)] * copies);
   }
 
   DEVICE bool differ(Entry a, Entry b) const {
+#pragma unroll 1
     for (int output = 0; output < n_outputs(); ++output) {
       if (are_classes() && label(a, output) != label(b, output)) return true;
       if (!are_classes() && value(a, output) != value(b, output)) return true;
@@ -99,7 +111,7 @@ struct Problem {
   int plane_size;
 
   DEVICE int bin(Entry entry, int feature) const {
-    return cells[i64(entry.row) * bins.n_features + feature];
+    return (cells + feature)[u64(entry.row()) * u32(bins.n_features)];
   }
 
   DEVICE const int* allowed_in(int tree) const { return allowed + i64(tree) * n_allowed; }

@@ -19,7 +19,7 @@ DEVICE void partition(const Problem& problem, const Growth& growth, const Node& 
     int bins[ENTRIES_PER_LANE];
 #pragma unroll
     for (int i = 0; i < ENTRIES_PER_LANE; ++i) {
-      held[i] = from[lesser(first + i * WARP_SIZE + lane_index(), count - 1)];
+      held[i] = load_whole(from + lesser(first + i * WARP_SIZE + lane_index(), count - 1));
       bins[i] = problem.bin(held[i], choice.feature);
     }
 

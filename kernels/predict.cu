@@ -20,7 +20,7 @@ DEVICE int descend(const Trees& trees, int tree, Read value_of) {
   int n_below = int(trees.split_offsets[tree + 1] - trees.split_offsets[tree]);
   int leaf = 0;
   while (n_below > 0) {
-    const Split split = *next;
+    const Split split = load_whole(next);
     const bool goes_left = split.sends_left(value_of(split.feature()));
     const int skipped = goes_left ? 0 : 1 + split.left_size;
     n_below = goes_left ? split.left_size : n_below - skipped;

@@ -64,13 +64,12 @@ KERNEL void gather_entries(RowWeights rows, Targets targets, const i64* strip_en
     Entry* next = growth.even_entries + (strip > 0 ? strip_ends[strip - 1] : 0);
 #pragma unroll 4
     for (int round = 0; round < STRIP_ROUNDS; ++round) {
-      Entry entry;
-      entry.row = first_row + round * WARP_SIZE;
-      entry.weight = rows.at(tree, entry.row);
-      const u32 kept = lanes_where(entry.weight > 0);
-      if (entry.weight > 0) {
-        entry.label = targets.are_classes() ? targets.labels[targets.index(entry, 0)] : 0;
-        next[rank_among(kept)] = entry;
+      const int row = first_row + round * WARP_SIZE;
+      const Sum weight = rows.at(tree, row);
+      const u32 kept = lanes_where(weight > 0);
+      if (weight > 0) {
+        const int label = targets.are_classes() ? targets.labels[targets.index(row, 0)] : 0;
+        next[rank_among(kept)] = make_entry(row, label, weight);
       }
       next += __popc(kept);
     }

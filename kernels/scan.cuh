@@ -28,6 +28,7 @@ DEVICE int ordering_channel(const Problem& problem, const Channels& channels, Hi
   Sum heaviest_weight = 0;
   for (int index = 0; index < channels.n_rivals(); ++index) {
     Sum own = 0;
+#pragma unroll 1
     for (int bin = lane_index(); bin < n_bins; bin += WARP_SIZE) {
       own += histogram.at(channels[index], bin);
     }
@@ -55,6 +56,7 @@ DEVICE void sort_categories(const Problem& problem, const Channels& channels, Hi
     means[i] = double(histogram.at(channel, bins[i])) / weight;
     places[i] = 0;
   }
+#pragma unroll 1
   for (int other = 0; other < n_cells; ++other) {
     const double other_mean = shuffle(other < WARP_SIZE ? means[0] : means[1], other);
 #pragma unroll
@@ -76,6 +78,7 @@ DEVICE void accumulate_cells(const Problem& problem, const Channels& channels, H
                              const Cell* cells, int n_cells) {
   for_each_plane(problem, channels, [&](int plane) {
     Sum so_far = 0;
+#pragma unroll 1
     for (int first = 0; first < n_cells; first += WARP_SIZE) {
       const bool has_cell = first + lane_index() < n_cells;
       const int bin = has_cell ? cells[first + lane_index()] : NO_BIN;
@@ -109,6 +112,7 @@ struct HistogramSides {
 
   template <class Visit>
   DEVICE void for_each_channel(Visit visit) const {
+#pragma unroll UNROLLED_CHANNELS
     for (int index = 0; index < channels.size(); ++index) visit(plane(channels[index]));
   }
 };
@@ -130,27 +134,35 @@ DEVICE bool scan(const Problem& problem, const Node& node, const Channels& chann
   accumulate_cells(problem, channels, histogram, cells, n_cells);
   const Sum total_weight = weight_at(problem, channels, histogram, histogram.total_bin());
 
-  Choice own = no_choice();
-  own.gain = best.gain;
-  own.priority = best.priority;
-  bool improved = false;
+  const auto candidate_at = [&](int cell) {
+    return Candidate{cell, cells[cell], cell + 1 < n_cells ? cells[cell + 1] : NO_BIN};
+  };
+  Verdict top = {NO_SPLIT, 0.0, false};
+  int top_cell = 0;
   const int n_candidates = has_missing ? n_cells : n_cells - 1;
   for (int cell = lane_index(); cell < n_candidates; cell += WARP_SIZE) {
-    const Candidate candidate = {cell, cells[cell], cell + 1 < n_cells ? cells[cell + 1] : NO_BIN};
+    const Candidate candidate = candidate_at(cell);
     const Sum left_weight = weight_at(problem, channels, histogram, candidate.bin);
     const auto sides_of = [&](bool missing_left) {
       const Parts weight = {left_weight + (missing_left ? missing_weight : 0), total_weight};
       return HistogramSides{problem, channels, histogram, candidate.bin, missing_left, weight};
     };
-    improved |= consider(problem, node, search, candidate, has_missing, sides_of, own);
+    const Verdict verdict = consider(problem, node, search, candidate, has_missing, sides_of);
+    if (verdict.gain > top.gain) {
+      top = verdict;
+      top_cell = cell;
+    }
   }
 
-  if (!any_lane(improved)) return true;
+  if (!any_lane(top.gain >= best.gain)) return true;
+  Choice own = choice_of(problem.rules, node, search, candidate_at(top_cell), top);
+  if (!any_lane(best.loses_to(own.gain, own.priority))) return true;
   const bool leads = lane_index() == leading_lane(whole_warp(), own);
   __syncwarp();  // every lane has read `best`
   if (leads && search.is_categorical) {
     u64 on_left = 0;
     u64 on_right = 0;
+#pragma unroll 1
     for (int cell = 0; cell < n_cells; ++cell) {
       if (cell <= own.cell) on_left |= category_bit(cells[cell]);
       if (cell > own.cell) on_right |= category_bit(cells[cell]);

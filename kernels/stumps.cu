@@ -41,14 +41,11 @@ struct Rounds {
 // A row as `round` sees it. `right_rows` counts it if the stump before sent it right.
 DEVICE Entry reweighted(const Problem& problem, const Rounds& rounds, int round, const i64* weights,
                         int row, int& right_rows) {
-  Entry entry;
-  entry.row = row;
-  entry.label = problem.targets.labels[row];
-  entry.weight = weights[row];
+  Entry entry = make_entry(row, problem.targets.labels[row], weights[row]);
   if (round == 0) return entry;
   const Outcome& last = *rounds.outcome;
   const int side = last.side_of(problem.bin(entry, last.choice.feature));
-  const bool is_hit = int(entry.label) == last.winners[side];
+  const bool is_hit = entry.label() == last.winners[side];
   right_rows += side == 1 && entry.weight > 0;
   entry.weight = rescaled(entry.weight, is_hit ? last.factors.hit : last.factors.missed);
   return entry;

@@ -23,11 +23,9 @@ struct Member {
 };
 
 DEVICE Entry shuffle_entry(Entry own, int lane) {
-  Entry other;
-  other.row = shuffle(u32(own.row), lane);
-  other.label = shuffle(u32(own.label), lane);
-  other.weight = shuffle(own.weight, lane);
-  return other;
+  const u32 row = shuffle(own.row(), lane);
+  const int label = shuffle(own.label(), lane);
+  return make_entry(row, label, shuffle(own.weight, lane));
 }
 
 DEVICE Comparison compare_labels(const Targets& targets, const Member& member, int output) {
@@ -80,7 +78,7 @@ struct SortedSides {
   template <class Visit>
   DEVICE void for_each_channel(Visit visit) const {
     if (TWO_CLASSES) {
-      const Parts first = class_weight(member.entry.label == 0);
+      const Parts first = class_weight(member.entry.label() == 0);
       visit(first);
       visit(Parts{weight.left - first.left, weight.total - first.total});
     } else if (targets.are_classes()) {
@@ -91,6 +89,7 @@ struct SortedSides {
         }
       }
     } else {
+#pragma unroll 1
       for (int output = 0; output < targets.n_outputs(); ++output) visit(output_sum(output));
     }
   }
@@ -99,7 +98,7 @@ struct SortedSides {
 // What the lane's entry adds to the channel whose mean orders categories.
 DEVICE Sum ordering_amount(const Targets& targets, const Member& member) {
   if (!targets.are_classes()) return member.first_amount;
-  const int label = member.entry.label;
+  const int label = member.entry.label();
   const Sum class_weight = sum_over(compare_labels(targets, member, 0).equal, member.entry.weight);
   const bool is_heaviest = class_weight == greatest_of(member.group, class_weight);
   const int heaviest = least_of(member.group, is_heaviest ? label : targets.n_channels());
@@ -160,8 +159,13 @@ DEVICE bool search_lanes(const Problem& problem, const Member& member, int featu
     return sides;
   };
   const bool both_ways = any_lane(member.active && search.has_missing);
-  const bool improved =
-      consider(problem, member.node, search, candidate, both_ways, sides_of, best);
+  const Verdict verdict = consider(problem, member.node, search, candidate, both_ways, sides_of);
+  bool improved = false;
+  if (verdict.gain >= greater(best.gain, 0.0)) {
+    const Choice choice = choice_of(problem.rules, member.node, search, candidate, verdict);
+    improved = best.loses_to(choice.gain, choice.priority);
+    if (improved) best = choice;
+  }
 
   if (any_categorical) {
     // A node's bits are distinct, so their sums are masks, whatever other nodes carry into them.

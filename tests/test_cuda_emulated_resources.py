@@ -96,6 +96,15 @@ def test_the_workspace_bounds_the_peak(tuning, options):
     assert estimate / 4 < CARD.peak_bytes - before <= estimate
 
 
+def test_the_workspace_bounds_boosting_on_wide_rows(cuda):
+    case = make_case(n_features=100, classes=(9,), weights="real", max_depth=1, max_features=100)
+    arguments = case.arguments(cuda)
+    workspace = cuda.workspace(len(case.values), case.data.bins, case.targets, case.rules)
+    CARD.peak_bytes = before = CARD.used_bytes
+    cuda.boost_stumps(*arguments, 1.0)
+    assert CARD.peak_bytes - before <= workspace.fixed_bytes + workspace.bytes_per_tree
+
+
 @pytest.mark.parametrize(("n_rows", "budget"), [(10**7, 4 * GIB), (10**8, 74 * GIB)])
 @pytest.mark.parametrize("task", [{}, {"n_values": 1, "max_features": 28}])
 def test_deep_trees_on_many_rows_fit_a_budget(task, n_rows, budget):
@@ -150,6 +159,21 @@ def test_a_new_shape_of_data_compiles_nothing(cuda):
     with mock.patch.object(Kernels, "__init__", side_effect=AssertionError("compiled")):
         forest = make_case(n_rows=300, n_features=11, classes=(9, 2), max_features=4).grow(cuda)
     assert len(forest.splits) > 100
+
+
+@pytest.mark.parametrize("task", [{}, {"classes": (10,)}, {"n_values": 1}])
+def test_launch_shapes_for_a_large_card(task):
+    hopper = {
+        "MultiProcessorCount": 132,
+        "MaxGridDimX": 2**31 - 1,
+        "MaxSharedMemoryPerMultiprocessor": 228 * 2**10,
+        "MaxSharedMemoryPerBlockOptin": 227 * 2**10,
+    }
+    case = make_case(n_rows=7000, n_trees=1, n_features=28, max_features=28, max_depth=3, **task)
+    with mock.patch.dict(CARD.attributes, hopper):
+        forest = case.grow(CudaBackend(Device(Driver(CUPY))))
+    assert len(forest.splits) == 7
+    assert_same_forest(forest, case.grow(REFERENCE))
 
 
 def test_a_histogram_too_large_to_index_is_refused(cuda):

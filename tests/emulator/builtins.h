@@ -14,6 +14,10 @@
 #define rint __builtin_rint
 #define fabs __builtin_fabs
 
+struct __align__(8) int2 {
+  int x, y;
+};
+
 struct __align__(16) int4 {
   int x, y, z, w;
 };

@@ -178,15 +178,17 @@ def queue_capacities(limits: NodeCounts, tree_rows: np.ndarray) -> NodeCounts:
 
 
 def workspace(device: Device, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
-    """An upper bound on what `grow` takes, the forest included, with weights of either width."""
+    """An upper bound on `grow` with its forest, or on `boost_stumps`, for any weights."""
     plans = [Plan(device, bins, targets, rules, weight_bytes) for weight_bytes in (4, 8)]
     useful_trees = max(1, _USEFUL_ENTRIES // n_rows)
     n_features = len(bins.counts)
     tables_bytes = bins.lower.nbytes + bins.upper.nbytes + 6 * n_features
     spill_bytes = max(plan.spill_bytes(n_rows * useful_trees) for plan in plans)
     tree_bytes = max(_tree_bytes(plan, n_rows, targets, rules) for plan in plans)
+    may_boost = targets.n_classes and (rules.max_depth, rules.max_features) == (1, n_features)
+    boosting_bytes = n_features * (plans[-1].histogram_bytes + CHOICE_BYTES) if may_boost else 0
     return Workspace(
-        fixed_bytes=tables_bytes + spill_bytes + _SMALL_ARRAYS_BYTES,
+        fixed_bytes=tables_bytes + spill_bytes + boosting_bytes + _SMALL_ARRAYS_BYTES,
         bytes_per_tree=tree_bytes + 4 * max(n_features, rules.max_features) + 64,
         useful_trees=useful_trees,
     )
