@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler import Compiler, CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
@@ -69,11 +69,16 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """An entry point: it releases the GIL, and is cached on disk."""
     # Numba's cache sees edits only to the function's own file. The name puts the rest in its key.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
-    return njit(nogil=True, cache=True, **_OPTIONS)(function)
+    return njit(nogil=True, cache=True, **_OPTIONS | options)(function)
+
+
+def long_loop_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An entry point whose loops are long enough for LLVM to unroll and vectorise."""
+    return kernel(function, pipeline_class=Compiler)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

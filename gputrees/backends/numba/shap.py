@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.arrays import spans
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, kernel, pointers
+from gputrees.backends.numba.compiler import Pointer, advance, inlined, long_loop_kernel, pointers
 from gputrees.backends.numba.predict import goes_right
 from gputrees.backends.numba.state import constant
 from gputrees.backends.numba.threads import Threads
@@ -46,8 +46,14 @@ class _Tile(NamedTuple):
 def shap(branches: Branches, rows: np.ndarray, threads: Threads) -> np.ndarray:
     """float64 (rows, features, width): the Shapley values, summed over the trees."""
     (n_rows, n_features), width, n_points = rows.shape, branches.width, len(branches.points)
-    arrays = branches.links, branches.shares, branches.splits, branches.leaf_values
-    trees = _Trees(*map(constant, arrays), len(branches.links), width)  # type: ignore[call-arg]
+    trees = _Trees(
+        links=constant(branches.links),
+        shares=constant(branches.shares),
+        splits=constant(branches.splits),
+        leaf_values=constant(branches.leaf_values),
+        n_nodes=len(branches.links),
+        width=width,
+    )
     result = np.empty((n_rows, n_features, width))
 
     def explain(part: slice) -> None:
@@ -70,7 +76,7 @@ def shap(branches: Branches, rows: np.ndarray, threads: Threads) -> np.ndarray:
     return result
 
 
-@kernel
+@long_loop_kernel
 def _add_covariances(tree_arrays: _Trees, tile_arrays: _Tile) -> None:
     trees, tile = pointers(tree_arrays), pointers(tile_arrays)
     for node in range(trees.n_nodes):
