@@ -47,12 +47,13 @@ def members_of(saved):
 
 def repack(path, members, *, sign=False, compression=zipfile.ZIP_STORED):
     """Write a sound ZIP file. With `sign`, the header's checksum is made to match as well."""
-    if sign:
-        header = json.loads(members.pop(archive.HEADER))
-        members[archive.HEADER] = json.dumps(header | {"sha256": archive.digest(members)})
+    members = dict(members)
+    header = json.loads(members.pop(archive.HEADER))
     with zipfile.ZipFile(path, "w", compression) as opened:
         for name, content in members.items():
             opened.writestr(name, content)
+        signature = {"checksum": archive.listing_checksum(opened)} if sign else {}
+        opened.writestr(archive.HEADER, json.dumps(header | signature))
 
 
 def named(ending, members):

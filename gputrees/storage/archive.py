@@ -1,6 +1,5 @@
 """A JSON document and its arrays in one ZIP file, which `numpy.load` also opens."""
 
-import hashlib
 import io
 import json
 import math
@@ -8,6 +7,7 @@ import os
 import secrets
 import shutil
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,10 +32,11 @@ def write(path: str | os.PathLike[str], document: Any, arrays: dict[str, np.ndar
     """Replace the file at `path`, all at once or not at all."""
     members = {DOCUMENT: json.dumps(document, allow_nan=False, separators=(",", ":")).encode()}
     members |= {f"{name}.npy": _npy_bytes(array) for name, array in arrays.items()}
-    header = {"format": FORMAT, "version": VERSION, "sha256": digest(members)}
     with _replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, content in {HEADER: json.dumps(header).encode(), **members}.items():
-            archive.writestr(zipfile.ZipInfo(name), content)  # undated, so equal models are equal
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content)  # undated, so saving is repeatable
+        header = {"format": FORMAT, "version": VERSION, "checksum": listing_checksum(archive)}
+        archive.writestr(zipfile.ZipInfo(HEADER), json.dumps(header))
 
 
 def read(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
@@ -49,21 +50,20 @@ def read(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
             expect(isinstance(header, dict) and header.get("format") == FORMAT, _FOREIGN)
             check_version(header.get("version"))
             names = [name for name in archive.namelist() if name != HEADER]
-            members = _read_members(archive, names, file_size)
+            members = _read_members(archive, names, file_size)  # which checks each one's CRC
+            is_intact = header.get("checksum") == listing_checksum(archive)
+            expect(is_intact, "it was altered: its checksum does not match")
     except _ZIP_ERRORS as error:
         raise ValueError(f"it is truncated or damaged ({error})") from error
-    expect(header.get("sha256") == digest(members), "it was altered: its checksum does not match")
     document = json.loads(members.pop(DOCUMENT))
     return document, {name.removesuffix(".npy"): _view(name, members[name]) for name in members}
 
 
-def digest(members: dict[str, bytes]) -> str:
-    """A checksum of every member's name and content. ZIP's own would pass a repacked archive."""
-    total = hashlib.sha256()
-    for name in sorted(members):
-        total.update(f"{name}\n{len(members[name])}\n".encode())
-        total.update(members[name])
-    return total.hexdigest()
+def listing_checksum(archive: zipfile.ZipFile) -> int:
+    """A checksum of the other members' own, since repacking an altered member would renew that."""
+    entries = (entry for entry in archive.infolist() if entry.filename != HEADER)
+    lines = sorted(f"{entry.filename} {entry.file_size} {entry.CRC}\n" for entry in entries)
+    return zlib.crc32("".join(lines).encode())
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """Trees as compact arrays, and back. Kernels check no bounds, so every index is checked here."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from gputrees.arrays import spans
 from gputrees.data.schema import Schema
 from gputrees.data.table import MAX_ROWS
 from gputrees.model.forest import (
@@ -19,6 +21,8 @@ from gputrees.model.forest import (
 from gputrees.model.model import Model
 from gputrees.model.task import Task
 from gputrees.storage.checks import check_array, check_finite, check_integers, expect
+
+_SPLITS_PER_PASS = 2**14  # few enough that a check's temporary arrays stay in the cache
 
 
 def narrowed(counts: np.ndarray) -> np.ndarray:
@@ -87,7 +91,11 @@ def _unpack_splits(
     )
     expect((is_subset | ~np.isnan(cuts.view(np.float64))).all(), "cuts has a threshold of NaN")
     left_sizes = check_integers(packed["left_sizes"], "left_sizes", cuts.shape, len(cuts))
-    expect(_subtrees_nest(left_sizes, offsets), "left_sizes does not describe trees")
+    n_trees = len(offsets) - 1
+    for trees in spans(n_trees, _SPLITS_PER_PASS * n_trees // max(len(cuts), 1)):
+        starts = offsets[trees.start : trees.stop + 1]
+        are_trees = _subtrees_nest(left_sizes[starts[0] : starts[-1]], starts - starts[0])
+        expect(are_trees, "left_sizes does not describe trees")
 
     splits = np.empty((len(cuts), SPLIT_WORDS), np.int32)
     categories_of(splits)[:] = cuts
@@ -108,18 +116,21 @@ def _subtrees_nest(left_sizes: np.ndarray, offsets: np.ndarray) -> bool:
     n_open = 1 - np.bincount(ends, minlength=len(ends) + 1)
     n_open[0] = 0
     n_open.cumsum(out=n_open)
-    return bool((n_open[ends] <= n_open[:-1]).all() and not n_open[offsets].any())
+    return bool((n_open.take(ends) <= n_open[:-1]).all() and not n_open[offsets].any())
 
 
 def _unpack_leaves(packed: dict[str, Any], task: Task, n_leaves: int) -> list[np.ndarray]:
     rows = check_integers(packed["leaf_rows"], "leaf_rows", (n_leaves,), MAX_ROWS, least=1)
     dtype, shape = weight_dtype(packed["weight_bits"]), (n_leaves, sum(task.n_classes) or 1)
     weights = check_integers(packed["leaf_weights"], "leaf_weights", shape, np.iinfo(dtype).max)
-    weights = weights.astype(dtype, order="C")
-    totals = np.einsum("ij->i", weights[:, : (task.n_classes or (1,))[0]])
-    expect(totals.min() > 0, "leaf_weights has a leaf of no weight")
+    of_first_output = weights.T[: (task.n_classes or (1,))[0]]
+    expect(reduce(np.bitwise_or, of_first_output).all(), "leaf_weights has a leaf of no weight")
 
     shape = n_leaves, 0 if task.n_classes else task.n_outputs + 1
     moments = check_array(packed["leaf_moments"], "leaf_moments", "f", shape)
     check_finite(moments[:, :-1], "leaf_moments", (None, None))  # an impurity can overflow
-    return [rows.astype(np.int32), weights, moments.astype(np.float64, order="C")]
+    return [
+        rows.astype(np.int32),
+        weights.astype(dtype, order="C"),
+        moments.astype(np.float64, order="C"),
+    ]
