@@ -5,6 +5,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gputrees as gt
 
+AVERAGES = "Mean decision values and mean probabilities need not rank rows alike."
 RESAMPLES = "A bootstrap of weighted rows is not the bootstrap of repeated rows."
 # scikit-learn's classes of the same names fail these too.
 EXPECTED_FAILURES = dict.fromkeys(
@@ -41,6 +42,8 @@ ESTIMATORS = [
 
 
 def expected_failures(estimator):
+    if hasattr(estimator, "decision_function") and isinstance(estimator, gt.BaggingClassifier):
+        return EXPECTED_FAILURES | {"check_decision_proba_consistency": AVERAGES}
     return EXPECTED_FAILURES if isinstance(estimator, RESAMPLING) else {}
 
 

@@ -31,7 +31,7 @@ class Learner(Protocol):
         """Member `number`, fitted to int32 `counts` copies of each row."""
 
     def predict(self, member: Any, *, hard: bool = False) -> Array:
-        """(rows, classes or 1): a member's probabilities or, if `hard`, its votes; or its values."""
+        """(rows, classes or 1): a member's probabilities (if `hard`, its votes), or its values."""
 
 
 class TreeLearner:

@@ -1,7 +1,9 @@
 """AdaBoost: SAMME for classes, and AdaBoost.R2 for values."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import reduce
 from itertools import accumulate
 from typing import Any, Self
 
@@ -37,7 +39,7 @@ class AdaBoost(Boosting):
     _sklearn_family = "AdaBoost"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Boost for `n_estimators` rounds, or until a member is perfect or no better than chance."""
+        """Boost for `n_estimators` rounds, or until a member is perfect or only guesses."""
         with self._fitting():
             learner, target = self._learner(X, y, sample_weight)
             rounds = self._run(self._rounds(learner, target.sample_weight))
@@ -143,7 +145,7 @@ class AdaBoostClassifier(AdaBoost, Classifier):
     def _softmax(self, scores: Array) -> Array:
         """With the project's own `exp`, and sums in class order, so that every backend agrees."""
         powers = exp((scores - scores.max(axis=1, keepdims=True)) / max(self.n_classes_ - 1, 1))
-        return powers / sum(powers.T)[:, None]
+        return powers / reduce(operator.add, powers.T)[:, None]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

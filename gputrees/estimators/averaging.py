@@ -117,7 +117,7 @@ class AveragingEnsemble(OutOfBagTools):
     def _score_out_of_bag(self, sums: Callable[[], tuple[Array, Array]], target: Target) -> None:
         """Set the out-of-bag attributes, if asked to. `sums` gives `out_of_bag_sums`' result."""
         for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if not self.oob_score:
             return
         total, count = sums()

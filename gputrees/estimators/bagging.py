@@ -68,9 +68,9 @@ class Bagging(MetaEnsemble, AveragingEnsemble):
         if not self.bootstrap:
             if n_draws > n_rows:
                 raise ValueError(
-                    f"max_samples asks for {n_draws} rows, but without bootstrap there are {n_rows}."
+                    f"max_samples asks for {n_draws} of {n_rows} rows, without bootstrap."
                 )
-            n_draws = min(n_draws, n_rows if weights is None else np.count_nonzero(weights))
+            n_draws = min(n_draws, n_rows if weights is None else int(np.count_nonzero(weights)))
             if weights is not None and np.ptp(weights[weights > 0]):
                 message = (
                     "With bootstrap=False, sample_weight only sets which rows are drawn first."
@@ -142,7 +142,7 @@ class BaggingClassifier(Bagging, Classifier):
     voting: str = "soft"
 
     @available_if(lambda self: hasattr(self._tree_settings(), "decision_function"))
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any) -> Any:
         """The mean of the members' decision functions, where they have one."""
         self._check_fitted()
         X = self._host_input(X, reset=False)

@@ -88,7 +88,7 @@ class Estimator(Saveable):
 
     @contextmanager
     def _fitting(self, *, resume: bool = False) -> Iterator[None]:
-        """Start afresh, unless resuming. Any failure, Ctrl-C too, leaves the estimator as it was."""
+        """Start afresh, unless resuming. A failure or Ctrl-C leaves the estimator as it was."""
         self._check_parameters()
         before = dict(vars(self))
         try:

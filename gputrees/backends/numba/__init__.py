@@ -15,7 +15,7 @@ def load(n_threads: int) -> Backend:
             f"The numba backend needs Numba, which cannot be imported ({error}). "
             "Install it with `pip install numba`."
         ) from error
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    if numba.config.DISABLE_JIT:
         raise BackendUnavailableError("The numba backend cannot run with NUMBA_DISABLE_JIT set.")
     from gputrees.backends.numba.backend import NumbaBackend
 

@@ -41,7 +41,7 @@ def stand_in(problem: Problem, tree: Tree, node: Node, scratch: Scratch) -> int:
             return NO_FEATURE
     chosen, lowest = NO_FEATURE, np.uint64(0)
     for index in range(tree.n_allowed):
-        feature = np.int64(tree.allowed[index])
+        feature = int(tree.allowed[index])
         rank = priority(node.key, feature)
         if (chosen == NO_FEATURE or rank < lowest) and _varies(problem, node, feature):
             chosen, lowest = feature, rank

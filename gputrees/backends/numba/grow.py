@@ -33,7 +33,7 @@ _CELLS_PER_CALL = 2**26  # about a tenth of a second, between looks for Ctrl-C
 
 @dataclass
 class _Part:
-    """A subtree: its root, and then either its whole output or its first split's and its children."""
+    """A subtree: its whole output, or else that of its first split, and its two children."""
 
     root: np.ndarray  # one PENDING record
     output: Output | None = None

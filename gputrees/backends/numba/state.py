@@ -223,7 +223,7 @@ def cached_slots(problem: Problem, sum_dtype: np.dtype) -> int:
 
 
 def constant(array: np.ndarray) -> np.ndarray:
-    """A flat, read-only view, so that kernels are compiled once for writable input and any other."""
+    """A flat, read-only view, so that one compiled kernel serves writable input and any other."""
     view = np.ascontiguousarray(array).reshape(-1)
     view.flags.writeable = False
     return view
