@@ -26,9 +26,11 @@ def brute_force(lessons):
     """The quantiles for `NEW_X`, from each tree's (tree, rows, targets, weights)."""
     targets, shares = [], []
     for tree, rows, y, weights in lessons:
-        met = (tree.apply(NEW_X)[:, None] == tree.apply(rows)) * weights
+        leaf = tree.apply(NEW_X)[:, None]
+        met = (leaf == tree.apply(rows)) * weights
+        say = np.count_nonzero(met, axis=1, keepdims=True) / tree.tree_.n_node_samples[leaf]
         targets.append(y)
-        shares.append(met / met.sum(axis=1, keepdims=True))
+        shares.append(say * met / met.sum(axis=1, keepdims=True))
     y = np.concatenate(targets)
     return [
         np.quantile(y[row > 0], LEVELS, weights=row[row > 0], method="inverted_cdf")

@@ -63,7 +63,7 @@ class ForestTransformer(TransformerMixin, Estimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        vars(self).update(_forests_on(self.backend, state))
+        self.__dict__.update(_forests_on(self.backend, state))
 
 
 def _forests_on(backend: str | None, attributes: dict[str, Any]) -> dict[str, Any]:

@@ -40,12 +40,8 @@ class QuantileForest(AveragingEnsemble):
             raise ValueError("predict_quantiles needs a forest fitted with keep_targets=True.")
         levels = _read_levels(quantiles)
         model, forest = self._model, placed_forest(backend, self._model)
-        outputs = [
-            model.cached(
-                ("leaf distributions", n), partial(LeafDistributions, self._kept_targets, n)
-            )
-            for n in range(self.n_outputs_)
-        ]
+        of_output = partial(LeafDistributions, self._kept_targets, model.forest.leaf_rows)
+        outputs = model.cached("distributions", lambda: [*map(of_output, range(self.n_outputs_))])
 
         def answer(block: Array) -> np.ndarray:
             leaves = to_host(backend.apply(forest, block))

@@ -1,7 +1,11 @@
 """Quantile regression forests (Meinshausen, 2006).
 
-A new row's distribution is a mixture: each tree gives an equal share to the training rows in the
-row's leaf, which divide it by their weights. What a fit keeps for that is a dict of arrays:
+A new row's distribution is a mixture of its leaves, whose training rows divide a leaf's say by
+their weights. In the paper every leaf has the same say. Here the rows that a tree left out of its
+sample add to it: a leaf's say is its rows over the rows that it was grown on. The tree could not
+fit itself to those rows, so they show the true spread, and small leaves under-cover less.
+
+What a fit keeps is a dict of arrays:
 
     targets      float64 (rows, outputs): the rows of positive weight, fit after fit.
     weights      int64 (rows,): their weights.
@@ -18,7 +22,7 @@ from gputrees.model.forest import offsets_of
 KeptTargets = dict[str, np.ndarray]
 
 # Shares are integers, so that a row's quantiles cannot depend on the rows predicted beside it.
-_TREE_SHARE = 2**36
+_LARGEST_SAY = 2**38
 
 
 def keep_targets(
@@ -49,15 +53,18 @@ def keep_targets(
 class LeafDistributions:
     """The distribution of one output in every leaf."""
 
-    def __init__(self, kept: KeptTargets, output: int) -> None:
+    def __init__(self, kept: KeptTargets, leaf_rows: np.ndarray, output: int) -> None:
         sizes, starts = kept["leaf_sizes"], offsets_of(kept["leaf_sizes"])
         #: The distinct targets, ascending.
         self.values, ranks = np.unique(kept["targets"][:, output], return_inverse=True)
+        says = sizes / leaf_rows
+        #: int64 (leaves,).
+        self.says = (says / says.max() * _LARGEST_SAY).astype(np.int64)
         weights = kept["weights"][kept["members"]]
         totals = np.repeat(np.add.reduceat(weights, starts[:-1]), sizes)
         # Rounding up lets a quantile that falls exactly on a step take that step.
-        shares = np.ceil(weights / totals * _TREE_SHARE).astype(np.int64)
-        #: int64 (leaves, values): each value's share of the leaf.
+        shares = np.ceil(weights / totals * np.repeat(self.says, sizes)).astype(np.int64)
+        #: int64 (leaves, values): each value's share of the leaf's say.
         self.shares = sparse.csr_array(
             (shares, ranks[kept["members"]], starts), (len(sizes), len(self.values))
         )
@@ -68,12 +75,13 @@ class LeafDistributions:
     ) -> np.ndarray:
         """float64 (rows, levels): the least value at which a row's mixture reaches a level."""
         members = memberships(leaves, first_leaves)
-        wanted = np.maximum(levels * (leaves.shape[1] * _TREE_SHARE), 1).astype(np.int64)
+        wanted = np.maximum(np.outer(members @ self.says, levels), 1).astype(np.int64)
         result = np.empty((len(leaves), len(levels)))
         for rows in blocks_by_size(members @ np.diff(self.shares.indptr).astype(np.int64)):
             mixture = members[rows] @ self.shares
             mixture.sort_indices()
             cumulative = offsets_of(mixture.data)
-            reached = np.searchsorted(cumulative, cumulative[mixture.indptr[:-1], None] + wanted)
+            before = cumulative[mixture.indptr[:-1], None]
+            reached = np.searchsorted(cumulative, before + wanted[rows])
             result[rows] = self.values[mixture.indices[reached - 1]]
         return result
