@@ -39,11 +39,12 @@ def report_files(X: np.ndarray, y: np.ndarray, n_trees: int, repeats: int) -> No
     print("| file | bytes a node | save, s | load, s |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model")
-        for name, save, load in [
+        formats: list[tuple[str, Callable[[Path], None], Callable[[Path], Any]]] = [
             ("gputrees", model.save, gputrees.load),
             ("gputrees, pickled", partial(pickle_to, model), unpickle),
             ("scikit-learn, pickled", partial(pickle_to, peer), unpickle),
-        ]:
+        ]
+        for name, save, load in formats:
             saving = seconds(partial(save, path), repeats)
             loading = seconds(partial(load, path), repeats)
             print(

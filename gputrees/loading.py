@@ -52,6 +52,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _restore(name: str, state: dict[str, Any]) -> Estimator:
     kind: Any = getattr(gputrees, name) if name in gputrees.__all__ else None
     expect(isinstance(kind, type) and issubclass(kind, Estimator), f"{name!r} is not an estimator")
+    expect("_version" in state, f"{name} has no format version")
     estimator = kind()  # so a parameter that is newer than the file has its default
     estimator.__setstate__(state)
     if estimator.__sklearn_is_fitted__():

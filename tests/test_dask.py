@@ -15,9 +15,6 @@ import psutil
 import pytest
 from dask.utils import key_split
 from distributed import Client, LocalCluster, WorkerPlugin
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
@@ -137,22 +134,24 @@ def test_arrays_in_any_chunks_and_local_data(client):
     assert_same_fit(gd.RandomForestClassifier(5, oob_score=True), (frame, labels), (frame, labels))
 
 
-def matrices(width):
-    cells = st.floats(allow_infinity=False, width=width) | st.sampled_from([0.0, -0.0, 1.0, np.nan])
-    return arrays(f"float{width}", (60, 3), elements=cells)
+@pytest.mark.parametrize("max_bins", [3, 10, 256])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_bin_edges_are_exact(client, dtype, max_bins):
+    rng, limits, n_rows = np.random.default_rng(max_bins), np.finfo(dtype), 600
+    any_bits = np.frombuffer(rng.bytes(n_rows * limits.bits // 8), dtype)
+    tiny, neighbours = limits.smallest_subnormal, 1 + limits.eps * np.arange(n_rows)
+    columns = [
+        np.where(np.isfinite(any_bits), any_bits, np.nan),
+        rng.choice([limits.min, -tiny, -0.0, 0.0, tiny, limits.max, np.nan], n_rows),
+        np.where(rng.random(n_rows) < 0.5, 1.0, neighbours),
+        np.full(n_rows, np.nan),
+    ]
+    X = np.column_stack(columns).astype(dtype)
+    counted = None if max_bins == 256 else (rng.random(n_rows) < 0.7) & (np.arange(n_rows) >= 140)
 
-
-@settings(max_examples=15)
-@given(
-    X=matrices(32) | matrices(64),
-    counted=st.none() | arrays(bool, 60).filter(np.any),
-    max_bins=st.sampled_from([3, 10, 256]),
-    chunk=st.integers(12, 60),
-)
-def test_bin_edges_are_exact(client, X, counted, max_bins, chunk):
     table = read_training_table(X, None, np.asarray)
     expected = binning.find_bins(select_backend("numpy"), table, max_bins, counted, 2**30)
-    spread = read_collection(client, da.from_array(X, (chunk, 3)), None, None, "test")
+    spread = read_collection(client, da.from_array(X, (140, 4)), None, None, "test")
     found = bins.find_bins(spread, max_bins, counted)
     for name, wanted in vars(expected).items():
         assert getattr(found, name).tobytes() == wanted.tobytes()
@@ -212,8 +211,10 @@ def arrivals(client):
 
 
 def test_workers_exchange_only_binned_rows(client):
-    X = da.random.default_rng(0).standard_normal((600_000, 4), chunks=(100_000, 4))
-    y = np.arange(len(X)) % 2
+    rows, y = numeric_data(3000)
+    placed = zip(np.split(rows, 3), client.nthreads(), strict=True)
+    parts = [client.scatter(part, workers=[worker]) for part, worker in placed]
+    X = da.concatenate([da.from_delayed(part, (1000, 5), float) for part in parts])
     arrivals(client)
     gd.RandomForestClassifier(6, max_depth=2, oob_score=True).fit(X, y)
     moved = {key_split(key) for keys in arrivals(client).values() for key in keys}

@@ -158,6 +158,15 @@ def test_parameters_keep_their_type(reloaded):
     assert repr({name: getattr(loaded, name) for name in parameters}) == repr(parameters)
 
 
+def test_columns_marked_with_an_index_are_saved_as_a_list_and_other_frames_are_refused(reloaded):
+    X, labels, _, _ = mixed_frame()
+    model = gt.DecisionTreeClassifier(categorical_features=X.columns[-1:]).fit(X, labels)
+    assert reloaded(model).categorical_features == ["is_new"]
+    model.sample = X
+    with pytest.raises(ValueError, match=r"'sample'.*DataFrame"):
+        reloaded(model)
+
+
 def test_names_that_look_like_the_formats_tags_stay_names(reloaded):
     X = pd.DataFrame({"$array": [0, 1, 2, 3], "../b": ["$tuple", "null", "1", "1"]})
     model = gt.DecisionTreeRegressor(monotonic_cst={"$array": 1}).fit(X, [0, 1, 2, 4])
@@ -262,14 +271,20 @@ class Annotated(gt.RandomForestClassifier):
     pass
 
 
+class Cached(gt.RandomForestClassifier):
+    def __getstate__(self):
+        return vars(self) | {"cache": None}
+
+
 @pytest.mark.parametrize(
     ("model", "culprit"),
     [
         (gt.BaggingRegressor(Ridge(), 2), "'estimator'.*Ridge"),
         (gt.RandomForestClassifier(25, oob_score=balanced_accuracy_score), "'oob_score'"),
         (Annotated(2), "Annotated"),
+        (Cached(2), "Cached"),
     ],
-    ids=["foreign", "callable", "subclass"],
+    ids=["foreign", "callable", "subclass", "own state"],
 )
 def test_what_a_file_cannot_hold_still_pickles(model, culprit, tmp_path):
     X, y = numeric_data()

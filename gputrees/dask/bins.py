@@ -6,7 +6,8 @@ values lie either side of it. That cuts the sorted column at a known rank. Piece
 wanted rank are cut again, evenly in the bits of their values, so any data needs few rounds.
 """
 
-from collections.abc import Iterable
+from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from gputrees.dask import tasks
 from gputrees.dask.table import SpreadTable
 from gputrees.data.bins import Bins, find_bounds, make_bins
 from gputrees.data.table import Table, refuse_infinity
+from gputrees.model.forest import offsets_of
 
 _PIVOTS_PER_COLUMN = 1024  # in one round, shared among the column's pieces that need cutting
 _FEWEST_PIECES = 4  # that one piece is cut into
@@ -31,6 +33,11 @@ class Cuts(NamedTuple):
     def pieces_of(self, ranks: np.ndarray) -> np.ndarray:
         """The cut before each rank."""
         return self.ranks.searchsorted(ranks, "right") - 1
+
+    def merged(self, other: "Cuts") -> "Cuts":
+        """The cuts at the same pivots, in the rows of both together."""
+        below, above = np.fmax(self.below, other.below), np.fmin(self.above, other.above)
+        return Cuts(self.ranks + other.ranks, below, above)
 
     def refined(self, more: "Cuts") -> "Cuts":
         """These cuts and `more`, ascending and without repeats."""
@@ -85,8 +92,15 @@ class SpreadColumns:
         return [self._cuts[column] for column in columns.tolist()]
 
     def _ask(self, pivots: dict[int, np.ndarray]) -> dict[int, Cuts]:
-        answers = tasks.ask_workers(self._client, cut_columns, self._parts, pivots)
-        return {column: _merged(answer[column] for answer in answers) for column in pivots}
+        """One round. Columns share a few flat arrays, since each array costs time to send."""
+        offsets = offsets_of(np.array([len(own) for own in pivots.values()]))
+        question = np.array(list(pivots)), offsets, np.concatenate(list(pivots.values()))
+        answers = tasks.ask_workers(self._client, cut_columns, self._parts, *question)
+        cuts = reduce(Cuts.merged, answers)
+        return {
+            column: Cuts(*(values[start:end] for values in cuts))
+            for column, (start, end) in zip(pivots, pairwise(offsets), strict=True)
+        }
 
 
 def sort_columns(part: Table, kept: np.ndarray | None) -> np.ndarray:
@@ -98,22 +112,21 @@ def sort_columns(part: Table, kept: np.ndarray | None) -> np.ndarray:
     return values
 
 
-def cut_columns(parts: list[np.ndarray], pivots: dict[int, np.ndarray]) -> dict[int, Cuts]:
-    """For each column asked about, the cut after each pivot among these sorted partitions."""
-    return {c: _merged(_cut(part[c], pivots[c]) for part in parts) for c in pivots}
+def cut_columns(
+    parts: list[np.ndarray], columns: np.ndarray, offsets: np.ndarray, pivots: np.ndarray
+) -> Cuts:
+    """The cut after each pivot in these sorted partitions. `offsets` parts the columns' pivots."""
+    return reduce(Cuts.merged, (_cut(part, columns, offsets, pivots) for part in parts))
 
 
-def _cut(values: np.ndarray, pivots: np.ndarray) -> Cuts:
-    with np.errstate(over="ignore"):  # round the pivots down, or the search would convert `values`
-        nearest = pivots.astype(values.dtype)
+def _cut(part: np.ndarray, columns: np.ndarray, offsets: np.ndarray, pivots: np.ndarray) -> Cuts:
+    with np.errstate(over="ignore"):  # round the pivots down, or each search would convert a column
+        nearest = pivots.astype(part.dtype)
         pivots = np.where(nearest > pivots, np.nextafter(nearest, -np.inf), nearest)
-    ranks = values.searchsorted(pivots, "right")
-    return Cuts(ranks, values[ranks - 1], values[ranks])  # both ends meet the last NaN
-
-
-def _merged(of_parts: Iterable[Cuts]) -> Cuts:
-    ranks, below, above = zip(*of_parts, strict=True)
-    return Cuts(np.sum(ranks, axis=0), np.fmax.reduce(below), np.fmin.reduce(above))
+    searches = zip(columns, np.split(pivots, offsets[1:-1]), strict=True)
+    ranks = np.concatenate([part[column].searchsorted(own, "right") for column, own in searches])
+    column = np.repeat(columns, np.diff(offsets))
+    return Cuts(ranks, part[column, ranks - 1], part[column, ranks])  # both ends meet the last NaN
 
 
 def _next_pivots(cuts: Cuts, ranks: np.ndarray, whole_runs: bool) -> np.ndarray:

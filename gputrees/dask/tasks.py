@@ -11,11 +11,12 @@ from typing import Any
 import dask
 from distributed import Client, Future, wait
 
+_LARGE_ON_PURPOSE = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+
 
 def send(client: Client, value: Any) -> Future:
     """`value` on the cluster. Unlike `Client.scatter`, the scheduler keeps a copy to send again."""
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-        return submit(client, None, sent, value)
+    return submit(client, None, sent, value)
 
 
 def sent(value: Any) -> Any:
@@ -26,7 +27,8 @@ def sent(value: Any) -> Any:
 def submit(client: Client, worker: str | None, task: Callable[..., Any], *arguments: Any) -> Future:
     """Run a task, on `worker` if one is given and it lives. Its arguments are not hashed."""
     place = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
-    return client.submit(task, *arguments, pure=False, **place)
+    with dask.config.set(_LARGE_ON_PURPOSE):
+        return client.submit(task, *arguments, pure=False, **place)
 
 
 def map_in_place(
@@ -38,15 +40,15 @@ def map_in_place(
 
 
 def ask_workers(
-    client: Client, task: Callable[..., Any], parts: Sequence[Future], question: Any
+    client: Client, task: Callable[..., Any], parts: Sequence[Future], *question: Any
 ) -> list[Any]:
-    """Each worker's answer to `task(its parts, question)`."""
+    """Each worker's answer to `task(its parts, *question)`."""
     held: dict[str | None, list[Future]] = defaultdict(list)
     for worker, part in zip(_holders(client, parts), parts, strict=True):
         held[worker].append(part)
     # Parts that were lost a moment ago must not all be brought to one worker.
     groups = [(None, [part]) for part in held.pop(None, [])] + list(held.items())
-    return client.gather([submit(client, who, task, group, question) for who, group in groups])
+    return client.gather([submit(client, who, task, group, *question) for who, group in groups])
 
 
 def slots(client: Client) -> list[str]:

@@ -54,9 +54,14 @@ def grow(
     data = tasks.submit(client, None, join_cells, cells, bins)
     del cells  # so that the workers drop them once they are joined
     shares = _share_out(client, trees, grow_share, sent_recipe, data, settings)
-    for _, (forest, _) in as_completed(shares, with_results=True):
-        progress(forest.n_trees)
-    forests, backends = zip(*client.gather(shares), strict=True)
+    grown = {}
+    try:
+        for share in as_completed(shares):
+            grown[share] = forest, _ = share.result()
+            progress(forest.n_trees)
+    finally:
+        client.cancel(shares)  # after Ctrl-C, the traceback would keep them running
+    forests, backends = zip(*(grown[share] for share in shares), strict=True)
     return concatenate(forests), "+".join(sorted(set(backends)))
 
 

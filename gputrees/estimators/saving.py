@@ -32,4 +32,5 @@ class Saveable(BaseEstimator):
         return state.pack(super().__getstate__())
 
     def __setstate__(self, packed: dict[str, Any]) -> None:
-        super().__setstate__(state.unpack(packed))
+        is_packed = "_version" in packed  # a subclass's own `__getstate__` may give plain `vars`
+        super().__setstate__(state.unpack(packed) if is_packed else packed)

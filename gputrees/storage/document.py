@@ -20,6 +20,7 @@ PLAIN_KINDS = "biufSUMm"
 
 _TWISTER_WORDS = 624  # the size of a RandomState's state
 _ROUTING = "_metadata_request"  # how a pipeline calls the estimator, which is no part of a model
+_LIST_PARAMETERS = ("categorical_features", "monotonic_cst")  # any collection; saved as a list
 
 #: For the types that are written as text: the type, how to write it, and how to read it.
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
@@ -61,7 +62,8 @@ class Writer:
         if isinstance(value, BaseEstimator) and type(value).__module__.startswith("gputrees."):
             state = {key: item for key, item in value.__getstate__().items() if key != _ROUTING}
             return {"$estimator": [type(value).__name__, self.encode(state, name)]}
-        if isinstance(value, Collection) and not isinstance(value, BaseEstimator):
+        is_listed = name in _LIST_PARAMETERS and isinstance(value, Collection)
+        if is_listed or isinstance(value, list | tuple | set | Mapping):
             return self._encode_collection(value, name)
         raise ValueError(
             f"A model file holds gputrees' own estimators and plain data, but {name!r} is or "

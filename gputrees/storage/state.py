@@ -27,7 +27,7 @@ def pack(attributes: dict[str, Any]) -> dict[str, Any]:
 def unpack(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes that `pack` was given."""
     attributes = dict(state)
-    check_version(attributes.pop("_version", None))
+    check_version(attributes.pop("_version"))
     if "_schema" in state:
         attributes["_schema"] = _unpack_schema(state["_schema"])
     if "_model" in state:
