@@ -1,6 +1,7 @@
 """Opening a model file, and checking that an estimator's attributes agree with one another."""
 
 import os
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,16 @@ from gputrees.storage import archive
 from gputrees.storage.checks import check_array, check_finite, check_integers, expect
 from gputrees.storage.document import PLAIN_KINDS, Reader
 
-#: What reading a document raises where an entry is absent, of a wrong type or nested too deeply.
-_MALFORMED = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+#: What reading raises for an entry that is absent, of a wrong type or too deep, or a bad dtype.
+_MALFORMED = (
+    LookupError,
+    AttributeError,
+    TypeError,
+    ArithmeticError,
+    RecursionError,
+    SyntaxError,
+    TokenError,
+)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

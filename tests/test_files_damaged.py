@@ -130,6 +130,14 @@ def test_claimed_sizes_are_not_allocated(saved, path):
     assert peak < 2**20
 
 
+def test_a_garbled_array_header_is_refused(saved, path):
+    members = members_of(saved)
+    cuts = named("cuts.npy", members)
+    repack(path, members | {cuts: members[cuts].replace(b"}", b"(", 1)}, sign=True)
+    with pytest.raises(ValueError, match="Cannot load"):
+        gt.load(path)
+
+
 def test_pickled_arrays_and_other_classes_are_not_built(saved, path):
     members, objects = members_of(saved), io.BytesIO()
     np.save(objects, np.array([print], object))

@@ -58,7 +58,8 @@ class Writer:
         if isinstance(value, np.ndarray):
             return self._encode_array(value, name)
         if isinstance(value, np.random.RandomState) and _is_twister(value):
-            return {"$random_state": self.encode(value.get_state()[1:], name)}
+            _, *twister = value.get_state(legacy=True)
+            return {"$random_state": self.encode(twister, name)}
         if isinstance(value, BaseEstimator) and type(value).__module__.startswith("gputrees."):
             state = {key: item for key, item in value.__getstate__().items() if key != _ROUTING}
             return {"$estimator": [type(value).__name__, self.encode(state, name)]}
