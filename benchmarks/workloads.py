@@ -1,6 +1,50 @@
 """Synthetic data whose targets are noisy and non-linear, so that trees grow as on real data."""
 
+from dataclasses import dataclass
+
 import numpy as np
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A size of data, and the ensemble to fit to it."""
+
+    rows: int
+    features: int
+    #: Zero for regression.
+    classes: int
+    trees: int = 100
+    max_depth: int | None = None
+    #: "RandomForest" or "AdaBoost".
+    family: str = "RandomForest"
+    test_rows: int = 100_000
+
+
+CPU_WORKLOADS = {
+    "cpu-narrow": Workload(500_000, 28, 2, trees=20),
+    "cpu-multiclass": Workload(200_000, 54, 7, trees=20),
+    "cpu-wide": Workload(50_000, 784, 10, trees=20, test_rows=50_000),
+    "cpu-small": Workload(10_000, 28, 2),
+    "cpu-regression": Workload(100_000, 28, 0, trees=20),
+    "cpu-adaboost": Workload(200_000, 28, 2, family="AdaBoost"),
+}
+GPU_WORKLOADS = {
+    "narrow": Workload(1_000_000, 28, 2, test_rows=1_000_000),
+    "narrow16": Workload(1_000_000, 28, 2, max_depth=16),
+    "large16": Workload(10_000_000, 28, 2, max_depth=16),
+    "large": Workload(10_000_000, 28, 2),
+    "multiclass": Workload(500_000, 54, 7),
+    "wide": Workload(100_000, 784, 10, test_rows=50_000),
+    "regression": Workload(1_000_000, 28, 0),
+    "small": Workload(10_000, 28, 2),
+    "adaboost": Workload(1_000_000, 28, 2, trees=200, family="AdaBoost"),
+    "adaboost-large": Workload(10_000_000, 28, 2, trees=200, family="AdaBoost"),
+}
+WORKLOADS = {
+    **CPU_WORKLOADS,
+    **GPU_WORKLOADS,
+    "huge16": Workload(100_000_000, 28, 2, max_depth=16),
+}
 
 
 def make(rows: int, features: int, classes: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,7 @@
 """The trees are right: by hand, by brute force, and beside scikit-learn's exact ones."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.special import xlogy
@@ -17,7 +19,9 @@ def problem(criterion, rows=200, seed=0):
     X, y = noisy(rows, 4, classes=3 * is_classes, seed=seed)
     name = "DecisionTreeClassifier" if is_classes else "DecisionTreeRegressor"
     y = np.exp(y / 2) if criterion == "poisson" else y
-    return X.astype(np.float32), y, getattr(gt, name), getattr(exact, name)
+    # With some seeds, roundoff makes scikit-learn split a node that is already pure.
+    ours, theirs = (partial(getattr(library, name), random_state=0) for library in (gt, exact))
+    return X.astype(np.float32), y, ours, theirs
 
 
 def loss(criterion, y, weights):

@@ -1,0 +1,75 @@
+"""Held-out accuracy beside scikit-learn's, on real tables: `python -m benchmarks.accuracy FILE…`.
+
+gputrees gets each table as pandas reads it. scikit-learn gets categories as ordinal codes and,
+for AdaBoost, gaps filled with the median. Each seed has its own split, and default parameters.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn import ensemble
+
+import gputrees
+from benchmarks.datasets import Dataset, as_codes, read_file
+
+FAMILIES = ("RandomForest", "ExtraTrees", "Bagging", "AdaBoost", "HardExampleBoosting")
+
+
+def score(library: Any, family: str, data: Dataset, seed: int, **parameters: Any) -> float:
+    """The held-out score of one fit."""
+    model = getattr(library, family + ("Classifier" if data.classes else "Regressor"))(**parameters)
+    model.set_params(random_state=seed, **({"n_jobs": -1} if hasattr(model, "n_jobs") else {}))
+    return data.score(model.fit(data.X_train, data.y_train), data.predict(model, data.X_test))
+
+
+def scores(family: str, data: Dataset, seed: int) -> dict[str, float]:
+    """Our score, and then those that it is measured against."""
+    ours = {"gputrees": score(gputrees, family, data, seed)}
+    if family == "HardExampleBoosting":
+        return ours | {
+            "its base tree": score(gputrees, "DecisionTree", data, seed, max_depth=8),
+            "hard_fraction=0": score(gputrees, family, data, seed, hard_fraction=0.0),
+        }
+    numbers = data.as_numbers(fill_gaps=family == "AdaBoost")
+    return ours | {"scikit-learn": score(ensemble, family, numbers, seed)}
+
+
+def main() -> None:
+    """Print a Markdown table."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
+    parser.add_argument("files", type=Path, nargs="+", help="Parquet or CSV")
+    parser.add_argument("--target", default="target", help="the column to predict")
+    parser.add_argument("--task", choices=("classification", "regression"))
+    parser.add_argument("--family", choices=FAMILIES, default=FAMILIES[0])
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument(
+        "--as-codes", action="store_true", help="give both codes, and drop incomplete rows"
+    )
+    options = parser.parse_args()
+
+    for index, path in enumerate(options.files):
+        frame = read_file(path)
+        if options.as_codes:
+            frame = as_codes(frame.dropna())
+        results = []
+        for seed in range(options.seeds):
+            data = Dataset.from_frame(frame, options.target, options.task, seed)
+            results.append(scores(options.family, data, seed))
+        if index == 0:
+            names = [*results[0], "difference", "its standard error"]
+            print(f"| data | metric | {' | '.join(names)} |\n|---|---|{'---:|' * len(names)}")
+        table = np.array([list(result.values()) for result in results])
+        lead = table[:, 0] - table[:, 1]
+        error = lead.std(ddof=1) / np.sqrt(len(lead)) if len(lead) > 1 else np.nan
+        cells = [
+            *(f"{mean:.4f}" for mean in table.mean(axis=0)),
+            f"{lead.mean():+.4f}",
+            f"{error:.4f}",
+        ]
+        print(f"| {path.stem} | {data.metric} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

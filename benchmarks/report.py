@@ -1,0 +1,121 @@
+"""Results as a table and as a chart, with the machine that they came from."""
+
+import importlib
+import platform
+import re
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+from matplotlib.figure import Figure
+
+import gputrees
+from benchmarks.measure import CONTENDERS, PEERS, Result, is_installed
+
+BASELINE = "scikit-learn"
+_PACKAGES = re.compile(r"numpy|numba|scikit-learn(-intelex)?|cupy.*|cuml.*")
+_COLOURS = dict(
+    zip(CONTENDERS, ("#2a9d3f", "#1f6fb2", "#8ab6d6", "#e08a1e", "#8c6d31", "#7b52ab"), strict=True)
+)
+
+
+def machine(threads: int) -> dict[str, Any]:
+    """The hardware, and the versions of the libraries that take part."""
+    processors = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    gpu = None
+    if is_installed("cuda"):
+        gpu = importlib.import_module("cupy").cuda.runtime.getDeviceProperties(0)["name"].decode()
+    installed = sorted((each.name, each.version) for each in metadata.distributions())
+    return {
+        "cpu": processors[0] if processors else platform.machine(),
+        "threads": threads,
+        "memory_gib": round(psutil.virtual_memory().total / 2**30),
+        "gpu": gpu,
+        "python": platform.python_version(),
+        "gputrees": gputrees.__version__,
+        **{name: version for name, version in installed if _PACKAGES.fullmatch(name)},
+    }
+
+
+TABLE_HEAD = (
+    "| workload | contender | fit, s | × scikit-learn | predict, s | one row, ms | peak, MB "
+    "| warm-up, s | score | fingerprint |\n|---|---|---:|---:|---:|---:|---:|---:|---|---|"
+)
+
+
+def table_rows(results: Sequence[Result]) -> str:
+    """Markdown rows for the results of one workload."""
+    baseline = next((each.fit_seconds for each in results if each.contender == BASELINE), None)
+    lines = []
+    for result in results:
+        peak = f"{result.peak_host_bytes / 1e6:.0f}"
+        if result.peak_device_bytes is not None:
+            peak += f" + {result.peak_device_bytes / 1e6:.0f} on the GPU"
+        cells = (
+            result.workload.replace("|", r"\|"),
+            result.contender,
+            f"{result.fit_seconds:.3f}",
+            f"{baseline / result.fit_seconds:.1f}" if baseline else "",
+            f"{result.predict_seconds:.3f}",
+            f"{result.one_row_seconds * 1e3:.2f}",
+            peak,
+            f"{result.warm_up_seconds:.1f}",
+            f"{result.metric} {result.score:.4f}",
+            (result.fingerprint or "")[:8],
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def crossover(results: Sequence[Result]) -> str:
+    """Where, in a sweep of sizes, the GPU overtakes the CPU for good."""
+    gpu, cpu = (
+        {each.rows: each.fit_seconds for each in results if each.contender == name}
+        for name in ("cuda", "numba")
+    )
+    if not (gpu and cpu):
+        return "Finding where the GPU overtakes the CPU needs both cuda and numba."
+    last_loss = max((rows for rows in gpu if gpu[rows] >= cpu[rows]), default=0)
+    ahead = [rows for rows in gpu if rows > last_loss]
+    return (
+        f"cuda is ahead of numba from {min(ahead):,} rows."
+        if ahead
+        else "cuda never overtakes numba."
+    )
+
+
+def chart(results: Sequence[Result], described: dict[str, Any], path: Path, *, sweep: bool) -> None:
+    """Fit times on a log scale: bars for each workload, or a line over the sizes of a sweep."""
+    workloads = list(dict.fromkeys(each.workload for each in results))
+    contenders = list(dict.fromkeys(each.contender for each in results))
+    height = 4.5 if sweep else 1.6 + 0.3 * len(workloads) * len(contenders)
+    figure = Figure((7.5, height), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    thickness = 0.8 / len(contenders)
+    for index, contender in enumerate(contenders):
+        own = [each for each in results if each.contender == contender]
+        times = [each.fit_seconds for each in own]
+        name = contender if contender in PEERS else f"gputrees, {contender}"
+        style: dict[str, Any] = {"label": name, "color": _COLOURS[contender]}
+        if sweep:
+            axes.loglog([each.rows for each in own], times, marker="o", **style)
+        else:
+            places = [
+                workloads.index(each.workload) + (index + 0.5) * thickness - 0.4 for each in own
+            ]
+            axes.bar_label(
+                axes.barh(places, times, thickness, log=True, **style), fmt="%.3g s", padding=3
+            )
+    if sweep:
+        axes.set(xlabel="rows", ylabel="seconds to fit")
+    else:
+        axes.set_yticks(range(len(workloads)), workloads, parse_math=False)
+        axes.set(xlabel="seconds to fit (log scale)", xmargin=0.12)
+        axes.invert_yaxis()
+    hardware = [described["cpu"], f"{described['threads']} threads", described["gpu"]]
+    axes.set_title(", ".join(filter(None, hardware)), fontsize="medium")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(path)

@@ -1,0 +1,73 @@
+"""Train the same forests on every tuned backend of this machine, and compare them."""
+
+import argparse
+import time
+from collections.abc import Iterator
+
+import numpy as np
+from sklearn.datasets import load_digits, make_classification
+from sklearn.model_selection import train_test_split
+
+from gputrees import RandomForestClassifier, __version__
+from gputrees.backends import BACKEND_NAMES, why_unavailable
+
+_REFERENCE = BACKEND_NAMES[-1]
+_WARM_UP_ROWS = 500
+_ROW = "  {:<8} {:>8} {:>11} {:>9}  {}"
+
+
+def main() -> int:
+    """Print the comparison. The exit status is 1 if two backends disagree."""
+    parser = argparse.ArgumentParser(prog="gputrees", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"gputrees {__version__}")
+    parser.add_argument("--rows", type=int, default=100_000, help="rows of synthetic data")
+    options = parser.parse_args()
+    if options.rows < _WARM_UP_ROWS:
+        parser.error(f"--rows must be at least {_WARM_UP_ROWS}")
+
+    print(f"gputrees {__version__}\n\nBackends")
+    errors = {name: why_unavailable(name) for name in BACKEND_NAMES}
+    for name, error in errors.items():
+        print(f"  {name:<8} {'found' if error is None else f'absent: {error}'}", flush=True)
+    tuned = [name for name, error in errors.items() if error is None and name != _REFERENCE]
+
+    agree = True
+    for title, X, y, is_small in _data_sets(options.rows):
+        print(f"\n{title}: {len(X):,} rows, {X.shape[1]} features, {len(set(y))} classes")
+        backends = [*tuned, _REFERENCE] if is_small else tuned
+        if backends:
+            agree &= _compare(backends, X, y)
+        else:
+            print(f"  left out: it needs a tuned backend, and there is only {_REFERENCE}")
+    print("\nEvery backend grew the same forest." if agree else "\nThe backends DISAGREE.")
+    return 0 if agree else 1
+
+
+def _data_sets(n_rows: int) -> Iterator[tuple[str, np.ndarray, np.ndarray, bool]]:
+    """Each set's title, table and labels, and whether it is small enough for the reference."""
+    X, y = load_digits(return_X_y=True)
+    yield "Handwritten digits", X.astype(np.float32), y, True
+    X, y = make_classification(n_rows, 28, n_informative=14, flip_y=0.1, random_state=0)
+    yield "Synthetic", X.astype(np.float32), y, False
+
+
+def _compare(backends: list[str], X: np.ndarray, y: np.ndarray) -> bool:
+    """Print a line for each backend's forest of 100 trees. Returns whether they are the same."""
+    X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+    print(_ROW.format("backend", "fit, s", "warm-up, s", "accuracy", "fingerprint"), flush=True)
+    fingerprints = set()
+    for backend in backends:
+        forest = RandomForestClassifier(2, random_state=0, backend=backend)
+        start = time.perf_counter()
+        forest.fit(X_train[:_WARM_UP_ROWS], y_train[:_WARM_UP_ROWS])  # compiles, the first time
+        warmed = time.perf_counter()
+        forest.set_params(n_estimators=100).fit(X_train, y_train)
+        times = f"{time.perf_counter() - warmed:.2f}", f"{warmed - start:.2f}"
+        accuracy, fingerprint = forest.score(X_test, y_test), forest.fingerprint()
+        print(_ROW.format(backend, *times, f"{accuracy:.4f}", fingerprint[:16]), flush=True)
+        fingerprints.add(fingerprint)
+    return len(fingerprints) == 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
