@@ -47,8 +47,14 @@ def main() -> None:
     parser.add_argument(
         "--as-codes", action="store_true", help="give both codes, and drop incomplete rows"
     )
-    options = parser.parse_args()
+    try:
+        print_table(parser.parse_args())
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"error: {error}\n")
 
+
+def print_table(options: argparse.Namespace) -> None:
+    """A row for each file, with mean scores over the seeds."""
     for index, path in enumerate(options.files):
         frame = read_file(path)
         if options.as_codes:

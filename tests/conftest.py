@@ -2,6 +2,8 @@
 
 import os
 
+os.environ["SCIPY_ARRAY_API"] = "1"  # before SciPy loads, or scikit-learn skips a check
+
 import pytest
 from hypothesis import HealthCheck, settings
 

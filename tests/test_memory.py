@@ -1,8 +1,10 @@
 """`memory_limit` bounds the work, and never changes the model."""
 
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from scipy import sparse
 
@@ -64,3 +66,10 @@ def test_out_of_bag_memory_does_not_grow_with_the_trees():
         return peak_bytes(lambda: forest.set_params(n_jobs=2).fit(X, y))
 
     assert peak(800) < 1.2 * peak(200)
+
+
+def test_a_model_that_outgrows_the_host_is_stopped_after_its_first_trees(monkeypatch):
+    X, y = noisy(400, classes=100)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**27))
+    with pytest.raises(MemoryError, match=r"100,000 trees like the first \d+ take .* max_depth"):
+        gt.RandomForestClassifier(100_000, backend="numba").fit(X, y)

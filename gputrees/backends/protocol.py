@@ -138,8 +138,8 @@ class BoostsStumps(Protocol):
     ) -> tuple[Forest, np.ndarray]:
         """A round for each key, exactly as `builder.adaboost.samme_rounds` would do it.
 
-        There is one output, `rules.max_depth` is 1, there are no random cuts, and every round
-        searches all the features. `batch.weights` is int64 (1, rows), and is left as the round
-        after the last would need it. Returns the trees, and their int64 (rounds, 2) missed and
-        hit weights on the host. Rounds after one that ends the boosting are void, or left out.
+        There is one output, `rules.max_depth` is 1, and every round searches all the features,
+        with no random cuts or constraints. `batch.weights` is int64 (1, rows), and is left as the
+        round after the last would need it. Returns the trees, and their int64 (rounds, 2) missed
+        and hit weights on the host. Rounds after one that ends the boosting are void, or left out.
         """

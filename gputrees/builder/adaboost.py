@@ -16,6 +16,7 @@ from gputrees.builder.pruning import Pruning
 from gputrees.builder.sampling import running_sum
 
 _CELLS_PER_CALL = 2**31  # rows × features × fused rounds: short enough to notice Ctrl-C
+_MOST_FUSED_SUMS = 2**22  # features × bins × classes: fused rounds hold them all at once
 
 
 class Round(NamedTuple):
@@ -120,8 +121,11 @@ def _can_fuse(learner: Learner) -> bool:
     if not isinstance(learner, TreeLearner) or not isinstance(learner.backend, BoostsStumps):
         return False
     recipe, rules = learner.trainer.recipe, learner.trainer.recipe.rules
-    is_plain = recipe.pruning == Pruning() and recipe.row_factors is None and not rules.random_cuts
-    return is_plain and rules.max_depth == 1 and rules.max_features == recipe.columns.n_columns
+    is_whole = recipe.pruning == Pruning() and recipe.row_factors is None
+    is_plain = is_whole and not rules.random_cuts and not rules.monotonic.any()
+    is_stump = rules.max_depth == 1 and rules.max_features == recipe.columns.n_columns
+    n_sums = learner.trainer.data.bins.upper.size * learner.n_classes
+    return is_plain and is_stump and n_sums <= _MOST_FUSED_SUMS
 
 
 def _fused_rounds(

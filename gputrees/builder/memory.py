@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import psutil
+
 from gputrees.backends.protocol import Backend
 
 _SHARE_OF_FREE = 0.85
@@ -37,4 +39,17 @@ class Budget:
             f"This fit needs {self.taken + n_bytes:,} bytes, {n_bytes:,} of them for {purpose}, "
             f"but {self.limit:,} bytes are free {source}. Raise memory_limit, lower max_depth or "
             "max_samples, keep max_bins at 256 or less, or fit fewer rows or columns."
+        )
+
+
+def check_model_fits(grown_bytes: int, n_grown: int, n_trees: int) -> None:
+    """Raise a `MemoryError` if the first trees of a fit show that the host cannot hold them all."""
+    model_bytes = grown_bytes * n_trees // n_grown
+    needed = 2 * model_bytes - grown_bytes  # joining the batches copies them
+    if needed > (free := psutil.virtual_memory().available):
+        raise MemoryError(
+            f"{n_trees:,} trees like the first {n_grown:,} take {model_bytes:,} bytes, and growing "
+            f"them needs {needed:,} more, but {free:,} bytes are free. Lower n_estimators or "
+            "max_depth, or raise min_samples_leaf. A classifier's leaves hold a weight for each "
+            "class, so use a regressor if y holds values."
         )

@@ -9,7 +9,7 @@ from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend, Rules, TreeBatch
 from gputrees.builder import binning
-from gputrees.builder.memory import Budget
+from gputrees.builder.memory import Budget, check_model_fits
 from gputrees.builder.pruning import Pruning, best_first, prune
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.data.bins import BinnedRows
@@ -84,7 +84,9 @@ class Trainer:
         for batch in spans(len(keys), self.batch_size):
             counts = self.recipe.rows.counts(self.backend, keys[batch])
             parts.append(self.grow_weighted(keys[batch], counts, self.recipe.rows.weight_unit))
-            if sum(part.nbytes for part in parts) > self._finished_bytes:
+            grown_bytes = sum(part.nbytes for part in parts)
+            check_model_fits(grown_bytes, batch.stop, len(keys))
+            if grown_bytes > self._finished_bytes:
                 parts = [part.placed(to_host) for part in parts]
             progress(len(keys[batch]))
         return concatenate(parts)

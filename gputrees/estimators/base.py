@@ -177,7 +177,9 @@ class Estimator(Saveable):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        wants_cuda = "_schema" in state and (self.backend or self._tree_settings().backend) == "cuda"
+        wants_cuda = (
+            "_schema" in state and (self.backend or self._tree_settings().backend) == "cuda"
+        )
         if wants_cuda and (error := why_unavailable("cuda")):
             message = f"This model asks for backend='cuda', and will use 'auto' instead. {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)

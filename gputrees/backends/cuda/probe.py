@@ -12,8 +12,8 @@ from gputrees.backends.cuda.device import Device
 from gputrees.backends.protocol import BackendUnavailableError
 
 _INSTALL = (
-    "Install CuPy with its compiler: pip install 'gputrees[cuda13]', or 'gputrees[cuda12]' for "
-    "a driver older than 580 or a GPU older than Turing."
+    'gputrees[cuda13] brings CuPy and its compiler: in a checkout, pip install ".[cuda13]". '
+    "Take gputrees[cuda12] for a driver older than 580, or a GPU older than Turing."
 )
 
 

@@ -4,13 +4,17 @@ With enough trees, each thread grows whole ones. With fewer, the threads share t
 tree's first nodes, and then grow a subtree each.
 """
 
+import math
+import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gputrees.backends.numba import subtree
 from gputrees.backends.numba.state import (
     ENTRY_SIZE,
+    FIRST_CHANNEL,
     PENDING,
     PREFETCH_ROWS,
     Problem,
@@ -28,6 +32,7 @@ SHARED_ROWS = 2**14  # a node with fewer rows than this is not worth sharing amo
 SHARED_TABLE_BYTES = 2**22  # each thread's copy of a shared node's histograms
 _SUBTREES_PER_THREAD = 4  # evens out their sizes
 _SHARED_LEVELS = 16  # a tree that is still lopsided by then is left to one thread
+_SLACK = 32  # a buffer has one part in this many to spare, since samples differ in size
 _CELLS_PER_CALL = 2**26  # about a tenth of a second, between looks for Ctrl-C
 
 
@@ -58,6 +63,7 @@ class Grower:
     def __init__(self, problem: Problem, batch: TreeBatch, threads: Threads) -> None:
         self.problem, self.batch, self.threads = problem, batch, threads
         self.sum_dtype = np.dtype(np.int64 if problem.regression else batch.weights.dtype)
+        self._buffers = threading.local()
 
     def grow(self) -> Forest:
         """The batch's forest."""
@@ -78,7 +84,9 @@ class Grower:
         """A tree's entries and limits, and its root."""
         weights = constant(self.batch.weights[number % len(self.batch.weights)])
         n_entries, rules = int(np.count_nonzero(weights)), self.problem.rules
-        entries = np.empty((2 * n_entries + PREFETCH_ROWS) * ENTRY_SIZE, self.sum_dtype)
+        entries = self._reused(
+            "entries", ((2 * n_entries + PREFETCH_ROWS) * ENTRY_SIZE,), self.sum_dtype
+        )
         subtree.list_entries(self.problem, weights, entries)
         weight, allowed = (
             float(weights.sum(dtype=weights.dtype)),
@@ -168,12 +176,22 @@ class Grower:
 
     def _output(self, n_leaves: int) -> Output:
         problem = self.problem
+        n_weights = 1 if problem.regression else problem.n_sums - FIRST_CHANNEL
+        n_moments = problem.n_outputs + 1 if problem.regression else 0
         return Output(
-            np.empty((n_leaves, SPLIT_WORDS), np.int32),
-            np.empty(n_leaves, np.int32),
-            np.empty((n_leaves, 1 if problem.regression else problem.n_sums - 2), self.sum_dtype),
-            np.empty((n_leaves, problem.n_outputs + 1 if problem.regression else 0)),
+            self._reused("splits", (n_leaves, SPLIT_WORDS), np.int32),
+            self._reused("rows", (n_leaves,), np.int32),
+            self._reused("weights", (n_leaves, n_weights), self.sum_dtype),
+            self._reused("moments", (n_leaves, n_moments), np.float64),
         )
+
+    def _reused(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """This thread's array for one purpose. It spares each tree the page faults."""
+        size, buffer = math.prod(shape), getattr(self._buffers, name, None)
+        if buffer is None or len(buffer) < size:
+            buffer = np.empty(size + size // _SLACK, dtype)
+            setattr(self._buffers, name, buffer)
+        return buffer[:size].reshape(shape)
 
 
 def fits_shared_table(problem: Problem) -> bool:

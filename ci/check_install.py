@@ -1,0 +1,49 @@
+"""Uses an installed gputrees from outside its checkout: `check_install.py CHECKOUT MODE`."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_wine
+
+import gputrees
+from gputrees.backends.cuda.sources import kernels_folder
+
+checkout, mode = Path(sys.argv[1]), sys.argv[2]
+package = Path(gputrees.__file__).parent
+assert checkout not in package.parents, f"imported the checkout, at {package}"
+assert (package / "py.typed").exists()
+assert kernels_folder() == package / "kernels"
+installed, wanted = ({path.name for path in root.glob("kernels/*")} for root in (package, checkout))
+assert installed == wanted, f"CUDA sources differ: {installed ^ wanted}"
+
+X, y = load_wine(return_X_y=True)
+model = gputrees.RandomForestClassifier(10, random_state=0).fit(X, y)
+model.save("model")
+assert gputrees.load("model").fingerprint() == model.fingerprint()
+np.testing.assert_array_equal(model.to_sklearn().predict(X), model.predict(X))
+
+
+def fit_on_a_cluster():
+    import gputrees.dask  # isort: skip (first, since its error names the extra)
+    from distributed import Client
+
+    with Client(processes=False, n_workers=2, host="127.0.0.1", dashboard_address=None):
+        spread = gputrees.dask.RandomForestClassifier(10, random_state=0).fit(X, y)
+        assert spread.fingerprint() == model.fingerprint()
+
+
+for extra, use in {
+    "onnx": model.to_onnx,
+    "treelite": model.to_treelite,
+    "plot": lambda: gputrees.plot_importances(model),
+    "dask": fit_on_a_cluster,
+}.items():
+    try:
+        use()
+        outcome = "worked"
+    except ImportError as error:
+        outcome = str(error)
+    expected = "worked" if mode == "with-extras" else f'pip install ".[{extra}]"'
+    assert expected in outcome, f"{extra}: {outcome}"
+print(f"The installed package works, {mode.replace('-', ' ')}.")

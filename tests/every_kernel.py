@@ -1,0 +1,31 @@
+"""Launches every CUDA kernel on small data, for compute-sanitizer: `python -m tests.every_kernel`."""
+
+import numpy as np
+
+import gputrees as gt
+from gputrees.backends.cuda import stage_times
+from tests.backends import SMALL_SIZES, cuda_backend
+from tests.support import fit_everywhere, noisy, seeded
+
+
+def launch_all():
+    """Check a few fits against the reference, and return the names of the stages that ran."""
+    X, y = noisy(300, classes=3)
+    X[:, 2], X[::7, 1] = X[:, 2].round(), np.nan
+    estimators = [
+        gt.RandomForestClassifier(2, categorical_features=[2]),
+        gt.RandomForestRegressor(2, min_samples_leaf=2),
+        gt.AdaBoostClassifier(n_estimators=3),
+    ]
+    with cuda_backend(SMALL_SIZES), stage_times() as stages:
+        for estimator in estimators:
+            reference, model = fit_everywhere(seeded(estimator), ["numpy", "cuda"], X, y)
+            np.testing.assert_allclose(
+                model.shap_values(X[:9]), reference.shap_values(X[:9]), atol=1e-12
+            )
+            np.testing.assert_array_equal(model[0].apply(X), reference[0].apply(X))
+    return set(stages)
+
+
+if __name__ == "__main__":
+    print(*sorted(launch_all()))
