@@ -1,10 +1,10 @@
-"""Launches every CUDA kernel on small data, for compute-sanitizer: `python -m tests.every_kernel`."""
+"""Launches every CUDA kernel, for compute-sanitizer: `python -m tests.every_kernel`."""
 
 import numpy as np
 
 import gputrees as gt
 from gputrees.backends.cuda import stage_times
-from tests.backends import SMALL_SIZES, cuda_backend
+from tests.backends import ON_REAL_GPU, SMALL_SIZES, cuda_backend
 from tests.support import fit_everywhere, noisy, seeded
 
 
@@ -28,4 +28,8 @@ def launch_all():
 
 
 if __name__ == "__main__":
+    if ON_REAL_GPU:
+        import cupy
+
+        cupy.cuda.set_allocator(None)  # memcheck cannot see an overrun inside the pool's blocks
     print(*sorted(launch_all()))

@@ -63,6 +63,16 @@ def test_the_host_waits_once_a_level(cuda):
     assert waits == 6 + 3  # and for the trees' rows, the roots' queues and the trees' sizes
 
 
+def test_predicting_device_rows_waits_once_for_all_blocks(cuda):
+    case = make_case(n_rows=100)
+    forest = RandomForestClassifier(2, backend="cuda").fit(case.values, case.targets.labels[:, 0])
+    rows = cuda.asarray(case.values)
+    before = CARD.waits
+    with mock.patch.object(CudaBackend, "block_bytes", rows.nbytes // 5):
+        forest.predict_proba(rows)
+    assert CARD.waits - before == 1
+
+
 def test_boosting_waits_no_more_for_more_rounds(cuda):
     waits = []
     for n_rounds in (2, 20):

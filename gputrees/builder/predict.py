@@ -1,6 +1,7 @@
 """Sending a table through a model, a block of rows at a time."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -30,12 +31,18 @@ def map_rows(
     """
     keep = backend.asarray if on_device(table.matrix) else to_host
     row_bytes = max(len(table.schema) * table.dtype.itemsize, result_bytes)
-    parts = []
-    for rows in spans(len(table), backend.block_bytes // row_bytes):
-        block = backend.xp.ascontiguousarray(backend.asarray(table.block(rows)))
-        if np.isinf(block).any():
-            refuse_infinity(table.schema, to_host(np.isinf(block).any(axis=0)))
+
+    def blocks() -> Iterator[Array]:
+        for rows in spans(len(table), backend.block_bytes // row_bytes):
+            yield backend.xp.ascontiguousarray(backend.asarray(table.block(rows)))
+
+    parts, has_infinity = [], False
+    for block in blocks():
+        has_infinity |= np.isinf(block).any()  # read only at the end: on a device, that is a wait
         parts.append(keep(compute(block)))
+    if has_infinity:
+        for block in blocks():
+            refuse_infinity(table.schema, to_host(np.isinf(block).any(axis=0)))
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
@@ -57,9 +64,7 @@ def leaves_by_tree(backend: Backend, model: Model, table: Table) -> Iterator[Arr
     """
     forest, first_leaves = placed_forest(backend, model), model.grown.leaf_offsets
     for trees in spans(model.n_trees, _LEAVES_PER_PASS // len(table)):
-        leaves = map_rows(
-            backend, table, lambda block, run=forest[trees]: backend.apply(run, block)
-        )  # type: ignore[misc]
+        leaves = map_rows(backend, table, partial(backend.apply, forest[trees]))
         for first_leaf, column in zip(first_leaves[trees], backend.asarray(leaves).T, strict=True):
             yield column.astype(np.int64) + int(first_leaf)
 

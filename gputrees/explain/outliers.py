@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.special import ndtri
 
-from gputrees.arrays import Array, to_host
+from gputrees.arrays import Array, on_device, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.explain.leaves import count_meetings, meetings_by_block, memberships
 
@@ -56,7 +56,9 @@ def _group_sizes(backend: Backend, group: Array, n_groups: int) -> Array:
     """For each row, how many rows have its group number."""
     if n_groups > _COUNTERS_PER_ROW * len(group):
         group = backend.xp.unique(group, return_inverse=True)[1]
-    return backend.xp.bincount(group)[group]
+    # Without weights CuPy counts by CUB, which can exhaust or overrun memory with many bins.
+    ones = backend.xp.ones(len(group)) if on_device(group) else None
+    return backend.xp.bincount(group, ones)[group].astype(np.int64, copy=False)
 
 
 def _standardised(raw: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from tests.emulator.card import CARD, POISON, KernelError
 
 _DLPACK_CPU, _DLPACK_CUDA = (1, 0), (2, 0)
+_MOST_CUB_BINS = 2**20  # CUB keeps every bin in every block, and indexes them in 32 bits
 
 # NumPy's functions that CuPy 14 lacks.
 NOT_IN_CUPY = frozenset(
@@ -104,11 +105,6 @@ class DeviceArray:
             return NotImplemented
         return call(function, *args, **kwargs)
 
-    def __array_namespace__(self, api_version: str | None = None) -> Any:
-        from tests.emulator.cupy import CUPY  # which is built from this module
-
-        return CUPY
-
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CUDA
 
@@ -183,6 +179,8 @@ def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"CuPy's {name} takes neither `initial` nor `where`.")
     with np.errstate(all="ignore"):  # a GPU gives no warnings
         result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+    if name == "bincount" and result.dtype.kind == "i" and len(result) > _MOST_CUB_BINS:
+        raise KernelError("Without weights, CuPy's bincount is unsafe with so many bins.")
     if name == "count_nonzero":
         result = np.asarray(result)
     for argument in args:  # what is changed in place comes back as the same object

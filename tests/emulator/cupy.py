@@ -123,6 +123,8 @@ class Cupy(ModuleType):
 
     def from_dlpack(self, array: Any) -> DeviceArray:
         """Another library's array is emulated by any object that holds one of ours as `inner`."""
+        if getattr(array, "requires_grad", False):
+            raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
         shared = getattr(array, "inner", array)
         if not isinstance(shared, DeviceArray):
             raise TypeError("CPU arrays cannot be directly imported to CuPy.")

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gputrees.arrays import Array
+from gputrees.arrays import Array, detached
 
 #: Marks a point in the stream; `synchronize()` waits until the device has reached it.
 Event: TypeAlias = Any
@@ -77,7 +77,7 @@ class Driver:
     def adopt(self, array: Array) -> Array:
         """Any library's device array as CuPy's; a copy only if it is on another GPU."""
         is_ours = isinstance(array, self.xp.ndarray)
-        return self.xp.asarray(array if is_ours else self.xp.from_dlpack(array))
+        return self.xp.asarray(array if is_ours else self.xp.from_dlpack(detached(array)))
 
     def pinned(self, n_bytes: int) -> np.ndarray:
         """Host bytes that the device can copy to and from while the host runs on."""
