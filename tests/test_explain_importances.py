@@ -4,6 +4,7 @@ import pickle
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
@@ -155,9 +156,12 @@ def test_importances_are_drawn_largest_on_top_with_their_names():
     named = X.rename(columns={"width": r"$\width{$"})
     forest = gt.RandomForestRegressor(10, random_state=0).fit(named, Y)
     shuffled = forest.oob_permutation_importance(named, Y)
+    by_name = pd.Series(forest.feature_importances_, named.columns)
     for source, values in (
         (forest, forest.feature_importances_),
         (shuffled, shuffled.importances_mean),
+        (by_name.sort_values(), forest.feature_importances_),
+        (by_name.to_dict(), forest.feature_importances_),
     ):
         ax = gt.plot_importances(source, max_features=3)
         ax.figure.canvas.draw()  # mathtext would fail on that name

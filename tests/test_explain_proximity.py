@@ -119,5 +119,7 @@ def test_bad_input_is_named():
         forest.proximity(X, n_neighbors=0)
     with pytest.raises(ValueError, match="inconsistent numbers"):
         forest.outlier_scores(X, LABELS[1:])
+    with pytest.raises(TypeError, match=r"call model\.outlier_scores"):
+        gt.outlier_scores(forest, X)
     with pytest.raises(ValueError, match="Pass floats"):
         gt.outlier_scores(np.arange(300.0)[:, None], np.arange(300))

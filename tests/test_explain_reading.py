@@ -170,6 +170,8 @@ def test_bad_input_is_named(show):
     forest = gt.RandomForestClassifier(1).fit(STUDENTS, PLAYS)
     with pytest.raises(TypeError, match="estimators_"):
         show(forest)
+    with pytest.raises(TypeError, match="DecisionTreeClassifier from sklearn"):
+        show(gt.DecisionTreeClassifier().fit([[0], [1]], [0, 1]).to_sklearn())
     with pytest.raises(NotFittedError):
         show(gt.DecisionTreeClassifier())
     for name, value in (("max_depth", -1), ("feature_names", ["a", "b"]), ("class_names", ["a"])):

@@ -118,6 +118,8 @@ def outlier_scores(X: Any, y: Any = None, **parameters: Any) -> np.ndarray:
     With no `y`, it learns to tell `X` from a copy whose columns are shuffled, so a row scores
     high if it breaks the relations between the columns.
     """
+    if isinstance(X, Estimator):
+        raise TypeError("X must be a table. For a fitted model, call model.outlier_scores(X, y).")
     if y is not None:
         is_labelled = holds_classes(y, np.shape(X)[0], "outlier_scores")
         kind = RandomForestClassifier if is_labelled else RandomForestRegressor

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from gputrees.data.schema import default_names
-from gputrees.explain.wording import OR_MISSING, TreeWording, check_count, chosen_names
+from gputrees.explain.wording import OR_MISSING, TreeWording, check_count, chosen_names, described
 from gputrees.optional import require
 
 _AS_TEXT = {"parse_math": False, "usetex": False}  # so that "$" in a name is only a dollar sign
@@ -131,16 +131,20 @@ def plot_importances(
     """Draw the `max_features` largest importances as bars, and return the axes.
 
     `importances` is a fitted model, for its `feature_importances_`; the result of
-    `oob_permutation_importance`, whose spread is drawn too; or a number for each feature.
+    `oob_permutation_importance`, whose spread is drawn too; or a number for each feature, which a
+    dict or a pandas Series also names.
     """
     spread, names, title = None, None, "importance"
     if hasattr(importances, "fit"):
         values, title = importances.feature_importances_, "share of the fall in impurity"
         names = getattr(importances, "feature_names_in_", None)
-    elif isinstance(importances, Mapping):
+    elif isinstance(importances, Mapping) and "importances_mean" in importances:
         values, spread = importances["importances_mean"], importances["importances_std"]
         names = importances.get("feature_names")
         title = "rise in error when shuffled (mean ± standard deviation)"
+    elif hasattr(importances, "items"):
+        names = [name for name, _ in importances.items()]
+        values = np.array([value for _, value in importances.items()], np.float64)
     else:
         values = np.asarray(importances, np.float64)
     if values.ndim != 1:
@@ -168,7 +172,7 @@ def plot_learning_curve(
     staged error. Other keywords, such as `label`, go to `Axes.plot`.
     """
     if not hasattr(estimator, "error_curve"):
-        raise TypeError(f"Expected one of gputrees' ensembles, not a {type(estimator).__name__}.")
+        raise TypeError(f"Expected one of gputrees' ensembles, not {described(estimator)}.")
     curve = estimator.error_curve(X, y, out_of_bag=out_of_bag)
     ax = _axes(ax, height=3.6)
     line.setdefault("label", "out-of-bag" if curve.out_of_bag else "staged")

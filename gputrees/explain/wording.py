@@ -33,7 +33,7 @@ class TreeWording:
     ) -> None:
         if not hasattr(estimator, "_nodes"):
             raise TypeError(
-                f"Expected one of gputrees' decision trees, not a {type(estimator).__name__}. "
+                f"Expected one of gputrees' decision trees, not {described(estimator)}. "
                 "An ensemble's trees are in its estimators_."
             )
         if max_depth is not None:
@@ -172,6 +172,11 @@ def check_count(value: Any, name: str, least: int = 0) -> None:
     """Raise an error unless `value` is an int of at least `least`."""
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be an int of at least {least}, not {value!r}.")
+
+
+def described(value: Any) -> str:
+    """A value's class with its library, since scikit-learn's classes have the names of ours."""
+    return f"a {type(value).__name__} from {type(value).__module__.partition('.')[0]}"
 
 
 def chosen_names(given: Any, default: Sequence[str], parameter: str) -> list[str]:
