@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from joblib import parallel_config
 from sklearn import ensemble
 
 import gputrees
@@ -21,7 +22,8 @@ def score(library: Any, family: str, data: Dataset, seed: int, **parameters: Any
     """The held-out score of one fit."""
     model = getattr(library, family + ("Classifier" if data.classes else "Regressor"))(**parameters)
     model.set_params(random_state=seed, **({"n_jobs": -1} if hasattr(model, "n_jobs") else {}))
-    return data.score(model.fit(data.X_train, data.y_train), data.predict(model, data.X_test))
+    with parallel_config("threading"):  # on processes, scikit-learn's bagging fails on NaN
+        return data.score(model.fit(data.X_train, data.y_train), data.predict(model, data.X_test))
 
 
 def scores(family: str, data: Dataset, seed: int) -> dict[str, float]:

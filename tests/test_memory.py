@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import gputrees as gt
+from gputrees.builder import binning
 from tests.support import noisy, seeded
 
 
@@ -73,3 +74,9 @@ def test_a_model_that_outgrows_the_host_is_stopped_after_its_first_trees(monkeyp
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**27))
     with pytest.raises(MemoryError, match=r"100,000 trees like the first \d+ take .* max_depth"):
         gt.RandomForestClassifier(100_000, backend="numba").fit(X, y)
+
+
+def test_a_tree_that_cannot_fit_is_refused_before_binning(monkeypatch, backend):
+    monkeypatch.setattr(binning, "bin_table", lambda *_: pytest.fail("the work started"))
+    with pytest.raises(MemoryError, match="for growing one tree"):
+        gt.DecisionTreeClassifier(memory_limit=10**6, backend=backend).fit(*noisy(20_000))

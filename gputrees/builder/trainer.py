@@ -12,7 +12,7 @@ from gputrees.builder import binning
 from gputrees.builder.memory import Budget, check_model_fits
 from gputrees.builder.pruning import Pruning, best_first, prune
 from gputrees.builder.sampling import ColumnSampler, RowSampler
-from gputrees.data.bins import BinnedRows
+from gputrees.data.bins import BinnedRows, Bins, make_bins
 from gputrees.data.fixed_point import TOTAL_BITS
 from gputrees.data.table import Table
 from gputrees.data.targets import Targets
@@ -55,18 +55,10 @@ class Trainer:
     def __init__(self, backend: Backend, recipe: Recipe, data: BinnedRows, budget: Budget) -> None:
         """`budget` is what is left beside `data`."""
         self.backend, self.recipe, self.data = backend, recipe, data
-        targets, n_rows = recipe.targets, recipe.rows.n_rows
-        workspace = backend.workspace(n_rows, data.bins, targets, recipe.rules)
-        fixed_bytes = targets.labels.nbytes + targets.values.nbytes + targets.amounts.nbytes
-        fixed_bytes += workspace.fixed_bytes + n_rows * _SAMPLING_BYTES
-        reweighs = recipe.balance_samples or recipe.row_factors is not None
-        tree_bytes = workspace.bytes_per_tree + n_rows * _SAMPLE_BYTES * (5 if reweighs else 1)
-        spare = budget.after(fixed_bytes + tree_bytes, "growing one tree").spare
-
+        spare, tree_bytes, useful_trees = _room_to_grow(backend, recipe, data.bins, budget)
         self._finished_bytes = spare // _FINISHED_SHARE
-        affordable = 1 + (spare - 2 * self._finished_bytes) // tree_bytes
-        self.batch_size = min(workspace.useful_trees, affordable)
-        self.targets = targets.placed(backend.asarray)
+        self.batch_size = min(useful_trees, 1 + (spare - 2 * self._finished_bytes) // tree_bytes)
+        self.targets = recipe.targets.placed(backend.asarray)
 
     @classmethod
     def from_table(
@@ -75,6 +67,9 @@ class Trainer:
         """Bin a table."""
         budget = Budget.of(backend, memory_limit)
         budget = binning.reserve_cells(budget, table.matrix.shape, recipe.max_bins)
+        one_bin_each = np.zeros((len(table.schema), 1))
+        coarsest = make_bins(one_bin_each, one_bin_each, [0] * len(table.schema))
+        _room_to_grow(backend, recipe, coarsest, budget)  # refuses now what no bins would allow
         data = binning.bin_table(backend, table, recipe.max_bins, recipe.counted_rows, budget)
         return cls(backend, recipe, data, budget)
 
@@ -143,3 +138,17 @@ class Trainer:
             weights[tree] = xp.maximum(xp.rint(real * 2.0**exponent), real > 0).astype(np.int64)
             units[tree] = 2.0**-exponent
         return replace(batch, weights=weights, weight_units=batch.weight_units * units)
+
+
+def _room_to_grow(
+    backend: Backend, recipe: Recipe, bins: Bins, budget: Budget
+) -> tuple[int, int, int]:
+    """The bytes left beside one growing tree, those that another takes, and the useful batch."""
+    targets, n_rows = recipe.targets, recipe.rows.n_rows
+    workspace = backend.workspace(n_rows, bins, targets, recipe.rules)
+    fixed_bytes = targets.labels.nbytes + targets.values.nbytes + targets.amounts.nbytes
+    fixed_bytes += workspace.fixed_bytes + n_rows * _SAMPLING_BYTES
+    reweighs = recipe.balance_samples or recipe.row_factors is not None
+    tree_bytes = workspace.bytes_per_tree + n_rows * _SAMPLE_BYTES * (5 if reweighs else 1)
+    spare = budget.after(fixed_bytes + tree_bytes, "growing one tree").spare
+    return spare, tree_bytes, workspace.useful_trees

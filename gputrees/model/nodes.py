@@ -45,7 +45,9 @@ class Nodes:
     def __len__(self) -> int:
         return len(self.right)
 
-    def add_up(self, at_leaves: np.ndarray | int, at_splits: np.ndarray | int = 0) -> np.ndarray:
+    def add_up(
+        self, at_leaves: np.ndarray | float, at_splits: np.ndarray | float = 0
+    ) -> np.ndarray:
         """For each node, the sum over its subtree of values given for the leaves and splits."""
         totals = np.empty(
             (len(self), *np.shape(at_leaves)[1:]), np.result_type(at_leaves, np.int64)

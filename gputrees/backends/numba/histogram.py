@@ -115,7 +115,7 @@ def add_to_histograms(
             while slot < count:
                 group = advance(features, slot)
                 table = advance(scratch.table, slot * problem.n_sums * scratch.stride)
-                if term == 0 and count - slot >= 4:
+                if term == 0 and count - slot >= 4:  # a constant term compiles to a leaner loop
                     _add_to_four(problem, block, size, 0, group, table, scratch.stride)
                     slot += 4
                 elif count - slot >= 4:

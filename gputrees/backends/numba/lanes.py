@@ -109,10 +109,10 @@ _define(operator.ge, "icmp_signed", "fcmp_ordered", ">=")
 _define(operator.gt, "icmp_signed", "fcmp_ordered", ">")
 
 
-def _vector_address(context: Any, builder: Any, pointer: Any, index: Any, lanes: Lanes) -> Any:
-    return builder.bitcast(
-        builder.gep(pointer, [index]), context.get_value_type(lanes).as_pointer()
-    )
+def _vector_address(context: Any, builder: Any, arguments: Any, lanes: Lanes) -> Any:
+    """The address of `pointer[index]`, which are the first two arguments."""
+    item = builder.gep(arguments[0], [arguments[1]])
+    return builder.bitcast(item, context.get_value_type(lanes).as_pointer())
 
 
 @intrinsic
@@ -121,7 +121,7 @@ def load(_: Any, pointer: Any, index: Any) -> Any:
     lanes = Lanes(pointer.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_vector_address(context, builder, *arguments, lanes), align=1)
+        return builder.load(_vector_address(context, builder, arguments, lanes), align=1)
 
     return lanes(pointer, types.intp), generate
 
@@ -132,7 +132,7 @@ def store(_: Any, pointer: Any, index: Any, value: Any) -> Any:
     lanes = Lanes(pointer.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _vector_address(context, builder, *arguments[:2], lanes)
+        address = _vector_address(context, builder, arguments, lanes)
         builder.store(_spread(context, builder, arguments[2], value, lanes), address, align=1)
         return context.get_dummy_value()
 
@@ -184,9 +184,10 @@ def _reduction(comparison: str) -> Callable[..., Any]:
             for half in (WIDTH >> step for step in range(1, WIDTH.bit_length())):
                 other = _shuffle(builder, best, best, [lane ^ half for lane in range(WIDTH)])
                 best = builder.select(compare(comparison, best, other), best, other)
-            return builder.extract_element(best, ir.IntType(32)(0))
+            first = builder.extract_element(best, ir.IntType(32)(0))
+            return context.cast(builder, first, lanes.dtype, signature.return_type)
 
-        return lanes.dtype(lanes), generate
+        return (types.float64 if lanes == _FLOATS else types.int64)(lanes), generate
 
     return reduce
 

@@ -49,7 +49,7 @@ class _Rows(NamedTuple):
             cells, upper = rows.cells[part], rows.bins.upper
         else:
             cells, upper = rows[part], _NOT_BINNED
-        return cls(constant(cells), *cells.shape, constant(upper), upper.shape[1])
+        return cls(constant(cells), len(cells), cells.shape[1], constant(upper), upper.shape[1])
 
 
 _NOT_BINNED = np.empty((0, 0))

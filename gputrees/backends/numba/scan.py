@@ -129,7 +129,7 @@ def describe(problem: Problem, node: Node, scratch: Scratch, found: Candidates, 
         is_best = lanes.load(found.gains, position) == gain
         is_best |= lanes.load(found.gains, other_side + position) == gain
         lowest = select(is_best & (bins < lowest), bins, lowest)
-    last_left = np.int64(lanes.smallest(lowest))
+    last_left = lanes.smallest(lowest)
     at = _position_of(found, last_left)
 
     missing_left = found.gains[other_side + at] != gain
@@ -200,7 +200,7 @@ def _first_bin_above(found: Candidates, weight: int) -> int:
         bins = lanes.load(found.bins, position)
         is_above = lanes.load(found.sums, WEIGHT * found.stride + position) > weight
         lowest = select(is_above & (bins < lowest), bins, lowest)
-    return np.int64(lanes.smallest(lowest))
+    return lanes.smallest(lowest)
 
 
 @inlined

@@ -69,10 +69,17 @@ class Problem(NamedTuple):
         has_options = rules.logarithmic or rules.random_cuts or bins.categorical.any()
         extras = bool(has_limits or has_options or targets.n_outputs > 1)
         return cls(
-            *(constant(data.cells), data.cells.shape[1]),
-            *(constant(bins.lower), constant(bins.upper), bins.upper.shape[1]),
-            *(constant(bins.counts), constant(bins.categorical.view(np.uint8))),
-            *map(constant, (targets.labels, targets.values, targets.amounts, targets.centres)),
+            cells=constant(data.cells),
+            n_features=data.cells.shape[1],
+            lower=constant(bins.lower),
+            upper=constant(bins.upper),
+            bin_width=bins.upper.shape[1],
+            bin_counts=constant(bins.counts),
+            categorical=constant(bins.categorical.view(np.uint8)),
+            labels=constant(targets.labels),
+            values=constant(targets.values),
+            amounts=constant(targets.amounts),
+            centres=constant(targets.centres),
             unit=float(targets.unit),
             amounts_are_weighted=bool(targets.amounts_are_weighted),
             regression=is_regression or None,

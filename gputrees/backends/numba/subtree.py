@@ -172,7 +172,7 @@ def goes_left(problem: Problem, cut: Cut, cell: int) -> bool:
         is_left = (cut.categories >> np.uint64((cell - 1) & 63)) & np.uint64(1) != 0
         return select(cell == MISSING_BIN, cut.missing_left, is_left)
     lowest = 1 - cut.missing_left  # if it is above the missing bin, that one wraps round
-    return np.uint64(cell - lowest) <= np.uint64(cut.last_left_bin - lowest)
+    return bool(np.uint64(cell - lowest) <= np.uint64(cut.last_left_bin - lowest))
 
 
 @inlined
@@ -183,7 +183,7 @@ def _partition(problem: Problem, node: Node, cut: Cut, other: Pointer) -> int:
     for gap in range(node.n_rows - 1, -1, -1):  # between the two ends that are still free
         prefetch(advance(column, row_start(problem, entry, PREFETCH_ROWS)))
         row, weight, target = entry[ENTRY_ROW], entry[ENTRY_WEIGHT], entry[ENTRY_TARGET]
-        is_left = np.int64(goes_left(problem, cut, column[row * problem.n_features]))
+        is_left = int(goes_left(problem, cut, column[row * problem.n_features]))
         moved = advance(other, (n_left + (gap & (is_left - 1))) * ENTRY_SIZE)
         moved[ENTRY_ROW], moved[ENTRY_WEIGHT], moved[ENTRY_TARGET] = row, weight, target
         n_left, entry = n_left + is_left, advance(entry, ENTRY_SIZE)
