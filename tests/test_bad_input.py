@@ -30,6 +30,8 @@ BAD_DATA = {
     "None in y": (X, with_value(Y, 3, None), "y contains NaN"),
     "NA in y": (X, pd.Series(with_value(Y, 3, None), dtype="Int64"), "y contains NaN"),
     "null in y": (X, pl.Series(["a"] * 29 + [None]), "y contains NaN"),
+    "NaN in a list of text": (X, ["a"] * 29 + [np.nan], "y contains NaN"),
+    "masked y": (X, np.ma.array(Y, mask=np.arange(30) == 3), "y contains NaN"),
     "infinity in y": (X, with_value(Y, 3, np.inf), "y contains infinity"),
     "no y": (X, None, "requires y"),
 }
@@ -98,6 +100,9 @@ def test_absolute_error_is_refused_with_the_criteria_on_offer():
         (gt.DecisionTreeRegressor(criterion="poisson"), 0 * Y, None, "not positive"),
         (gt.DecisionTreeRegressor(), ["a"] * 30, None, "numbers in y"),
         (gt.DecisionTreeClassifier(), X[:, 0], None, "continuous"),
+        (gt.DecisionTreeClassifier(), X[:, 0].astype(object), None, "continuous"),
+        (gt.DecisionTreeClassifier(class_weight={"1": 2}), Y, None, "not in class_weight"),
+        (gt.DecisionTreeClassifier(class_weight=[2]), Y, None, "dict of weights by label"),
         (gt.DecisionTreeClassifier(), np.array([1, "a"] * 15, object), None, "cannot be sorted"),
         (gt.DecisionTreeClassifier(), Y, -np.ones(30), "Negative"),
         (gt.DecisionTreeClassifier(), Y, np.zeros(30), "non-zero"),
@@ -113,3 +118,9 @@ def test_absolute_error_is_refused_with_the_criteria_on_offer():
 def test_settings_that_cannot_work(estimator, y, weights, message):
     with pytest.raises(ValueError, match=message):
         estimator.fit(X, y, weights)
+
+
+def test_scoring_text_labels_against_numbers():
+    tree = gt.DecisionTreeClassifier().fit(X, pd.Series(Y).astype(str))
+    with pytest.raises(ValueError, match="Mix of label input types"):
+        tree.score(X, Y)

@@ -132,3 +132,28 @@ def test_other_estimators_get_frames_as_frames():
     assert (
         model.fit(frame, frame.city == "b").score(frame[["size", "city"]], frame.city == "b") == 1
     )
+
+
+def test_several_outputs_with_another_regressor():
+    X, _ = noisy()
+    bagging = gt.BaggingRegressor(LinearRegression(), 20, oob_score=True, random_state=0)
+    np.testing.assert_allclose(bagging.fit(X, X[:, :2]).predict(X), X[:, :2], atol=1e-9)
+    assert bagging.oob_score_ == pytest.approx(1)
+
+
+def test_a_warm_start_uses_the_estimator_as_it_now_is():
+    X, y = noisy()
+    bagging = gt.BaggingClassifier(gt.DecisionTreeClassifier(), 1, warm_start=True).fit(X, y)
+    bagging.set_params(n_estimators=2, estimator__max_depth=1).fit(X, y)
+    assert bagging[0].get_depth() > bagging[1].get_depth() == 1
+    with pytest.raises(ValueError, match="cannot mix"):
+        bagging.set_params(n_estimators=3, estimator=LogisticRegression()).fit(X, y)
+
+
+def test_a_subclassed_trees_own_fit_is_called():
+    class Doubling(gt.DecisionTreeRegressor):
+        def fit(self, X, y, sample_weight=None):
+            return super().fit(X, 2 * y, sample_weight)
+
+    X, y = noisy()
+    assert (gt.BaggingRegressor(Doubling(), 2).fit(X, np.ones(len(y))).predict(X) == 2).all()

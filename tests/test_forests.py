@@ -145,3 +145,21 @@ def test_predicting_from_several_threads(backend):
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(forest.predict_proba, np.split(X, 20)))
     np.testing.assert_array_equal(np.vstack(parts), seeded(forest).fit(X, y).predict_proba(X))
+
+
+@pytest.mark.parametrize("change", [{"criterion": "poisson"}, {"monotonic_cst": {0: -1}}])
+def test_a_warm_start_refuses_what_would_change_the_earlier_trees(change):
+    X, y = noisy()
+    forest = gt.RandomForestRegressor(2, warm_start=True).fit(X, y)
+    with pytest.raises(ValueError, match="criterion and monotonic_cst must stay"):
+        forest.set_params(n_estimators=3, **change).fit(X, y)
+
+
+def test_numpy_scalars_as_parameters():
+    X, y = noisy()
+    for kind, name, value in [
+        (gt.RandomForestRegressor, "min_impurity_decrease", np.float32(2**-40)),
+        (gt.AdaBoostRegressor, "n_estimators", np.uint64(3)),
+    ]:
+        typed, plain = (kind(random_state=0, **{name: v}) for v in (value, value.item()))
+        assert typed.fit(X, y / 2**16).fingerprint() == plain.fit(X, y / 2**16).fingerprint()

@@ -32,7 +32,7 @@ ESTIMATORS = [
     gt.ExtraTreesRegressor(5),
     gt.BaggingClassifier(n_estimators=5),
     gt.BaggingRegressor(n_estimators=5),
-    gt.BaggingClassifier(LogisticRegression(), n_estimators=3),
+    gt.BaggingClassifier(LogisticRegression(), n_estimators=3, random_state=0),
     gt.BaggingRegressor(Ridge(), n_estimators=3),
     gt.AdaBoostClassifier(n_estimators=5),
     gt.AdaBoostRegressor(n_estimators=5),

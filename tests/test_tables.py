@@ -68,6 +68,11 @@ FORMS = {
     "pandas odd index": lambda t: t.to_pandas().set_axis([7] * ROWS),
     "arrow dictionary": lambda t: t.set_column(3, "city", t["city"].dictionary_encode()),
     "arrow chunks": lambda t: pa.concat_tables([t[:40], t[40:]]),
+    "arrow batch": lambda t: t.to_batches()[0],
+    "arrow views": lambda t: pl.from_arrow(t).to_arrow(compat_level=pl.CompatLevel.newest()),
+    "arrow null level": lambda t: t.set_column(3, "city", t["city"].dictionary_encode("encode")),
+    "pandas arrow dictionary": lambda t: FORMS["pandas arrow"](FORMS["arrow dictionary"](t)),
+    "polars wide integers": lambda t: pl.from_arrow(t).cast({"count": pl.Int128}),
 }
 
 
@@ -107,6 +112,15 @@ def test_columns_are_matched_by_name(table):
         model.predict(X.assign(count="many"))
 
 
+def test_numbers_among_the_column_names(table):
+    X, y = table[0].to_pandas(), table[1]
+    mixed = X.rename(columns={"count": 2024})
+    expected = seeded(FOREST).fit(X, y).predict(X.join(pd.Series(y, name=0)))
+    np.testing.assert_array_equal(
+        seeded(FOREST).fit(mixed, y).predict(mixed.iloc[:, ::-1]), expected
+    )
+
+
 def test_an_unseen_category_counts_as_missing(backend, table):
     X, y = table[0].to_pandas(), table[1]
     model = seeded(FOREST, backend=backend).fit(X, y)
@@ -126,6 +140,8 @@ def test_ordered_categories_are_split_in_their_declared_order():
         pd.DataFrame({"size": pd.Categorical(words, levels, ordered=True)}),
         pl.DataFrame({"size": pl.Series(words, dtype=pl.Enum(levels))}),
         pa.table({"size": arrow}),
+        pa.table({"size": arrow}).to_pandas(types_mapper=pd.ArrowDtype),
+        pa.table({"size": pa.DictionaryArray.from_arrays(codes, [9, 1, 5], ordered=True)}),
         pd.DataFrame({"size": pd.cut(codes, 3)}),
     ]
     for frame in frames:
@@ -149,7 +165,7 @@ def test_categorical_features_by_name_index_or_mask():
     expected = fingerprint(frame.astype({"b": "category"}), y)
     assert expected != fingerprint(X, y)
     assert fingerprint(frame, y, categorical_features=["b"]) == expected
-    for form in (X, X.astype(object), X.tolist(), sparse.csr_array(X)):
+    for form in (X, X.astype(object), X.tolist(), tuple(map(tuple, X)), sparse.csr_array(X)):
         for marks in ([1], [False, True], np.array([1])):
             assert fingerprint(form, y, categorical_features=marks) == expected
     for marks in (["c"], [2], [True]):

@@ -1,6 +1,7 @@
 """Sample and class weights."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.utils import compute_sample_weight
 
@@ -71,3 +72,24 @@ def test_with_bootstrap_weights_are_chances_and_a_fraction_is_of_their_sum(backe
         assert tree.tree_.weighted_n_node_samples[0] == len(rows) == 5000
         assert tree.tree_.n_node_samples[0] == len(set(rows))
         assert (rows == 49).mean() == pytest.approx(0.9951, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(["0", "1"]),
+        np.array(["0", "1"], np.dtypes.StringDType()),
+        np.array([b"a", b"\xff"]),
+        np.array([3, 4], object),
+        np.array(["2020-01-01", "2021-01-01"], "datetime64[ns]"),
+        pd.interval_range(0, 2).to_numpy(),
+    ],
+)
+def test_labels_of_any_type_are_weighted_and_scored(labels):
+    X, y = noisy()
+    expected = gt.DecisionTreeClassifier(max_depth=2, class_weight={1: 5}, random_state=0).fit(X, y)
+    tree = gt.DecisionTreeClassifier(max_depth=2, class_weight={labels[1]: 5}, random_state=0)
+    np.testing.assert_array_equal(
+        tree.fit(X, labels[y]).predict_proba(X), expected.predict_proba(X)
+    )
+    assert tree.score(X, labels[y]) == expected.score(X, y)

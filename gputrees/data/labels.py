@@ -23,9 +23,7 @@ def read_target(y: Any, n_rows: int, owner: str) -> np.ndarray:
     frame = as_frame(y)
     series = nw.from_native(y, series_only=True, pass_through=True) if frame is None else frame
     y = series.to_numpy() if isinstance(series, nw.Series | nw.DataFrame) else to_host(y)
-    if np.asarray(y).dtype.kind == "O" and any(map(is_missing, np.asarray(y).flat)):
-        raise ValueError("Input y contains NaN or another missing value.")
-    y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    y = check_array(_complete(y), ensure_2d=False, dtype=None, input_name="y")
     if y.dtype.kind in "mM" and np.isnat(y).any():
         raise ValueError("Input y contains NaT, a missing value.")
     if len(y) != n_rows:
@@ -50,6 +48,8 @@ def number_classes(y: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
     """Each output's sorted classes, and int32 (rows, outputs) indices into them."""
     if y.dtype.kind == "f":
         check_classification_targets(y)  # refuses a continuous target
+    elif y.dtype.kind == "O" and all(isinstance(label, float) for label in y.flat):
+        check_classification_targets(y.astype(np.float64))
     classes, codes = zip(*map(_number_labels, y.reshape(len(y), -1).T), strict=True)
     return list(classes), np.column_stack(codes).astype(np.int32, copy=False)
 
@@ -69,6 +69,16 @@ def read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
     if not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
     return weights
+
+
+def _complete(y: Any) -> Any:
+    """`y`, if nothing in it is missing. NumPy's strings of any length become objects."""
+    kind = np.asarray(y).dtype.kind
+    hides_gaps = kind in "OT" or (kind == "U" and not isinstance(y, np.ndarray))  # NaN as "nan"
+    objects = np.asarray(y if hides_gaps else [], object)
+    if np.ma.is_masked(y) or any(map(is_missing, objects.flat)):
+        raise ValueError("Input y contains NaN or another missing value.")
+    return objects if kind == "T" else y
 
 
 def _number_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

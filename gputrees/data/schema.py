@@ -15,7 +15,7 @@ class Schema:
     """The columns in the order that trees number them."""
 
     columns: tuple[Column, ...]
-    #: None unless the table was a frame whose column names are all text.
+    #: None unless the table was a frame with text among its column names.
     names: tuple[str, ...] | None
     #: Whether every column was float32.
     is_float32: bool

@@ -113,8 +113,7 @@ class Source:
         self.names: tuple[str, ...] | None = None
         if self._frame is not None:
             self.shape = self._frame.shape
-            if all(isinstance(name, str) for name in self._frame.columns):
-                self.names = tuple(self._frame.columns)
+            self.names = frames.column_names(self._frame)
         else:
             self._matrix = _checked_matrix(X, place, keep_objects)
             self.shape = self._matrix.shape
@@ -169,7 +168,7 @@ def _checked_matrix(X: Any, place: Place, keep_objects: bool) -> Array:
         return X  # `check_array` would take longer than predicting one row
     if np.ma.isMaskedArray(X):
         X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
-    if keep_objects and isinstance(X, list):
+    if keep_objects and isinstance(X, list | tuple):
         X = np.array(X, dtype=object)  # NumPy would turn numbers beside text into text
     dtype = None if keep_objects else "numeric"
     matrix = check_array(X, "csr", dtype=dtype, ensure_all_finite=False, input_name="X")

@@ -50,7 +50,7 @@ class AdaBoost(Boosting):
                 )
             members, votes, errors = zip(*rounds, strict=True)
             self._keep(learner, list(members))
-            unused = (0, self.n_estimators - len(rounds))
+            unused = (0, int(self.n_estimators) - len(rounds))
             self.estimator_weights_ = np.pad(votes, unused)
             self.estimator_errors_ = np.pad(errors, unused, constant_values=1.0)
         return self

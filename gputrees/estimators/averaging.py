@@ -20,6 +20,7 @@ from gputrees.estimators.base import Target
 from gputrees.estimators.out_of_bag import OutOfBagTools
 from gputrees.model.forest import Forest, concatenate
 from gputrees.model.model import Model
+from gputrees.model.task import Task
 
 
 class AveragingEnsemble(OutOfBagTools):
@@ -85,6 +86,10 @@ class AveragingEnsemble(OutOfBagTools):
         table = self._training_table(X, is_resumed=members.start > 0)
         target = self._resumed_target(y, sample_weight, len(table), members)
         recipe = self._recipe_for(table, target)
+        if members.start and not _scores_alike(self._model.task, recipe.task):
+            raise ValueError(
+                "With warm_start, criterion and monotonic_cst must stay those of the first fit."
+            )
         if members:
             earlier = [self._model.grown] if members.start else []
             grown, self.backend_ = self._grow(recipe, table, members)
@@ -148,6 +153,11 @@ class AveragingEnsemble(OutOfBagTools):
         self.oob_score_ = (self.oob_score if callable(self.oob_score) else default)(
             truth, predicted
         )
+
+
+def _scores_alike(old: Task, new: Task) -> bool:
+    """Whether earlier trees keep their values and impurities in a model of the new task."""
+    return old.logarithmic == new.logarithmic and np.array_equal(old.monotonic, new.monotonic)
 
 
 def _all_right(truth: np.ndarray, predicted: np.ndarray) -> float:

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -49,10 +49,12 @@ class Bagging(MetaEnsemble, AveragingEnsemble):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit each member to its own sample. Weights are the rows' chances of being drawn."""
         with self._fitting(resume=self._is_resuming()):
-            members = self._new_members()
+            members, had_own_trees = self._new_members(), self._has_own_trees()
+            self._set_base_estimator()
+            if self._has_own_trees() != had_own_trees:
+                raise ValueError("warm_start cannot mix gputrees' trees with other estimators.")
             if not members.start:
                 self.estimators_features_: list[np.ndarray] = []
-                self._set_base_estimator()
             fit = self._fit_trees if self._has_own_trees() else self._fit_foreign
             fit(X, y, sample_weight, members)
         return self
@@ -160,6 +162,7 @@ class BaggingRegressor(Bagging, Regressor):
     """
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = self._has_own_trees()
+        tags, base = super().__sklearn_tags__(), self._base_estimator()
+        if hasattr(base, "__sklearn_tags__"):
+            tags.target_tags.multi_output = get_tags(base).target_tags.multi_output
         return tags

@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils import compute_class_weight
 
 from gputrees.arithmetic.elementary import LN2
 from gputrees.backends.protocol import UNLIMITED_DEPTH, Rules
@@ -64,7 +63,7 @@ class TreeParameters:
 
         min_leaf_rows = _row_count(self.min_samples_leaf, rows.n_rows)
         min_split_rows = max(_row_count(self.min_samples_split, rows.n_rows), 2 * min_leaf_rows)
-        min_gain = self.min_impurity_decrease * targets.n_outputs / targets.unit
+        min_gain = float(self.min_impurity_decrease) * targets.n_outputs / targets.unit
         min_gain *= (LN2 if targets.n_classes else 1.0) if logarithmic else 1 / targets.unit
         rules = Rules(
             logarithmic=logarithmic,
@@ -119,15 +118,19 @@ def class_factors(
     per_output = class_weight if isinstance(class_weight, list) else [class_weight]
     if isinstance(class_weight, str):
         per_output = ["balanced"] * n_outputs
-    if len(per_output) != n_outputs:
-        raise ValueError(f"class_weight needs a list of {n_outputs} dicts, one for each output.")
+    elif len(per_output) != n_outputs or not all(
+        isinstance(weights, dict) or weights in (None, "balanced") for weights in per_output
+    ):
+        raise ValueError(
+            f"class_weight needs a dict of weights by label for each of y's {n_outputs} outputs."
+        )
     factors = np.ones(len(target.y))
     for weights, classes, codes in zip(per_output, target.classes, target.encoded.T, strict=True):
         if weights == "balanced":
             totals = np.bincount(codes, balanced_by)
             of_class = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
         else:
-            of_class = compute_class_weight(weights, classes=classes, y=classes)
+            of_class = _named_weights(weights or {}, classes)
         factors *= of_class[codes]
     if not (np.isfinite(factors).all() and factors.min() >= 0):
         raise ValueError("class_weight must hold finite, non-negative numbers.")
@@ -142,6 +145,14 @@ def combined_weights(target: Target, factors: np.ndarray | None) -> np.ndarray |
     if not weights.any():
         raise ValueError("class_weight and sample_weight leave no row with a non-zero weight.")
     return weights
+
+
+def _named_weights(by_label: dict[Any, float], classes: np.ndarray) -> np.ndarray:
+    """Each class's weight, by default one. A stray key beside a class with none is a mistake."""
+    unnamed = [label for label in classes if label not in by_label]
+    if unnamed and len(classes) - len(unnamed) != len(by_label):
+        raise ValueError(f"The classes, {np.array(unnamed).tolist()}, are not in class_weight.")
+    return np.array([by_label.get(label, 1.0) for label in classes], np.float64)
 
 
 def _row_count(wanted: Any, n_rows: int) -> int:

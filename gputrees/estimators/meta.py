@@ -34,7 +34,8 @@ class MetaEnsemble(Ensemble):
         return self.estimator_ if hasattr(self, "estimator_") else self._base_estimator()
 
     def _has_own_trees(self) -> bool:
-        return isinstance(self._tree_settings(), DecisionTree)
+        # A subclass with a `fit` of its own must have it called, as any other estimator does.
+        return getattr(type(self._tree_settings()), "fit", None) is DecisionTree.fit
 
     def _set_base_estimator(self) -> None:
         base = self._base_estimator()

@@ -72,11 +72,10 @@ class Classifier(ClassifierMixin, Predictor):
     def _score_predictions(self, y: Any, predicted: Any, sample_weight: Any) -> float:
         predicted = np.asarray(to_host(predicted))
         y = read_target(y, len(predicted), type(self).__name__)
-        if self.n_outputs_ > 1:
-            return float(np.average((y == predicted).all(axis=1), weights=to_host(sample_weight)))
-        if predicted.dtype.kind in "OSmM":  # labels that scikit-learn's metrics refuse
-            y, predicted = y.astype(predicted.dtype).astype(str), predicted.astype(str)
-        return accuracy_score(y, predicted, sample_weight=to_host(sample_weight))
+        if self.n_outputs_ == 1 and _suits_metrics(y) and _suits_metrics(predicted):
+            return accuracy_score(y, predicted, sample_weight=to_host(sample_weight))
+        is_right = (y.reshape(predicted.shape) == predicted).reshape(len(y), -1).all(axis=1)
+        return float(np.average(is_right, weights=to_host(sample_weight)))
 
 
 class Regressor(RegressorMixin, Predictor):
@@ -97,3 +96,8 @@ class Regressor(RegressorMixin, Predictor):
 
     def _score_predictions(self, y: Any, predicted: Any, sample_weight: Any) -> float:
         return r2_score(to_host(y), to_host(predicted), sample_weight=to_host(sample_weight))
+
+
+def _suits_metrics(labels: np.ndarray) -> bool:
+    """Whether labels are numbers or text: scikit-learn's metrics refuse any others."""
+    return labels.dtype.kind in "biuf" or isinstance(labels.flat[0], str)
