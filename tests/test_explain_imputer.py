@@ -87,6 +87,28 @@ def test_a_frame_keeps_its_kind_and_types(pair, convert):
     assert not pd.isna(np.asarray(lone_row["value"])[0])
 
 
+ARROW_COLUMNS = {
+    "seconds": pa.array([0, 100, None, 1], pa.timestamp("s")),
+    "zoned milliseconds": pa.array([0, 100, None, 1], pa.timestamp("ms", "Asia/Tokyo")),
+    "duration": pa.array([0, 100, None, 1], pa.duration("s")),
+    "text view": pa.array(["low", "high", None, "low"], pa.string_view()),
+    "ordered text": pa.DictionaryArray.from_arrays([1, 0, None, 1], ["low", "high"], ordered=True),
+    "numbered category": pa.DictionaryArray.from_arrays([1, 0, None, 1], [10, 5]),
+}
+
+
+@pytest.mark.parametrize("in_pandas", [False, True])
+@pytest.mark.parametrize("column", ARROW_COLUMNS.values(), ids=ARROW_COLUMNS)
+def test_arrow_columns_keep_their_units_and_levels(column, in_pandas):
+    table = pa.table({"value": column, "row": range(4)})
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype).set_axis([7, 7, 0, 1])
+    filled = imputer().fit_transform(frame if in_pandas else table)["value"]
+    filled = pa.array(filled) if in_pandas else filled.combine_chunks()
+    assert (filled.type, filled.null_count) == (column.type, 0)
+    assert filled[:2].equals(column[:2])
+    assert getattr(filled, "dictionary", None) == getattr(column, "dictionary", None)
+
+
 def test_new_rows_may_have_other_categories_and_keep_their_index():
     whole = pd.DataFrame({"value": PAIRS["category"][SIDE], "side": SIDE})
     new = pd.DataFrame({"value": pd.Categorical(["new", None]), "side": [0, 1]}, index=[9, 9])
@@ -147,3 +169,9 @@ def test_bad_input_is_named():
         imputer().fit([[0.0, np.inf], [np.nan, 1.0]])
     with pytest.raises(ValueError, match="max_iter"):
         imputer(max_iter=0).fit([[0.0]])
+
+
+def test_a_number_among_the_column_names():
+    X = pd.DataFrame({"side": SIDE, 2024: np.where(np.arange(40) == 3, np.nan, SIDE)})
+    imputer = gt.ForestImputer(random_state=0).fit(X)
+    assert_frame_equal(imputer.transform(X.iloc[:, ::-1]), imputer.transform(X))

@@ -21,8 +21,8 @@ def fill_gaps(X: Any, schema: Schema, cells: np.ndarray) -> Any:
     frame = frames.as_frame(X)
     if frame is None:
         return _fill_matrix(X, schema, cells)
-    if schema.names is not None and set(schema.names) <= set(frame.columns):
-        frame = frame[:, [frame.columns.index(name) for name in schema.names]]
+    if schema.names is not None and (names := frames.column_names(frame)):
+        frame = frame[:, [names.index(name) for name in schema.names]]
     filled = []
     for series, column, encoded in zip(frame.iter_columns(), schema.columns, cells.T, strict=True):
         gaps, values = _fills(frames.read_series(series), column, encoded)
@@ -87,10 +87,15 @@ def _fill_series(
         values = np.rint(values)
     if len(gaps) == len(series) and not _can_hold(dtype, column):
         return _with_values(series, values)
+    if isinstance(dtype, nw.Datetime | nw.Duration):  # Arrow's casts refuse to drop a fraction
+        values = values.astype(f"{values.dtype.kind}8[{dtype.time_unit}]")
+    is_arrow = series.implementation.is_pyarrow() or hasattr(
+        series.to_native().dtype, "pyarrow_dtype"
+    )
+    if is_arrow and dtype in (*_CATEGORICAL, nw.String):
+        return _fill_arrow(series, gaps, values)
     if series.implementation.is_pandas_like():
         return _fill_pandas(series, gaps, values)
-    if dtype in _CATEGORICAL and series.implementation.is_pyarrow():
-        return _fill_arrow_dictionary(series, gaps, values)
 
     if isinstance(dtype, nw.Enum):
         dtype = nw.Enum(dict.fromkeys([*dtype.categories, *values]))
@@ -126,18 +131,29 @@ def _fill_pandas(series: nw.Series[Any], gaps: np.ndarray, values: np.ndarray) -
     return nw.from_native(column, series_only=True)
 
 
-def _fill_arrow_dictionary(
-    series: nw.Series[Any], gaps: np.ndarray, values: np.ndarray
-) -> nw.Series[Any]:
-    """The dictionary keeps its order, and any new level goes last."""
-    arrow, column = nw.get_native_namespace(series), series.to_native().combine_chunks()
-    levels = dict.fromkeys([*column.dictionary.to_pylist(), *values.tolist()])
-    code_of = {level: code for code, level in enumerate(levels)}
-    codes = np.array(column.indices.to_pylist(), object)
-    codes[gaps] = [code_of[value] for value in values.tolist()]
-    filled = arrow.DictionaryArray.from_arrays(
-        arrow.array(codes, column.type.index_type),
-        arrow.array(list(levels), column.type.value_type),
-        ordered=column.type.ordered,
+def _fill_arrow(series: nw.Series[Any], gaps: np.ndarray, values: np.ndarray) -> nw.Series[Any]:
+    """Text or a dictionary, in a table or in pandas. Any new level of a dictionary goes last."""
+    arrow, column, fills = nw.dependencies.get_pyarrow(), series.to_arrow(), values.tolist()
+    if series.dtype == nw.String:
+        filled = _with_items(column, gaps, fills)
+    else:
+        levels = dict.fromkeys([*column.dictionary.to_pylist(), *fills])
+        code_of = {level: code for code, level in enumerate(levels)}
+        filled = arrow.DictionaryArray.from_arrays(
+            _with_items(column.indices, gaps, [code_of[value] for value in fills]),
+            arrow.array(list(levels), column.type.value_type),
+            ordered=column.type.ordered,
+        )
+    if series.implementation.is_pyarrow():
+        return nw.from_native(arrow.chunked_array([filled]), series_only=True).alias(series.name)
+    given = series.to_native()
+    return nw.from_native(
+        type(given)(filled, given.index, given.dtype, given.name), series_only=True
     )
-    return nw.from_native(arrow.chunked_array([filled]), series_only=True).alias(series.name)
+
+
+def _with_items(array: Any, places: np.ndarray, items: list[Any]) -> Any:
+    """A copy of an Arrow array, with `items` at some places. Its own functions lack some types."""
+    listed = np.array(array.to_pylist(), object)
+    listed[places] = items
+    return nw.dependencies.get_pyarrow().array(listed.tolist(), array.type)
