@@ -31,7 +31,7 @@ def arguments() -> argparse.ArgumentParser:
     add("--sweep", nargs="+", type=int, metavar="ROWS", help="run one workload at these sizes")
     add("--trees", type=int, help="instead of the workload's number, or of 100 for a file")
     add("--threads", type=int, default=joblib.cpu_count())
-    add("--repeats", type=int, default=3, help="fits to take the median of; slow ones run once")
+    add("--repeats", type=int, default=5, help="fits to take the median of; slow ones run once")
     add("--target", default="target", help="a file's column to predict")
     add("--task", choices=("classification", "regression"), help="default: judged by the target")
     add("--json", type=Path, help="write the results here")

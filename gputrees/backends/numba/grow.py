@@ -150,7 +150,7 @@ class Grower:
 
     def _split_once(self, tree: Tree, part: _Part, filled: Scratch | None) -> None:
         stack, output = np.repeat(part.root, 2), self._output(1)
-        arrays = self.problem, tree, filled or self.scratch(), output
+        arrays = self.problem, tree, filled or self._own_scratch(), output
         progress = subtree.grow_pending(
             arrays, stack, self._sums(2), Progress(), 1, filled is not None
         )
@@ -164,12 +164,17 @@ class Grower:
         output = self._output(min(part.n_rows, 2 ** min(depth, 32)))
         stack = np.empty(depth + 2, PENDING)  # mostly untouched, like the output, and so unmapped
         stack[0], sums = part.root, self._sums(len(stack))
-        arrays, progress = (self.problem, tree, self.scratch(), output), Progress()
+        arrays, progress = (self.problem, tree, self._own_scratch(), output), Progress()
         most_visits = 1 + _CELLS_PER_CALL // (rules.max_features * self.problem.n_sums)
         while progress.n_pending and not self.threads.stopping.is_set():
             progress = subtree.grow_pending(arrays, stack, sums, progress, most_visits, False)
         part.output = _trimmed(output, progress)
         return part
+
+    def _own_scratch(self) -> Scratch:
+        if not hasattr(self._buffers, "scratch"):
+            self._buffers.scratch = self.scratch()
+        return self._buffers.scratch
 
     def _sums(self, n_nodes: int) -> np.ndarray:
         return np.empty((n_nodes, self.problem.n_sums), self.sum_dtype)

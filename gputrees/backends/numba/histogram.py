@@ -141,8 +141,11 @@ def _add_to_four(
     slot_size = problem.n_sums * stride
     for _ in range(n_rows):
         ahead = advance(problem.cells, row_start(problem, entry, PREFETCH_ROWS))
-        prefetch(advance(ahead, first))
-        if problem.n_features > CACHE_LINE:
+        if problem.n_features <= CACHE_LINE:  # the row is in one line, or straddles two
+            prefetch(ahead)
+            prefetch(advance(ahead, problem.n_features - 1))
+        else:
+            prefetch(advance(ahead, first))
             prefetch(advance(ahead, second))
             prefetch(advance(ahead, third))
             prefetch(advance(ahead, fourth))

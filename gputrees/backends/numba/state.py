@@ -15,7 +15,7 @@ ENTRY_ROW = 0
 ENTRY_WEIGHT = 1
 ENTRY_TARGET = 2  # the first output's sum number (for a class) or its weighted amount
 ENTRY_SIZE = 3
-PREFETCH_ROWS = 16  # how far ahead loops over entries look; the buffers end with as many spare
+PREFETCH_ROWS = 48  # how far ahead loops over entries look; the buffers end with as many spare
 
 PAIRWISE_ROWS = 48  # up to this many rows, comparing every pair beats scanning every bin
 _TABLE_BYTES = 2**19  # the histograms of one pass over a node's rows stay in the L2 cache
