@@ -157,3 +157,14 @@ def test_a_subclassed_trees_own_fit_is_called():
 
     X, y = noisy()
     assert (gt.BaggingRegressor(Doubling(), 2).fit(X, np.ones(len(y))).predict(X) == 2).all()
+
+
+def test_a_member_that_drew_a_column_twice_keeps_the_names():
+    X, y = noisy()
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = gt.BaggingClassifier(bootstrap_features=True, random_state=0).fit(frame, y)
+    assert any(len(set(columns)) < 5 for columns in model.estimators_features_)
+    for tree, columns in zip(model, model.estimators_features_, strict=True):
+        assert tree.feature_names_in_.tolist() == frame.columns[columns].tolist()
+    mean = np.mean([tree.predict_proba(frame) for tree in model], axis=0)
+    np.testing.assert_allclose(model.predict_proba(frame), mean)

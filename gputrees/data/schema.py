@@ -34,10 +34,8 @@ class Schema:
         return self.names or default_names(len(self))
 
     def select(self, features: Sequence[int]) -> "Schema":
-        """The schema of some of the columns. Names are dropped if a column repeats."""
-        names = None
-        if self.names is not None and len(set(features)) == len(features):
-            names = tuple(self.names[feature] for feature in features)
+        """The schema of some of the columns. One that repeats keeps its name each time."""
+        names = self.names and tuple(self.names[feature] for feature in features)
         return Schema(tuple(self.columns[feature] for feature in features), names, self.is_float32)
 
 
