@@ -175,3 +175,11 @@ def test_a_number_among_the_column_names():
     X = pd.DataFrame({"side": SIDE, 2024: np.where(np.arange(40) == 3, np.nan, SIDE)})
     imputer = gt.ForestImputer(random_state=0).fit(X)
     assert_frame_equal(imputer.transform(X.iloc[:, ::-1]), imputer.transform(X))
+
+
+def test_arrow_dates_counted_in_milliseconds():
+    day = datetime.date(2024, 5, 17)
+    table = pa.table({"day": pa.array([day, None, day], pa.date64()), "x": [1.0, 2.0, 3.0]})
+    filled = gt.ForestImputer(n_estimators=2, random_state=0).fit_transform(table)
+    assert filled.schema == table.schema
+    assert filled["day"].to_pylist() == [day] * 3

@@ -92,7 +92,7 @@ def _fill_series(
     is_arrow = series.implementation.is_pyarrow() or hasattr(
         series.to_native().dtype, "pyarrow_dtype"
     )
-    if is_arrow and dtype in (*_CATEGORICAL, nw.String):
+    if is_arrow and dtype in (*_CATEGORICAL, nw.String, nw.Unknown):
         return _fill_arrow(series, gaps, values)
     if series.implementation.is_pandas_like():
         return _fill_pandas(series, gaps, values)
@@ -132,9 +132,9 @@ def _fill_pandas(series: nw.Series[Any], gaps: np.ndarray, values: np.ndarray) -
 
 
 def _fill_arrow(series: nw.Series[Any], gaps: np.ndarray, values: np.ndarray) -> nw.Series[Any]:
-    """Text or a dictionary, in a table or in pandas. Any new level of a dictionary goes last."""
+    """The Arrow types that narwhals cannot fill. Any new level of a dictionary goes last."""
     arrow, column, fills = nw.dependencies.get_pyarrow(), series.to_arrow(), values.tolist()
-    if series.dtype == nw.String:
+    if series.dtype not in _CATEGORICAL:
         filled = _with_items(column, gaps, fills)
     else:
         levels = dict.fromkeys([*column.dictionary.to_pylist(), *fills])
