@@ -1,5 +1,6 @@
 """Arrays that may live on the host or on a device, and moves between the two."""
 
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -25,8 +26,12 @@ def detached(array: Array) -> Array:
     return array.detach() if getattr(array, "requires_grad", False) else array
 
 
+@functools.singledispatch
 def to_host(data: Any) -> Any:
-    """Copy a device array to the host; return anything else as it is."""
+    """Copy a device array to the host; return anything else as it is.
+
+    A backend may register a faster way for its own arrays.
+    """
     if not on_device(data):
         return data
     if _is_tensor(data):  # DLPack reaches the host only from PyTorch 2.9 on

@@ -42,6 +42,7 @@ def cuda_backend(tuning: Tuning | None = None) -> Iterator[CudaBackend]:
     The emulator defaults to `SMALL_SIZES`, and a real card to the sizes that users get.
     """
     device = _device(tuning or (Tuning() if ON_REAL_GPU else SMALL_SIZES))
+    device.serve_downloads()  # with this tuning, rather than that of the newest device
     backends._first_available.cache_clear()
     try:
         with mock.patch.object(probe, "current_device", return_value=device):

@@ -115,6 +115,20 @@ def test_pinned_memory_is_busy_until_its_copy_is_awaited(device):
         copied.synchronize()
 
 
+def test_another_streams_copy_must_wait_and_be_awaited(device):
+    driver, pinned = device.driver, device.driver.pinned(8)
+    earlier_work = driver.record()
+    array = CUPY.zeros(8, np.uint8)
+    with driver.beside_the_kernels(), pytest.raises(KernelError, match="earlier array"):
+        driver.start_copy_in(pinned, array, 0)
+
+    earlier_work.synchronize()
+    with driver.beside_the_kernels():
+        driver.start_copy_in(pinned, array, 0)
+        assert not array._memory.any()
+    assert array.all()
+
+
 @pytest.mark.parametrize(
     "mistake",
     [

@@ -1,6 +1,7 @@
 """Memory, waiting and wide indices, which the emulator can count and a real card cannot."""
 
 import gc
+import threading
 from dataclasses import replace
 from unittest import mock
 
@@ -71,6 +72,44 @@ def test_predicting_device_rows_waits_once_for_all_blocks(cuda):
     with mock.patch.object(CudaBackend, "block_bytes", rows.nbytes // 5):
         forest.predict_proba(rows)
     assert CARD.waits - before == 1
+
+
+def test_the_next_block_is_sent_while_one_is_in_use(cuda):
+    driver, blocks = cuda.device.driver, [np.full((1000, 2), 1.0), np.full((1000, 2), 2.0)]
+    second_is_sent, start_copy_in = threading.Event(), driver.start_copy_in
+
+    def watched(pinned, *place):
+        assert CARD.stream is not CARD.default_stream
+        if pinned.view(float)[0] == 2:
+            second_is_sent.set()
+        return start_copy_in(pinned, *place)
+
+    with mock.patch.object(driver, "start_copy_in", watched):
+        stream = cuda.stream(blocks)
+        assert float(next(stream).sum()) == 2000
+        assert second_is_sent.wait(60)
+        assert float(next(stream).sum()) == 4000
+
+
+def test_an_abandoned_stream_leaves_nothing_behind(cuda):
+    before = CARD.used_bytes, threading.active_count()
+    stream = cuda.stream(np.ones((5, 4000, 2)))
+    next(stream)
+    del stream
+    assert (CARD.used_bytes, threading.active_count()) == before
+
+
+def test_a_block_that_does_not_fit_is_explained(cuda):
+    before = CARD.used_bytes
+    with CARD.capped(100_000), pytest.raises(MemoryError, match=r"GPU.*memory_limit"):
+        next(cuda.stream(np.ones((5, 4000, 2))))
+    assert CARD.used_bytes == before
+
+
+def test_a_large_answer_comes_back_through_pinned_memory(cuda):
+    array = cuda.asarray(np.arange(50_000))
+    with mock.patch.object(CUPY.ndarray, "get", side_effect=AssertionError("not pinned")):
+        np.testing.assert_array_equal(to_host(array), np.arange(50_000))
 
 
 def test_boosting_waits_no_more_for_more_rounds(cuda):

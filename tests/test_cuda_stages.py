@@ -1,6 +1,7 @@
 """Copying, sorting, binning, sampling and predicting on `cuda` equal the reference."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -55,6 +56,22 @@ def test_arrays_reach_the_device_unchanged(cuda, shape, layout):
     assert cuda.asarray(copy) is copy
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(0, 4), (3, 4), (512, 2), (513, 2), (4000, 7), (4, 3000)])
+def test_arrays_reach_the_host_unchanged(cuda, shape, layout):
+    host = np.random.default_rng(0).random(shape, np.float32)
+    assert_same_bits(LAYOUTS[layout](cuda.asarray(host)), LAYOUTS[layout](host))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("sizes", [(), (4000,), (4000, 3, 900, 900, 1)])
+def test_streamed_blocks_arrive_whole_and_in_order(cuda, sizes, layout):
+    random = np.random.default_rng(0)
+    blocks = [LAYOUTS[layout](random.random((size, 6))) for size in sizes]
+    for found, block in zip(cuda.stream(blocks), blocks, strict=True):
+        assert_same_bits(found + 0, block)
+
+
 @pytest.mark.parametrize("size", [10, 10_000])
 def test_foreign_byte_order_is_converted(cuda, size):
     assert_same_bits(cuda.asarray(np.arange(size, dtype=">i4")), np.arange(size, dtype=np.int32))
@@ -64,7 +81,10 @@ def test_threads_can_share_the_pinned_buffers(cuda):
     arrays = [np.full(20_000, number) for number in range(12)]
     with ThreadPoolExecutor(4) as threads:
         copies = list(threads.map(cuda.asarray, arrays))
-    for copy, array in zip(copies, arrays, strict=True):
+        streams = list(
+            threads.map(lambda third: list(cuda.stream(third)), np.split(np.array(arrays), 3))
+        )
+    for copy, array in zip(chain(copies, *streams), arrays * 2, strict=True):
         assert_same_bits(copy, array)
 
 

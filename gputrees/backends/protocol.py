@@ -1,5 +1,6 @@
 """What a backend does, and what it is told. `backends/numpy` defines the right answers."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -83,6 +84,9 @@ class Backend(Protocol):
 
     def asarray(self, array: Array) -> Array:
         """A host array, or any library's device array, in this backend's memory."""
+
+    def stream(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        """`asarray` of each block in turn. A device fetches the next while one is in use."""
 
     def free_bytes(self) -> int:
         """How much of this backend's memory is free."""

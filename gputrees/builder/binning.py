@@ -45,8 +45,10 @@ def find_bins(
     by_column = table.by_column()
     lower, upper = np.empty((2, n_features, max_bins - 1))
     has_infinity = np.zeros(n_features, bool)
-    for columns in spans(n_features, wanted // column_bytes):
-        group = backend.sort(backend.asarray(by_column.block(columns=columns))[kept])
+    groups = list(spans(n_features, wanted // column_bytes))
+    blocks = backend.stream(by_column.block(columns=columns) for columns in groups)
+    for columns in groups:
+        group = backend.sort(next(blocks)[kept])  # `zip` would hold on to the block
         filled = np.flatnonzero(group.sizes)
         if len(filled):
             extremes = group.values_at(filled, np.outer(group.sizes[filled] - 1, [0, 1]))
@@ -61,6 +63,8 @@ def bin_rows(backend: Backend, table: Table, bins: Bins, most_bytes: int) -> np.
     """The binned matrix, in the backend's memory."""
     cells = backend.xp.empty(table.matrix.shape, bins.cell_dtype)
     row_bytes = len(table.schema) * table.dtype.itemsize
-    for rows in spans(len(table), min(backend.block_bytes, most_bytes) // row_bytes):
-        backend.bin(backend.asarray(table.block(rows)), bins, cells[rows])
+    runs = list(spans(len(table), min(backend.block_bytes, most_bytes) // row_bytes))
+    blocks = backend.stream(map(table.block, runs))
+    for rows in runs:
+        backend.bin(next(blocks), bins, cells[rows])
     return cells

@@ -33,8 +33,8 @@ def map_rows(
     row_bytes = max(len(table.schema) * table.dtype.itemsize, result_bytes)
 
     def blocks() -> Iterator[Array]:
-        for rows in spans(len(table), backend.block_bytes // row_bytes):
-            yield backend.xp.ascontiguousarray(backend.asarray(table.block(rows)))
+        runs = spans(len(table), backend.block_bytes // row_bytes)
+        return map(backend.xp.ascontiguousarray, backend.stream(map(table.block, runs)))
 
     parts, has_infinity = [], False
     for block in blocks():

@@ -3,6 +3,7 @@
 import ctypes
 import operator
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -42,19 +43,21 @@ class DeviceArray:
 
     __array_priority__ = 100
     __hash__ = None
+    device = nullcontext()
 
     def __init__(self, memory: np.ndarray) -> None:
         if memory.dtype.kind not in "biufc" or not memory.dtype.isnative:
             raise ValueError(f"Unsupported dtype {memory.dtype}")
         CARD.track(memory)
         self._memory = memory
+        self._made_at = CARD.default_stream.clock
 
     @property
     def data(self) -> "MemoryPointer":
-        return MemoryPointer(self._memory.ctypes.data)
+        return MemoryPointer(self._memory.ctypes.data, self._made_at)
 
     def get(self) -> np.ndarray:
-        CARD.wait()
+        CARD.stream.synchronize()
         return self._memory.copy(order="A")
 
     def item(self) -> Any:
@@ -117,35 +120,42 @@ class DeviceArray:
 class MemoryPointer:
     """Stands in for `cupy.cuda.MemoryPointer`."""
 
-    def __init__(self, ptr: int) -> None:
-        self.ptr = ptr
+    def __init__(self, ptr: int, made_at: int) -> None:
+        self.ptr, self._made_at = ptr, made_at
 
     def __add__(self, offset: int) -> "MemoryPointer":
-        return MemoryPointer(self.ptr + offset)
+        return MemoryPointer(self.ptr + offset, self._made_at)
 
     def copy_from_host_async(self, mem: int, size: int) -> None:
+        """From another stream than the kernels', the bytes arrive only once they are awaited."""
         pinned = _pinned_bytes(mem, size)
         sent = pinned.tobytes()
-        ctypes.memmove(self.ptr, sent, size)
+        is_aside = CARD.stream is not CARD.default_stream
+        if is_aside and CARD.default_stream.reached < self._made_at:
+            raise KernelError("Kernels may still be using this memory for an earlier array.")
+        if not is_aside:
+            ctypes.memmove(self.ptr, sent, size)
 
         def finish() -> None:
             if pinned.tobytes() != sent:
                 raise KernelError("Pinned memory was reused while it was being copied.")
+            if is_aside:
+                ctypes.memmove(self.ptr, sent, size)
 
-        CARD.enqueue(finish)
+        CARD.stream.enqueue(finish)
 
     def copy_to_host_async(self, mem: int, size: int) -> None:
         pinned = _pinned_bytes(mem, size)
         sent = np.frombuffer(ctypes.string_at(self.ptr, size), np.uint8)
         pinned[:] = POISON
-        CARD.enqueue(lambda: np.copyto(pinned, sent))
+        CARD.stream.enqueue(lambda: np.copyto(pinned, sent))
 
 
 def _pinned_bytes(address: int, size: int) -> np.ndarray:
-    for start, buffer in list(CARD.pinned.items()):
-        if start <= address and address + size <= start + len(buffer):
-            return buffer[address - start :][:size]
-    raise KernelError("An asynchronous copy needs pinned memory.")
+    buffer = CARD.pinned.get(address)
+    if buffer is None or len(buffer) < size:
+        raise KernelError("An asynchronous copy needs pinned memory.")
+    return buffer[:size]
 
 
 def wrap(result: Any) -> Any:
@@ -172,9 +182,9 @@ def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if name in ("sort", "argsort") and kwargs.get("kind") not in (None, "stable"):
         raise ValueError("kind can only be None or 'stable'")
     if name == "repeat" and isinstance([*args, kwargs.get("repeats")][1], DeviceArray):
-        CARD.wait()
+        CARD.stream.synchronize()
     if name in _WAITING:
-        CARD.wait()
+        CARD.stream.synchronize()
     if "initial" in kwargs or "where" in kwargs:
         raise TypeError(f"CuPy's {name} takes neither `initial` nor `where`.")
     with np.errstate(all="ignore"):  # a GPU gives no warnings
@@ -206,7 +216,7 @@ def _index(index: Any) -> Any:
     if isinstance(index, tuple):
         return tuple(map(_index, index))
     if isinstance(index, DeviceArray) and index.dtype == bool:
-        CARD.wait()
+        CARD.stream.synchronize()
     return index._memory if isinstance(index, DeviceArray) else index
 
 

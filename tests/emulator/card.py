@@ -1,4 +1,4 @@
-"""The emulated GPU's state: its memory, its one stream, and counts for tests to assert on."""
+"""The emulated GPU's state: its memory, its streams, and counts for tests to assert on."""
 
 import ctypes
 import math
@@ -29,6 +29,40 @@ class KernelError(RuntimeError):
     """A launch that a GPU would refuse, hang on, or get wrong."""
 
 
+class Stream:
+    """As `cupy.cuda.Stream`: operations in order, of which the host knows only those it awaited."""
+
+    def __init__(self, *, non_blocking: bool = False) -> None:
+        #: Counts the operations. It also seeds each launch's order of threads.
+        self.clock = 0
+        #: The time of the last operation that is known to have finished.
+        self.reached = 0
+        self._unfinished: list[tuple[int, Callable[[], None]]] = []
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        CARD.chosen.stream = self
+
+    def __exit__(self, *exception: object) -> None:
+        del CARD.chosen.stream
+
+    def enqueue(self, finish: Callable[[], None] | None = None) -> int:
+        """Add an operation, and return its time. `finish` runs once it is awaited."""
+        with self._lock:
+            self.clock += 1
+            if finish:
+                self._unfinished.append((self.clock, finish))
+            return self.clock
+
+    def synchronize(self, until: float = math.inf) -> None:
+        """The host waits for the stream to reach a time."""
+        with self._lock:
+            CARD.waits += 1
+            self.reached = max(self.reached, int(min(until, self.clock)))
+            while self._unfinished and self._unfinished[0][0] <= until:
+                self._unfinished.pop(0)[1]()
+
+
 class Card:
     """Kernels run at once, but copies to and from pinned memory finish only when waited for."""
 
@@ -45,9 +79,8 @@ class Card:
         #: How often the host has waited for the device, and how often each kernel has run.
         self.waits = 0
         self.launches: Counter[str] = Counter()
-        #: Counts the stream's operations. It also seeds each launch's order of threads.
-        self.clock = 0
-        self._unfinished: list[tuple[int, Callable[[], None]]] = []
+        self.default_stream = Stream()
+        self.chosen = threading.local()
         self._tracked: set[int] = set()
         #: The pinned host buffers, by address.
         self.pinned: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
@@ -87,20 +120,10 @@ class Card:
                 self.peak_bytes = max(self.peak_bytes, self.used_bytes)
                 weakref.finalize(array, self._release, id(array), n_bytes)
 
-    def enqueue(self, finish: Callable[[], None] | None = None) -> int:
-        """Add an operation to the stream, and return its time. `finish` runs once it is awaited."""
-        with self._lock:
-            self.clock += 1
-            if finish:
-                self._unfinished.append((self.clock, finish))
-            return self.clock
-
-    def wait(self, until: float = math.inf) -> None:
-        """The host waits for the stream to reach a time."""
-        with self._lock:
-            self.waits += 1
-            while self._unfinished and self._unfinished[0][0] <= until:
-                self._unfinished.pop(0)[1]()
+    @property
+    def stream(self) -> Stream:
+        """This thread's current stream."""
+        return getattr(self.chosen, "stream", self.default_stream)
 
     def _require(self, n_bytes: int) -> int:
         rounded = -(-n_bytes // _POOL_UNIT) * _POOL_UNIT

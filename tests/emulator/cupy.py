@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tests.emulator.arrays import NOT_IN_CUPY, DeviceArray, call, call_ufunc, wrap
-from tests.emulator.card import CARD, POISON, OutOfMemoryError
+from tests.emulator.card import CARD, POISON, OutOfMemoryError, Stream
 from tests.emulator.kernels import RawModule
 
 _SECONDS_PER_OPERATION = 1e-6
@@ -22,7 +23,7 @@ class CUDARuntimeError(RuntimeError):
         self.status = status
 
 
-class Device:
+class Device(nullcontext):
     """As `cupy.cuda.Device`."""
 
     attributes = CARD.attributes
@@ -39,10 +40,10 @@ class Event:
         self.is_timed = not disable_timing
 
     def record(self) -> None:
-        self.time = CARD.enqueue()
+        self.stream, self.time = CARD.stream, CARD.stream.enqueue()
 
     def synchronize(self) -> None:
-        CARD.wait(self.time)
+        self.stream.synchronize(self.time)
 
 
 class Ufunc:
@@ -83,6 +84,7 @@ class Cupy(ModuleType):
     cuda = SimpleNamespace(
         Device=Device,
         Event=Event,
+        Stream=Stream,
         alloc_pinned_memory=_alloc_pinned_memory,
         get_elapsed_time=_milliseconds_between,
         memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),

@@ -55,7 +55,7 @@ class RawKernel:
         addresses = (ctypes.c_char_p * len(values))(*values)
 
         CARD.launches[self.name] += 1
-        failure = self._launch(blocks, threads, shared_mem, CARD.enqueue(), addresses)
+        failure = self._launch(blocks, threads, shared_mem, CARD.stream.enqueue(), addresses)
         self._require(not failure, failure and failure.decode())
 
     def _bytes_of(self, index: int, argument: Any) -> bytes:

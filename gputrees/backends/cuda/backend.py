@@ -2,7 +2,8 @@
 
 import functools
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
@@ -21,27 +22,32 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
+@contextmanager
+def _explaining_memory(backend: "CudaBackend") -> Iterator[None]:
+    """Turn running out of device memory into an error that says what to do."""
+    try:
+        yield
+    except MemoryError as error:
+        if not backend.device.driver.is_out_of_memory(error):
+            raise
+        # A kept traceback, as in a notebook, would otherwise hold the stage's arrays.
+        traceback.clear_frames(error.__traceback__)
+        raise MemoryError(
+            f"The GPU ran out of memory ({error}); {backend.free_bytes():,} bytes are free now. "
+            "Set a lower memory_limit, lower max_depth or max_samples, free other arrays on "
+            "the GPU, or use backend='numba'."
+        ) from None
+
+
 def _explains_memory(
     method: Callable[Concatenate["CudaBackend", _Arguments], _Result],
 ) -> Callable[Concatenate["CudaBackend", _Arguments], _Result]:
-    """Turn running out of device memory into an error that says what to do."""
-
     @functools.wraps(method)
     def guarded(
         self: "CudaBackend", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
     ) -> _Result:
-        try:
+        with _explaining_memory(self):
             return method(self, *args, **kwargs)
-        except MemoryError as error:
-            if not self.device.driver.is_out_of_memory(error):
-                raise
-            # A kept traceback, as in a notebook, would otherwise hold the stage's arrays.
-            traceback.clear_frames(error.__traceback__)
-            raise MemoryError(
-                f"The GPU ran out of memory ({error}); {self.free_bytes():,} bytes are free now. "
-                "Set a lower memory_limit, lower max_depth or max_samples, free other arrays on "
-                "the GPU, or use backend='numba'."
-            ) from None
 
     return guarded
 
@@ -58,6 +64,10 @@ class CudaBackend:
     @_explains_memory
     def asarray(self, array: Array) -> Array:
         return self.device.asarray(array, self._n_threads)
+
+    def stream(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        with _explaining_memory(self):
+            yield from self.device.stream(blocks, self._n_threads)
 
     def free_bytes(self) -> int:
         return self.device.driver.free_bytes()

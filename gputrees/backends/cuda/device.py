@@ -1,18 +1,19 @@
 """A GPU as the stages see it: arrays, and kernels to launch on them."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import Array, on_device
+from gputrees.arrays import Array, on_device, to_host
 from gputrees.backends.cuda.arguments import to_argument
 from gputrees.backends.cuda.driver import Driver, Event
 from gputrees.backends.cuda.sources import OPTIONS, source_of
-from gputrees.backends.cuda.transfer import Uploader
+from gputrees.backends.cuda.transfer import Uploader, download
 from gputrees.backends.cuda.tuning import Tuning
 
 
@@ -51,6 +52,12 @@ class Device:
         self.tuning = tuning or Tuning()
         self._uploader = Uploader(driver, self.tuning.piece_bytes)
         self._modules: dict[tuple[str, ...], Kernels] = {}
+        self.serve_downloads()
+
+    def serve_downloads(self) -> None:
+        """Make `to_host` fetch CuPy's arrays, from whichever GPU, through pinned buffers."""
+        fetch = functools.partial(download, driver=self.driver, piece_bytes=self.tuning.piece_bytes)
+        to_host.register(self.xp.ndarray, fetch)
 
     def kernels(self, module: str, defines: tuple[str, ...] = ()) -> "Kernels":
         """The kernels of `kernels/<module>.cu`, compiled on first use with these `-D` options."""
@@ -65,6 +72,32 @@ class Device:
             return self.driver.adopt(array)
         with self.stage("upload"):
             return self._uploader.upload(np.asarray(array), n_threads)
+
+    def stream(self, blocks: Iterable[Array], n_threads: int) -> Iterator[Array]:
+        """Each block on this device. While the caller works on one, a thread sends the next."""
+        with ThreadPoolExecutor(1) as courier:
+            arrivals: list[Callable[[], Array]] = []
+            for block in blocks:
+                arrivals.append(self._send(block, courier, n_threads))
+                if len(arrivals) > 1:
+                    yield arrivals.pop(0)()
+            while arrivals:
+                yield arrivals.pop()()
+
+    def _send(self, block: Array, courier: Executor, n_threads: int) -> Callable[[], Array]:
+        """Set a block on its way. Calling the result waits until it has arrived."""
+        if on_device(block) or self._uploader.is_small(block):
+            return functools.partial(self.asarray, block)
+        # The pool may hand out memory that queued kernels still use, so the copy waits for those.
+        room, vacated = self._uploader.room_for(block), self.driver.record()
+
+        def deliver() -> Array:
+            with self.driver.beside_the_kernels():
+                vacated.synchronize()
+                with self.stage("upload"):
+                    return self._uploader.copy(block, room, n_threads)
+
+        return courier.submit(copy_context().run, deliver).result
 
     def contiguous(self, array: Array, dtype: Any = None) -> Array:
         """An array as kernels take it: on this device, in C order."""

@@ -1,10 +1,11 @@
 """Every call into CuPy, apart from its NumPy-like array functions.
 
 All work goes to CuPy's current stream, so copies, kernels and the pool's reuse of memory happen
-in the order in which they were asked for.
+in the order in which they were asked for. The one exception is `Driver.beside_the_kernels`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -37,6 +38,7 @@ class Driver:
     def __init__(self, cupy: ModuleType) -> None:
         self.xp = cupy
         self._device = cupy.cuda.Device()
+        self._copy_stream = cupy.cuda.Stream(non_blocking=True)
         attributes = self._device.attributes
         self.properties = Properties(
             multiprocessors=attributes["MultiProcessorCount"],
@@ -93,6 +95,15 @@ class Driver:
         array.data.copy_to_host_async(pinned.ctypes.data, array.nbytes)
         return self.record()
 
+    @contextmanager
+    def beside_the_kernels(self) -> Iterator[None]:
+        """Inside, this thread's copies go to a stream of their own. On exit they have finished."""
+        with self._device, self._copy_stream:
+            try:
+                yield
+            finally:
+                self._copy_stream.synchronize()
+
     def record(self, *, timed: bool = False) -> Event:
         """An event after all the work asked for so far."""
         event = self.xp.cuda.Event(disable_timing=not timed)
@@ -108,6 +119,11 @@ class Driver:
 def address_of(array: Array) -> int:
     """Where a device array's first element is."""
     return array.data.ptr
+
+
+def gpu_of(array: Array) -> AbstractContextManager[object]:
+    """Inside, this thread's current GPU is the one that holds the array."""
+    return array.device
 
 
 def count_devices(cupy: ModuleType) -> int:

@@ -1,8 +1,8 @@
 """Copies between the host and the device.
 
-The device reads pinned memory several times faster than ordinary memory, but pinning is slow. So
-input goes through a small ring of pinned buffers: host threads fill some while the device drains
-others, and the caller goes on to queue kernels without waiting for the last copies.
+The device reaches pinned memory several times faster than ordinary memory, but pinning is slow. So
+large arrays cross through a few small pinned buffers: host threads fill or empty some while the
+device works on the others.
 """
 
 import threading
@@ -10,14 +10,15 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from gputrees.arrays import Array, spans
-from gputrees.backends.cuda.driver import Driver, Event
+from gputrees.backends.cuda.driver import Driver, Event, gpu_of
 
 _RING_SIZE = 8
-_BEING_FILLED = _RING_SIZE // 2  # the other half are being drained
+_HOST_SHARE = _RING_SIZE // 2  # buffers that host threads work on; the device has the rest
 
 
 @dataclass
@@ -39,32 +40,42 @@ class Uploader:
         self._ring: deque[_Buffer] = deque()
         self._lock = threading.Lock()
 
+    def is_small(self, host: np.ndarray) -> bool:
+        """Whether an array is best left to CuPy, which stages it through its own pinned pool."""
+        return host.nbytes <= self._piece_bytes
+
     def upload(self, host: np.ndarray, n_threads: int) -> Array:
         """A contiguous copy on the device: in F order if the array is nearer that, or else in C."""
-        if host.ndim == 2 and min(host.shape) > 1 and 0 < host.strides[0] < host.strides[1]:
-            return self.upload(host.T, n_threads).T
-        dtype = host.dtype.newbyteorder("=")
-        if host.nbytes <= self._piece_bytes:  # CuPy stages these through its own pinned pool
-            return self._driver.xp.asarray(np.asarray(host, dtype, order="C"))
+        if self.is_small(host):
+            order: Literal["C", "F"] = "F" if _is_by_column(host) else "C"
+            return self._driver.xp.asarray(np.asarray(host, host.dtype.newbyteorder("="), order))
+        return self.copy(host, self.room_for(host), n_threads)
 
-        result = self._driver.xp.empty(host.shape, dtype)
+    def room_for(self, host: np.ndarray) -> Array:
+        """An empty device array, laid out as `upload` would."""
+        if _is_by_column(host):
+            return self.room_for(host.T).T
+        return self._driver.xp.empty(host.shape, host.dtype.newbyteorder("="))
+
+    def copy(self, host: np.ndarray, room: Array, n_threads: int) -> Array:
+        """Fill `room_for(host)`, and return it without waiting for the last pieces."""
         filling: deque[tuple[_Buffer, Future[np.ndarray], int]] = deque()
 
         def send_oldest() -> None:
             buffer, filled, start = filling.popleft()
-            buffer.drained = self._driver.start_copy_in(filled.result(), result, start)
+            buffer.drained = self._driver.start_copy_in(filled.result(), room, start)
 
-        with self._lock, ThreadPoolExecutor(min(n_threads, _BEING_FILLED)) as threads:
+        with self._lock, ThreadPoolExecutor(min(n_threads, _HOST_SHARE)) as threads:
             offset = 0
-            for piece in _pieces(host, self._piece_bytes):
-                if len(filling) == _BEING_FILLED:
+            for piece in _pieces(host.T if _is_by_column(host) else host, self._piece_bytes):
+                if len(filling) == _HOST_SHARE:
                     send_oldest()
                 buffer = self._next_buffer()
-                filling.append((buffer, threads.submit(buffer.fill, piece, dtype), offset))
+                filling.append((buffer, threads.submit(buffer.fill, piece, room.dtype), offset))
                 offset += piece.nbytes
             while filling:
                 send_oldest()
-        return result
+        return room
 
     def _next_buffer(self) -> _Buffer:
         """The buffer that was used longest ago, once the device has finished reading it."""
@@ -78,16 +89,51 @@ class Uploader:
         return buffer
 
 
+def download(array: Array, driver: Driver, piece_bytes: int) -> np.ndarray:
+    """A copy on the host, from any GPU.
+
+    Touching fresh host memory is the slowest step, so several threads share it.
+    """
+    if _is_by_column(array):
+        return download(array.T, driver, piece_bytes).T
+    if array.nbytes <= piece_bytes:
+        return driver.xp.asnumpy(array)
+
+    def land(place: slice, arrival: Callable[[], np.ndarray]) -> None:
+        with gpu_of(array):
+            result[place] = arrival()
+
+    result = np.empty(array.size, array.dtype)
+    landing: deque[Future[None]] = deque()
+    with gpu_of(array), ThreadPoolExecutor(_HOST_SHARE) as threads:
+        flat = array.ravel()
+        for place in spans(array.size, piece_bytes // array.itemsize):
+            if len(landing) == _RING_SIZE:
+                landing.popleft().result()
+            landing.append(threads.submit(land, place, start_download(driver, flat[place])))
+        for piece in landing:
+            piece.result()
+    return result.reshape(array.shape)
+
+
 def start_download(driver: Driver, array: Array) -> Callable[[], np.ndarray]:
-    """Start copying a small contiguous array. Calling the result waits for that copy alone."""
+    """Start copying a small contiguous array. Calling the result waits for that copy alone.
+
+    The copy is in CuPy's pool of pinned memory, and goes back there when it is dropped.
+    """
     pinned = driver.pinned(array.nbytes)
     copied = driver.start_copy_out(array, pinned)
 
     def finish() -> np.ndarray:
         copied.synchronize()
-        return pinned.view(array.dtype).reshape(array.shape).copy()
+        return pinned.view(array.dtype).reshape(array.shape)
 
     return finish
+
+
+def _is_by_column(array: Array) -> bool:
+    """Whether it is a matrix that is nearer F order than C order."""
+    return array.ndim == 2 and min(array.shape) > 1 and 0 < array.strides[0] < array.strides[1]
 
 
 def _pieces(host: np.ndarray, most_bytes: int) -> Iterator[np.ndarray]:

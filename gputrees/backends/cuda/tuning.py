@@ -34,5 +34,5 @@ class Tuning:
     long_column_rows: int = 2**16
     #: Predicting at least this many rows takes the trees in groups that fit the cache.
     many_rows: int = 2**14
-    #: The size of each pinned buffer that input is streamed through.
+    #: The size of each pinned buffer that large arrays cross through.
     piece_bytes: int = 4 * 2**20

@@ -1,5 +1,6 @@
 """The `Backend` protocol, in NumPy."""
 
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 import numpy as np
@@ -22,6 +23,9 @@ class HostMemory:
 
     def asarray(self, array: Array) -> np.ndarray:
         return np.asarray(to_host(array))
+
+    def stream(self, blocks: Iterable[Array]) -> Iterator[np.ndarray]:
+        return map(self.asarray, blocks)
 
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available
