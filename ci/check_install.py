@@ -28,7 +28,8 @@ def fit_on_a_cluster():
     import gputrees.dask  # isort: skip (first, since its error names the extra)
     from distributed import Client
 
-    with Client(processes=False, n_workers=2, host="127.0.0.1", dashboard_address=None):
+    addresses = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with Client(processes=False, n_workers=2, **addresses):
         spread = gputrees.dask.RandomForestClassifier(10, random_state=0).fit(X, y)
         assert spread.fingerprint() == model.fingerprint()
 

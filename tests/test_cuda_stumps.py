@@ -89,15 +89,14 @@ def test_a_perfect_round_ends_the_boosting(n_splits):
     assert (stumps.n_trees, len(stumps.splits)) == (1, n_splits)
 
 
-@pytest.mark.parametrize("constraints", [None, [1, 0, -1, 0, 0, 1]])
-def test_the_estimator_fuses_its_rounds_and_gets_the_reference_model(constraints):
+@pytest.mark.parametrize(("constraints", "is_fused"), [(None, True), ([1, 0, -1, 0, 0, 1], False)])
+def test_the_estimator_fuses_plain_stumps_and_gets_the_reference_model(constraints, is_fused):
     case = make_case()
     X, y = case.values, case.targets.labels[:, 0]
     stump = DecisionTreeClassifier(max_depth=1, monotonic_cst=constraints)
     expected = AdaBoostClassifier(stump, random_state=0, backend="numpy").fit(X, y)
     with cuda_backend(), stage_times() as stages:
         found = AdaBoostClassifier(stump, random_state=0, backend="cuda").fit(X, y)
-    assert "count_rows" in stages
-    assert "plant_roots" not in stages
+    assert ("count_rows" in stages, "plant_roots" in stages) == (is_fused, not is_fused)
     assert found.fingerprint() == expected.fingerprint()
     np.testing.assert_array_equal(found.estimator_errors_, expected.estimator_errors_)

@@ -19,9 +19,16 @@ def problem(criterion, rows=200, seed=0):
     X, y = noisy(rows, 4, classes=3 * is_classes, seed=seed)
     name = "DecisionTreeClassifier" if is_classes else "DecisionTreeRegressor"
     y = np.exp(y / 2) if criterion == "poisson" else y
-    # With some seeds, roundoff makes scikit-learn split a node that is already pure.
     ours, theirs = (partial(getattr(library, name), random_state=0) for library in (gt, exact))
     return X.astype(np.float32), y, ours, theirs
+
+
+def uneven_weights(rows):
+    """Weights under which no splits tie, and whose sums are exact.
+
+    Given sums that round, scikit-learn splits some nodes that are already pure.
+    """
+    return np.round(np.random.default_rng(1).uniform(0.5, 2, rows) * 2**16) / 2**16
 
 
 def loss(criterion, y, weights):
@@ -66,7 +73,7 @@ def test_basketball_impurities(backend, left, right, gini, entropy):
 )
 def test_equals_scikit_learn(criterion, limits):
     X, y, ours, theirs = problem(criterion)
-    weights = np.random.default_rng(1).uniform(0.5, 2, len(y))  # so that no splits tie
+    weights = uneven_weights(len(y))
     settings = {"criterion": criterion, "min_samples_leaf": 8, **limits}
     model = ours(backend="numpy", **settings).fit(X, y, weights)
     expected = theirs(**settings).fit(X, y, weights)
@@ -131,7 +138,7 @@ def test_a_subset_split_is_the_best_of_all_subsets(backend, classes):
 def test_several_outputs_equal_scikit_learn(criterion):
     X, first, ours, theirs = problem(criterion)
     y = np.column_stack([first, problem(criterion, seed=1)[1]])
-    weights = np.random.default_rng(1).uniform(0.5, 2, len(y))
+    weights = uneven_weights(len(y))
     settings = {"criterion": criterion, "max_depth": 3, "min_samples_leaf": 8}
     model, expected = (kind(**settings).fit(X, y, weights) for kind in (ours, theirs))
     np.testing.assert_allclose(model.predict(X), expected.predict(X))
@@ -156,7 +163,7 @@ def test_monotonic_tree_equals_scikit_learn():
 @pytest.mark.parametrize("criterion", CRITERIA)
 def test_pruning_path_equals_scikit_learn(criterion):
     X, y, ours, theirs = problem(criterion)
-    weights = np.random.default_rng(1).uniform(0.5, 2, len(y))
+    weights = uneven_weights(len(y))
     settings = {"criterion": criterion, "min_samples_leaf": 8}
     path, expected = (
         kind(**settings).cost_complexity_pruning_path(X, y, weights) for kind in (ours, theirs)
