@@ -23,6 +23,7 @@ from gputrees.data.bins import BinnedRows, Bins
 from tests.backends import ON_REAL_GPU, SMALL_SIZES, cuda_backend
 from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
 from tests.emulator.card import CARD
+from tests.emulator.card import Device as EmulatedDevice
 from tests.emulator.cupy import CUPY
 
 pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="reads the emulator's counters")
@@ -97,6 +98,29 @@ def test_an_abandoned_stream_leaves_nothing_behind(cuda):
     next(stream)
     del stream
     assert (CARD.used_bytes, threading.active_count()) == before
+
+
+def test_a_kept_error_does_not_keep_the_stream(cuda):
+    X = np.random.default_rng(0).random((4000, 48), np.float32)
+    X[0, 0] = np.inf
+    forest = RandomForestClassifier(1, backend="cuda", max_depth=2, memory_limit=900_000)
+    before = set(threading.enumerate())
+    with pytest.raises(ValueError, match="infinit") as caught:
+        forest.fit(X, X[:, 1] > 0.5)
+    assert caught.value.__traceback__ is not None
+    assert not [each for each in set(threading.enumerate()) - before if not each.daemon]
+
+
+def test_worker_threads_never_switch_back_to_the_first_gpu(cuda):
+    switched = set()
+
+    def leave(*_):
+        switched.add(threading.current_thread())
+
+    with mock.patch.object(EmulatedDevice, "__exit__", leave):
+        for block in cuda.stream(np.ones((2, 4000, 2))):
+            to_host(block)
+    assert switched == {threading.current_thread()}
 
 
 def test_a_block_that_does_not_fit_is_explained(cuda):

@@ -1,6 +1,6 @@
 """What a backend does, and what it is told. `backends/numpy` defines the right answers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -85,7 +85,7 @@ class Backend(Protocol):
     def asarray(self, array: Array) -> Array:
         """A host array, or any library's device array, in this backend's memory."""
 
-    def stream(self, blocks: Iterable[Array]) -> Iterator[Array]:
+    def stream(self, blocks: Iterable[Array]) -> Generator[Array, None, None]:
         """`asarray` of each block in turn. A device fetches the next while one is in use."""
 
     def free_bytes(self) -> int:

@@ -1,5 +1,7 @@
 """Binning a table a block at a time: first groups of columns for the edges, then the rows."""
 
+from contextlib import closing
+
 import numpy as np
 from scipy import sparse
 
@@ -46,16 +48,16 @@ def find_bins(
     lower, upper = np.empty((2, n_features, max_bins - 1))
     has_infinity = np.zeros(n_features, bool)
     groups = list(spans(n_features, wanted // column_bytes))
-    blocks = backend.stream(by_column.block(columns=columns) for columns in groups)
-    for columns in groups:
-        group = backend.sort(next(blocks)[kept])  # `zip` would hold on to the block
-        filled = np.flatnonzero(group.sizes)
-        if len(filled):
-            extremes = group.values_at(filled, np.outer(group.sizes[filled] - 1, [0, 1]))
-            has_infinity[columns.start + filled] = np.isinf(extremes).any(axis=1)
-            refuse_infinity(table.schema, has_infinity)
-        lower[columns], upper[columns] = find_bounds(group, max_bins)
-        del group  # before the next one is sorted
+    with closing(backend.stream(by_column.block(columns=each) for each in groups)) as blocks:
+        for columns in groups:
+            group = backend.sort(next(blocks)[kept])  # `zip` would hold on to the block
+            filled = np.flatnonzero(group.sizes)
+            if len(filled):
+                extremes = group.values_at(filled, np.outer(group.sizes[filled] - 1, [0, 1]))
+                has_infinity[columns.start + filled] = np.isinf(extremes).any(axis=1)
+                refuse_infinity(table.schema, has_infinity)
+            lower[columns], upper[columns] = find_bounds(group, max_bins)
+            del group  # before the next one is sorted
     return make_bins(lower, upper, [column.subset_levels for column in table.schema.columns])
 
 
@@ -64,7 +66,7 @@ def bin_rows(backend: Backend, table: Table, bins: Bins, most_bytes: int) -> np.
     cells = backend.xp.empty(table.matrix.shape, bins.cell_dtype)
     row_bytes = len(table.schema) * table.dtype.itemsize
     runs = list(spans(len(table), min(backend.block_bytes, most_bytes) // row_bytes))
-    blocks = backend.stream(map(table.block, runs))
-    for rows in runs:
-        backend.bin(next(blocks), bins, cells[rows])
+    with closing(backend.stream(map(table.block, runs))) as blocks:
+        for rows in runs:
+            backend.bin(next(blocks), bins, cells[rows])
     return cells

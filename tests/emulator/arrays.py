@@ -3,12 +3,11 @@
 import ctypes
 import operator
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from tests.emulator.card import CARD, POISON, KernelError
+from tests.emulator.card import CARD, POISON, Device, KernelError
 
 _DLPACK_CPU, _DLPACK_CUDA = (1, 0), (2, 0)
 _MOST_CUB_BINS = 2**20  # CUB keeps every bin in every block, and indexes them in 32 bits
@@ -43,7 +42,7 @@ class DeviceArray:
 
     __array_priority__ = 100
     __hash__ = None
-    device = nullcontext()
+    device = Device()
 
     def __init__(self, memory: np.ndarray) -> None:
         if memory.dtype.kind not in "biufc" or not memory.dtype.isnative:

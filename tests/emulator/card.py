@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
@@ -27,6 +27,21 @@ class OutOfMemoryError(MemoryError):
 
 class KernelError(RuntimeError):
     """A launch that a GPU would refuse, hang on, or get wrong."""
+
+
+class Device(nullcontext):
+    """As `cupy.cuda.Device`, for the one card."""
+
+    @property
+    def attributes(self) -> dict[str, int]:
+        return CARD.attributes
+
+    @property
+    def mem_info(self) -> tuple[int, int]:
+        return CARD.memory_bytes - CARD.used_bytes, CARD.memory_bytes
+
+    def use(self) -> None:
+        """There is no other card to switch from."""
 
 
 class Stream:

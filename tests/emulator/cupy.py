@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import nullcontext
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tests.emulator.arrays import NOT_IN_CUPY, DeviceArray, call, call_ufunc, wrap
-from tests.emulator.card import CARD, POISON, OutOfMemoryError, Stream
+from tests.emulator.card import CARD, POISON, Device, OutOfMemoryError, Stream
 from tests.emulator.kernels import RawModule
 
 _SECONDS_PER_OPERATION = 1e-6
@@ -21,16 +20,6 @@ class CUDARuntimeError(RuntimeError):
     def __init__(self, status: int) -> None:
         super().__init__(f"CUDA error {status}")
         self.status = status
-
-
-class Device(nullcontext):
-    """As `cupy.cuda.Device`."""
-
-    attributes = CARD.attributes
-
-    @property
-    def mem_info(self) -> tuple[int, int]:
-        return CARD.memory_bytes - CARD.used_bytes, CARD.memory_bytes
 
 
 class Event:

@@ -2,7 +2,7 @@
 
 import functools
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -65,7 +65,7 @@ class CudaBackend:
     def asarray(self, array: Array) -> Array:
         return self.device.asarray(array, self._n_threads)
 
-    def stream(self, blocks: Iterable[Array]) -> Iterator[Array]:
+    def stream(self, blocks: Iterable[Array]) -> Generator[Array, None, None]:
         with _explaining_memory(self):
             yield from self.device.stream(blocks, self._n_threads)
 

@@ -5,7 +5,7 @@ in the order in which they were asked for. The one exception is `Driver.beside_t
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -97,8 +97,10 @@ class Driver:
 
     @contextmanager
     def beside_the_kernels(self) -> Iterator[None]:
-        """Inside, this thread's copies go to a stream of their own. On exit they have finished."""
-        with self._device, self._copy_stream:
+        """Inside, a worker thread's copies go to a stream of their own. On exit they are done."""
+        # Not `with`: going back to GPU 0, where a new thread starts, would open a context there.
+        self._device.use()
+        with self._copy_stream:
             try:
                 yield
             finally:
@@ -121,8 +123,8 @@ def address_of(array: Array) -> int:
     return array.data.ptr
 
 
-def gpu_of(array: Array) -> AbstractContextManager[object]:
-    """Inside, this thread's current GPU is the one that holds the array."""
+def gpu_of(array: Array) -> Any:
+    """The GPU that holds an array. It is a thread's current one inside `with`, or after `use()`."""
     return array.device
 
 

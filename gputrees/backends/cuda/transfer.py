@@ -100,12 +100,12 @@ def download(array: Array, driver: Driver, piece_bytes: int) -> np.ndarray:
         return driver.xp.asnumpy(array)
 
     def land(place: slice, arrival: Callable[[], np.ndarray]) -> None:
-        with gpu_of(array):
-            result[place] = arrival()
+        result[place] = arrival()
 
     result = np.empty(array.size, array.dtype)
     landing: deque[Future[None]] = deque()
-    with gpu_of(array), ThreadPoolExecutor(_HOST_SHARE) as threads:
+    gpu = gpu_of(array)
+    with gpu, ThreadPoolExecutor(_HOST_SHARE, initializer=gpu.use) as threads:
         flat = array.ravel()
         for place in spans(array.size, piece_bytes // array.itemsize):
             if len(landing) == _RING_SIZE:

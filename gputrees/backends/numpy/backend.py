@@ -1,6 +1,6 @@
 """The `Backend` protocol, in NumPy."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from types import ModuleType
 
 import numpy as np
@@ -24,8 +24,8 @@ class HostMemory:
     def asarray(self, array: Array) -> np.ndarray:
         return np.asarray(to_host(array))
 
-    def stream(self, blocks: Iterable[Array]) -> Iterator[np.ndarray]:
-        return map(self.asarray, blocks)
+    def stream(self, blocks: Iterable[Array]) -> Generator[np.ndarray, None, None]:
+        yield from map(self.asarray, blocks)
 
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available
