@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import joblib
 
@@ -71,6 +72,15 @@ def compare(
         ]
 
 
+def save(results: list[Result], machine: dict[str, Any], options: argparse.Namespace) -> None:
+    """Write the JSON and the chart, if they are asked for."""
+    if options.json:
+        document = {"machine": machine, "results": list(map(asdict, results))}
+        options.json.write_text(json.dumps(document, indent=2), encoding="utf-8")
+    if options.chart:
+        report.chart(results, machine, options.chart, sweep=bool(options.sweep))
+
+
 def main() -> None:
     """Print a Markdown table, and write the JSON and the chart if they are asked for."""
     parser = arguments()
@@ -82,6 +92,9 @@ def main() -> None:
         parser.error("--sweep takes one named workload")
     if min(options.threads, options.repeats) < 1:
         parser.error("--threads and --repeats must be at least 1")
+    for path in filter(None, (options.json, options.chart)):
+        if not path.parent.is_dir():
+            parser.error(f"cannot write {path}: there is no folder {path.parent}")
     installed = list(filter(is_installed, CONTENDERS))
     options.contenders = options.contenders or [name for name in installed if name != "numpy"]
     if absent := [name for name in options.contenders if name not in installed]:
@@ -96,15 +109,11 @@ def main() -> None:
             found = compare(*case, options)
             print(report.table_rows(found), flush=True)
             results += found
+            save(results, machine, options)  # each time, in case a later workload fails
     except ValueError as error:
         parser.exit(1, f"error: {error}\n")
     if options.sweep:
         print(f"\n{report.crossover(results)}")
-    if options.json:
-        document = {"machine": machine, "results": list(map(asdict, results))}
-        options.json.write_text(json.dumps(document, indent=2), encoding="utf-8")
-    if options.chart:
-        report.chart(results, machine, options.chart, sweep=bool(options.sweep))
 
 
 if __name__ == "__main__":

@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("--task", choices=("classification", "regression"))
     parser.add_argument("--family", choices=FAMILIES, default=FAMILIES[0])
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--flip", type=float, help="the share of training labels to make wrong")
     parser.add_argument(
         "--as-codes", action="store_true", help="give both codes, and drop incomplete rows"
     )
@@ -64,6 +65,8 @@ def print_table(options: argparse.Namespace) -> None:
         results = []
         for seed in range(options.seeds):
             data = Dataset.from_frame(frame, options.target, options.task, seed)
+            if options.flip:
+                data = data.mislabelled(options.flip, seed)
             results.append(scores(options.family, data, seed))
         if index == 0:
             names = [*results[0], "difference", "its standard error"]

@@ -59,6 +59,14 @@ class Dataset:
         matrix = np.ascontiguousarray(matrix)
         return replace(self, X_train=matrix[:n_train], X_test=matrix[n_train:])
 
+    def mislabelled(self, share: float, seed: int) -> "Dataset":
+        """With about this share of the training rows moved to another class, at random."""
+        if not self.classes:
+            raise ValueError("only classes can be flipped, and this target is a regression")
+        generator, n_rows = np.random.default_rng(seed), len(self.y_train)
+        shifts = generator.integers(1, self.classes, n_rows) * (generator.random(n_rows) < share)
+        return replace(self, y_train=(self.y_train + shifts) % self.classes)
+
     @property
     def metric(self) -> str:
         """The name of what `score` measures."""

@@ -8,6 +8,7 @@ import joblib
 
 from benchmarks.measure import make_model, timed
 from benchmarks.workloads import GPU_WORKLOADS, WORKLOADS, make
+from gputrees.backends import why_unavailable
 from gputrees.backends.cuda import stage_times
 
 
@@ -18,6 +19,8 @@ def main() -> None:
     names = parser.parse_args().workloads
     if unknown := set(names) - set(WORKLOADS):
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(WORKLOADS)}")
+    if reason := why_unavailable("cuda"):
+        parser.exit(1, f"error: {reason}\n")
     for name in names:
         workload = WORKLOADS[name]
         X, y = make(workload.rows, workload.features, workload.classes)

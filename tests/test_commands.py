@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from benchmarks import report, stages
+from benchmarks.datasets import Dataset
 from benchmarks.measure import Result
 from benchmarks.workloads import WORKLOADS, Workload, make
 from tests import every_kernel
@@ -92,6 +93,28 @@ def test_the_accuracy_table(table, family):
     scores = re.findall(r"\| table \| AUC \| (0\.\d+) \| (0\.\d+)", output)
     assert len(scores) == 2
     assert min(float(score) for pair in scores for score in pair) > 0.55
+
+
+def test_flipping_changes_only_training_labels():
+    clean = Dataset.synthetic(Workload(5000, 12, 3, test_rows=10))
+    noisy = clean.mislabelled(0.2, seed=0)
+    assert np.mean(noisy.y_train != clean.y_train) == pytest.approx(0.2, abs=0.02)
+    assert set(noisy.y_train) == {0, 1, 2}
+    assert noisy.y_test is clean.y_test
+
+
+def test_a_missing_folder_is_named_before_the_work(table):
+    result = run("benchmarks", table, "--json", table.parent / "absent" / "results.json")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "there is no folder" in result.stderr
+
+
+def test_results_outlast_a_later_failure(table):
+    unusable, saved = table.with_name("unusable.csv"), table.with_name("results.json")
+    unusable.write_text("a,b\n1,2\n")
+    options = "--contenders", "numpy", "--trees", 2, "--repeats", 1, "--json", saved
+    assert run("benchmarks", table, unusable, *options).returncode == 1
+    assert [each["workload"] for each in json.loads(saved.read_text())["results"]] == [table.name]
 
 
 def test_times_by_stage(backends, monkeypatch, capsys):
