@@ -1,27 +1,34 @@
-"""The files of every released format version open, and answer as they did when they were saved."""
+"""The files and pickles of every released format version answer as they did when they were made."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.base import is_classifier
 
 import gputrees as gt
 from gputrees.storage.checks import VERSION
-from tests.files.models import answers_of, mixed_frame
+from tests.files import models
+from tests.files.models import answers_of, released_data
 
-FILES = sorted(Path(__file__).with_name("files").glob("version_*/*.gputrees"))
+FOLDER = Path(models.__file__).parent
+FILES = sorted(FOLDER.glob("version_*/*.gputrees"))
+PICKLES = sorted(FOLDER.glob("pickles_*/*.pickle"))
 
 
-def test_every_version_has_files():
-    assert {path.parent.name for path in FILES} == {f"version_{n + 1}" for n in range(VERSION)}
+def opened(path):
+    return gt.load(path) if path in FILES else pickle.loads(path.read_bytes())
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_a_released_file_answers_as_it_did(path):
-    X, labels, values, _ = mixed_frame(60)
-    model = gt.load(path)
+def test_every_version_has_files_and_pickles():
+    expected = {f"{kind}_{n + 1}" for kind in ("version", "pickles") for n in range(VERSION)}
+    assert {path.parent.name for path in FILES + PICKLES} == expected
+
+
+@pytest.mark.parametrize("path", FILES + PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
+def test_a_released_model_answers_as_it_did(path):
+    model = opened(path)
     assert type(model).__name__ == path.stem
+    X, y, _ = released_data(model)
     with np.load(path.with_suffix(".npz")) as expected:
-        found = answers_of(model, X, labels if is_classifier(model) else values)
-        np.testing.assert_equal(found, dict(expected))
+        np.testing.assert_equal(answers_of(model, X, y), dict(expected))

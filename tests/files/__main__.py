@@ -1,30 +1,58 @@
-"""Write the files of the current format version, which every later release must open.
+"""Write the files and pickles of the current format version, which every later release must open.
 
 Run `python -m tests.files` once for each new version. Never rewrite the files of an old one.
 """
 
+import pickle
 from pathlib import Path
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.linear_model import RidgeClassifier
+from sklearn.neighbors import KNeighborsRegressor
 
 import gputrees as gt
 from gputrees.storage.checks import VERSION
-from tests.files.models import TRANSFORMERS, answers_of, fitted, mixed_frame
+from tests.files.models import TRANSFORMERS, answers_of, fitted, released_data
 
-ESTIMATORS = [
+SAVED = [
     gt.DecisionTreeClassifier(max_depth=4, class_weight={"low": 2.0}),
     gt.RandomForestRegressor(3, max_depth=3, keep_targets=True, monotonic_cst={"number": 1}),
     gt.BaggingClassifier(gt.DecisionTreeClassifier(max_depth=3), 3, max_features=5),
     gt.AdaBoostClassifier(n_estimators=4),
     *TRANSFORMERS,
 ]
+PICKLED = [
+    gt.DecisionTreeRegressor(criterion="poisson", max_depth=4),
+    gt.RandomForestClassifier(8, max_depth=3, criterion="entropy", oob_score=True, voting="hard"),
+    gt.ExtraTreesRegressor(3, max_depth=3, bootstrap=True, keep_targets=True),
+    gt.BaggingClassifier(n_estimators=3, max_features=5, bootstrap_features=True),
+    gt.BaggingRegressor(KNeighborsRegressor(), 3, max_features=2),
+    gt.AdaBoostClassifier(RidgeClassifier(), n_estimators=3),
+    gt.AdaBoostRegressor(n_estimators=4),
+    gt.HardExampleBoostingClassifier(n_estimators=3),
+    gt.ForestImputer(1, max_iter=1, max_depth=2, skip_complete=True),
+    gt.ForestEmbedding(n_estimators=5, max_depth=4),
+]
 
-folder = Path(__file__).with_name(f"version_{VERSION}")
-folder.mkdir()
-X, labels, values, weights = mixed_frame(60)
-for estimator in ESTIMATORS:
-    y = labels if is_classifier(estimator) else values
-    model, path = fitted(estimator, X, y, weights), folder / type(estimator).__name__
-    model.save(path.with_suffix(".gputrees"))
-    np.savez_compressed(path.with_suffix(".npz"), **answers_of(model, X, y))
+
+def write(name, estimators, suffix, store):
+    """Fill a new folder with each estimator's model, and the answers that it gives."""
+    folder = Path(__file__).with_name(name)
+    if folder.exists():
+        print(f"{name} is there already, and stays as it is.")
+        return
+    folder.mkdir()
+    for estimator in estimators:
+        X, y, weights = released_data(estimator)
+        model, path = fitted(estimator, X, y, weights), folder / type(estimator).__name__
+        store(model, path.with_suffix(suffix))
+        np.savez_compressed(path.with_suffix(".npz"), **answers_of(model, X, y))
+
+
+write(f"version_{VERSION}", SAVED, ".gputrees", lambda model, path: model.save(path))
+write(
+    f"pickles_{VERSION}",
+    PICKLED,
+    ".pickle",
+    lambda model, path: path.write_bytes(pickle.dumps(model)),
+)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 import gputrees as gt
@@ -61,6 +61,16 @@ def mixed_frame(n_rows=300):
     values = number + town % 3 + 2 * size + days / 500 + 2 * is_missing[0]
     labels = np.array(["low", "middle", "high"])[np.digitize(values, [2.5, 4.0])]
     return X, labels, values, rng.rand(n_rows) * (rng.rand(n_rows) > 0.1)
+
+
+def released_data(estimator):
+    """The table, target and weights of a stored model. Other libraries' members get numbers."""
+    X, labels, values, weights = mixed_frame(60)
+    if type(getattr(estimator, "estimator", None)).__module__.startswith("sklearn"):
+        X = X[["number", "is_new"]].fillna(0.0).assign(day=X["serial"] % 1000 / 500)
+    if getattr(estimator, "criterion", None) == "poisson":
+        values = abs(values)
+    return X, labels if is_classifier(estimator) else values, weights
 
 
 def answers_of(model, X, y):
