@@ -20,7 +20,7 @@ from tests import every_kernel
 
 def run(*arguments):
     command = [sys.executable, "-m", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    return subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def test_times_by_stage(backends, monkeypatch, capsys):
 
 
 def test_the_sanitizers_program_launches_every_kernel():
-    sources = "".join(path.read_text() for path in Path(__file__).parents[1].glob("kernels/*"))
+    sources = "".join(path.read_text() for path in Path(__file__).parents[2].glob("kernels/*"))
     kernels = set(re.findall(r"^KERNEL void (?:[A-Z_]+ |__.*\s+)?(\w+)\(", sources, re.MULTILINE))
     assert len(kernels) > 20
     assert kernels - every_kernel.launch_all() == set()
