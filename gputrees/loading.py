@@ -21,7 +21,7 @@ from gputrees.estimators.outputs import Predictor
 from gputrees.estimators.tree import DecisionTree
 from gputrees.explain.quantiles import KeptTargets
 from gputrees.model.forest import features_of
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 from gputrees.storage import archive
 from gputrees.storage.checks import check_array, check_finite, check_integers, expect
 from gputrees.storage.document import PLAIN_KINDS, Reader
@@ -116,7 +116,7 @@ def _check_ensemble(ensemble: Ensemble) -> None:
             )
 
 
-def _check_kept_targets(kept: KeptTargets, model: Model) -> None:
+def _check_kept_targets(kept: KeptTargets, model: Trees) -> None:
     n_rows = len(check_finite(kept["targets"], "targets", (None, model.task.n_outputs)))
     check_integers(kept["weights"], "weights", (n_rows,), np.iinfo(np.int64).max, least=1)
     members = check_integers(kept["members"], "members", (None,), n_rows - 1)

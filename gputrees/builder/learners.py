@@ -11,7 +11,7 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import placed_forest
 from gputrees.builder.trainer import Trainer
 from gputrees.model.forest import Forest
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 
 class Learner(Protocol):
@@ -55,7 +55,7 @@ class TreeLearner:
         return self.trainer.grow_weighted(member_key(self, number), counts[None], 1.0)
 
     def predict(self, member: Forest, *, hard: bool = False) -> Array:
-        model = Model(member, self.trainer.recipe.task)
+        model = Trees(member, self.trainer.recipe.task)
         values = self.backend.asarray(model.leaf_votes() if hard else model.leaf_values())
         leaves = self.backend.apply(placed_forest(self.backend, model), self.trainer.data)
         return values.take(leaves[:, 0], axis=0)

@@ -11,12 +11,12 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.sampling import RowSampler
 from gputrees.data.table import Table, refuse_infinity
 from gputrees.model.forest import Forest
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 _LEAVES_PER_PASS = 2**22  # rows × trees
 
 
-def placed_forest(backend: Backend, model: Model) -> Forest:
+def placed_forest(backend: Backend, model: Trees) -> Forest:
     """The model's forest in the backend's memory, where it then stays."""
     return model.cached(("forest", backend.name), lambda: model.grown.placed(backend.asarray))
 
@@ -46,7 +46,7 @@ def map_rows(
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def sum_over_trees(backend: Backend, model: Model, leaf_values: Array, table: Table) -> Array:
+def sum_over_trees(backend: Backend, model: Trees, leaf_values: Array, table: Table) -> Array:
     """float64 (rows, width): the sum of the `leaf_values` that each row reaches."""
     forest = placed_forest(backend, model)
     return map_rows(backend, table, lambda block: backend.accumulate(forest, leaf_values, block))
@@ -57,7 +57,7 @@ def find_leaves(backend: Backend, forest: Forest, rows: Array) -> Array:
     return backend.apply(forest, rows) + backend.asarray(forest.leaf_offsets[:-1])
 
 
-def leaves_by_tree(backend: Backend, model: Model, table: Table) -> Iterator[Array]:
+def leaves_by_tree(backend: Backend, model: Trees, table: Table) -> Iterator[Array]:
     """For each tree in turn, each row's leaf as an index into the model's leaf arrays.
 
     They are in the backend's memory, and take no more of it as the trees grow in number.

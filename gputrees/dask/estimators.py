@@ -21,7 +21,7 @@ from gputrees.estimators.averaging import AveragingEnsemble
 from gputrees.estimators.base import Target
 from gputrees.explain.leaves import leaf_matrix
 from gputrees.model.forest import Forest
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 #: Fitted attributes that grow with the training rows, and that predicting does not need.
 _PER_ROW = ("_rows", "_kept_targets", "oob_decision_function_", "oob_prediction_")
@@ -119,7 +119,7 @@ class OnCluster(AveragingEnsemble):
         samples = self._rows, self._seed, range(len(self))
         return training.sum_out_of_bag(table, self._sent_model(), *samples, self._settings())
 
-    def _training_leaves(self, trees: Model, table: Any) -> np.ndarray:
+    def _training_leaves(self, trees: Trees, table: Any) -> np.ndarray:
         sent = tasks.send(table.client, trees)
         leaves = table.map(leaves_of_part, repeat(sent), repeat(self._settings()))
         return np.concatenate(table.client.gather(leaves))
@@ -145,7 +145,7 @@ def answer_part(method: str, output: int | None, no_rows: np.ndarray, X: Any, mo
     return to_host(answer if output is None else answer[output])
 
 
-def leaves_of_part(part: Table, trees: Model, settings: training.Settings) -> np.ndarray:
+def leaves_of_part(part: Table, trees: Trees, settings: training.Settings) -> np.ndarray:
     """(rows, trees): the leaves that one part's rows reach."""
     return leaf_matrix(select_backend(settings.backend, settings.n_jobs), trees, part)
 

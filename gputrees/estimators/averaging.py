@@ -19,8 +19,8 @@ from gputrees.data.table import Table
 from gputrees.estimators.base import Target
 from gputrees.estimators.out_of_bag import OutOfBagTools
 from gputrees.model.forest import Forest, concatenate
-from gputrees.model.model import Model
 from gputrees.model.task import Task
+from gputrees.model.trees import Trees
 
 
 class AveragingEnsemble(OutOfBagTools):
@@ -93,7 +93,7 @@ class AveragingEnsemble(OutOfBagTools):
         if members:
             earlier = [self._model.grown] if members.start else []
             grown, self.backend_ = self._grow(recipe, table, members)
-            self._model = Model(concatenate([*earlier, grown]), recipe.task)
+            self._model = Trees(concatenate([*earlier, grown]), recipe.task)
             self._rows = recipe.rows
         self._score_out_of_bag(partial(self._sum_out_of_bag, table), target)
         return table, target

@@ -21,7 +21,7 @@ from gputrees.data.schema import Schema
 from gputrees.data.table import Table, read_table, read_training_table
 from gputrees.estimators.parameters import OPTIONS, Options, check_parameters
 from gputrees.estimators.saving import Saveable
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 _PRIVATELY_FITTED = ("_schema", "_model", "_rows", "_foreign_members")
 
@@ -52,7 +52,7 @@ class Estimator(Saveable):
 
     _options: ClassVar[Options] = OPTIONS
     _schema: Schema
-    _model: Model
+    _model: Trees
     #: With a member's number, it gives that member's key.
     _seed: int
     n_features_in_: int
@@ -155,7 +155,7 @@ class Estimator(Saveable):
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             )
 
-    def _fitted_model(self) -> Model:
+    def _fitted_model(self) -> Trees:
         self._check_fitted()
         return self._model
 

@@ -18,7 +18,7 @@ from gputrees.estimators.foreign import ForeignLearner
 from gputrees.estimators.growth import class_factors
 from gputrees.estimators.meta import MetaEnsemble
 from gputrees.model.forest import concatenate
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 
 class Boosting(MetaEnsemble):
@@ -102,7 +102,7 @@ class Boosting(MetaEnsemble):
 
     def _keep(self, learner: Learner, members: list[Any]) -> None:
         if isinstance(learner, TreeLearner):
-            self._model = Model(concatenate(members), learner.trainer.recipe.task)
+            self._model = Trees(concatenate(members), learner.trainer.recipe.task)
             self.backend_ = learner.backend.name
         else:
             self._foreign_members = members

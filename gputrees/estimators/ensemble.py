@@ -11,11 +11,11 @@ from gputrees.builder.predict import leaves_by_tree
 from gputrees.estimators.outputs import Predictor
 from gputrees.estimators.tree import DecisionTree
 from gputrees.model.forest import FLAG_BITS, TEST_WORD, features_of
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 
 class Ensemble(Predictor):
-    """Many members. With this library's trees they are one `Model`, and `estimator_` their kind."""
+    """Many members. With this library's trees they are one `Trees`, and `estimator_` their kind."""
 
     n_estimators: int
     estimator_: Any
@@ -65,5 +65,5 @@ class Ensemble(Predictor):
             task = replace(task, monotonic=task.monotonic[features])
         tree = type(self.estimator_)(**self.estimator_.get_params())
         tree.backend = self.backend or tree.backend
-        tree._adopt(Model(forest, task), schema, self)
+        tree._adopt(Trees(forest, task), schema, self)
         return tree

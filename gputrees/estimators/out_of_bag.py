@@ -18,7 +18,7 @@ from gputrees.estimators.ensemble import Ensemble
 from gputrees.estimators.explaining import has_own_trees
 from gputrees.explain.errors import permutation_rises, running_means
 from gputrees.explain.leaves import leaf_matrix
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 
 class OutOfBagTools(Ensemble):
@@ -101,7 +101,7 @@ class OutOfBagTools(Ensemble):
             return f"X must be the {rows.n_rows:,} training rows, but it has {n_rows:,}"
         if self._has_own_trees():
             # The last tree's sample must fill that tree's leaves again.
-            last = Model(self._model.forest[-1:], self._model.task)
+            last = Trees(self._model.forest[-1:], self._model.task)
             is_out = next(self._out_of_bag_masks(range(len(self) - 1, len(self))))
             backend, table = self._read(X)
             leaves = leaf_matrix(backend, last, table)[~is_out, 0]

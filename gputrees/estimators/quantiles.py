@@ -13,7 +13,7 @@ from gputrees.estimators.averaging import AveragingEnsemble
 from gputrees.estimators.base import Target
 from gputrees.explain.leaves import leaf_matrix
 from gputrees.explain.quantiles import KeptTargets, LeafDistributions, keep_targets
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 _LEAF_BYTES = 16  # a leaf number, and its entry in a sparse matrix
 
@@ -70,7 +70,7 @@ class QuantileForest(AveragingEnsemble):
         if earlier is not None and not members:
             self._kept_targets = earlier
             return
-        trees = Model(self._model.grown[members.start if earlier else 0 :], self._model.task)
+        trees = Trees(self._model.grown[members.start if earlier else 0 :], self._model.task)
         leaves = self._training_leaves(trees, table)
         weights = fixed_weights(target.sample_weight, len(table)).multiples
         kept = keep_targets(earlier, leaves, trees.grown.leaf_offsets, target.encoded, weights)
@@ -81,7 +81,7 @@ class QuantileForest(AveragingEnsemble):
             )
         self._kept_targets = kept
 
-    def _training_leaves(self, trees: Model, table: Table) -> np.ndarray:
+    def _training_leaves(self, trees: Trees, table: Table) -> np.ndarray:
         return leaf_matrix(self._select_backend(), trees, table)
 
 

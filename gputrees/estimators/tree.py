@@ -22,9 +22,9 @@ from gputrees.estimators.growth import (
 )
 from gputrees.estimators.outputs import Classifier, Regressor
 from gputrees.estimators.structure import TreeStructure
-from gputrees.model.model import Model
 from gputrees.model.nodes import Nodes
 from gputrees.model.tree import Tree
+from gputrees.model.trees import Trees
 
 _NOT_METADATA = {"check_input": metadata_routing.UNUSED}
 
@@ -50,7 +50,7 @@ class DecisionTree(TreeParameters, MultiOutputMixin, TreeStructure):
             rows = RowSampler(fixed_weights(weights, len(table)))
             recipe = self._recipe(self._seed, table.schema, target, rows)
             trainer = Trainer.from_table(backend, recipe, table, self.memory_limit)
-            self._model = Model(trainer.grow(range(1)), recipe.task)
+            self._model = Trees(trainer.grow(range(1)), recipe.task)
             self.max_features_, self.backend_ = recipe.rules.max_features, backend.name
         return self
 
@@ -85,7 +85,7 @@ class DecisionTree(TreeParameters, MultiOutputMixin, TreeStructure):
         alphas, impurities = weakest_links(whole._nodes())
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
-    def _adopt(self, model: Model, schema: Schema, ensemble: Estimator) -> None:
+    def _adopt(self, model: Trees, schema: Schema, ensemble: Estimator) -> None:
         """Become one fitted member of an ensemble."""
         self._model, self._seed, self.backend_ = model, ensemble._seed, ensemble.backend_
         self._set_schema(schema)

@@ -12,7 +12,7 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import map_rows, placed_forest
 from gputrees.data.table import Table
 from gputrees.model.forest import Forest, features_of
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 # The same on every backend, because values are shuffled within a block.
 _CELLS_PER_BLOCK = 2**24
@@ -48,7 +48,7 @@ class Truth:
 
 def permutation_rises(
     backend: Backend,
-    model: Model,
+    model: Trees,
     leaf_values: Array,
     table: Table,
     truth: Truth,

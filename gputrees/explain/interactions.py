@@ -3,11 +3,11 @@
 import numpy as np
 
 from gputrees.model.branches import earlier_branches
-from gputrees.model.model import Model
 from gputrees.model.nodes import NO_NODE
+from gputrees.model.trees import Trees
 
 
-def shared_paths(model: Model, tree_weights: np.ndarray) -> np.ndarray:
+def shared_paths(model: Trees, tree_weights: np.ndarray) -> np.ndarray:
     """float64 (features, features): the share of training weight whose path tests both."""
     n_features = len(model.task.monotonic)
     shared = np.zeros((n_features, n_features))

@@ -10,12 +10,12 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import map_rows, placed_forest
 from gputrees.data.table import Table
 from gputrees.model.forest import offsets_of
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 _ENTRIES_PER_BLOCK = 2**22
 
 
-def leaf_matrix(backend: Backend, model: Model, table: Table) -> np.ndarray:
+def leaf_matrix(backend: Backend, model: Trees, table: Table) -> np.ndarray:
     """int32 (rows, trees), on the host: each row's leaf, counted within its tree."""
     forest, row_bytes = placed_forest(backend, model), np.dtype(np.int32).itemsize * model.n_trees
     leaves = map_rows(backend, table, lambda block: backend.apply(forest, block), row_bytes)

@@ -9,16 +9,16 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import map_rows
 from gputrees.data.table import Table
 from gputrees.model.branches import Branches
-from gputrees.model.model import Model
 from gputrees.model.nodes import Nodes
+from gputrees.model.trees import Trees
 
 
-def expected_value(model: Model, leaf_values: np.ndarray) -> np.ndarray:
+def expected_value(model: Trees, leaf_values: np.ndarray) -> np.ndarray:
     """float64 (width,): the sum over the trees of each one's mean leaf value."""
     return np.concatenate([means for _, _, means in _runs(model, leaf_values)]).sum(axis=0)
 
 
-def branches_by_run(backend: Backend, model: Model, leaf_values: np.ndarray) -> list[Branches]:
+def branches_by_run(backend: Backend, model: Trees, leaf_values: np.ndarray) -> list[Branches]:
     """The trees in the backend's memory, ready for `shap_values`."""
     # Shapley values ignore a constant, and taking it out keeps a large one from costing digits.
     return [
@@ -35,7 +35,7 @@ def shap_values(backend: Backend, runs: list[Branches], table: Table) -> Array:
     )
 
 
-def _runs(model: Model, leaf_values: np.ndarray) -> Iterator[tuple[Nodes, np.ndarray, np.ndarray]]:
+def _runs(model: Trees, leaf_values: np.ndarray) -> Iterator[tuple[Nodes, np.ndarray, np.ndarray]]:
     """Runs of trees, with their leaves' values and each tree's mean of them by training weight."""
     first_leaves = model.grown.leaf_offsets
     for trees, nodes in model.nodes_by_run():

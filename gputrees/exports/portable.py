@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.data.schema import Schema, column_label
 from gputrees.model.forest import features_of
-from gputrees.model.model import Model
+from gputrees.model.trees import Trees
 
 #: "mean" divides the sum of the leaves by their number. "softmax" is AdaBoost's for classes: it
 #: divides the sum by that of the votes, and by one less than the classes, before a softmax.
@@ -19,7 +19,7 @@ Combination = Literal["mean", "softmax", "median"]
 class Portable:
     """A fitted predictor, on the host. Its input is a matrix of numbers and category codes."""
 
-    model: Model
+    model: Trees
     schema: Schema
     #: Each output's classes; empty for regression.
     classes: list[np.ndarray]

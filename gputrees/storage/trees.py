@@ -18,8 +18,8 @@ from gputrees.model.forest import (
     categories_of,
     offsets_of,
 )
-from gputrees.model.model import Model
 from gputrees.model.task import Task
+from gputrees.model.trees import Trees
 from gputrees.storage.checks import check_array, check_finite, check_integers, expect
 
 _SPLITS_PER_PASS = 2**14  # few enough that a check's temporary arrays stay in the cache
@@ -36,7 +36,7 @@ def weight_dtype(bits: Any) -> np.dtype:
     return np.dtype(f"int{bits}")
 
 
-def pack_model(model: Model) -> dict[str, Any]:
+def pack_model(model: Trees) -> dict[str, Any]:
     """Plain values and arrays. Most splits are near the leaves, so most counts are small."""
     forest, task = model.forest, model.task
     return {
@@ -56,7 +56,7 @@ def pack_model(model: Model) -> dict[str, Any]:
     }
 
 
-def unpack_model(packed: dict[str, Any], schema: Schema) -> Model:
+def unpack_model(packed: dict[str, Any], schema: Schema) -> Trees:
     """The model that `pack_model` was given, over the columns of `schema`."""
     task = _unpack_task(packed, len(schema))
     cuts = check_array(packed["cuts"], "cuts", "u", (None,))
@@ -66,7 +66,7 @@ def unpack_model(packed: dict[str, Any], schema: Schema) -> Model:
     units = check_finite(packed["weight_units"], "weight_units", sizes.shape, least=0.0)
     leaves = _unpack_leaves(packed, task, len(cuts) + len(sizes))
     splits = _unpack_splits(packed, cuts.astype(np.uint64, copy=False), offsets, schema)
-    return Model(Forest(offsets, units.astype(np.float64), splits, *leaves), task)
+    return Trees(Forest(offsets, units.astype(np.float64), splits, *leaves), task)
 
 
 def _unpack_task(packed: dict[str, Any], n_features: int) -> Task:

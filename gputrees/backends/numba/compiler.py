@@ -25,7 +25,14 @@ from gputrees.backends.numba import lanes  # noqa: F401 (it gives `select` its c
 Pointer: TypeAlias = Any
 
 _PACKAGE = Path(__file__).parents[2]
-_COMPILED_SOURCES = ("backends/numba/*.py", "arithmetic/*.py", "model/*.py", "data/bins.py")
+_COMPILED_SOURCES = (
+    "backends/numba/*.py",
+    "arithmetic/*.py",
+    "model/forest.py",
+    "model/branches.py",
+    "model/nodes.py",
+    "data/bins.py",
+)
 _SOURCE_DIGEST = hashlib.sha256(
     b"".join(
         path.read_bytes() for glob in _COMPILED_SOURCES for path in sorted(_PACKAGE.glob(glob))

@@ -16,7 +16,7 @@ T = TypeVar("T")
 _CELLS_PER_PASS = 2**20  # how many leaves × channels are spelled out as `Nodes` at a time
 
 
-class Model:
+class Trees:
     """The forest stays where it was grown until the host needs it. Safe to share among threads."""
 
     def __init__(self, forest: Forest, task: Task) -> None:
@@ -26,7 +26,7 @@ class Model:
         self._cache: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.forest, self.task)
+        return Trees, (self.forest, self.task)
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """`compute()`, remembered under `key`. Racing threads all get the first result."""
