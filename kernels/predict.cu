@@ -67,9 +67,9 @@ constexpr int TILE_WALKS = 2048;
 // A block takes a tile of rows. Its threads walk many trees at once and leave the leaves in shared
 // memory; then one thread for each total adds their values, in tree order as equality demands.
 //   leaf_values  (leaves, width)
-//   totals       (rows, width)
+//   totals       (rows, n_groups, width): tree t adds to group t % n_groups
 KERNEL void add_leaf_values(Trees trees, int first_tree, int end_tree, Rows rows,
-                            const double* leaf_values, int width, double* totals) {
+                            const double* leaf_values, int width, int n_groups, double* totals) {
   __shared__ int reached[TILE_WALKS];  // (trees, rows of the tile)
   for (i64 top = i64(blockIdx.x) * TILE_ROWS; top < rows.count; top += i64(gridDim.x) * TILE_ROWS) {
     const int height = int(lesser<i64>(TILE_ROWS, rows.count - top));
@@ -80,15 +80,19 @@ KERNEL void add_leaf_values(Trees trees, int first_tree, int end_tree, Rows rows
         reached[index] = walk(trees, first + index / height, rows, top + index % height);
       }
       __syncthreads();
-      for (int index = threadIdx.x; index < height * width; index += blockDim.x) {
-        const int row = index / width;
+      const int row_sums = lesser(n_groups, n_trees) * width;  // that these trees add to
+      for (int index = threadIdx.x; index < height * row_sums; index += blockDim.x) {
+        const int row = index / row_sums;
+        const int earliest = index % row_sums / width;  // of the group's trees
         const int column = index % width;
-        double total = totals[top * width + index];
-        for (int tree = 0; tree < n_trees; ++tree) {
+        const int group = (first + earliest) % n_groups;
+        double* sum = totals + ((top + row) * n_groups + group) * width + column;
+        double total = *sum;
+        for (int tree = earliest; tree < n_trees; tree += n_groups) {
           const i64 leaf = trees.first_leaf(first + tree) + reached[tree * height + row];
           total += leaf_values[leaf * width + column];
         }
-        totals[top * width + index] = total;
+        *sum = total;
       }
       __syncthreads();
     }

@@ -118,8 +118,13 @@ class Backend(Protocol):
         value.
         """
 
-    def accumulate(self, forest: Forest, leaf_values: Array, rows: Array) -> Array:
-        """float64 (rows, width): zero plus the (leaves, width) values reached, in tree order."""
+    def accumulate(
+        self, forest: Forest, leaf_values: Array, rows: Array, n_groups: int = 1
+    ) -> Array:
+        """float64 (rows, n_groups × width): zero plus the (leaves, width) values reached.
+
+        Tree t adds to the columns of group t % n_groups, in tree order.
+        """
 
     def shap(self, branches: Branches, rows: Array) -> Array:
         """float64 (rows, features, width): the Shapley values of raw rows, summed over the trees.

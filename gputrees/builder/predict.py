@@ -46,10 +46,25 @@ def map_rows(
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def sum_over_trees(backend: Backend, model: Trees, leaf_values: Array, table: Table) -> Array:
-    """float64 (rows, width): the sum of the `leaf_values` that each row reaches."""
+def sum_over_trees(
+    backend: Backend,
+    model: Trees,
+    leaf_values: Array,
+    table: Table,
+    n_groups: int = 1,
+    finish: Callable[[Array], Array] = lambda sums: sums,
+) -> Array:
+    """float64 (rows, n_groups × width): the sums of the (leaves, width) values that rows reach.
+
+    Tree t adds to the columns of group t % n_groups, in tree order. `finish` turns each block's
+    sums, in the backend's memory, into that block's result, so all the sums never exist at once.
+    """
     forest = placed_forest(backend, model)
-    return map_rows(backend, table, lambda block: backend.accumulate(forest, leaf_values, block))
+
+    def compute(block: Array) -> Array:
+        return finish(backend.accumulate(forest, leaf_values, block, n_groups))
+
+    return map_rows(backend, table, compute, n_groups * leaf_values.shape[1] * leaf_values.itemsize)
 
 
 def find_leaves(backend: Backend, forest: Forest, rows: Array) -> Array:

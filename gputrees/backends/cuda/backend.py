@@ -117,8 +117,10 @@ class CudaBackend:
         return predict.apply(self.device, forest, rows)
 
     @_explains_memory
-    def accumulate(self, forest: Forest, leaf_values: Array, rows: Array) -> Array:
-        return predict.accumulate(self.device, forest, leaf_values, rows)
+    def accumulate(
+        self, forest: Forest, leaf_values: Array, rows: Array, n_groups: int = 1
+    ) -> Array:
+        return predict.accumulate(self.device, forest, leaf_values, rows, n_groups)
 
     @_explains_memory
     def shap(self, branches: Branches, rows: Array) -> Array:

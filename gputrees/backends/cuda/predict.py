@@ -25,16 +25,18 @@ def apply(device: Device, forest: Forest, rows: Array | BinnedRows) -> Array:
     return leaves.T
 
 
-def accumulate(device: Device, forest: Forest, leaf_values: Array, rows: Array) -> Array:
+def accumulate(
+    device: Device, forest: Forest, leaf_values: Array, rows: Array, n_groups: int
+) -> Array:
     """The sum of the leaf values that each row reaches, added in tree order."""
     trees, walked = _trees_struct(device, forest), _rows_struct(device, rows)
     values, width = device.contiguous(leaf_values, np.float64), leaf_values.shape[1]
-    totals = device.xp.zeros((len(rows), width), np.float64)
+    totals = device.xp.zeros((len(rows), n_groups * width), np.float64)
     for first, end in pairwise(_group_bounds(device, forest, len(rows))):
         device.kernels("predict").launch(
             "add_leaf_values",
             groups_of(len(rows), _TILE_ROWS),
-            *(trees, first, end, walked, values, width, totals),
+            *(trees, first, end, walked, values, width, n_groups, totals),
         )
     return totals
 

@@ -69,9 +69,11 @@ class NumbaBackend(HostMemory):
         with Threads(self.n_threads) as threads:
             return predict.apply(forest, rows, threads)
 
-    def accumulate(self, forest: Forest, leaf_values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def accumulate(
+        self, forest: Forest, leaf_values: np.ndarray, rows: np.ndarray, n_groups: int = 1
+    ) -> np.ndarray:
         with Threads(self.n_threads) as threads:
-            return predict.accumulate(forest, leaf_values, rows, threads)
+            return predict.accumulate(forest, leaf_values, rows, n_groups, threads)
 
     def shap(self, branches: Branches, rows: np.ndarray) -> np.ndarray:
         with Threads(self.n_threads) as threads:

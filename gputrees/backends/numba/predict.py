@@ -66,13 +66,15 @@ def apply(forest: Forest, rows: np.ndarray | BinnedRows, threads: Threads) -> np
 
 
 def accumulate(
-    forest: Forest, leaf_values: np.ndarray, rows: np.ndarray, threads: Threads
+    forest: Forest, leaf_values: np.ndarray, rows: np.ndarray, n_groups: int, threads: Threads
 ) -> np.ndarray:
     """The sum of the leaf values that each row reaches, added in tree order."""
-    total = np.zeros((len(rows), leaf_values.shape[1]))
+    total = np.zeros((len(rows), n_groups * leaf_values.shape[1]))
     trees = constant(forest.splits), constant(forest.split_offsets), constant(leaf_values)
     shares = threads.shares(len(rows), _WALKS_PER_THREAD // forest.n_trees)
-    threads.map(lambda part: _accumulate(*trees, _Rows.of(rows, part), total[part]), shares)
+    threads.map(
+        lambda part: _accumulate(*trees, _Rows.of(rows, part), n_groups, total[part]), shares
+    )
     return total
 
 
@@ -89,9 +91,14 @@ def _apply(
 
 @kernel
 def _accumulate(
-    splits: np.ndarray, offsets: np.ndarray, values: np.ndarray, rows: _Rows, out: np.ndarray
+    splits: np.ndarray,
+    offsets: np.ndarray,
+    values: np.ndarray,
+    rows: _Rows,
+    n_groups: int,
+    out: np.ndarray,
 ) -> None:
-    width, leaves = out.shape[1], on_stack(_TILE_ROWS, np.int32)
+    width, leaves = out.shape[1] // n_groups, on_stack(_TILE_ROWS, np.int32)
     for tree in range(len(offsets) - 1):
         root = advance(pointers(splits), offsets[tree] * SPLIT_WORDS)
         tree_values = advance(pointers(values), (offsets[tree] + tree) * width)
@@ -99,10 +106,12 @@ def _accumulate(
             size = _walk(root, offsets[tree + 1] - offsets[tree], pointers(rows), start, leaves)
             for row in range(size):
                 prefetch(advance(tree_values, leaves[row] * width))
-            totals = advance(pointers(out), start * width)
+            totals = advance(pointers(out), (start * n_groups + tree % n_groups) * width)
             for row in range(size):
                 for column in range(width):
-                    totals[row * width + column] += tree_values[leaves[row] * width + column]
+                    totals[row * n_groups * width + column] += tree_values[
+                        leaves[row] * width + column
+                    ]
 
 
 @inlined

@@ -28,13 +28,17 @@ def apply(forest: Forest, rows: np.ndarray | BinnedRows) -> np.ndarray:
     return leaves.reshape(forest.n_trees, n_rows).T
 
 
-def accumulate(forest: Forest, leaf_values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The sum of the leaf values that each row reaches, added in tree order."""
-    total, first_leaves = np.zeros((len(rows), leaf_values.shape[1])), forest.leaf_offsets
+def accumulate(
+    forest: Forest, leaf_values: np.ndarray, rows: np.ndarray, n_groups: int = 1
+) -> np.ndarray:
+    """The sums of the leaf values that each row reaches: tree t adds to group t % n_groups."""
+    width, first_leaves = leaf_values.shape[1], forest.leaf_offsets
+    total = np.zeros((len(rows), n_groups, width))
     for trees in spans(forest.n_trees, _WALKS_PER_PASS // max(len(rows), 1)):
-        for leaves in (apply(forest[trees], rows) + first_leaves[trees]).T:
-            total += leaf_values[leaves]
-    return total
+        reached = apply(forest[trees], rows) + first_leaves[trees]
+        for tree, leaves in enumerate(reached.T, trees.start):
+            total[:, tree % n_groups] += leaf_values[leaves]
+    return total.reshape(len(rows), n_groups * width)
 
 
 def _values(rows: np.ndarray | BinnedRows, row: np.ndarray, feature: np.ndarray) -> np.ndarray:

@@ -1,0 +1,42 @@
+"""Sums over trees, a block of rows at a time."""
+
+import numpy as np
+import pytest
+
+from gputrees.backends import select_backend
+from gputrees.builder.predict import find_leaves, sum_over_trees
+from gputrees.data.table import read_training_table
+from gputrees.model.trees import Trees
+from tests.cuda_cases import REFERENCE, make_case
+
+
+def model_and_table(n_trees):
+    case = make_case(n_trees=n_trees, max_depth=3)
+    model = Trees(case.grow(REFERENCE), None)
+    return model, read_training_table(case.values[:70], None, np.asarray)
+
+
+@pytest.mark.parametrize(("n_groups", "width"), [(1, 1), (3, 1), (3, 2), (80, 1)])
+def test_trees_add_to_their_groups_in_turn(backend, n_groups, width):
+    backend, (model, table) = select_backend(backend), model_and_table(70)
+    values = np.random.default_rng(0).lognormal(0, 9, (model.grown.leaf_offsets[-1], width))
+    expected = np.zeros((len(table), n_groups, width))
+    for tree, leaves in enumerate(find_leaves(REFERENCE, model.grown, table.block()).T):
+        expected[:, tree % n_groups] += values[leaves]
+    found = sum_over_trees(backend, model, backend.asarray(values), table, n_groups)
+    np.testing.assert_array_equal(found, expected.reshape(len(table), -1))
+
+
+def test_wide_sums_are_finished_a_few_rows_at_a_time(backend, monkeypatch):
+    backend, (model, table) = select_backend(backend), model_and_table(3)
+    values = backend.asarray(np.random.default_rng(0).random((model.grown.leaf_offsets[-1], 100)))
+    expected, sizes = sum_over_trees(backend, model, values, table).argmax(axis=1), []
+
+    def best(sums):
+        sizes.append(sums.nbytes)
+        return sums.argmax(axis=1)
+
+    monkeypatch.setattr(backend, "block_bytes", 8000)
+    found = sum_over_trees(backend, model, values, table, finish=best)
+    np.testing.assert_array_equal(found, expected)
+    assert sizes == [8000] * 7
