@@ -77,6 +77,8 @@ class Backend(Protocol):
 
     #: The value of `backend=` that selects it.
     name: str
+    #: The backend and its device. What is cached in a backend's memory is keyed by this.
+    place: tuple[str, int]
     #: The array namespace, for steps that are written once for all backends.
     xp: ModuleType
     #: How many bytes of raw input it likes to sort, bin or predict at a time.

@@ -18,7 +18,7 @@ _LEAVES_PER_PASS = 2**22  # rows × trees
 
 def placed_forest(backend: Backend, model: Trees) -> Forest:
     """The model's forest in the backend's memory, where it then stays."""
-    return model.cached(("forest", backend.name), lambda: model.grown.placed(backend.asarray))
+    return model.cached(("forest", backend.place), lambda: model.grown.placed(backend.asarray))
 
 
 def map_rows(

@@ -21,6 +21,11 @@ NOT_IN_CUPY = frozenset(
 )
 # The size of what these return depends on the data, so the host waits for them.
 _WAITING = frozenset(("argwhere", "bincount", "flatnonzero", "nonzero", "unique"))
+# These launch nothing where they can return a view.
+_ALIASING = frozenset(
+    """asarray ascontiguousarray astype broadcast_to ravel reshape squeeze swapaxes transpose
+    view""".split()  # noqa: SIM905
+)
 _UFUNC_METHODS = {
     "reduce": ("add", "multiply", "maximum", "minimum"),
     "accumulate": ("add", "multiply"),
@@ -57,6 +62,7 @@ class DeviceArray:
 
     def get(self) -> np.ndarray:
         CARD.stream.synchronize()
+        CARD.bytes_out += self._memory.nbytes
         return self._memory.copy(order="A")
 
     def item(self) -> Any:
@@ -87,11 +93,14 @@ class DeviceArray:
         return DeviceArray, (self.get(),)
 
     def __getitem__(self, index: Any) -> "DeviceArray":
-        return wrap(self._memory[_index(index)])
+        result = self._memory[_index(index)]
+        CARD.array_calls += isinstance(result, np.ndarray) and not _is_view(result, self)
+        return wrap(result)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(value, list | tuple):
             raise TypeError("A device array cannot be filled from a host sequence.")
+        CARD.array_calls += 1
         self._memory[_index(index)] = unwrap(value)
 
     def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
@@ -129,6 +138,7 @@ class MemoryPointer:
         """From another stream than the kernels', the bytes arrive only once they are awaited."""
         pinned = _pinned_bytes(mem, size)
         sent = pinned.tobytes()
+        CARD.bytes_in += size
         is_aside = CARD.stream is not CARD.default_stream
         if is_aside and CARD.default_stream.reached < self._made_at:
             raise KernelError("Kernels may still be using this memory for an earlier array.")
@@ -147,6 +157,7 @@ class MemoryPointer:
         pinned = _pinned_bytes(mem, size)
         sent = np.frombuffer(ctypes.string_at(self.ptr, size), np.uint8)
         pinned[:] = POISON
+        CARD.bytes_out += size
         CARD.stream.enqueue(lambda: np.copyto(pinned, sent))
 
 
@@ -192,6 +203,8 @@ def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         raise KernelError("Without weights, CuPy's bincount is unsafe with so many bins.")
     if name == "count_nonzero":
         result = np.asarray(result)
+    may_alias = name in _ALIASING and isinstance(result, np.ndarray)
+    CARD.array_calls += not (may_alias and _is_view(result, args[0]))
     for argument in args:  # what is changed in place comes back as the same object
         if isinstance(argument, DeviceArray) and result is argument._memory:
             return argument
@@ -216,7 +229,16 @@ def _index(index: Any) -> Any:
         return tuple(map(_index, index))
     if isinstance(index, DeviceArray) and index.dtype == bool:
         CARD.stream.synchronize()
+    if isinstance(index, np.ndarray | list):
+        CARD.bytes_in += np.asarray(index).nbytes
     return index._memory if isinstance(index, DeviceArray) else index
+
+
+def _is_view(result: np.ndarray, array: Any) -> bool:
+    is_empty = not result.size
+    return is_empty or (
+        isinstance(array, DeviceArray) and np.may_share_memory(result, array._memory)
+    )
 
 
 def _forward(name: str, function: Callable[..., Any]) -> None:

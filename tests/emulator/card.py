@@ -8,6 +8,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,8 +30,28 @@ class KernelError(RuntimeError):
     """A launch that a GPU would refuse, hang on, or get wrong."""
 
 
+@dataclass
+class Traffic:
+    """What some work asked of the card."""
+
+    bytes_in: int = 0
+    bytes_out: int = 0
+    #: How often the host waited for the device.
+    waits: int = 0
+    #: How often each of our kernels ran.
+    kernels: Counter[str] = field(default_factory=Counter)
+    #: Array functions, each of which CuPy runs as at least one kernel of its own.
+    array_calls: int = 0
+
+    @property
+    def launches(self) -> int:
+        return self.kernels.total() + self.array_calls
+
+
 class Device(nullcontext):
     """As `cupy.cuda.Device`, for the one card."""
+
+    id = 0
 
     @property
     def attributes(self) -> dict[str, int]:
@@ -94,6 +115,7 @@ class Card:
         #: How often the host has waited for the device, and how often each kernel has run.
         self.waits = 0
         self.launches: Counter[str] = Counter()
+        self.bytes_in = self.bytes_out = self.array_calls = 0
         self.default_stream = Stream()
         self.chosen = threading.local()
         self._tracked: set[int] = set()
@@ -109,6 +131,17 @@ class Card:
             yield
         finally:
             self.memory_bytes = before
+
+    @contextmanager
+    def counting(self) -> Iterator[Traffic]:
+        """On exit, the `Traffic` holds what all threads asked for inside."""
+        traffic, launched = Traffic(), self.launches.copy()
+        names = ("bytes_in", "bytes_out", "waits", "array_calls")
+        before = {name: getattr(self, name) for name in names}
+        yield traffic
+        traffic.kernels = self.launches - launched
+        for name in names:
+            setattr(traffic, name, getattr(self, name) - before[name])
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype, *, poisoned: bool) -> np.ndarray:
         """An array that ends at a page which cannot be touched. Zeros take no memory until used."""

@@ -104,6 +104,7 @@ class Cupy(ModuleType):
             return self.asarray(host.T).T
         memory = CARD.allocate(host.shape, host.dtype, poisoned=False)
         memory[...] = host
+        CARD.bytes_in += host.nbytes
         return DeviceArray(memory)
 
     def array(self, array: Any, dtype: Any = None) -> DeviceArray:

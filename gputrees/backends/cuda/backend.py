@@ -60,6 +60,7 @@ class CudaBackend:
 
     def __init__(self, device: Device, n_threads: int = 1) -> None:
         self.device, self.xp, self._n_threads = device, device.xp, n_threads
+        self.place = (self.name, device.driver.number)
 
     @_explains_memory
     def asarray(self, array: Array) -> Array:

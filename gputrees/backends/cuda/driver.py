@@ -38,6 +38,7 @@ class Driver:
     def __init__(self, cupy: ModuleType) -> None:
         self.xp = cupy
         self._device = cupy.cuda.Device()
+        self.number: int = self._device.id
         self._copy_stream = cupy.cuda.Stream(non_blocking=True)
         attributes = self._device.attributes
         self.properties = Properties(

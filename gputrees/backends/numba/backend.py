@@ -20,6 +20,7 @@ class NumbaBackend(HostMemory):
     """See `gputrees.backends.protocol.Backend` and `BoostsStumps`."""
 
     name = "numba"
+    place = (name, 0)
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads

@@ -35,6 +35,7 @@ class NumpyBackend(HostMemory):
     """See `gputrees.backends.protocol.Backend`."""
 
     name = "numpy"
+    place = (name, 0)
     sort = staticmethod(binning.sort)
     bin = staticmethod(binning.bin_block)
     grow = staticmethod(grow.grow)

@@ -155,3 +155,12 @@ def test_results_stay_on_the_device_until_they_are_asked_for():
     assert CARD.waits == before
     assert int(total) == 10
     assert CARD.waits == before + 1
+
+
+def test_copies_launches_and_waits_are_counted(device, launch):
+    with CARD.counting() as traffic:
+        array = device.asarray(np.arange(10))
+        to_host((array.reshape(2, 5).T + 1)[:2])
+        launch("write_at", 0)
+    assert (traffic.bytes_in, traffic.bytes_out) == (80, 32 + 256)
+    assert (traffic.kernels, traffic.launches, traffic.waits) == ({"write_at": 1}, 2, 2)
