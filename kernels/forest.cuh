@@ -6,15 +6,16 @@ constexpr int MISSING_BIN = 0;
 constexpr int MAX_SUBSET_LEVELS = 64;
 
 struct Bins {
-  const double* lower;    // (features, width): the smallest training value in each bin
-  const double* upper;    // (features, width): the largest
+  const double* lower;    // the smallest training value in each bin of each feature
+  const double* upper;    // the largest
+  const i64* starts;      // (features,): where each one's bins start in those two
   const int* counts;      // (features,): bins in use, the missing one included
   const u8* categorical;  // (features,)
   int n_features;
-  int width;
+  int width;  // at least any feature's count
 
-  DEVICE const double* lower_of(int feature) const { return lower + i64(feature) * width; }
-  DEVICE const double* upper_of(int feature) const { return upper + i64(feature) * width; }
+  DEVICE const double* lower_of(int feature) const { return lower + starts[feature]; }
+  DEVICE const double* upper_of(int feature) const { return upper + starts[feature]; }
 };
 
 constexpr int MISSING_LEFT = 1;

@@ -6,10 +6,10 @@
 // (rows, features) in C order: raw float32 or float64 values, or u8 or u16 bins.
 struct Rows {
   const void* data;
-  const double* bin_values;  // (features, bin_width): what each bin stands for; null for raw rows
+  const double* bin_values;  // what each bin stands for; null for raw rows
+  const i64* bin_starts;     // (features,): where each one's bins start among those
   i64 count;
   int n_features;
-  int bin_width;
   int item_bytes;
 };
 
@@ -40,7 +40,7 @@ template <class Cell>
 DEVICE int walk_bins(const Trees& trees, int tree, const Rows& rows, i64 row) {
   const Cell* cells = static_cast<const Cell*>(rows.data) + row * rows.n_features;
   return descend(trees, tree, [&](int feature) {
-    return rows.bin_values[i64(feature) * rows.bin_width + cells[feature]];
+    return rows.bin_values[rows.bin_starts[feature] + cells[feature]];
   });
 }
 

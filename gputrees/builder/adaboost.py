@@ -124,7 +124,7 @@ def _can_fuse(learner: Learner) -> bool:
     is_whole = recipe.pruning == Pruning() and recipe.row_factors is None
     is_plain = is_whole and not rules.random_cuts and not rules.monotonic.any()
     is_stump = rules.max_depth == 1 and rules.max_features == recipe.columns.n_columns
-    n_sums = learner.trainer.data.bins.upper.size * learner.n_classes
+    n_sums = recipe.columns.n_columns * learner.trainer.data.bins.width * learner.n_classes
     return is_plain and is_stump and n_sums <= _MOST_FUSED_SUMS
 
 

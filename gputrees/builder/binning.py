@@ -8,7 +8,7 @@ from scipy import sparse
 from gputrees.arrays import spans
 from gputrees.backends.protocol import Backend
 from gputrees.builder.memory import Budget
-from gputrees.data.bins import BinnedRows, Bins, cell_dtype, find_bounds, make_bins
+from gputrees.data.bins import BinnedRows, Bins, cell_dtype, find_bounds, join_bins, make_bins
 from gputrees.data.table import Table, refuse_infinity
 
 _BLOCK_COPIES = 4  # a block, its transpose, its sort keys and the sort's scratch space
@@ -45,7 +45,7 @@ def find_bins(
     column_bytes = n_rows * table.dtype.itemsize + max_bins * _BOUNDS_BYTES // _BLOCK_COPIES
     kept = slice(None) if counted is None else backend.asarray(np.flatnonzero(counted))
     by_column = table.by_column()
-    lower, upper = np.empty((2, n_features, max_bins - 1))
+    levels, found = [column.subset_levels for column in table.schema.columns], []
     has_infinity = np.zeros(n_features, bool)
     groups = list(spans(n_features, wanted // column_bytes))
     with closing(backend.stream(by_column.block(columns=each) for each in groups)) as blocks:
@@ -56,9 +56,9 @@ def find_bins(
                 extremes = group.values_at(filled, np.outer(group.sizes[filled] - 1, [0, 1]))
                 has_infinity[columns.start + filled] = np.isinf(extremes).any(axis=1)
                 refuse_infinity(table.schema, has_infinity)
-            lower[columns], upper[columns] = find_bounds(group, max_bins)
+            found.append(make_bins(*find_bounds(group, max_bins), levels[columns]))
             del group  # before the next one is sorted
-    return make_bins(lower, upper, [column.subset_levels for column in table.schema.columns])
+    return join_bins(found)
 
 
 def bin_rows(backend: Backend, table: Table, bins: Bins, most_bytes: int) -> np.ndarray:

@@ -6,7 +6,8 @@ the sorted columns are: host memory, a device or a cluster.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -22,8 +23,8 @@ _TAIL_SHARE = 6  # one bin in this many lies in each tail, where bins narrow
 class Bins:
     """Every column's bins, on the host."""
 
-    #: float64 (features, width): the smallest and the largest training value in each bin.
-    #: NaN in the missing bin, and +inf past a feature's last bin.
+    #: float64 (bins of all features,): the smallest and the largest training value in each bin,
+    #: and NaN in a missing bin. Bin b of feature f is at `starts[f] + b`.
     lower: np.ndarray
     upper: np.ndarray
     #: int32 (features,): how many bins a feature has, the missing bin included.
@@ -31,10 +32,20 @@ class Bins:
     #: bool (features,): split into subsets. Category code c is then bin c + 1.
     categorical: np.ndarray
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """int64 (features,): where each feature's bins start in `lower` and `upper`."""
+        return np.cumsum(self.counts, dtype=np.int64) - self.counts
+
+    @cached_property
+    def width(self) -> int:
+        """How many bins a histogram needs, to suit any feature."""
+        return max(2, int(self.counts.max()))
+
     @property
     def cell_dtype(self) -> np.dtype:
         """The type of a cell of the binned matrix."""
-        return cell_dtype(self.upper.shape[1])
+        return cell_dtype(self.width)
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,10 @@ class BinnedRows:
 
     cells: Array  #: uint8 or uint16 (rows, features), in C order, in the backend's memory
     bins: Bins
+
+    def values_at(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """What some cells on the host stand for: the largest values of their bins."""
+        return self.bins.upper[self.bins.starts[features] + self.cells[rows, features]]
 
 
 class SortedColumns(Protocol):
@@ -98,15 +113,24 @@ def find_bounds(group: SortedColumns, max_bins: int) -> tuple[np.ndarray, np.nda
 def make_bins(lower: np.ndarray, upper: np.ndarray, subset_levels: Sequence[int]) -> Bins:
     """Complete `find_bounds`' result. `subset_levels` is zero for a column split as a number."""
     levels = np.asarray(subset_levels, dtype=np.int32)
-    counts = 1 + np.where(levels > 0, levels, np.isfinite(upper).sum(axis=1))
-    width = max(2, counts.max())
-    codes = np.arange(-1.0, width - 1)
-    tables = np.full((2, len(counts), width), np.inf)
-    kept = min(width - 1, upper.shape[1])
-    tables[:, :, 1 : 1 + kept] = lower[:, :kept], upper[:, :kept]
-    tables[:, levels > 0] = np.where(codes < levels[levels > 0, None], codes, np.inf)
-    tables[:, :, MISSING_BIN] = np.nan
-    return Bins(tables[0], tables[1], counts.astype(np.int32), levels > 0)
+    is_used = np.isfinite(upper) & (levels == 0)[:, None]
+    return pack_bins(lower[is_used], upper[is_used], is_used.sum(axis=1), levels)
+
+
+def pack_bins(lower: np.ndarray, upper: np.ndarray, sizes: np.ndarray, levels: np.ndarray) -> Bins:
+    """Bins from the bounds of each column in turn: `sizes` of them, or none if it has `levels`."""
+    counts = (1 + sizes + levels).astype(np.int32)
+    number = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    tables = np.tile(np.where(number == MISSING_BIN, np.nan, number - 1.0), (2, 1))
+    is_numeric = (number != MISSING_BIN) & np.repeat(levels == 0, counts)
+    tables[0, is_numeric], tables[1, is_numeric] = lower, upper
+    return Bins(tables[0], tables[1], counts, levels > 0)
+
+
+def join_bins(groups: Sequence[Bins]) -> Bins:
+    """The bins of several groups of columns, side by side."""
+    names = (field.name for field in fields(Bins))
+    return Bins(*(np.concatenate([getattr(group, name) for group in groups]) for name in names))
 
 
 def _quantile_ranks(sizes: np.ndarray, n_bins: int) -> np.ndarray:

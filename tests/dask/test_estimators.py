@@ -153,8 +153,8 @@ def test_bin_edges_are_exact(client, dtype, max_bins):
     expected = binning.find_bins(select_backend("numpy"), table, max_bins, counted, 2**30)
     spread = read_collection(client, da.from_array(X, (140, 4)), None, None, "test")
     found = bins.find_bins(spread, max_bins, counted)
-    for name, wanted in vars(expected).items():
-        assert getattr(found, name).tobytes() == wanted.tobytes()
+    for name in ("lower", "upper", "counts", "categorical"):
+        assert getattr(found, name).tobytes() == getattr(expected, name).tobytes()
 
 
 def test_ties_tails_and_sorted_rows(client):

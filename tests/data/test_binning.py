@@ -43,8 +43,7 @@ def test_bins_hold_their_values_and_equal_the_reference(backend, dtype, max_bins
     np.testing.assert_array_equal(cells, expected_cells)
 
     np.testing.assert_array_equal(cells == MISSING_BIN, np.isnan(X))
-    column = np.arange(X.shape[1])
-    inside = (bins.lower[column, cells] <= X) & (bins.upper[column, cells] >= X)
+    inside = (bins.lower[bins.starts + cells] <= X) & (bins.upper[bins.starts + cells] >= X)
     assert (inside | np.isnan(X)).all()
 
 
@@ -60,8 +59,8 @@ def test_ties_waste_no_bins(max_bins):
 def test_rare_values_among_heavy_ties_get_their_own_bins():
     column = np.concatenate([np.repeat([0.0, 300.0], 50_000), np.arange(1.0, 254.0)])
     bins, _ = binned("numpy", column[:, None])
-    np.testing.assert_array_equal(bins.lower[0, 1:], np.unique(column))
-    np.testing.assert_array_equal(bins.upper[0, 1:], np.unique(column))
+    np.testing.assert_array_equal(bins.lower[1:], np.unique(column))
+    np.testing.assert_array_equal(bins.upper[1:], np.unique(column))
 
 
 def test_bins_are_finer_in_the_tails():

@@ -96,7 +96,7 @@ class Plan:
     ) -> None:
         self._properties, self._tuning = device.properties, device.tuning
         self._n_channels, self._n_drawn = targets.n_channels, rules.max_features
-        self._width, self._cell_bytes = bins.upper.shape[1], bins.cell_dtype.itemsize
+        self._width, self._cell_bytes = bins.width, bins.cell_dtype.itemsize
         sum_bytes = weight_bytes if targets.n_classes else 8
 
         # See kernels/histogram.cuh.
@@ -182,7 +182,7 @@ def workspace(device: Device, n_rows: int, bins: Bins, targets: Targets, rules: 
     plans = [Plan(device, bins, targets, rules, weight_bytes) for weight_bytes in (4, 8)]
     useful_trees = max(1, _USEFUL_ENTRIES // n_rows)
     n_features = len(bins.counts)
-    tables_bytes = bins.lower.nbytes + bins.upper.nbytes + 6 * n_features
+    tables_bytes = bins.lower.nbytes + bins.upper.nbytes + 14 * n_features
     spill_bytes = max(plan.spill_bytes(n_rows * useful_trees) for plan in plans)
     tree_bytes = max(_tree_bytes(plan, n_rows, targets, rules) for plan in plans)
     may_boost = targets.n_classes and (rules.max_depth, rules.max_features) == (1, n_features)

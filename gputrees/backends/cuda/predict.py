@@ -63,8 +63,8 @@ def _rows_struct(device: Device, rows: Array | BinnedRows) -> Struct:
     return Struct(
         data=data,
         bin_values=device.contiguous(rows.bins.upper) if is_binned else None,
+        bin_starts=device.contiguous(rows.bins.starts) if is_binned else None,
         count=Int64(len(data)),
         n_features=data.shape[1],
-        bin_width=rows.bins.upper.shape[1] if is_binned else 0,
         item_bytes=data.dtype.itemsize,
     )

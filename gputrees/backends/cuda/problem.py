@@ -16,10 +16,11 @@ def bins_struct(device: Device, bins: Bins) -> Struct:
     return Struct(
         lower=device.contiguous(bins.lower, np.float64),
         upper=device.contiguous(bins.upper, np.float64),
+        starts=device.contiguous(bins.starts, np.int64),
         counts=device.contiguous(bins.counts, np.int32),
         categorical=device.contiguous(bins.categorical, np.bool_),
         n_features=len(bins.counts),
-        width=bins.upper.shape[1],
+        width=bins.width,
     )
 
 

@@ -26,9 +26,9 @@ def sort(block: np.ndarray, threads: Threads) -> HostColumns:
 
 def bin_block(block: np.ndarray, bins: Bins, out: np.ndarray, threads: Threads) -> None:
     """Write each cell's bin to `out`."""
-    upper, counts = constant(bins.upper), constant(bins.counts)
+    tables = constant(bins.upper), constant(bins.starts), constant(bins.counts)
     shares = threads.shares(len(block), _CELLS_PER_THREAD // block.shape[1])
-    threads.map(lambda rows: _bin(*_strided(block[rows]), upper, counts, out[rows]), shares)
+    threads.map(lambda rows: _bin(*_strided(block[rows]), *tables, out[rows]), shares)
 
 
 def _strided(block: np.ndarray) -> tuple[np.ndarray, tuple[int, int], tuple[int, int]]:
@@ -56,6 +56,7 @@ def _bin(
     shape: tuple[int, int],
     steps: tuple[int, int],
     upper: np.ndarray,
+    starts: np.ndarray,
     counts: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -67,7 +68,7 @@ def _bin(
         size = min(_TILE_ROWS, n_rows - start)
         for column in range(n_columns):
             source = advance(pointers(first), start * steps[0] + column * steps[1])
-            bounds = advance(pointers(upper), column * (len(upper) // n_columns))
+            bounds = advance(pointers(upper), starts[column])
             span = np.int64(counts[column]) - 1
             for row in range(size):
                 values[row], found[row] = source[row * steps[0]], min(span, 1)

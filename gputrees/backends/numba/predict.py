@@ -37,22 +37,20 @@ _WALKS_PER_THREAD = 2**13  # fewer than this are not worth a thread
 
 
 class _Rows(NamedTuple):
-    cells: Pointer  # (n_rows, n_features): values or, with `bin_width`, bins
+    cells: Pointer  # (n_rows, n_features): values or, if `is_binned`, bins
     n_rows: int
     n_features: int
-    upper: Pointer  # (n_features, bin_width): the value that each bin stands for
-    bin_width: int
+    upper: Pointer  # the value that each bin stands for, as in `Bins`
+    bin_starts: Pointer
+    is_binned: bool
 
     @classmethod
     def of(cls, rows: np.ndarray | BinnedRows, part: slice) -> "_Rows":
         if isinstance(rows, BinnedRows):
-            cells, upper = rows.cells[part], rows.bins.upper
+            cells, upper, starts = rows.cells[part], rows.bins.upper, rows.bins.starts
         else:
-            cells, upper = rows[part], _NOT_BINNED
-        return cls(constant(cells), len(cells), cells.shape[1], constant(upper), upper.shape[1])
-
-
-_NOT_BINNED = np.empty((0, 0))
+            cells, upper, starts = rows[part], np.empty(0), np.empty(0, np.int64)
+        return cls(constant(cells), *cells.shape, constant(upper), constant(starts), len(upper) > 0)
 
 
 def apply(forest: Forest, rows: np.ndarray | BinnedRows, threads: Threads) -> np.ndarray:
@@ -131,7 +129,7 @@ def _walk(root: Pointer, n_splits: int, rows: _Rows, start: int, leaves: Pointer
             split = advance(root, place * SPLIT_WORDS)
             feature, left_size = split[TEST_WORD] >> FLAG_BITS, split[LEFT_SIZE_WORD]
             cell = cells[row * rows.n_features + feature]
-            value = rows.upper[feature * rows.bin_width + int(cell)] if rows.bin_width else cell
+            value = rows.upper[rows.bin_starts[feature] + int(cell)] if rows.is_binned else cell
             if_right = as_mask(goes_right(split, np.float64(value)))
             end = (ends[index] & if_right) | ((place + 1 + left_size) & ~if_right)
             place += 1 + (left_size & if_right)

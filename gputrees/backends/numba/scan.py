@@ -148,7 +148,7 @@ def describe(problem: Problem, node: Node, scratch: Scratch, found: Candidates, 
     elif first_right != PAST_ALL_BINS and has_extras(problem) and problem.rules.random_cuts:
         threshold = _draw_cut(problem, node, scratch, found)[1]
     elif first_right != PAST_ALL_BINS:
-        first_bin = feature * problem.bin_width
+        first_bin = problem.bin_starts[feature]
         gap = problem.upper[first_bin + last_left], problem.lower[first_bin + first_right]
         threshold = _snap(problem, feature, thresholds.midpoint(*gap), last_left, first_right)[1]
     return Cut(gain, feature, last_left, missing_left, threshold, categories)
@@ -206,8 +206,8 @@ def _first_bin_above(found: Candidates, weight: int) -> int:
 @inlined
 def _snap(problem: Problem, feature: int, point: float, first: int, last: int) -> tuple[int, float]:
     """The cut between bins `first` and `last` nearest to `point`: its left bin and threshold."""
-    lower = advance(problem.lower, feature * problem.bin_width)
-    upper = advance(problem.upper, feature * problem.bin_width)
+    lower = advance(problem.lower, problem.bin_starts[feature])
+    upper = advance(problem.upper, problem.bin_starts[feature])
     low, span = first, last - first
     while span > 1:
         probe = low + (span >> 1)
@@ -228,7 +228,7 @@ def _draw_cut(
     bits = draw(node.key, RANDOM_CUT + np.uint64(found.feature))
     if is_categorical(problem, found.feature):
         return first + np.int64(below(bits, np.uint64(last - first))), np.inf
-    first_bin = found.feature * problem.bin_width
+    first_bin = problem.bin_starts[found.feature]
     span = problem.lower[first_bin + first], problem.upper[first_bin + last]
     point = thresholds.point_between(*span, uniform(bits))
     cut, threshold = _snap(problem, found.feature, point, first, last)

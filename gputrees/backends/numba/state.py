@@ -42,8 +42,9 @@ class Problem(NamedTuple):
 
     cells: Pointer  # (rows, n_features)
     n_features: int
-    lower: Pointer  # (n_features, bin_width)
+    lower: Pointer  # as in `Bins`, like the next five
     upper: Pointer
+    bin_starts: Pointer
     bin_width: int
     bin_counts: Pointer
     categorical: Pointer
@@ -73,7 +74,8 @@ class Problem(NamedTuple):
             n_features=data.cells.shape[1],
             lower=constant(bins.lower),
             upper=constant(bins.upper),
-            bin_width=bins.upper.shape[1],
+            bin_starts=constant(bins.starts),
+            bin_width=bins.width,
             bin_counts=constant(bins.counts),
             categorical=constant(bins.categorical.view(np.uint8)),
             labels=constant(targets.labels),
@@ -220,7 +222,7 @@ def table_stride(bin_width: int) -> int:
 
 def slot_bytes(bins: Bins, targets: Targets) -> int:
     """The most that one slot takes."""
-    return (FIRST_CHANNEL + targets.n_channels + 3) * table_stride(bins.upper.shape[1]) * 8
+    return (FIRST_CHANNEL + targets.n_channels + 3) * table_stride(bins.width) * 8
 
 
 def cached_slots(problem: Problem, sum_dtype: np.dtype) -> int:

@@ -35,6 +35,6 @@ def sort(block: np.ndarray) -> HostColumns:
 def bin_block(block: np.ndarray, bins: Bins, out: np.ndarray) -> None:
     """Write each cell's bin to `out`."""
     for feature, values in enumerate(block.T):
-        last = bins.counts[feature] - 1
-        found = np.minimum(1 + np.searchsorted(bins.upper[feature, 1:last], values), last)
+        upper, last = bins.upper[bins.starts[feature] :], bins.counts[feature] - 1
+        found = np.minimum(1 + np.searchsorted(upper[1:last], values), last)
         out[:, feature] = np.where(np.isnan(values), MISSING_BIN, found)

@@ -110,7 +110,7 @@ def _children(
     """Send each entry to a child of its node."""
     entries, feature = parents.entries, features_of(splits)
     column = feature[entries.node]
-    values = data.bins.upper[column, data.cells[entries.row, column]]
+    values = data.values_at(entries.row, column)
     child = 2 * entries.node + ~goes_left(splits[entries.node], values)
     entries = Entries(child, entries.row, entries.weight)
     sums = add_up(entries, targets, child[:, None], 2 * len(parents))

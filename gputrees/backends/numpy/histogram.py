@@ -29,7 +29,7 @@ class Histograms:
 
 def build(level: Level, features: np.ndarray, data: BinnedRows, targets: Targets) -> Histograms:
     """The histogram of each of each node's (nodes, k) `features`."""
-    entries, k, width = level.entries, features.shape[1], data.bins.upper.shape[1]
+    entries, k, width = level.entries, features.shape[1], data.bins.width
     searches = entries.node[:, None] * k + np.arange(k)
     places = searches * width + data.cells[entries.row[:, None], features[entries.node]]
     occupied, cell = _number_distinct(places, features.size * width)

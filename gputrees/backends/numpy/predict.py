@@ -43,5 +43,5 @@ def accumulate(
 
 def _values(rows: np.ndarray | BinnedRows, row: np.ndarray, feature: np.ndarray) -> np.ndarray:
     if isinstance(rows, BinnedRows):
-        return rows.bins.upper[feature, rows.cells[row, feature]]
+        return rows.values_at(row, feature)
     return rows[row, feature]

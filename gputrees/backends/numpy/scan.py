@@ -128,7 +128,8 @@ def _centred_thresholds(
     bins: Bins, feature: np.ndarray, left_bin: np.ndarray, right_bin: np.ndarray
 ) -> np.ndarray:
     """Thresholds midway across the gap between the nearest occupied bins on either side."""
-    middle = thresholds.midpoint(bins.upper[feature, left_bin], bins.lower[feature, right_bin])
+    start = bins.starts[feature]
+    middle = thresholds.midpoint(bins.upper[start + left_bin], bins.lower[start + right_bin])
     return _snap(bins, feature, middle, left_bin, right_bin)[1]
 
 
@@ -139,13 +140,14 @@ def _snap(
 
     That bin is the last one before `last` whose centre is at most `point`, or else `first`.
     """
-    low, high = first, last
+    start = bins.starts[feature]
+    low, high = start + first, start + last
     while (high - low > 1).any():
         probe = (low + high) // 2
-        centre = thresholds.midpoint(bins.lower[feature, probe], bins.upper[feature, probe])
+        centre = thresholds.midpoint(bins.lower[probe], bins.upper[probe])
         advance = (centre <= point) | (probe == low)
         low, high = np.where(advance, probe, low), np.where(advance, high, probe)
-    return low, thresholds.within_gap(point, bins.upper[feature, low], bins.lower[feature, low + 1])
+    return low - start, thresholds.within_gap(point, bins.upper[low], bins.lower[low + 1])
 
 
 def _draw_cuts(
@@ -158,7 +160,7 @@ def _draw_cuts(
 
     numeric = np.flatnonzero((last > first) & ~bins.categorical[found.feature])
     feature, low, high = found.feature[numeric], found.bin[first[numeric]], found.bin[last[numeric]]
-    span = bins.lower[feature, low], bins.upper[feature, high]
+    span = bins.lower[bins.starts[feature] + low], bins.upper[bins.starts[feature] + high]
     point = thresholds.point_between(*span, uniform(bits[numeric]))
     cut_bin = np.zeros(len(first), np.int64)
     cut_bin[numeric], threshold[numeric] = _snap(bins, feature, point, low, high)

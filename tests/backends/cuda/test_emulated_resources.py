@@ -19,7 +19,7 @@ from gputrees.backends.cuda.device import Device, Kernels
 from gputrees.backends.cuda.driver import Driver
 from gputrees.backends.cuda.plan import Plan
 from gputrees.backends.cuda.tuning import Tuning
-from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.bins import BinnedRows, join_bins, make_bins
 from tests.backends import ON_REAL_GPU, SMALL_SIZES, cuda_backend
 from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
 from tests.emulator.card import CARD
@@ -264,7 +264,7 @@ def test_cells_past_2_to_the_32(roomy_cuda):
     cuda = roomy_cuda
     case = make_case(n_rows=150, n_trees=1, max_bins=8, weights="ones")
     n_rows, n_features, bins = 2**17 + 200, 2**15, case.data.bins
-    wide = Bins(*(np.resize(a, (n_features, *a.shape[1:])) for a in vars(bins).values()))
+    wide = join_bins([bins, make_bins(*np.zeros((2, n_features - 6, 1)), [0] * (n_features - 6))])
     cells = cuda.xp.zeros((n_rows, n_features), np.uint8)
     cells[-150:, :6] = cuda.asarray(case.data.cells)
     assert (n_rows - 150) * n_features > 2**32
