@@ -64,21 +64,40 @@ DEVICE double portable_exp(double value) {
 constexpr double NO_SPLIT = -1.0;
 constexpr double LEAF_IMPURITY_SCALE = 0x1p60;
 
+constexpr int QUADRATIC = 0;
+constexpr int LOGARITHMIC = 1;
+
 DEVICE double quadratic_term(double left, double right, double left_weight, double right_weight) {
   const double difference = left * right_weight - right * left_weight;
   return difference * difference;
-}
-
-DEVICE double quadratic_gain(double terms, double left_weight, double right_weight, double weight) {
-  return terms / (left_weight * right_weight * weight);
 }
 
 DEVICE double logarithmic_term(double part, double part_weight, double total, double weight) {
   return part > 0.0 ? part * portable_log((part * weight) / (part_weight * total)) : 0.0;
 }
 
-DEVICE double poisson_loss(double value, double mean) {
-  return logarithmic_term(value, 1.0, mean, 1.0) - value + mean;
+DEVICE double channel_term(int formula, double left, double right, double total,
+                           double left_weight, double right_weight, double weight) {
+  if (formula == QUADRATIC) return quadratic_term(left, right, left_weight, right_weight);
+  const double left_term = logarithmic_term(left, left_weight, total, weight);
+  return left_term + logarithmic_term(right, right_weight, total, weight);
+}
+
+DEVICE double split_gain(int formula, double terms, double left_weight, double right_weight,
+                         double weight) {
+  return formula == QUADRATIC ? terms / (left_weight * right_weight * weight) : terms;
+}
+
+DEVICE double loss_bound(int formula, double spread) {
+  return formula == QUADRATIC ? spread * spread : spread;
+}
+
+DEVICE double loss_fraction(int formula, double value, double mean, double spread) {
+  if (formula == QUADRATIC) {
+    const double deviation = (value - mean) / spread;
+    return deviation * deviation;
+  }
+  return (logarithmic_term(value, 1.0, mean, 1.0) - value + mean) / spread;
 }
 
 DEVICE bool keeps_monotonic(double left, double right, int direction, double low, double high) {

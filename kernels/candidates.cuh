@@ -142,17 +142,15 @@ DEVICE Verdict judge(const Problem& problem, const Node& node, const Search& sea
     const double left = channel.left;
     const double right = channel.right();
     const double total = channel.total;
-    if (!LOGARITHMIC) {
-      gain += quadratic_term(left, right, left_weight, right_weight);
-    } else if (allowed) {
-      gain += logarithmic_term(left, left_weight, total, weight) +
-              logarithmic_term(right, right_weight, total, weight);
-      // A Poisson mean must stay positive.
-      allowed = problem.targets.are_classes() || lesser(left, right) > 0.0 || total == 0.0;
+    if (!TWO_CLASSES && rules.needs_positive) {
+      allowed &= lesser(left, right) > 0.0 || total == 0.0;
+    }
+    if (allowed) {
+      gain += channel_term(FORMULA, left, right, total, left_weight, right_weight, weight);
     }
   });
   if (!allowed) return {NO_SPLIT, wall, false};
-  if (!LOGARITHMIC) gain = quadratic_gain(gain, left_weight, right_weight, weight);
+  gain = split_gain(FORMULA, gain, left_weight, right_weight, weight);
 
   // Where the node has no missing values, later ones follow the heavier child.
   const bool left_is_heavier = sides.weight.left > sides.weight.right();

@@ -121,9 +121,7 @@ KERNEL void tally_losses(Targets targets, Leaves leaves, Output output) {
     if (spread > 0.0 && share.entry.weight > 0) {
       const double value = targets.value(share.entry, output.number);
       const double mean = output.mean(share.leaf);
-      const double deviation = (value - mean) / spread;
-      const double fraction =
-          LOGARITHMIC ? poisson_loss(value, mean) / spread : deviation * deviation;
+      const double fraction = loss_fraction(FORMULA, value, mean, spread);
       const double leaf_weight = output.leaf_weights[share.leaf];
       const double scaled = share.entry.weight / leaf_weight * fraction * LEAF_IMPURITY_SCALE;
       loss = i64(lesser(greater(scaled, 0.0), LEAF_IMPURITY_SCALE));
@@ -138,7 +136,7 @@ KERNEL void record_moments(Output output, i64 n_leaves, int n_outputs, double* l
   for (i64 leaf = grid_thread(); leaf < n_leaves; leaf += grid_threads()) {
     const Tally& tally = output.tallies[leaf];
     double* moments = leaf_moments + leaf * (n_outputs + 1);
-    const double bound = LOGARITHMIC ? tally.spread() : tally.spread() * tally.spread();
+    const double bound = loss_bound(FORMULA, tally.spread());
     const double so_far = output.number == 0 ? 0.0 : moments[n_outputs];
     const double impurity = so_far + double(tally.loss) / LEAF_IMPURITY_SCALE * bound;
     moments[output.number] = output.mean(leaf);

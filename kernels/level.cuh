@@ -8,10 +8,10 @@
 // starts, and a leaf is marked where it starts; `assemble.cuh` derives the rest.
 //
 // The host defines the variant:
-//   CELL_TYPE    u8 or u16: a cell of the binned matrix
-//   SUM_TYPE     int or i64: a weight, and any sum in a histogram
-//   LOGARITHMIC  1 for entropy and Poisson deviance, 0 for Gini impurity and squared error
-//   CHANNELS     1 for one regression output, 2 for two classes, 0 for any task
+//   CELL_TYPE  u8 or u16: a cell of the binned matrix
+//   SUM_TYPE   int or i64: a weight, and any sum in a histogram
+//   CHANNELS   1 for one regression output, 2 for two classes, 0 for any task
+//   FORMULA    the criterion's; see `gputrees/arithmetic/criteria.py`
 #pragma once
 #include "arithmetic.cuh"
 #include "forest.cuh"
@@ -94,6 +94,7 @@ struct Rules {
   int min_split_rows;
   int min_leaf_rows;
   int random_cuts;
+  int needs_positive;
 
   DEVICE int direction(int feature) const { return monotonic ? monotonic[feature] : 0; }
 };

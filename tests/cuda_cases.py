@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import to_host
 from gputrees.backends.numpy import NumpyBackend
@@ -14,6 +15,7 @@ from gputrees.data.targets import DrawLimits, Targets, class_targets, value_targ
 from gputrees.model.forest import Forest
 
 REFERENCE = NumpyBackend()
+CLASS_CRITERIA, VALUE_CRITERIA = ("gini", "entropy"), ("squared_error", "poisson")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ def make_case(
     missing: float = 0.0,
     n_allowed: int | None = None,
     monotonic: bool = False,
+    logarithmic: bool = False,
     **rules,
 ) -> Case:
     """A noisy problem: classes unless `n_values` asks for that many regression outputs."""
@@ -73,7 +76,7 @@ def make_case(
 
     directions = random.integers(-1, 2, n_features) * (levels == 0) * monotonic
     default_rules = Rules(
-        logarithmic=False,
+        criterion=CRITERIA[(VALUE_CRITERIA if n_values else CLASS_CRITERIA)[logarithmic]],
         max_features=min(2, n_features),
         max_depth=UNLIMITED_DEPTH,
         min_split_rows=2 * rules.get("min_leaf_rows", 1),
@@ -86,9 +89,9 @@ def make_case(
     chosen = default_rules._replace(**rules)
     if n_values:
         goals = np.column_stack([np.round(signal * (2 + i), 1 - i) for i in range(n_values)])
-        goals = np.maximum(goals, 0) if chosen.logarithmic else goals
+        goals = np.maximum(goals, 0) if logarithmic else goals
         limits = DrawLimits(n_rows) if weights == "bootstrap" else None
-        targets = value_targets(goals, row_weights, limits, centred=not chosen.logarithmic)
+        targets = value_targets(goals, row_weights, limits, centred=not logarithmic)
     else:
         noisy = [signal + random.normal(size=n_rows) for _ in classes]
         ranks = np.argsort(np.argsort(noisy))

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from gputrees.arithmetic.criteria import Criterion
 from gputrees.arrays import Array
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.targets import Targets
@@ -27,8 +28,7 @@ class BackendUnavailableError(RuntimeError):
 class Rules(NamedTuple):
     """How nodes are split: the same for every tree in a fit."""
 
-    #: Entropy or Poisson deviance, rather than Gini impurity or squared error.
-    logarithmic: bool
+    criterion: Criterion
     #: Features drawn at each node, at most as many as a tree may use.
     max_features: int
     max_depth: int

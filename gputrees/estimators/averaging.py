@@ -157,7 +157,7 @@ class AveragingEnsemble(OutOfBagTools):
 
 def _scores_alike(old: Task, new: Task) -> bool:
     """Whether earlier trees keep their values and impurities in a model of the new task."""
-    return old.logarithmic == new.logarithmic and np.array_equal(old.monotonic, new.monotonic)
+    return old.criterion == new.criterion and np.array_equal(old.monotonic, new.monotonic)
 
 
 def _all_right(truth: np.ndarray, predicted: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic.elementary import LN2
+from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
 from gputrees.backends.protocol import UNLIMITED_DEPTH, Rules
 from gputrees.builder.pruning import ROUNDING_SLACK, Pruning
 from gputrees.builder.sampling import ColumnSampler, RowSampler
@@ -17,7 +17,6 @@ from gputrees.data.schema import Schema, column_label, marked_columns
 from gputrees.data.table import MAX_ROWS
 from gputrees.data.targets import DrawLimits, Targets, class_targets, value_targets
 from gputrees.estimators.base import Target
-from gputrees.estimators.parameters import LOGARITHMIC_CRITERIA
 from gputrees.model.task import Task
 
 
@@ -56,17 +55,18 @@ class TreeParameters:
     ) -> Recipe:
         """What these parameters mean here. `limits` is for samples that `rows` does not draw."""
         columns = columns or ColumnSampler(len(schema))
-        logarithmic = self.criterion in LOGARITHMIC_CRITERIA
-        targets = _targets(target, rows, limits or rows.limits(), logarithmic)
+        name = SYNONYMS.get(self.criterion, self.criterion)
+        criterion = CRITERIA[name]
+        targets = _targets(target, rows, limits or rows.limits(), criterion.needs_positive)
         monotonic = _monotonic(self.monotonic_cst, schema, targets)
-        task = Task(targets.n_classes, targets.n_outputs, logarithmic, monotonic)
+        task = Task(targets.n_classes, targets.n_outputs, name, monotonic)
 
         min_leaf_rows = _row_count(self.min_samples_leaf, rows.n_rows)
         min_split_rows = max(_row_count(self.min_samples_split, rows.n_rows), 2 * min_leaf_rows)
         min_gain = float(self.min_impurity_decrease) * targets.n_outputs / targets.unit
-        min_gain *= (LN2 if targets.n_classes else 1.0) if logarithmic else 1 / targets.unit
+        min_gain *= criterion.impurity_unit / targets.unit ** (criterion.degree - 1)
         rules = Rules(
-            logarithmic=logarithmic,
+            criterion=criterion,
             max_features=feature_count(self.max_features, columns.size),
             max_depth=int(min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH)),
             min_split_rows=min(min_split_rows, rows.n_rows + 1, MAX_ROWS),

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
 from gputrees.backends import BACKEND_NAMES
 
-CLASS_CRITERIA = ("gini", "entropy", "log_loss")
-VALUE_CRITERIA = ("squared_error", "friedman_mse", "poisson")
-LOGARITHMIC_CRITERIA = ("entropy", "log_loss", "poisson")
+_NAMED = CRITERIA | {synonym: CRITERIA[name] for synonym, name in SYNONYMS.items()}
+CLASS_CRITERIA = tuple(name for name in _NAMED if _NAMED[name].of_classes)
+VALUE_CRITERIA = tuple(name for name in _NAMED if not _NAMED[name].of_classes)
 
 
 class InvalidParameterError(ValueError, TypeError):

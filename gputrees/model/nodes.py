@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from gputrees.arithmetic import criteria
-from gputrees.arithmetic.elementary import LN2, log
 from gputrees.model.forest import LEFT_SIZE_WORD, Forest, features_of, offsets_of
 from gputrees.model.task import Task
 
@@ -21,6 +20,7 @@ class Nodes:
 
     def __init__(self, forest: Forest, task: Task) -> None:
         self.forest, self.task = forest, task
+        self._criterion = criteria.CRITERIA[task.criterion]
         #: (trees + 1,): each tree's root, and then the number of nodes.
         self.offsets = forest.split_offsets + forest.leaf_offsets
         #: Each node's right child, or `NO_NODE`.
@@ -137,18 +137,12 @@ class Nodes:
         total = self._integer_weight.astype(float)
         left_weight, right_weight, weight = total[left], total[right], total[node]
         sums = self.integer_weights if self.task.n_classes else self.means * total[:, None]
-        gain = np.zeros(len(node))
+        weights, terms = (left_weight, right_weight, weight), np.zeros(len(node))
         for channel in sums.T:
-            if self.task.logarithmic:
-                with np.errstate(invalid="ignore"):  # a channel that is zero adds zero
-                    for child in (left, right):
-                        part = channel[child], total[child]
-                        gain += criteria.logarithmic_term(*part, channel[node], weight)
-            else:
-                sides = channel[left], channel[right]
-                gain += criteria.quadratic_term(*sides, left_weight, right_weight)
-        if not self.task.logarithmic:
-            gain = criteria.quadratic_gain(gain, left_weight, right_weight, weight)
+            with np.errstate(invalid="ignore"):  # a channel that is zero adds zero
+                sides = channel[left], channel[right], channel[node]
+                terms += criteria.channel_term(self._criterion.formula, *sides, *weights)
+        gain = criteria.split_gain(self._criterion.formula, terms, *weights)
         gains = np.zeros(len(self))
         gains[node] = np.maximum(gain, 0.0) / self._impurity_divisor
         return gains * self.forest.weight_units[self.tree]
@@ -161,10 +155,7 @@ class Nodes:
             return self.add_up(losses, self.gain[self.split_nodes]) / self.weight
         impurity = np.zeros(len(self))
         for share in self.means.T:
-            if self.task.logarithmic:
-                impurity -= share * log(np.where(share > 0, share, 1.0))
-            else:
-                impurity += share * (1.0 - share)
+            impurity += criteria.class_impurity(self._criterion.formula, share)
         return impurity / self._impurity_divisor
 
     @cached_property
@@ -201,5 +192,4 @@ class Nodes:
 
     @property
     def _impurity_divisor(self) -> float:
-        is_entropy = self.task.logarithmic and self.task.n_classes
-        return self.task.n_outputs * (LN2 if is_entropy else 1.0)
+        return self.task.n_outputs * self._criterion.impurity_unit

@@ -13,8 +13,8 @@ class Task:
     #: The number of classes in each output; empty for regression.
     n_classes: tuple[int, ...]
     n_outputs: int
-    #: Entropy or Poisson deviance, rather than Gini impurity or squared error.
-    logarithmic: bool
+    #: A key of `CRITERIA`.
+    criterion: str
     #: int8 (features,): +1 or −1 where the value, or the second class's share, must rise or fall.
     monotonic: np.ndarray
 

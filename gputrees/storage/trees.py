@@ -42,7 +42,7 @@ def pack_model(model: Trees) -> dict[str, Any]:
     return {
         "n_classes": list(task.n_classes),
         "n_outputs": task.n_outputs,
-        "logarithmic": task.logarithmic,
+        "logarithmic": task.criterion in ("entropy", "poisson"),
         "monotonic": task.monotonic,
         "tree_sizes": narrowed(np.diff(forest.split_offsets)),
         "weight_units": forest.weight_units,
@@ -76,7 +76,8 @@ def _unpack_task(packed: dict[str, Any], n_features: int) -> Task:
     monotonic = check_integers(packed["monotonic"], "monotonic", (n_features,), 1, least=-1)
     has_one_direction = n_outputs == 1 and sum(n_classes) <= 2
     expect(has_one_direction or not monotonic.any(), "monotonic does not suit the outputs")
-    return Task(n_classes, n_outputs, bool(packed["logarithmic"]), monotonic.astype(np.int8))
+    names = ("gini", "entropy") if n_classes else ("squared_error", "poisson")
+    return Task(n_classes, n_outputs, names[bool(packed["logarithmic"])], monotonic.astype(np.int8))
 
 
 def _unpack_splits(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.backends import select_backend
 from gputrees.backends.protocol import UNLIMITED_DEPTH, Rules, TreeBatch
@@ -23,7 +24,8 @@ def test_the_last_rows_of_a_vast_matrix(tmp_path, name):
     data = BinnedRows(cells, make_bins(bounds, bounds, [0] * FEATURES))
     weights = (np.arange(ROWS) >= ROWS - USED_ROWS).astype(np.int32)[None]
     batch = TreeBatch(tree_keys(0, range(1)), weights, np.ones(1), np.int32([[FEATURES - 1]]))
-    rules = Rules(False, 1, UNLIMITED_DEPTH, 2, 1, 0.0, 0.0, False, np.zeros(FEATURES, np.int8))
+    free = np.zeros(FEATURES, np.int8)
+    rules = Rules(CRITERIA["gini"], 1, UNLIMITED_DEPTH, 2, 1, 0.0, 0.0, False, free)
 
     forest = select_backend(name).grow(data, class_targets(labels[:, None], (2,)), batch, rules)
     assert features_of(forest.splits).tolist() == [FEATURES - 1]

@@ -39,7 +39,7 @@ class Variant(NamedTuple):
     cell_bytes: int
     sum_bytes: int
     channels: int
-    logarithmic: bool
+    formula: int
 
     @property
     def sum_dtype(self) -> np.dtype:
@@ -55,7 +55,7 @@ class Variant(NamedTuple):
             "CELL_TYPE": "u8" if self.cell_bytes == 1 else "u16",
             "SUM_TYPE": "int" if self.sum_bytes == 4 else "i64",
             "CHANNELS": self.channels,
-            "LOGARITHMIC": int(self.logarithmic),
+            "FORMULA": self.formula,
             "ENTRY_BYTES": self.entry_bytes,
             "NODE_BYTES": NODE_BYTES,
             "HUGE_NODE_BYTES": HUGE_NODE_BYTES,
@@ -116,7 +116,7 @@ class Plan:
         channels = ANY_TASK
         if targets.n_outputs == 1 and self._cell_bytes == 1 and not self.is_spilled:
             channels = {(): ONE_VALUE, (2,): TWO_CLASSES}.get(tuple(targets.n_classes), ANY_TASK)
-        self.variant = Variant(self._cell_bytes, sum_bytes, channels, bool(rules.logarithmic))
+        self.variant = Variant(self._cell_bytes, sum_bytes, channels, rules.criterion.formula)
 
     def block_shape(self, threads: int) -> BlockShape:
         """A searching block, with as many histograms as leave room for the other blocks."""

@@ -48,6 +48,7 @@ def rules_struct(device: Device, rules: Rules) -> Struct:
         min_split_rows=min(rules.min_split_rows, MAX_ROWS + 1),
         min_leaf_rows=min(rules.min_leaf_rows, MAX_ROWS + 1),
         random_cuts=rules.random_cuts,
+        needs_positive=rules.criterion.needs_positive,
     )
 
 

@@ -99,11 +99,13 @@ def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _formula in (
+    criteria.channel_term,
     criteria.keeps_monotonic,
     criteria.logarithmic_term,
-    criteria.poisson_loss,
-    criteria.quadratic_gain,
+    criteria.loss_bound,
+    criteria.loss_fraction,
     criteria.quadratic_term,
+    criteria.split_gain,
     elementary.log,
     hashing.below,
     hashing.draw,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputrees.arithmetic.criteria import LEAF_IMPURITY_SCALE, poisson_loss
+from gputrees.arithmetic.criteria import LEAF_IMPURITY_SCALE, loss_bound, loss_fraction
 from gputrees.backends.numba.compiler import Pointer, inlined, subroutine
 from gputrees.backends.numba.state import (
     ENTRY_ROW,
@@ -12,6 +12,7 @@ from gputrees.backends.numba.state import (
     WEIGHT,
     Node,
     Problem,
+    formula_of,
     is_regression,
     output_count,
 )
@@ -49,16 +50,10 @@ def write_moments(problem: Problem, node: Node, totals: Pointer, moments: Pointe
         spread, total = largest - smallest, 0
         for index in range(node.n_rows):
             value = _value(problem, node, index, output)
-            if problem.rules.logarithmic:
-                fraction = poisson_loss(value, mean) / spread
-            else:
-                deviation = (value - mean) / spread
-                fraction = deviation * deviation
+            fraction = loss_fraction(formula_of(problem), value, mean, spread)
             share = float(node.entries[index * ENTRY_SIZE + ENTRY_WEIGHT]) / weight
             total += int(min(max(share * fraction * LEAF_IMPURITY_SCALE, 0.0), LEAF_IMPURITY_SCALE))
-        impurity += (
-            total / LEAF_IMPURITY_SCALE * (spread if problem.rules.logarithmic else spread * spread)
-        )
+        impurity += total / LEAF_IMPURITY_SCALE * loss_bound(formula_of(problem), spread)
     moments[output_count(problem)] = impurity / output_count(problem)
 
 

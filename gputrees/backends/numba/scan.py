@@ -21,6 +21,7 @@ from gputrees.backends.numba.state import (
     Scratch,
     Tree,
     direction_of,
+    formula_of,
     has_extras,
     is_categorical,
     is_regression,
@@ -91,23 +92,17 @@ def _gains(
         rows = _left(found, ROWS, position, removed)
         allowed &= (rows >= rules.min_leaf_rows) & (rows <= node.n_rows - rules.min_leaf_rows)
 
-    gains, is_logarithmic = (
-        lanes.repeated(0.0, found.gains),
-        has_extras(problem) and rules.logarithmic,
-    )
+    formula, terms = formula_of(problem), lanes.repeated(0.0, found.gains)
     for index in range(node.n_channels):
         total = totals[scratch.present[index]]
         whole = _left(found, scratch.present[index], position, removed)
         left, right = as_floats(whole), as_floats(total - whole)
-        if not is_logarithmic:
-            gains += criteria.quadratic_term(left, right, left_weight, right_weight)
-            continue
-        left_term = criteria.logarithmic_term(left, left_weight, float(total), weight)
-        gains += left_term + criteria.logarithmic_term(right, right_weight, float(total), weight)
-        if is_regression(problem) and total != 0:
+        terms += criteria.channel_term(
+            formula, left, right, float(total), left_weight, right_weight, weight
+        )
+        if has_extras(problem) and rules.criterion.needs_positive and total != 0:
             allowed &= (whole > 0) & (whole < total)
-    if not is_logarithmic:
-        gains = criteria.quadratic_gain(gains, left_weight, right_weight, weight)
+    gains = criteria.split_gain(formula, terms, left_weight, right_weight, weight)
 
     if direction_of(problem, found.feature) != 0:
         whole = _left(found, problem.n_sums - 1, position, removed)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gputrees.arithmetic.criteria import QUADRATIC
 from gputrees.backends.numba.compiler import Pointer, inlined
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.protocol import Rules
@@ -67,7 +68,8 @@ class Problem(NamedTuple):
         """Flatten the arguments of `Backend.grow`."""
         bins, is_regression = data.bins, not targets.n_classes
         has_limits = rules.min_leaf_rows > 1 or rules.min_leaf_weight > 0 or rules.monotonic.any()
-        has_options = rules.logarithmic or rules.random_cuts or bins.categorical.any()
+        is_usual = rules.criterion.formula == QUADRATIC and not rules.criterion.needs_positive
+        has_options = not is_usual or rules.random_cuts or bins.categorical.any()
         extras = bool(has_limits or has_options or targets.n_outputs > 1)
         return cls(
             cells=constant(data.cells),
@@ -188,6 +190,12 @@ def is_regression(problem: Problem) -> bool:
 def has_extras(problem: Problem) -> bool:
     """False for one output, numeric features and default rules, whose kernels are leaner."""
     return problem.extras is not None
+
+
+@inlined
+def formula_of(problem: Problem) -> int:
+    """The criterion's formula."""
+    return problem.rules.criterion.formula if has_extras(problem) else QUADRATIC
 
 
 @inlined

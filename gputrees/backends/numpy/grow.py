@@ -53,7 +53,7 @@ def grow(data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> 
         is_split[is_split] = succeeded
 
         ended, splits = level[~is_split], cuts.splits[succeeded]
-        moments = leaves.moments(ended, targets, rules.logarithmic)
+        moments = leaves.moments(ended, targets, rules.criterion.formula)
         finished.append(_Finished(is_split, splits, ended.sums, moments))
         level = _children(parents[succeeded], splits, data, targets, rules)
     return _assemble(finished, targets, batch)
@@ -94,7 +94,7 @@ def _best_of(
         sums_per_slot = len(level.entries.row) * len(level.sums)
         for slots in spans(subsets.shape[1], histogram.CELLS_PER_PASS // sums_per_slot):
             found = histogram.build(level, subsets[:, slots], data, targets)
-            cuts = scan(found, level, data.bins, targets, rules)
+            cuts = scan(found, level, data.bins, rules)
             gain[:, slots] = cuts.gain.reshape(len(level), -1)
             splits[:, slots] = cuts.splits.reshape(len(level), -1, SPLIT_WORDS)
             varies |= cuts.varies.reshape(len(level), -1).any(axis=1)

@@ -16,7 +16,6 @@ from gputrees.backends.numpy.histogram import Histograms
 from gputrees.backends.numpy.level import FIRST_CHANNEL, ROWS, WEIGHT, Level
 from gputrees.backends.protocol import Rules
 from gputrees.data.bins import Bins
-from gputrees.data.targets import Targets
 from gputrees.model.forest import SPLIT_WORDS, pack_splits
 
 
@@ -29,7 +28,7 @@ class Cuts:
     varies: np.ndarray  # whether the feature takes more than one bin in the node
 
 
-def scan(found: Histograms, level: Level, bins: Bins, targets: Targets, rules: Rules) -> Cuts:
+def scan(found: Histograms, level: Level, bins: Bins, rules: Rules) -> Cuts:
     """The best candidate of each search."""
     n_searches, search = len(found.node), found.search
     n_cells = np.bincount(search, minlength=n_searches)
@@ -41,11 +40,11 @@ def scan(found: Histograms, level: Level, bins: Bins, targets: Targets, rules: R
     left -= (left[:, first[n_cells > 0]] - found.sums[:, first[n_cells > 0]]).repeat(
         n_cells[n_cells > 0], axis=1
     )
-    gain = _gains(left, search, found, level, targets, rules)
+    gain = _gains(left, search, found, level, rules)
     missing_left = np.zeros(len(search), bool)
     both = np.flatnonzero(has_missing[search])
     with_missing = left[:, both] + found.missing[:, search[both]]
-    other_gain = _gains(with_missing, search[both], found, level, targets, rules)
+    other_gain = _gains(with_missing, search[both], found, level, rules)
     missing_left[both] = other_gain > gain[both]
     gain[both] = np.maximum(gain[both], other_gain)
 
@@ -84,12 +83,7 @@ def scan(found: Histograms, level: Level, bins: Bins, targets: Targets, rules: R
 
 @np.errstate(divide="ignore", invalid="ignore")  # an empty side is ruled out afterwards
 def _gains(
-    left: np.ndarray,
-    search: np.ndarray,
-    found: Histograms,
-    level: Level,
-    targets: Targets,
-    rules: Rules,
+    left: np.ndarray, search: np.ndarray, found: Histograms, level: Level, rules: Rules
 ) -> np.ndarray:
     """The gain of each candidate whose left child has the sums `left`, or `NO_SPLIT`."""
     node = found.node[search]
@@ -103,18 +97,15 @@ def _gains(
     allowed = np.minimum(*sides(ROWS)[:2]) >= rules.min_leaf_rows
     allowed &= np.minimum(left_weight, right_weight) >= min_weight
 
-    gain = np.zeros(len(search))
+    formula, terms = rules.criterion.formula, np.zeros(len(search))
     for channel in range(FIRST_CHANNEL, len(left)):
         left_sum, right_sum, total = sides(channel)
-        if not rules.logarithmic:
-            gain += criteria.quadratic_term(left_sum, right_sum, left_weight, right_weight)
-            continue
-        left_term = criteria.logarithmic_term(left_sum, left_weight, total, weight)
-        gain += left_term + criteria.logarithmic_term(right_sum, right_weight, total, weight)
-        if not targets.n_classes:  # a Poisson mean must stay positive
+        terms += criteria.channel_term(
+            formula, left_sum, right_sum, total, left_weight, right_weight, weight
+        )
+        if rules.criterion.needs_positive:
             allowed &= (np.minimum(left_sum, right_sum) > 0) | (total == 0)
-    if not rules.logarithmic:
-        gain = criteria.quadratic_gain(gain, left_weight, right_weight, weight)
+    gain = criteria.split_gain(formula, terms, left_weight, right_weight, weight)
 
     if rules.monotonic.any():
         direction = rules.monotonic[found.feature[search]]

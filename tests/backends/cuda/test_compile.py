@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 from cuda.bindings import nvrtc
 
+from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.backends.cuda.device import Device
 from gputrees.backends.cuda.driver import Driver
 from gputrees.backends.cuda.plan import (
@@ -28,7 +29,8 @@ MOST_SPILLED_BYTES = 512
 
 LAYOUTS = [(1, 4, TWO_CLASSES), (1, 8, TWO_CLASSES), (1, 8, ONE_VALUE)]
 LAYOUTS += [(cell, total, ANY_TASK) for cell, total in product((1, 2), (4, 8))]
-VARIANTS = [Variant(*layout, logarithmic) for layout in LAYOUTS for logarithmic in (False, True)]
+FORMULAS = sorted({criterion.formula for criterion in CRITERIA.values()})
+VARIANTS = [Variant(*layout, formula) for layout in LAYOUTS for formula in FORMULAS]
 VARIANTS_OF = {
     "grow": VARIANTS,
     "stumps": [v for v in VARIANTS if v.sum_bytes == 8 and v.channels != ONE_VALUE],
