@@ -10,9 +10,10 @@ from typing import Any
 
 import joblib
 
-from benchmarks import report
+from benchmarks import after_growth, report
 from benchmarks.datasets import Dataset, read_file
-from benchmarks.measure import CONTENDERS, Result, is_installed, measure, offers
+from benchmarks.contenders import CONTENDERS, PEERS, is_installed, offers
+from benchmarks.measure import Effort, Result, measure
 from benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, WORKLOADS, Workload
 
 GROUPS = {"cpu": list(CPU_WORKLOADS), "gpu": list(GPU_WORKLOADS)}
@@ -25,14 +26,25 @@ def arguments() -> argparse.ArgumentParser:
     add(
         "data",
         nargs="*",
-        default=["cpu"],
-        help=f"Parquet or CSV files, or: {', '.join([*GROUPS, *WORKLOADS])}",
+        help=f"Parquet or CSV files, or: {', '.join([*GROUPS, *WORKLOADS])} (default: cpu)",
     )
     add("--contenders", nargs="+", choices=CONTENDERS, help="default: all installed but numpy")
     add("--sweep", nargs="+", type=int, metavar="ROWS", help="run one workload at these sizes")
     add("--trees", type=int, help="instead of the workload's number, or of 100 for a file")
     add("--threads", type=int, default=joblib.cpu_count())
     add("--repeats", type=int, default=5, help="fits to take the median of; slow ones run once")
+    add("--peer-repeats", type=int, metavar="N", help="instead of --repeats, for other libraries")
+    add(
+        "--peer-rounds",
+        type=int,
+        metavar="N",
+        help="scikit-learn boosts only this many rounds, and its time is scaled up",
+    )
+    add(
+        "--after-growth",
+        action="store_true",
+        help="also time importances, out-of-bag scores and pruning, as shares of a fit",
+    )
     add("--target", default="target", help="a file's column to predict")
     add("--task", choices=("classification", "regression"), help="default: judged by the target")
     add("--json", type=Path, help="write the results here")
@@ -66,10 +78,18 @@ def compare(
         path = Path(folder, "data")
         joblib.dump(data, path)
         return [
-            measure(name, workload, path, contender, options.threads, options.repeats)
+            measure(name, workload, path, contender, effort(contender, workload, options))
             for contender in options.contenders
             if offers(contender, workload)
         ]
+
+
+def effort(contender: str, workload: Workload, options: argparse.Namespace) -> Effort:
+    """What the options allow this contender."""
+    repeats = options.peer_repeats if contender in PEERS else None
+    boosts_slowly = contender == report.BASELINE and workload.family == "AdaBoost"
+    most_trees = options.peer_rounds if boosts_slowly else None
+    return Effort(options.threads, repeats or options.repeats, most_trees)
 
 
 def save(results: list[Result], machine: dict[str, Any], options: argparse.Namespace) -> None:
@@ -85,13 +105,15 @@ def main() -> None:
     """Print a Markdown table, and write the JSON and the chart if they are asked for."""
     parser = arguments()
     options = parser.parse_args()
-    names = [name for given in options.data for name in GROUPS.get(given, [given])]
+    data = options.data or ([] if options.after_growth else ["cpu"])
+    names = [name for given in data for name in GROUPS.get(given, [given])]
     if unknown := [name for name in names if name not in WORKLOADS and not Path(name).exists()]:
         parser.error(f"neither a workload nor a file: {', '.join(unknown)}")
-    if options.sweep and (len(names) > 1 or names[0] not in WORKLOADS):
+    if options.sweep and (len(names) != 1 or names[0] not in WORKLOADS):
         parser.error("--sweep takes one named workload")
-    if min(options.threads, options.repeats) < 1:
-        parser.error("--threads and --repeats must be at least 1")
+    counts = options.threads, options.repeats, options.peer_repeats, options.peer_rounds
+    if min(count for count in counts if count is not None) < 1:
+        parser.error("threads, repeats and rounds must be at least 1")
     for path in filter(None, (options.json, options.chart)):
         if not path.parent.is_dir():
             parser.error(f"cannot write {path}: there is no folder {path.parent}")
@@ -102,7 +124,8 @@ def main() -> None:
 
     machine = report.machine(options.threads)
     print(", ".join(f"{key} {value}" for key, value in machine.items()), end="\n\n")
-    print(report.TABLE_HEAD, flush=True)
+    if names:
+        print(report.TABLE_HEAD, flush=True)
     results = []
     try:
         for case in cases(names, options):
@@ -114,6 +137,16 @@ def main() -> None:
         parser.exit(1, f"error: {error}\n")
     if options.sweep:
         print(f"\n{report.crossover(results)}")
+    if options.after_growth:
+        workload = replace(
+            after_growth.WORKLOAD, trees=options.trees or after_growth.WORKLOAD.trees
+        )
+        shares = {
+            backend: after_growth.shares(workload, backend, options.threads, options.repeats)
+            for backend in options.contenders
+            if backend not in PEERS
+        }
+        print(f"\n{workload}\n\n{after_growth.table(shares)}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 from sklearn.model_selection import train_test_split
 
-from benchmarks.workloads import Workload, make
+from benchmarks.workloads import Workload
 
 MOST_NUMERIC_CLASSES = 20  # a numeric target with more values than this is a regression
 
@@ -28,8 +28,9 @@ class Dataset:
     @classmethod
     def synthetic(cls, workload: Workload) -> "Dataset":
         """The workload's rows, and others from the next seed to test on."""
-        X_train, y_train = make(workload.rows, workload.features, workload.classes)
-        X_test, y_test = make(workload.test_rows, workload.features, workload.classes, seed=1)
+        shape = workload.features, workload.classes
+        X_train, y_train = workload.maker(workload.rows, *shape)
+        X_test, y_test = workload.maker(workload.test_rows, *shape, seed=1)
         return cls(X_train, X_test, y_train, y_test, workload.classes)
 
     @classmethod
@@ -48,7 +49,7 @@ class Dataset:
 
     def as_numbers(self, *, fill_gaps: bool = False) -> "Dataset":
         """For libraries that take only numbers: categories as codes, gaps as NaN or the median."""
-        if isinstance(self.X_train, np.ndarray):
+        if not isinstance(self.X_train, pd.DataFrame):
             return self
         matrix = as_codes(pd.concat([self.X_train, self.X_test])).to_numpy(
             np.float32, na_value=np.nan

@@ -1,34 +1,39 @@
-"""Timing one library on one data set, in a process of its own. Peak memory needs Linux."""
+"""Timing one library on one data set. Peak memory needs Linux."""
 
 import importlib
-import importlib.util
 import re
 import statistics
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 
+from benchmarks.contenders import PEERS, make_model
 from benchmarks.datasets import Dataset
 from benchmarks.workloads import Workload
-from gputrees.backends import BACKEND_NAMES, why_unavailable
-
-#: Each peer's module of ensembles.
-PEERS = {
-    "scikit-learn": "sklearn.ensemble",
-    "scikit-learn-intelex": "sklearnex.ensemble",
-    "cuml": "cuml.ensemble",
-}
-CONTENDERS = (*BACKEND_NAMES, *PEERS)
 
 _WARM_UP_ROWS = 2000
 _REPEAT_SECONDS = 15  # a fit that takes longer is timed only once
+_PREDICTIONS = 3
+_SINGLE_ROWS = 51
+
+
+class Effort(NamedTuple):
+    """How much of the machine and of its time a measurement takes."""
+
+    threads: int
+    #: The most fits to take the median of.
+    repeats: int
+    #: A slow peer fits only this many of the workload's trees.
+    most_trees: int | None = None
 
 
 @dataclass(frozen=True)
@@ -50,41 +55,69 @@ class Result:
     metric: str
     score: float
     fingerprint: str | None
+    #: A later prediction of the same rows.
+    predict_again_seconds: float = 0.0
+    #: The share of the workload's trees that was fitted.
+    share_of_trees: float = 1.0
+
+    @property
+    def is_estimate(self) -> bool:
+        """Whether `whole_fit_seconds` is scaled up from fewer trees."""
+        return self.share_of_trees < 1
+
+    @property
+    def whole_fit_seconds(self) -> float:
+        """The time for all of the workload's trees."""
+        return self.fit_seconds / self.share_of_trees
 
 
-def is_installed(contender: str) -> bool:
-    """Whether a backend can run, or a peer can be imported."""
-    if contender in PEERS:
-        return importlib.util.find_spec(PEERS[contender].partition(".")[0]) is not None
-    return why_unavailable(contender) is None
-
-
-def offers(contender: str, workload: Workload) -> bool:
-    """Whether a contender has the workload's kind of ensemble."""
-    return workload.family == "RandomForest" or contender in (*BACKEND_NAMES, "scikit-learn")
-
-
-def make_model(contender: str, workload: Workload, threads: int) -> Any:
-    """A contender's estimator for a workload, with its defaults otherwise."""
-    library = importlib.import_module(PEERS.get(contender, "gputrees"))
-    kind = getattr(library, workload.family + ("Classifier" if workload.classes else "Regressor"))
-    parameters: dict[str, Any] = {"n_estimators": workload.trees, "random_state": 0}
-    if contender in BACKEND_NAMES:
-        parameters["backend"] = contender
-    if workload.family == "RandomForest":
-        parameters["max_depth"] = workload.max_depth
-        parameters.update({} if contender == "cuml" else {"n_jobs": threads})
-    elif contender in BACKEND_NAMES:
-        parameters["estimator"] = library.DecisionTreeClassifier(max_depth=1, n_jobs=threads)
-    return kind(**parameters)
-
-
-def measure(
-    name: str, workload: Workload, data: Path, contender: str, threads: int, repeats: int
-) -> Result:
-    """Medians over `repeats` fits. `data` holds a `Dataset`, dumped by joblib."""
+def measure(name: str, workload: Workload, data: Path, contender: str, effort: Effort) -> Result:
+    """Times and peak memory, in a process of its own. `data` is a `Dataset`, dumped by joblib."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_measure, name, workload, data, contender, threads, repeats).result()
+        return pool.submit(_measure, name, workload, data, contender, effort).result()
+
+
+def time_contender(
+    name: str,
+    workload: Workload,
+    data: Dataset,
+    contender: str,
+    effort: Effort,
+    around_first_fit: AbstractContextManager[None] | None = None,
+) -> Result:
+    """Median times in this process, with no figures for memory."""
+    if contender in PEERS:
+        data = data.as_numbers(fill_gaps=contender != "scikit-learn")
+    few = slice(None, None, max(len(data.y_train) // _WARM_UP_ROWS, 1))
+    small = make_model(contender, replace(workload, trees=2), effort.threads)
+    X, y = data.X_train[few], data.y_train[few]
+    warm_up, _ = timed(lambda: data.predict(small.fit(X, y), X))
+
+    trees = min(workload.trees, effort.most_trees or workload.trees)
+    fits: list[float] = []
+    first_predictions: list[float] = []
+    while len(fits) < effort.repeats and sum(fits) < _REPEAT_SECONDS:
+        model = make_model(contender, replace(workload, trees=trees), effort.threads)
+        with around_first_fit if around_first_fit and not fits else nullcontext():
+            fits.append(timed(partial(model.fit, data.X_train, data.y_train))[0])
+        seconds, predicted = timed(partial(data.predict, model, data.X_test))
+        first_predictions.append(seconds)
+    return Result(
+        workload=name,
+        rows=workload.rows,
+        contender=contender,
+        warm_up_seconds=warm_up,
+        fit_seconds=statistics.median(fits),
+        predict_seconds=statistics.median(first_predictions),
+        predict_again_seconds=median_time(partial(data.predict, model, data.X_test), _PREDICTIONS),
+        one_row_seconds=median_time(partial(data.predict, model, data.X_test[:1]), _SINGLE_ROWS),
+        peak_host_bytes=0,
+        peak_device_bytes=None,
+        metric=data.metric,
+        score=float(data.score(model, predicted)),
+        fingerprint=None if contender in PEERS else model.fingerprint(),
+        share_of_trees=trees / workload.trees,
+    )
 
 
 def timed(job: Callable[[], Any]) -> tuple[float, Any]:
@@ -94,54 +127,29 @@ def timed(job: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def _measure(
-    name: str, workload: Workload, path: Path, contender: str, threads: int, repeats: int
-) -> Result:
-    data: Dataset = joblib.load(path)
-    if contender in PEERS:
-        data = data.as_numbers(fill_gaps=contender != "scikit-learn")
-    few = slice(None, None, max(len(data.y_train) // _WARM_UP_ROWS, 1))
-    small = make_model(contender, workload, threads).set_params(n_estimators=2)
-    X, y = data.X_train[few], data.y_train[few]
-    warm_up, _ = timed(lambda: data.predict(small.fit(X, y), X))
+def median_time(job: Callable[[], Any], repeats: int) -> float:
+    """The median wall time of a call."""
+    return statistics.median(timeit.repeat(job, number=1, repeat=repeats))
 
+
+def _measure(name: str, workload: Workload, path: Path, contender: str, effort: Effort) -> Result:
+    peaks: dict[str, Any] = {}
+    watch = _watching_memory(contender, peaks)
+    result = time_contender(name, workload, joblib.load(path), contender, effort, watch)
+    return replace(result, **peaks)
+
+
+@contextmanager
+def _watching_memory(contender: str, peaks: dict[str, Any]) -> Iterator[None]:
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     resident = _memory("VmRSS")
-    fits: list[float] = []
-    predictions: list[float] = []
-    while len(fits) < repeats and sum(fits) < _REPEAT_SECONDS:
-        model = make_model(contender, workload, threads)
-        fits.append(timed(lambda: model.fit(data.X_train, data.y_train))[0])  # noqa: B023
-        if len(fits) == 1:
-            peak_host, peak_device = _memory("VmHWM") - resident, _pool_bytes(contender)
-        seconds, predicted = timed(lambda: data.predict(model, data.X_test))  # noqa: B023
-        predictions.append(seconds)
-    row = data.X_test[:1]
-    return Result(
-        workload=name,
-        rows=workload.rows,
-        contender=contender,
-        warm_up_seconds=warm_up,
-        fit_seconds=statistics.median(fits),
-        predict_seconds=statistics.median(predictions),
-        one_row_seconds=statistics.median(
-            timeit.repeat(lambda: data.predict(model, row), number=1, repeat=51)
-        ),
-        peak_host_bytes=peak_host,
-        peak_device_bytes=peak_device,
-        metric=data.metric,
-        score=float(data.score(model, predicted)),
-        fingerprint=None if contender in PEERS else model.fingerprint(),
-    )
+    yield
+    peaks["peak_host_bytes"] = _memory("VmHWM") - resident
+    if contender == "cuda":  # CuPy's pool never gives back unasked what it has taken
+        pool = importlib.import_module("cupy").get_default_memory_pool()
+        peaks["peak_device_bytes"] = pool.total_bytes()
 
 
 def _memory(field: str) -> int:
     (kibibytes,) = re.findall(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
     return 1024 * int(kibibytes)
-
-
-def _pool_bytes(contender: str) -> int | None:
-    """All that CuPy's pool has taken from the device, which it never gives back unasked."""
-    if contender != "cuda":
-        return None
-    return importlib.import_module("cupy").get_default_memory_pool().total_bytes()

@@ -12,13 +12,12 @@ import psutil
 from matplotlib.figure import Figure
 
 import gputrees
-from benchmarks.measure import CONTENDERS, PEERS, Result, is_installed
+from benchmarks.contenders import CONTENDERS, PEERS, is_installed
+from benchmarks.measure import Result
 
 BASELINE = "scikit-learn"
-_PACKAGES = re.compile(r"numpy|numba|scikit-learn(-intelex)?|cupy.*|cuml.*")
-_COLOURS = dict(
-    zip(CONTENDERS, ("#2a9d3f", "#1f6fb2", "#8ab6d6", "#e08a1e", "#8c6d31", "#7b52ab"), strict=True)
-)
+_PACKAGES = re.compile(r"numpy|numba|scikit-learn(-intelex)?|cupy.*|cuml.*|xgboost|torch|jax")
+_COLOURS = dict(zip(CONTENDERS, ("C2", "C0", "C9", "C1", "C5", "C4", "C6", "C3"), strict=True))
 
 
 def machine(threads: int) -> dict[str, Any]:
@@ -40,33 +39,51 @@ def machine(threads: int) -> dict[str, Any]:
 
 
 TABLE_HEAD = (
-    "| workload | contender | fit, s | × scikit-learn | predict, s | one row, ms | peak, MB "
-    "| warm-up, s | score | fingerprint |\n|---|---|---:|---:|---:|---:|---:|---:|---|---|"
+    "| workload | contender | fit, s | × scikit-learn | first predict, s | predict, s "
+    "| × scikit-learn | one row, ms | peak, MB | warm-up, s | score | fingerprint |\n"
+    "|---|---|---:|---:|---:|---:|---:|---:|---:|---:|---|---|"
 )
 
 
 def table_rows(results: Sequence[Result]) -> str:
     """Markdown rows for the results of one workload."""
-    baseline = next((each.fit_seconds for each in results if each.contender == BASELINE), None)
-    lines = []
-    for result in results:
-        peak = f"{result.peak_host_bytes / 1e6:.0f}"
-        if result.peak_device_bytes is not None:
-            peak += f" + {result.peak_device_bytes / 1e6:.0f} on the GPU"
-        cells = (
-            result.workload.replace("|", r"\|"),
-            result.contender,
-            f"{result.fit_seconds:.3f}",
-            f"{baseline / result.fit_seconds:.1f}" if baseline else "",
-            f"{result.predict_seconds:.3f}",
-            f"{result.one_row_seconds * 1e3:.2f}",
-            peak,
-            f"{result.warm_up_seconds:.1f}",
-            f"{result.metric} {result.score:.4f}",
-            (result.fingerprint or "")[:8],
-        )
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+    baseline = next((each for each in results if each.contender == BASELINE), None)
+    return "\n".join(f"| {' | '.join(_cells(result, baseline))} |" for result in results)
+
+
+def _cells(result: Result, baseline: Result | None) -> list[str]:
+    names = [result.workload.replace("|", r"\|"), result.contender]
+    if result.is_estimate:  # the smaller model's other figures compare with nothing
+        return [*names, fit_time(result), *[""] * 9]
+    fit_lead = predict_lead = ""
+    if baseline:
+        about = "about " if baseline.is_estimate else ""
+        fit_lead = f"{about}{baseline.whole_fit_seconds / result.fit_seconds:.1f}"
+    if baseline and not baseline.is_estimate:
+        predict_lead = f"{baseline.predict_again_seconds / result.predict_again_seconds:.1f}"
+    peak = f"{result.peak_host_bytes / 1e6:.0f}"
+    if result.peak_device_bytes is not None:
+        peak += f" + {result.peak_device_bytes / 1e6:.0f} on the GPU"
+    return [
+        *names,
+        fit_time(result),
+        fit_lead,
+        f"{result.predict_seconds:.3f}",
+        f"{result.predict_again_seconds:.3f}",
+        predict_lead,
+        f"{result.one_row_seconds * 1e3:.2f}",
+        peak,
+        f"{result.warm_up_seconds:.1f}",
+        f"{result.metric} {result.score:.4f}",
+        (result.fingerprint or "")[:8],
+    ]
+
+
+def fit_time(result: Result) -> str:
+    """The seconds of the whole fit, with "about" before a time scaled up from fewer trees."""
+    seconds = result.whole_fit_seconds
+    figure = f"{seconds:,.0f}" if seconds >= 100 else f"{seconds:#.3g}"
+    return f"about {figure}" if result.is_estimate else figure
 
 
 def crossover(results: Sequence[Result]) -> str:
@@ -96,7 +113,7 @@ def chart(results: Sequence[Result], described: dict[str, Any], path: Path, *, s
     thickness = 0.8 / len(contenders)
     for index, contender in enumerate(contenders):
         own = [each for each in results if each.contender == contender]
-        times = [each.fit_seconds for each in own]
+        times = [each.whole_fit_seconds for each in own]
         name = contender if contender in PEERS else f"gputrees, {contender}"
         style: dict[str, Any] = {"label": name, "color": _COLOURS[contender]}
         if sweep:
@@ -105,14 +122,13 @@ def chart(results: Sequence[Result], described: dict[str, Any], path: Path, *, s
             places = [
                 workloads.index(each.workload) + (index + 0.5) * thickness - 0.4 for each in own
             ]
-            axes.bar_label(
-                axes.barh(places, times, thickness, log=True, **style), fmt="%.3g s", padding=3
-            )
+            bars = axes.barh(places, times, thickness, log=True, **style)
+            axes.bar_label(bars, [f"{fit_time(each)} s" for each in own], padding=3)
     if sweep:
         axes.set(xlabel="rows", ylabel="seconds to fit")
     else:
         axes.set_yticks(range(len(workloads)), workloads, parse_math=False)
-        axes.set(xlabel="seconds to fit (log scale)", xmargin=0.12)
+        axes.set(xlabel="seconds to fit (log scale)", xmargin=0.18)
         axes.invert_yaxis()
     hardware = [described["cpu"], f"{described['threads']} threads", described["gpu"]]
     axes.set_title(", ".join(filter(None, hardware)), fontsize="medium")

@@ -6,8 +6,9 @@ from functools import partial
 
 import joblib
 
-from benchmarks.measure import make_model, timed
-from benchmarks.workloads import GPU_WORKLOADS, WORKLOADS, make
+from benchmarks.contenders import make_model
+from benchmarks.measure import timed
+from benchmarks.workloads import GPU_WORKLOADS, WORKLOADS
 from gputrees.backends import why_unavailable
 from gputrees.backends.cuda import stage_times
 
@@ -23,7 +24,7 @@ def main() -> None:
         parser.exit(1, f"error: {reason}\n")
     for name in names:
         workload = WORKLOADS[name]
-        X, y = make(workload.rows, workload.features, workload.classes)
+        X, y = workload.maker(workload.rows, workload.features, workload.classes)
         fit = partial(make_model("cuda", workload, joblib.cpu_count()).fit, X, y)
         first, *later = (timed(fit)[0] for _ in range(4))
         print(f"\n{name}: {statistics.median(later):.3f} s (first fit {first:.3f} s)")

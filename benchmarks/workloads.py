@@ -1,50 +1,10 @@
 """Synthetic data whose targets are noisy and non-linear, so that trees grow as on real data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-
-
-@dataclass(frozen=True)
-class Workload:
-    """A size of data, and the ensemble to fit to it."""
-
-    rows: int
-    features: int
-    #: Zero for regression.
-    classes: int
-    trees: int = 100
-    max_depth: int | None = None
-    #: "RandomForest" or "AdaBoost".
-    family: str = "RandomForest"
-    test_rows: int = 100_000
-
-
-CPU_WORKLOADS = {
-    "cpu-narrow": Workload(500_000, 28, 2, trees=20),
-    "cpu-multiclass": Workload(200_000, 54, 7, trees=20),
-    "cpu-wide": Workload(50_000, 784, 10, trees=20, test_rows=50_000),
-    "cpu-small": Workload(10_000, 28, 2),
-    "cpu-regression": Workload(100_000, 28, 0, trees=20),
-    "cpu-adaboost": Workload(200_000, 28, 2, family="AdaBoost"),
-}
-GPU_WORKLOADS = {
-    "narrow": Workload(1_000_000, 28, 2, test_rows=1_000_000),
-    "narrow16": Workload(1_000_000, 28, 2, max_depth=16),
-    "large16": Workload(10_000_000, 28, 2, max_depth=16),
-    "large": Workload(10_000_000, 28, 2),
-    "multiclass": Workload(500_000, 54, 7),
-    "wide": Workload(100_000, 784, 10, test_rows=50_000),
-    "regression": Workload(1_000_000, 28, 0),
-    "small": Workload(10_000, 28, 2),
-    "adaboost": Workload(1_000_000, 28, 2, trees=200, family="AdaBoost"),
-    "adaboost-large": Workload(10_000_000, 28, 2, trees=200, family="AdaBoost"),
-}
-WORKLOADS = {
-    **CPU_WORKLOADS,
-    **GPU_WORKLOADS,
-    "huge16": Workload(100_000_000, 28, 2, max_depth=16),
-}
 
 
 def make(rows: int, features: int, classes: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -66,3 +26,52 @@ def make(rows: int, features: int, classes: int, seed: int = 0) -> tuple[np.ndar
         return X, signal
     boundaries = np.quantile(signal, np.arange(1, classes) / classes)
     return X, np.searchsorted(boundaries, signal).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A size of data, and the ensemble to fit to it."""
+
+    rows: int
+    features: int
+    #: Zero for regression.
+    classes: int
+    trees: int = 100
+    max_depth: int | None = None
+    #: A key of `contenders.FAMILIES`.
+    family: str = "RandomForest"
+    test_rows: int = 100_000
+    #: Makes the table, dense or sparse, and its target, from the arguments of `make`.
+    maker: Callable[..., tuple[Any, np.ndarray]] = make
+
+    def __str__(self) -> str:
+        task = f"{self.classes} classes" if self.classes else "regression"
+        depth = f" of depth {self.max_depth}" if self.max_depth else ""
+        return f"{self.rows:,} × {self.features}, {task}, {self.trees} trees{depth}"
+
+
+CPU_WORKLOADS = {
+    "cpu-narrow": Workload(500_000, 28, 2, trees=20),
+    "cpu-multiclass": Workload(200_000, 54, 7, trees=20),
+    "cpu-wide": Workload(50_000, 784, 10, trees=20, test_rows=50_000),
+    "cpu-small": Workload(10_000, 28, 2),
+    "cpu-regression": Workload(100_000, 28, 0, trees=20),
+    "cpu-adaboost": Workload(200_000, 28, 2, max_depth=1, family="AdaBoost"),
+}
+GPU_WORKLOADS = {
+    "narrow": Workload(1_000_000, 28, 2, test_rows=1_000_000),
+    "narrow16": Workload(1_000_000, 28, 2, max_depth=16),
+    "large16": Workload(10_000_000, 28, 2, max_depth=16),
+    "large": Workload(10_000_000, 28, 2),
+    "multiclass": Workload(500_000, 54, 7),
+    "wide": Workload(100_000, 784, 10, test_rows=50_000),
+    "regression": Workload(1_000_000, 28, 0),
+    "small": Workload(10_000, 28, 2),
+    "adaboost": Workload(1_000_000, 28, 2, trees=200, max_depth=1, family="AdaBoost"),
+    "adaboost-large": Workload(10_000_000, 28, 2, trees=200, max_depth=1, family="AdaBoost"),
+}
+WORKLOADS = {
+    **CPU_WORKLOADS,
+    **GPU_WORKLOADS,
+    "huge16": Workload(100_000_000, 28, 2, max_depth=16),
+}
