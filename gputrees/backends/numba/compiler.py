@@ -4,9 +4,7 @@ Kernels index flat arrays through raw pointers. That spares Numba's negative-ind
 reference counts, and makes a tuple of twenty arrays as cheap to pass as twenty integers.
 """
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -20,24 +18,10 @@ from numba.extending import intrinsic, register_jitable
 
 from gputrees.arithmetic import criteria, elementary, hashing, reweighting, thresholds
 from gputrees.backends.numba import lanes  # noqa: F401 (it gives `select` its compiled meaning)
+from gputrees.backends.numba.cache import source_digest
 
 #: A C-ordered array outside compiled code, and a pointer to its first item inside.
 Pointer: TypeAlias = Any
-
-_PACKAGE = Path(__file__).parents[2]
-_COMPILED_SOURCES = (
-    "backends/numba/*.py",
-    "arithmetic/*.py",
-    "model/forest.py",
-    "model/branches.py",
-    "model/nodes.py",
-    "data/bins.py",
-)
-_SOURCE_DIGEST = hashlib.sha256(
-    b"".join(
-        path.read_bytes() for glob in _COMPILED_SOURCES for path in sorted(_PACKAGE.glob(glob))
-    )
-).hexdigest()[:12]
 
 
 class _CompactLower(Lower):
@@ -79,7 +63,7 @@ _OPTIONS: dict[str, Any] = {
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """An entry point: it releases the GIL, and is cached on disk."""
     # Numba's cache sees edits only to the function's own file. The name puts the rest in its key.
-    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    function.__qualname__ += f"_{source_digest(function.__module__)}"
     return njit(nogil=True, cache=True, **_OPTIONS | options)(function)
 
 
