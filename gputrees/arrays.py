@@ -10,7 +10,10 @@ import numpy as np
 #: A NumPy array, or a backend's device array with the same methods.
 Array: TypeAlias = Any
 
-_DLPACK_CUDA_DEVICES = (2, 13)  # device memory and managed memory
+_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+_DLPACK_CUDA_DEVICES = (_DLPACK_CUDA, _DLPACK_MANAGED)
+_FLOAT32_EXPONENT, _FLOAT32_FRACTION = 0x7F800000, 0x007FFFFF
+_LEAST_FLOAT32 = 2.0**-149
 
 
 def on_device(data: object) -> bool:
@@ -19,6 +22,27 @@ def on_device(data: object) -> bool:
         return False
     is_matrix_like = hasattr(data, "__dlpack_device__") and hasattr(data, "ndim")
     return is_matrix_like and data.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES  # type: ignore[attr-defined]
+
+
+def gpu_number(data: Any) -> int | None:
+    """Which GPU holds `data`; None for the host, and for managed memory, which all GPUs share."""
+    if not on_device(data):
+        return None
+    kind, number = data.__dlpack_device__()
+    return int(number) if kind == _DLPACK_CUDA else None
+
+
+def as_float64(array: Array) -> Array:
+    """A backend's array as float64, exactly; the same array if it already is.
+
+    A GPU reads float32 subnormals as zero, so there those are widened from their bits.
+    """
+    wide = array.astype(np.float64, copy=False)
+    if array.dtype != np.float32 or not on_device(array):
+        return wide
+    bits = array.view(np.int32)
+    subnormal = np.copysign((bits & _FLOAT32_FRACTION) * _LEAST_FLOAT32, bits)
+    return np.where(bits & _FLOAT32_EXPONENT == 0, subnormal, wide)
 
 
 def detached(array: Array) -> Array:

@@ -4,9 +4,11 @@ import functools
 import importlib
 import os
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 
 from joblib import effective_n_jobs
 
+from gputrees.arrays import gpu_number
 from gputrees.backends.protocol import Backend, BackendUnavailableError
 
 BACKEND_NAMES = ("cuda", "numba", "numpy")  # in the order that "auto" tries them
@@ -23,6 +25,14 @@ def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
     if name not in BACKEND_NAMES:
         raise ValueError(f"{source} must be 'auto' or one of {BACKEND_NAMES}, not {name!r}.")
     return _load(name, _thread_count(n_jobs))
+
+
+def device_of(data: object) -> AbstractContextManager[object]:
+    """Inside, the GPU that holds `data` is the one that `select_backend` gives, if any does."""
+    number = gpu_number(data)
+    if number is None:
+        return nullcontext()
+    return importlib.import_module(f"{__name__}.cuda").selecting(number)
 
 
 def why_unavailable(name: str) -> BackendUnavailableError | None:

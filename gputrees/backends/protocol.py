@@ -87,6 +87,12 @@ class Backend(Protocol):
     def asarray(self, array: Array) -> Array:
         """A host array, or any library's device array, in this backend's memory."""
 
+    def keep(self, array: Array) -> Array:
+        """`asarray` for what a model holds on to. Any thread or stream may use the result at once.
+
+        It does not tie up working memory.
+        """
+
     def stream(self, blocks: Iterable[Array]) -> Generator[Array, None, None]:
         """`asarray` of each block in turn. A device fetches the next while one is in use."""
 

@@ -3,8 +3,9 @@
 from gputrees.backends.cuda import probe
 from gputrees.backends.cuda.backend import CudaBackend
 from gputrees.backends.cuda.device import stage_times
+from gputrees.backends.cuda.probe import selecting
 
-__all__ = ["load", "stage_times"]
+__all__ = ["load", "selecting", "stage_times"]
 
 
 def load(n_threads: int) -> CudaBackend:

@@ -66,6 +66,11 @@ class CudaBackend:
     def asarray(self, array: Array) -> Array:
         return self.device.asarray(array, self._n_threads)
 
+    def keep(self, array: Array) -> Array:
+        kept = self.asarray(array)
+        self.device.driver.record().synchronize()
+        return kept
+
     def stream(self, blocks: Iterable[Array]) -> Generator[Array, None, None]:
         with _explaining_memory(self):
             yield from self.device.stream(blocks, self._n_threads)

@@ -129,6 +129,11 @@ def gpu_of(array: Array) -> Any:
     return array.device
 
 
+def gpu(cupy: ModuleType, number: int) -> Any:
+    """A GPU by its number. See `gpu_of`."""
+    return cupy.cuda.Device(number)
+
+
 def count_devices(cupy: ModuleType) -> int:
     """How many GPUs CUDA can see. It raises where the driver is missing or too old."""
     no_device = 100  # cudaErrorNoDevice

@@ -5,6 +5,7 @@ import glob
 import importlib
 import os
 import shutil
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 
 from gputrees.backends.cuda import driver
@@ -27,6 +28,12 @@ def current_device() -> Device:
         found = opened
     # A fresh error: raising the cached one would lengthen its traceback on every call.
     raise BackendUnavailableError(str(found), hardware_present=found.hardware_present)
+
+
+def selecting(number: int) -> AbstractContextManager[object]:
+    """Inside, this GPU is the thread's current one. Without CuPy there is nothing to select."""
+    found = _find_cupy()
+    return driver.gpu(found, number) if isinstance(found, ModuleType) else nullcontext()
 
 
 @functools.cache

@@ -24,6 +24,9 @@ class HostMemory:
     def asarray(self, array: Array) -> np.ndarray:
         return np.asarray(to_host(array))
 
+    def keep(self, array: Array) -> Array:
+        return self.asarray(array)
+
     def stream(self, blocks: Iterable[Array]) -> Generator[np.ndarray, None, None]:
         yield from map(self.asarray, blocks)
 
