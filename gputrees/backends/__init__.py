@@ -6,17 +6,16 @@ import os
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 
-from joblib import effective_n_jobs
-
 from gputrees.arrays import gpu_number
 from gputrees.backends.protocol import Backend, BackendUnavailableError
+from gputrees.machine import thread_count
 
 BACKEND_NAMES = ("cuda", "numba", "numpy")  # in the order that "auto" tries them
 ENVIRONMENT_VARIABLE = "GPUTREES_BACKEND"
 
 
 def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
-    """The backend that a `backend=` parameter asks for, on `n_jobs` threads (None: all cores)."""
+    """The backend that a `backend=` parameter asks for, on the threads that `n_jobs` asks for."""
     source = "backend"
     if name == "auto":
         name, source = os.environ.get(ENVIRONMENT_VARIABLE) or "auto", ENVIRONMENT_VARIABLE
@@ -24,7 +23,7 @@ def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
         name = _first_available()
     if name not in BACKEND_NAMES:
         raise ValueError(f"{source} must be 'auto' or one of {BACKEND_NAMES}, not {name!r}.")
-    return _load(name, _thread_count(n_jobs))
+    return _load(name, thread_count(n_jobs))
 
 
 def device_of(data: object) -> AbstractContextManager[object]:
@@ -48,11 +47,6 @@ def _load(name: str, n_threads: int) -> Backend:
     return importlib.import_module(f"{__name__}.{name}").load(n_threads)
 
 
-@functools.cache  # counting cores reads several files, which would dominate a one-row prediction
-def _thread_count(n_jobs: int | None) -> int:
-    return effective_n_jobs(-1 if n_jobs is None else n_jobs)
-
-
 @functools.cache
 def _first_available() -> str:
     for name in BACKEND_NAMES[:-1]:
@@ -62,4 +56,6 @@ def _first_available() -> str:
         if error.hardware_present:
             message = f"A GPU is present, but gputrees will run on the CPU. {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
+    message = f"gputrees will run on NumPy, which gives the same results far more slowly. {error}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
     return BACKEND_NAMES[-1]

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import psutil
-
 from gputrees.backends.protocol import Backend
+from gputrees.machine import free_host_bytes
 
 _SHARE_OF_FREE = 0.85
 
@@ -46,7 +45,7 @@ def check_model_fits(grown_bytes: int, n_grown: int, n_trees: int) -> None:
     """Raise a `MemoryError` if the first trees of a fit show that the host cannot hold them all."""
     model_bytes = grown_bytes * n_trees // n_grown
     needed = 2 * model_bytes - grown_bytes  # joining the batches copies them
-    if needed > (free := psutil.virtual_memory().available):
+    if needed > (free := free_host_bytes()):
         raise MemoryError(
             f"{n_trees:,} trees like the first {n_grown:,} take {model_bytes:,} bytes, and growing "
             f"them needs {needed:,} more, but {free:,} bytes are free. Lower n_estimators or "

@@ -5,6 +5,7 @@ reference counts, and makes a tuple of twenty arrays as cheap to pass as twenty 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -18,7 +19,8 @@ from numba.extending import intrinsic, register_jitable
 
 from gputrees.arithmetic import criteria, elementary, hashing, reweighting, thresholds
 from gputrees.backends.numba import lanes  # noqa: F401 (it gives `select` its compiled meaning)
-from gputrees.backends.numba.cache import source_digest
+from gputrees.backends.numba.cache import cache_for
+from gputrees.backends.numba.threads import sheltered
 
 #: A C-ordered array outside compiled code, and a pointer to its first item inside.
 Pointer: TypeAlias = Any
@@ -61,10 +63,16 @@ _OPTIONS: dict[str, Any] = {
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """An entry point: it releases the GIL, and is cached on disk."""
-    # Numba's cache sees edits only to the function's own file. The name puts the rest in its key.
-    function.__qualname__ += f"_{source_digest(function.__module__)}"
-    return njit(nogil=True, cache=True, **_OPTIONS | options)(function)
+    """An entry point: it releases the GIL, and is cached on disk.
+
+    It may return numbers, or a plain tuple of them. To return an array or a named tuple, Numba
+    runs Python code without checking for errors, and so crashes if Ctrl-C is pending.
+    """
+    cache = cache_for(function)
+    dispatcher = njit(nogil=True, **_OPTIONS | options)(function)
+    dispatcher._cache = cache
+    dispatcher.compile = partial(sheltered, dispatcher.compile)
+    return dispatcher
 
 
 def long_loop_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -151,9 +151,8 @@ class Grower:
     def _split_once(self, tree: Tree, part: _Part, filled: Scratch | None) -> None:
         stack, output = np.repeat(part.root, 2), self._output(1)
         arrays = self.problem, tree, filled or self._own_scratch(), output
-        progress = subtree.grow_pending(
-            arrays, stack, self._sums(2), Progress(), 1, filled is not None
-        )
+        sums, is_filled = self._sums(2), filled is not None
+        progress = Progress(*subtree.grow_pending(arrays, stack, sums, Progress(), 1, is_filled))
         part.output = _trimmed(output, progress)
         stack["parent"] = -1
         part.children = tuple(_Part(root) for root in stack[: progress.n_pending][::-1])
@@ -167,7 +166,8 @@ class Grower:
         arrays, progress = (self.problem, tree, self._own_scratch(), output), Progress()
         most_visits = 1 + _CELLS_PER_CALL // (rules.max_features * self.problem.n_sums)
         while progress.n_pending and not self.threads.stopping.is_set():
-            progress = subtree.grow_pending(arrays, stack, sums, progress, most_visits, False)
+            counts = subtree.grow_pending(arrays, stack, sums, progress, most_visits, False)
+            progress = Progress(*counts)
         part.output = _trimmed(output, progress)
         return part
 

@@ -62,7 +62,7 @@ def boost(grower: Grower, learning_rate: float) -> tuple[Forest, np.ndarray]:
     splits, leaf_rows, leaf_weights, sums = [], [], [], []
     for number, key in enumerate(batch.keys, start=1):
         split, weights = np.empty((1, SPLIT_WORDS), np.int32), np.empty((2, n_classes), np.int64)
-        cut = _choose(problem, tree, scratches[0], key, split, weights)
+        cut = Cut(*_choose(problem, tree, scratches[0], key, split, weights))
         cut = cut._replace(categories=np.uint64(cut.categories))
         hit = int(weights.max(axis=1).sum())
         sums.append((int(weights.sum()) - hit, hit))
@@ -129,8 +129,8 @@ def _choose(
     key: np.uint64,
     split: np.ndarray,
     weights: np.ndarray,
-) -> Cut:
-    """The stump of the filled histograms: its split, and each side's class weights."""
+) -> tuple[float, int, int, bool, float, np.uint64]:
+    """The filled histograms' stump, as a `Cut`. It writes the split, and each side's weights."""
     problem, scratch, rules = pointers(arrays), pointers(own), arrays.rules
     n_channels, n_added = histogram.list_present(problem, scratch)
     weight = float(scratch.totals[WEIGHT])
@@ -149,4 +149,4 @@ def _choose(
         total = scratch.totals[FIRST_CHANNEL + channel]
         left = total if cut.gain == NO_SPLIT else scratch.left_sums[FIRST_CHANNEL + channel]
         weights[0, channel], weights[1, channel] = left, total - left
-    return cut
+    return cut[:]

@@ -97,10 +97,10 @@ def grow_pending(
     progress: Progress,
     most_visits: int,
     is_filled: bool,
-) -> Progress:
+) -> tuple[int, int, int]:
     """Work off the stack of `PENDING` nodes, until their rows add up to `most_visits`.
 
-    If `is_filled`, the scratch space holds the first node's histograms.
+    If `is_filled`, the scratch space holds the first node's histograms. Returns the new `Progress`.
     """
     problem, tree = pointers(arrays[0]), pointers(arrays[1])
     scratch, output = pointers(arrays[2]), pointers(arrays[3])
@@ -150,7 +150,7 @@ def grow_pending(
                 continue
         _write_leaf(problem, node, scratch.totals, output, n_leaves)
         n_leaves += 1
-    return Progress(n_pending, n_splits, n_leaves)
+    return n_pending, n_splits, n_leaves
 
 
 @inlined

@@ -23,10 +23,11 @@ class Threads:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: type | None, *_: object) -> None:
         self.stopping.set()
         if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
+            # A job may be compiling for seconds more, and Ctrl-C should not wait for it.
+            self._pool.shutdown(wait=error_type is not KeyboardInterrupt, cancel_futures=True)
 
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Each item's result, in order. A lone job runs on the calling thread."""
@@ -40,3 +41,20 @@ class Threads:
         """`range(total)` in a part for each thread, or in fewer so that each has about `least`."""
         n_parts = min(max(total // max(least, 1), 1), self.count)
         return list(spans(total, -(-total // n_parts)))
+
+
+def sheltered(job: Callable[..., Result], *arguments: object) -> Result:
+    """Run a job that Ctrl-C must not break off: the caller is interrupted, and the job goes on.
+
+    Numba does not recover from an import or a compilation that stops halfway. Python interrupts
+    only the main thread, so the job gets another.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return job(*arguments)
+    pool = ThreadPoolExecutor(1)
+    try:
+        future = pool.submit(job, *arguments)
+    except RuntimeError:  # no thread can start, as when Python is exiting
+        return job(*arguments)
+    pool.shutdown(wait=False)
+    return future.result()

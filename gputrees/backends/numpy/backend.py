@@ -4,7 +4,6 @@ from collections.abc import Generator, Iterable
 from types import ModuleType
 
 import numpy as np
-import psutil
 
 from gputrees.arithmetic.sampling import draw_rows
 from gputrees.arrays import Array, to_host
@@ -13,6 +12,7 @@ from gputrees.backends.numpy.histogram import CELLS_PER_PASS
 from gputrees.backends.protocol import Rules, Workspace
 from gputrees.data.bins import Bins
 from gputrees.data.targets import Targets
+from gputrees.machine import free_host_bytes
 
 
 class HostMemory:
@@ -31,7 +31,7 @@ class HostMemory:
         yield from map(self.asarray, blocks)
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return free_host_bytes()
 
 
 class NumpyBackend(HostMemory):
