@@ -144,6 +144,24 @@ DEVICE double point_between(double low, double high, double fraction) {
   return low * (1.0 - fraction) + high * fraction;
 }
 
+DEVICE double last_of_same_float32(double value) {
+  constexpr int EXTRA_BITS = 29;
+  constexpr u64 HALF_STEP = 1ull << (EXTRA_BITS - 1);
+  const u64 bits = __double_as_longlong(value);
+  const u64 kept = (bits + (HALF_STEP - 1) + (bits >> EXTRA_BITS & 1)) >> EXTRA_BITS;
+  const u64 reach = HALF_STEP - (kept & 1);
+  const bool is_negative = bits >> 63;
+  return __longlong_as_double((kept << EXTRA_BITS) + (is_negative ? -reach : reach));
+}
+
 DEVICE double within_gap(double point, double gap_start, double gap_end) {
-  return point >= gap_start && point < gap_end ? point : midpoint(gap_start, gap_end);
+  constexpr double NUDGE = 0x1p-40;
+  constexpr double MOST_NUDGE = 0x1p-10;
+  if (!(point >= gap_start && point < gap_end)) point = midpoint(gap_start, gap_end);
+  const double share_of_gap = gap_end * MOST_NUDGE - gap_start * MOST_NUDGE;
+  const double nudge = share_of_gap < NUDGE ? share_of_gap : NUDGE;
+  const double raised = last_of_same_float32(point + nudge);
+  if (raised < gap_end) return raised;
+  const double first = last_of_same_float32(gap_start + nudge);
+  return first < gap_end ? first : point;
 }

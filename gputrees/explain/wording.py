@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from gputrees.arithmetic.thresholds import NUDGE, last_of_same_float32
 from gputrees.data.columns import Column
 from gputrees.model.nodes import NO_NODE, Nodes
 from gputrees.model.tree import Tree
@@ -16,6 +17,7 @@ from gputrees.model.tree import Tree
 _PALETTE = ("#e58139", "#399de5", "#47b86b", "#b07be0", "#e5c539", "#e55c7b", "#39c5c0", "#a08662")
 _STRONGEST_TINT = 0.75  # black text stays readable on it
 _MOST_DECIMALS = 17
+_ROUND_SECONDS = (1800.0, 0.5)  # midway between whole hours, and between whole seconds
 
 OR_MISSING = " or missing"
 
@@ -204,10 +206,19 @@ def _threshold(column: Column, threshold: float, decimals: int) -> str:
     if column.categories is not None:  # codes are in order, so name the last that goes left
         return _level(column, column.categories[math.floor(threshold)])
     if column.kind != "number":
-        return _time(column, threshold)
+        return _time(column, _before_raising(threshold, _ROUND_SECONDS))
+    threshold = _before_raising(threshold, ())
     if column.origin:
         return f"{column.origin + Decimal(threshold):.{decimals}f}"
     return _number(threshold, decimals)
+
+
+def _before_raising(threshold: float, steps: Sequence[float]) -> float:
+    """Zero, or a multiple of one of `steps`, if the threshold is only that raised past rounding."""
+    for plain in (0.0, *(threshold // step * step for step in steps)):
+        if last_of_same_float32(plain + NUDGE) == threshold:
+            return plain
+    return threshold
 
 
 def _level(column: Column, level: Any) -> str:

@@ -29,5 +29,5 @@ def test_the_last_rows_of_a_vast_matrix(tmp_path, name):
 
     forest = select_backend(name).grow(data, class_targets(labels[:, None], (2,)), batch, rules)
     assert features_of(forest.splits).tolist() == [FEATURES - 1]
-    assert thresholds_of(forest.splits).tolist() == [0.5]
+    assert np.float32(thresholds_of(forest.splits)).tolist() == [0.5]
     assert forest.leaf_weights.tolist() == [[100, 0], [0, 100]]

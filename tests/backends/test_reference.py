@@ -54,7 +54,7 @@ def test_basketball_impurities(backend, left, right, gini, entropy):
     for criterion, expected in [("gini", gini), ("entropy", entropy), ("log_loss", entropy)]:
         model = gt.DecisionTreeClassifier(criterion=criterion, backend=backend)
         tree = model.fit(*basketball(left, right)).tree_
-        assert tree.threshold[0] == 0.5
+        assert np.float32(tree.threshold[0]) == 0.5
         assert tree.n_node_samples.tolist() == [40, left[1], right[1]]
         assert tree.impurity[1:] @ tree.n_node_samples[1:] / 40 == pytest.approx(expected, abs=5e-5)
 
@@ -81,7 +81,9 @@ def test_equals_scikit_learn(criterion, limits):
     assert model.get_depth() == expected.get_depth()
     for name in ("children_left", "children_right", "feature", "n_node_samples"):
         np.testing.assert_array_equal(getattr(model.tree_, name), getattr(expected.tree_, name))
-    for name in ("threshold", "value", "impurity", "weighted_n_node_samples"):
+    # Ours are raised by at most a step of float32.
+    np.testing.assert_allclose(model.tree_.threshold, expected.tree_.threshold, rtol=2**-23)
+    for name in ("value", "impurity", "weighted_n_node_samples"):
         actual, wanted = getattr(model.tree_, name), getattr(expected.tree_, name)
         np.testing.assert_allclose(actual, wanted, atol=1e-9, err_msg=name)
     np.testing.assert_allclose(model.feature_importances_, expected.feature_importances_)

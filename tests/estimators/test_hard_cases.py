@@ -82,7 +82,7 @@ def test_balanced_xor(backend):
 def test_a_step_at_any_scale(backend, scale, shift):
     y = (STEPS[:, 0] >= 70) * scale + shift
     tree = gt.DecisionTreeRegressor(backend=backend).fit(STEPS, y)
-    assert tree.tree_.threshold.tolist() == [69.5, -2, -2]
+    assert np.float32(tree.tree_.threshold).tolist() == [69.5, -2, -2]
     np.testing.assert_array_equal(tree.predict(STEPS), y)
 
 
@@ -90,7 +90,7 @@ def test_unit_steps_in_clusters_far_apart(backend):
     x = STEPS[:, 0]
     y = (x >= 100) * 1e8 + (x % 100 >= 30)
     tree = gt.DecisionTreeRegressor(backend=backend).fit(STEPS, y)
-    assert tree.tree_.threshold[tree.tree_.feature == 0].tolist() == [99.5, 29.5, 129.5]
+    assert np.float32(tree.tree_.threshold[tree.tree_.feature == 0]).tolist() == [99.5, 29.5, 129.5]
     np.testing.assert_array_equal(tree.predict(STEPS), y)
 
 

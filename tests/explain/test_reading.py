@@ -56,6 +56,8 @@ def test_conditions_are_in_the_columns_own_terms():
     days = pd.to_datetime(["2024-01-01", "2024-01-01", "2024-01-02", "2024-01-04"])
     for column, threshold in (
         ([1, 2, 3, 4], "3.50"),
+        ([-3, -2, -1, 1], "0"),
+        (days.insert(0, days[0])[:4], "2024-01-01T12:00"),
         (np.array([1, 2, 3, 4]) * 1e-9, "3.5e-09"),
         (2**60 + np.arange(4), f"{2**60 + 2}.50"),
         (sizes, "M"),

@@ -103,6 +103,7 @@ for _formula in (
     hashing.draw,
     hashing.uniform,
     reweighting.rescaled,
+    thresholds.last_of_same_float32,
     thresholds.midpoint,
     thresholds.point_between,
     thresholds.within_gap,
