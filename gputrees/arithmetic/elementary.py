@@ -40,7 +40,7 @@ def log(value: Array) -> Array:
 
 
 def exp(value: Array) -> Array:
-    """e to the power of float64 values that are at most zero; never zero itself."""
+    """e to the power of float64 values that are at most 700; never zero."""
     value = np.maximum(value, _SMALLEST_EXPONENT)
     halvings = np.rint(value / LN2)
     rest = (value - halvings * _LN2_HIGH) - halvings * _LN2_LOW

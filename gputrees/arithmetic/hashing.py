@@ -18,6 +18,7 @@ COLUMN_SAMPLE = np.uint64(5 << 32)  # likewise, for the columns that a bagged me
 TIE_BREAK = np.uint64(6 << 32)  # + row
 TREE = np.uint64(7 << 32)  # + tree number; the key is the seed
 SHUFFLE = np.uint64(8 << 32)  # + row
+HOLD_OUT = np.uint64(9 << 32)  # + row; the key is the seed
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)

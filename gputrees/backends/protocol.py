@@ -9,7 +9,9 @@ import numpy as np
 
 from gputrees.arithmetic.criteria import Criterion
 from gputrees.arrays import Array
+from gputrees.backends.session import BoostRules, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
 from gputrees.model.forest import Forest
@@ -118,6 +120,14 @@ class Backend(Protocol):
 
     def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
         """Grow whole trees, with `leaf_weights` of the same type as the batch's weights."""
+
+    def session_bytes(self, n_rows: int, bins: Bins, rules: BoostRules) -> int:
+        """An upper estimate of the least that a session takes beside its arguments."""
+
+    def open_session(
+        self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int
+    ) -> Session:
+        """Start gradient boosting, with `spare_bytes` beyond `session_bytes` for histograms."""
 
     def apply(self, forest: Forest, rows: Array | BinnedRows) -> Array:
         """int32 (rows, trees): the leaf that each row reaches, counted within its tree.

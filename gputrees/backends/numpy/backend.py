@@ -8,6 +8,7 @@ import numpy as np
 from gputrees.arithmetic.sampling import draw_rows
 from gputrees.arrays import Array, to_host
 from gputrees.backends.numpy import binning, grow, predict, shap
+from gputrees.backends.numpy.boosting import session
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
 from gputrees.backends.protocol import Rules, Workspace
 from gputrees.data.bins import Bins
@@ -42,6 +43,8 @@ class NumpyBackend(HostMemory):
     sort = staticmethod(binning.sort)
     bin = staticmethod(binning.bin_block)
     grow = staticmethod(grow.grow)
+    session_bytes = staticmethod(session.session_bytes)
+    open_session = staticmethod(session.NumpySession)
     apply = staticmethod(predict.apply)
     accumulate = staticmethod(predict.accumulate)
     shap = staticmethod(shap.shap)

@@ -121,10 +121,10 @@ def _centred_thresholds(
     """Thresholds midway across the gap between the nearest occupied bins on either side."""
     start = bins.starts[feature]
     middle = thresholds.midpoint(bins.upper[start + left_bin], bins.lower[start + right_bin])
-    return _snap(bins, feature, middle, left_bin, right_bin)[1]
+    return snap(bins, feature, middle, left_bin, right_bin)[1]
 
 
-def _snap(
+def snap(
     bins: Bins, feature: np.ndarray, point: np.ndarray, first: np.ndarray, last: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The cut between bins `first` and `last` nearest to `point`: its left bin and threshold.
@@ -154,7 +154,7 @@ def _draw_cuts(
     span = bins.lower[bins.starts[feature] + low], bins.upper[bins.starts[feature] + high]
     point = thresholds.point_between(*span, uniform(bits[numeric]))
     cut_bin = np.zeros(len(first), np.int64)
-    cut_bin[numeric], threshold[numeric] = _snap(bins, feature, point, low, high)
+    cut_bin[numeric], threshold[numeric] = snap(bins, feature, point, low, high)
     cells_left = np.bincount(found.search[found.bin <= cut_bin[found.search]], minlength=len(first))
     cell[numeric] = (first + cells_left - 1)[numeric]
     return cell, threshold

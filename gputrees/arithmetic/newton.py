@@ -1,0 +1,87 @@
+"""Newton steps from sums of derivatives: what a boosted node is worth, and what a split gains.
+
+Each tree rounds its rows' gradients and hessians to whole multiples of two units, which are powers
+of two, so sums are exact in any order. Everything here is in those units: sums are float64,
+converted from integers, and `l2` is the penalty divided by the hessian's unit.
+"""
+
+import math
+
+from gputrees.arithmetic.criteria import quadratic_term
+from gputrees.arithmetic.elementary import select
+from gputrees.arrays import Array
+
+GRADIENT_BITS = 26  # a row's gradient is at most 2²⁶ units either way
+HESSIAN_BITS = 24  # and its hessian from 1 to 2²⁴, or 0 if the row is not counted
+SMALLEST_BOUND = 2.0**-400  # keeps the units, their inverses and their ratio normal numbers
+
+#: A category's order is taken as if it had this many more typical rows, of no gradient.
+CATEGORY_SMOOTHING = 10.0
+#: A category with fewer rows in a node (and fewer than a leaf needs) goes with the missing values.
+RARE_CATEGORY_ROWS = 10
+
+
+def unit_for(bound: float, bits: int) -> float:
+    """The least power of two of which `bound` is at most 2^`bits` times."""
+    mantissa, exponent = math.frexp(max(bound, SMALLEST_BOUND))
+    return math.ldexp(1.0, exponent - (mantissa == 0.5) - bits)
+
+
+def node_value(gradient: Array, hessian: Array, l2: float, low: Array, high: Array) -> Array:
+    """The step that lowers a node's loss most, within its bounds."""
+    step = (0.0 - gradient) / (hessian + l2)
+    return select(step < low, low, select(step > high, high, step))
+
+
+def split_penalty(gradient: float, hessian: float, l2: float) -> float:
+    """What any split of a node loses by paying `l2` for two leaves rather than one."""
+    return gradient * gradient * (1.0 / (hessian + l2) - 1.0 / (hessian + l2 + l2))
+
+
+def free_gain(
+    left_gradient: Array,
+    right_gradient: Array,
+    left_hessian: Array,
+    right_hessian: Array,
+    l2: float,
+    penalty: float,
+) -> Array:
+    """Twice the fall in loss, if no step meets a bound. Equal steps cancel exactly in this form."""
+    left, right = left_hessian + l2, right_hessian + l2
+    term = quadratic_term(left_gradient, right_gradient, left, right)
+    return term / (left * right * (left + right)) - penalty
+
+
+def step_gain(gradient: Array, hessian: Array, l2: float, step: Array) -> Array:
+    """Twice the fall in a node's loss when it takes any given step."""
+    return (0.0 - step) * (gradient + gradient + (hessian + l2) * step)
+
+
+def bounded_gain(
+    gain: Array,
+    left_gradient: Array,
+    right_gradient: Array,
+    left_hessian: Array,
+    right_hessian: Array,
+    l2: float,
+    low: float,
+    high: float,
+    direction: Array,
+    unsplit_gain: float,
+) -> Array:
+    """`free_gain` corrected for a node's bounds; zero if the steps go against `direction`.
+
+    `unsplit_gain` is the `step_gain` of the node's own value.
+    """
+    left = node_value(left_gradient, left_hessian, l2, low, high)
+    right = node_value(right_gradient, right_hessian, l2, low, high)
+    held_gain = step_gain(left_gradient, left_hessian, l2, left)
+    held_gain = held_gain + step_gain(right_gradient, right_hessian, l2, right) - unsplit_gain
+    is_held = (left == low) | (left == high) | (right == low) | (right == high)
+    gain = select(is_held, select(left == right, 0.0, held_gain), gain)
+    return select((right - left) * direction < 0.0, 0.0, gain)
+
+
+def category_order(gradient: Array, hessian: Array, typical_hessian: float) -> Array:
+    """The number by which a node's categories are sorted before they are cut."""
+    return gradient / (hessian + CATEGORY_SMOOTHING * typical_hessian)

@@ -1,0 +1,1 @@
+"""Gradient boosting's session, one step at a time."""

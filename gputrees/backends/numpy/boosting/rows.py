@@ -1,0 +1,84 @@
+"""The row side of a boosting session."""
+
+import numpy as np
+
+from gputrees.arithmetic import losses
+from gputrees.arrays import spans
+from gputrees.backends.numpy.histogram import CELLS_PER_PASS
+from gputrees.backends.scores import in_sample, loss_tallies
+from gputrees.backends.session import HESSIAN, N_SUMS, ROWS, BoostRules, Units
+from gputrees.data.bins import MISSING_BIN, BinnedRows
+from gputrees.data.examples import TRAINING, Examples
+
+
+class NumpyRows:
+    """See `gputrees.backends.session.Rows`."""
+
+    def __init__(self, data: BinnedRows, examples: Examples, rules: BoostRules) -> None:
+        self.data, self.examples, self.rules = data, examples, rules
+        self.sums = np.zeros((len(rules.base), len(examples)))
+        self._normaliser = np.zeros(0)
+        self._amounts = np.zeros((N_SUMS, len(examples)), np.int32)  # what a row adds to each sum
+        self._rows_in: dict[int, np.ndarray] = {}  # each leaf's rows
+
+    def largest_derivatives(self) -> tuple[float, float]:
+        is_training = self.examples.roles == TRAINING
+        gradient, hessian = (np.abs(each[is_training]) for each in self._derivatives(group=0))
+        return float(gradient.max(initial=0.0)), float(hessian.max(initial=0.0))
+
+    def plant(self, tree: int, units: Units) -> np.ndarray:
+        is_counted = in_sample(np, self.examples, self.rules, tree)
+        for index, derivative in enumerate(self._derivatives(tree % len(self.sums))):
+            self._amounts[index] = np.rint(np.where(is_counted, derivative, 0.0) / units[index])
+        self._amounts[HESSIAN] = np.maximum(self._amounts[HESSIAN], is_counted)
+        self._amounts[ROWS] = is_counted
+        self._rows_in = {0: np.arange(len(self.examples))}
+        return self._amounts.sum(axis=1, dtype=np.int64)
+
+    def count(self, nodes: np.ndarray) -> np.ndarray:
+        bins = self.data.bins
+        histograms = np.zeros((len(nodes), len(bins.upper), N_SUMS), np.int64)
+        for histogram, node in zip(histograms, nodes, strict=True):
+            rows = self._rows_in[node]
+            for part in spans(len(rows), CELLS_PER_PASS // len(bins.counts)):
+                places = (self.data.cells[rows[part]] + bins.starts).ravel()
+                for index, amounts in enumerate(self._amounts[:, rows[part]]):
+                    sums = np.bincount(places, amounts.repeat(len(bins.counts)), len(histogram))
+                    histogram[:, index] += sums.astype(np.int64)  # exact: they are under 2⁵³
+        return histograms
+
+    def partition(self, parents: np.ndarray) -> None:
+        for parent in parents:
+            rows = self._rows_in.pop(parent["number"])
+            cells = self.data.cells[rows, parent["feature"]]
+            if self.data.bins.categorical[parent["feature"]]:
+                codes = np.maximum(cells, 1).astype(np.uint64) - np.uint64(1)
+                is_left = (parent["categories"] >> codes & np.uint64(1)) == 1
+            else:
+                is_left = cells <= parent["cut"]
+            is_left[cells == MISSING_BIN] = parent["missing_left"]
+            self._rows_in[parent["child"]] = rows[is_left]
+            self._rows_in[parent["child"] + 1] = rows[~is_left]
+
+    def node_of_rows(self) -> np.ndarray:
+        nodes = np.empty(len(self.examples), np.int32)
+        for node, rows in self._rows_in.items():
+            nodes[rows] = node
+        return nodes
+
+    def add(self, tree: int, outputs: np.ndarray) -> None:
+        self.sums[tree % len(self.sums)] += outputs[self.node_of_rows()]
+
+    def loss_tallies(self) -> np.ndarray:
+        return loss_tallies(np, self.examples, self.rules, self.sums)
+
+    def _derivatives(self, group: int) -> list[np.ndarray]:
+        """Every row's weighted gradient and hessian."""
+        rules, target = self.rules, self.examples.targets
+        score = rules.base[group] + self.sums[group]
+        if rules.loss == losses.SOFTMAX:
+            if group == 0:
+                self._normaliser = losses.normaliser(rules.base[:, None] + self.sums)
+            score, target = score - self._normaliser, (target == group).astype(float)
+        derivatives = losses.derivatives(rules.loss, score, target, rules.quantile)
+        return [self.examples.weighted(each) for each in derivatives]

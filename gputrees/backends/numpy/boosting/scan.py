@@ -1,0 +1,123 @@
+"""A boosted node's best split, from its histogram.
+
+A candidate sends an occupied bin and all earlier ones left, and missing values to either side.
+Ties go to the feature of lower priority, then the earlier bin, then missing values on the right.
+"""
+
+import math
+
+import numpy as np
+
+from gputrees.arithmetic import newton, thresholds
+from gputrees.arithmetic.hashing import FEATURE_PRIORITY, draw
+from gputrees.backends.numpy.scan import snap
+from gputrees.backends.session import GRADIENT, HESSIAN, ROWS, BoostRules, Units
+from gputrees.data.bins import MISSING_BIN, Bins
+
+
+def scan(
+    nodes: np.ndarray,
+    number: int,
+    histogram: np.ndarray,
+    bins: Bins,
+    rules: BoostRules,
+    units: Units,
+) -> None:
+    """Write the best split of one of a tree's nodes to its record, if any has a gain."""
+    node = nodes[number]
+    features = _searched_features(nodes, number, rules)
+    search, bin_of, sums, missing = _occupied_bins(node, features, histogram, bins, rules)
+    if not len(search):
+        return
+    first = np.searchsorted(search, search)
+    running = np.cumsum(sums, axis=0)  # may wrap around; the differences are still exact
+    before_cut = running - (running - sums)[first]
+    left = np.stack([before_cut, before_cut + missing[search]], axis=1)
+    gains = _gains(node, left, rules.monotonic[features[search], None], rules, units)
+    best, missing_left = divmod(int(gains.argmax()), 2)
+    if gains[best, missing_left] == 0:
+        return
+
+    node["gain"], node["feature"] = gains[best, missing_left], features[search[best]]
+    node["left_gradient"], node["left_hessian"], node["left_rows"] = left[best, missing_left]
+    if missing[search[best], ROWS] == 0:
+        missing_left = 2 * node["left_rows"] > node["rows"]
+    node["missing_left"] = missing_left
+    end = np.searchsorted(search, search[best], side="right")
+    _place_cut(node, bin_of[first[best] : best + 1], bin_of[best + 1 : end], bins)
+
+
+def _searched_features(nodes: np.ndarray, number: int, rules: BoostRules) -> np.ndarray:
+    """The features that a node searches, in order of priority."""
+    features = np.arange(len(rules.monotonic))
+    if rules.interactions.shape[1]:
+        shared, above = ~np.zeros(rules.interactions.shape[1], np.uint64), number
+        while above:
+            above = nodes["parent"][above]
+            shared &= rules.interactions[nodes["feature"][above]]
+        features = np.flatnonzero((rules.interactions & shared).any(axis=1))
+    priorities = draw(nodes["key"][number], FEATURE_PRIORITY + features.astype(np.uint64))
+    return features[np.argsort(priorities)][: math.ceil(rules.feature_share * len(features))]
+
+
+def _occupied_bins(
+    node: np.void, features: np.ndarray, histogram: np.ndarray, bins: Bins, rules: BoostRules
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The bins to cut after, in order: each one's index into `features`, its number and its sums.
+
+    Last come each feature's sums of missing values, which include its rare categories.
+    """
+    counts = bins.counts[features]
+    search = np.repeat(np.arange(len(features)), counts)
+    bin_of = np.arange(len(search)) - (np.cumsum(counts) - counts)[search]
+    sums = histogram[bins.starts[features][search] + bin_of]
+    is_category = bins.categorical[features][search]
+    least_rows = np.where(is_category, min(newton.RARE_CATEGORY_ROWS, rules.min_leaf_rows), 1)
+    is_missing = (bin_of == MISSING_BIN) | (sums[:, ROWS] < least_rows)
+    missing = np.add.reduceat(sums * is_missing[:, None], np.flatnonzero(bin_of == MISSING_BIN))
+
+    kept = np.flatnonzero(~is_missing)
+    levels = kept[is_category[kept]]
+    typical_hessian = float(node["hessian"]) / float(node["rows"])
+    gradient, hessian = sums[levels, :ROWS].T.astype(float)
+    order = newton.category_order(gradient, hessian, typical_hessian)
+    kept[is_category[kept]] = levels[np.lexsort((order, search[levels]))]
+    return search[kept], bin_of[kept], sums[kept], missing
+
+
+@np.errstate(all="ignore")  # an empty side is ruled out afterwards
+def _gains(
+    node: np.void, left: np.ndarray, direction: np.ndarray, rules: BoostRules, units: Units
+) -> np.ndarray:
+    """The gain of each candidate whose left child has the (..., 3) sums `left`, or zero."""
+    total = np.array([node["gradient"], node["hessian"], node["rows"]])
+    right = total - left
+    sides = [
+        side[..., index].astype(float) for index in (GRADIENT, HESSIAN) for side in (left, right)
+    ]
+    gradient, hessian, _ = total.astype(float)
+    l2 = rules.l2 / units.hessian
+    gain = newton.free_gain(*sides, l2, newton.split_penalty(gradient, hessian, l2))  # type: ignore[call-arg]
+    if rules.monotonic.any():
+        unsplit_gain = newton.step_gain(gradient, hessian, l2, node["value"])
+        limits = l2, node["low"], node["high"], direction, unsplit_gain
+        gain = newton.bounded_gain(gain, *sides, *limits)  # type: ignore[call-arg]
+    smaller = np.minimum(left, right)
+    allowed = smaller[..., ROWS] >= rules.min_leaf_rows
+    allowed &= smaller[..., HESSIAN].astype(float) >= rules.min_leaf_hessian / units.hessian
+    return np.where(allowed & (gain > 0), gain, 0.0)
+
+
+def _place_cut(node: np.void, left_bins: np.ndarray, right_bins: np.ndarray, bins: Bins) -> None:
+    """Write the test that parts the occupied bins, and say where it sends the empty ones."""
+    feature = node["feature"]
+    if bins.categorical[feature]:
+        listed = right_bins if node["missing_left"] else left_bins
+        mask = (np.uint64(1) << (listed - 1).astype(np.uint64)).sum()
+        node["categories"] = ~mask if node["missing_left"] else mask
+    elif len(right_bins):
+        gap, start = (left_bins[-1:], right_bins[:1]), bins.starts[feature]
+        middle = thresholds.midpoint(bins.upper[start + gap[0]], bins.lower[start + gap[1]])
+        (node["cut"],), (node["threshold"],) = snap(bins, np.array([feature]), middle, *gap)
+    else:
+        node["cut"], node["threshold"] = bins.counts[feature] - 1, np.inf

@@ -1,0 +1,84 @@
+"""The two sides of a session in turn. The row side may be any backend's, or a cluster's."""
+
+import numpy as np
+
+from gputrees.arithmetic.losses import KNOWN_BOUNDS
+from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.backends.numpy.boosting.rows import NumpyRows
+from gputrees.backends.numpy.boosting.sapling import Sapling
+from gputrees.backends.numpy.histogram import CELLS_PER_PASS
+from gputrees.backends.session import (
+    NODE,
+    UNLIMITED_LEAVES,
+    BoostRules,
+    GrownTree,
+    Rows,
+    Units,
+    Waves,
+    histogram_bytes,
+)
+from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.examples import Examples
+
+_ROW_BYTES = 160  # a row's amounts and place, and the temporary arrays of its derivatives
+_GROUP_BYTES = 16  # its sum in one group, and its score
+_CELL_BYTES = 24  # the temporary arrays of counting
+_SCAN_HISTOGRAMS = 24  # the temporary arrays of a scan, as a multiple of the histogram
+
+
+def grow_in_steps(rows: Rows, tree: int, bins: Bins, rules: BoostRules, waves: Waves) -> GrownTree:
+    """`Session.grow`."""
+    units = Units.within(*(KNOWN_BOUNDS.get(rules.loss) or rows.largest_derivatives()))
+    sapling = Sapling(tree, rows.plant(tree, units), units, bins, rules, waves)
+    while True:
+        if len(sapling.uncounted):
+            sapling.scan(rows.count(sapling.uncounted))
+        parents = sapling.select()
+        if not len(parents):
+            return GrownTree(sapling.nodes, units)
+        rows.partition(parents)
+
+
+def boost_in_steps(
+    rows: Rows, rounds: range, with_losses: bool, bins: Bins, rules: BoostRules, waves: Waves
+) -> tuple[list[GrownTree], np.ndarray]:
+    """`Session.boost`."""
+    trees, tallies = [], np.zeros((len(rounds), 2, BUCKETS), np.int64)
+    n_groups = len(rules.base)
+    for index, number in enumerate(rounds):
+        for tree in range(number * n_groups, (number + 1) * n_groups):
+            grown = grow_in_steps(rows, tree, bins, rules, waves)
+            values = grown.nodes["value"][grown.holders()]
+            rows.add(tree, grown.units.outputs(values, rules.learning_rate))
+            trees.append(grown)
+        if with_losses:
+            tallies[index] = rows.loss_tallies()
+    return trees, tallies
+
+
+def session_bytes(n_rows: int, bins: Bins, rules: BoostRules) -> int:
+    """See `Backend.session_bytes`."""
+    row_bytes = n_rows * (_ROW_BYTES + _GROUP_BYTES * len(rules.base))
+    cell_bytes = min(n_rows * len(bins.counts), CELLS_PER_PASS) * _CELL_BYTES
+    node_bytes = 4 * rules.most_leaves(n_rows) * NODE.itemsize
+    return row_bytes + cell_bytes + node_bytes + _SCAN_HISTOGRAMS * histogram_bytes(bins)
+
+
+class NumpySession(NumpyRows):
+    """See `gputrees.backends.session.Session`."""
+
+    rounds_at_once = 1
+
+    def __init__(
+        self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int
+    ) -> None:
+        super().__init__(data, examples, rules)
+        most_leaves = rules.most_leaves(len(examples))
+        width = most_leaves if rules.max_leaves == UNLIMITED_LEAVES else 1
+        self.waves = Waves.within(spare_bytes, data.bins, most_leaves, width)
+
+    def grow(self, tree: int) -> GrownTree:
+        return grow_in_steps(self, tree, self.data.bins, self.rules, self.waves)
+
+    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
+        return boost_in_steps(self, rounds, with_losses, self.data.bins, self.rules, self.waves)

@@ -1,0 +1,204 @@
+"""What a backend does for gradient boosting. `backends/numpy/boosting` defines the right answers.
+
+A *session* keeps the rows' scores, derivatives and order in the backend's memory for a whole fit.
+Growing a tree has a row side (`Rows`) and a tree side, which meet once a *wave*:
+
+    row side                                 tree side
+    largest_derivatives  -- two maxima -->   choose the units
+    plant                -- three sums -->   make the root
+    count                -- histograms -->   scan: each new node's best split
+    partition            <-- nodes ------    select: which nodes to split next; then count again
+    add                  <-- values -----    no node is left to split
+
+All that leaves the row side is a sum of integers or a maximum, so the rows can be cut into shards
+anywhere, and the answers of the shards combine into exactly those of the whole table.
+
+Trees are numbered through the fit. Tree t adds to the scores of group t % groups, and its root's
+key is that of `hashing.tree_keys`.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS, unit_for
+from gputrees.arrays import Array
+from gputrees.data.bins import Bins
+from gputrees.data.examples import Examples
+
+UNLIMITED_LEAVES = 2**31 - 1
+
+#: The sums that a node has, and each bin of a histogram.
+GRADIENT, HESSIAN, ROWS = range(3)
+N_SUMS = 3
+
+#: A node of a growing tree, numbered in order of creation from the root's 0. It is laid out as a
+#: C structure. Sums, values and gains are in the tree's `Units`.
+NODE = np.dtype(
+    [
+        ("key", np.uint64),
+        ("gradient", np.int64),
+        ("hessian", np.int64),
+        ("rows", np.int64),  # those that are counted: in training, and in this tree's sample
+        ("value", np.float64),
+        ("low", np.float64),  # the bounds that monotonic splits above it put on its value
+        ("high", np.float64),
+        # Its best split. The gain is zero, and the rest void, if it has none or is not scanned.
+        ("gain", np.float64),
+        ("left_gradient", np.int64),
+        ("left_hessian", np.int64),
+        ("left_rows", np.int64),
+        ("threshold", np.float64),  # for a numeric feature
+        ("categories", np.uint64),  # for a categorical one: bit b − 1 is set if bin b goes left
+        ("feature", np.int32),
+        ("cut", np.int32),  # a numeric feature's last bin on the left of the threshold
+        ("missing_left", np.int32),
+        # Its place in the tree.
+        ("number", np.int32),
+        ("parent", np.int32),  # the root is its own
+        ("depth", np.int32),
+        ("child", np.int32),  # the left one, and the right is next; 0 until it is partitioned
+        ("is_split", np.int32),  # a node that was partitioned ahead of its turn may stay a leaf
+    ],
+    align=True,
+)
+
+
+class BoostRules(NamedTuple):
+    """All that decides a booster's trees, beside the rows. It is on the host, and pickles."""
+
+    seed: int
+    #: One of `arithmetic.losses`, and the quantile that `PINBALL` aims at.
+    loss: int
+    quantile: float
+    #: float64 (groups,): a row's score is this plus the sum of its leaves' outputs, in tree order.
+    base: np.ndarray
+    learning_rate: float
+    #: A tree counts a training row if `uniform(draw(root key, ROW_SAMPLE + row))` is under this.
+    subsample: float
+    #: With a limit the tree grows best first: by gain, and then by the lower key.
+    max_leaves: int
+    max_depth: int
+    min_leaf_rows: int
+    #: The least hessian of a leaf, and the penalty on its squared value, in units of `weights`.
+    min_leaf_hessian: float
+    l2: float
+    #: A node searches this share of its allowed features, rounded up: those of lowest priority.
+    feature_share: float
+    #: int8 (features,): +1 or −1 where the score must rise or fall.
+    monotonic: np.ndarray
+    #: uint64 (features, words): a bit for each set of features that may interact. A feature is
+    #: allowed if it has a bit in common with all the splits above. No words, for no constraint.
+    interactions: np.ndarray
+
+    def most_leaves(self, n_rows: int) -> int:
+        """The most leaves that a tree on `n_rows` rows can have."""
+        by_rows = max(n_rows // self.min_leaf_rows, 1)
+        return min(self.max_leaves, 2 ** min(self.max_depth, 31), by_rows)
+
+
+class Units(NamedTuple):
+    """What one integer of a tree's gradients, and of its hessians, stands for."""
+
+    gradient: float
+    hessian: float
+
+    @classmethod
+    def within(cls, gradient_bound: float, hessian_bound: float) -> "Units":
+        """The finest units that suit derivatives of at most these sizes."""
+        return cls(unit_for(gradient_bound, GRADIENT_BITS), unit_for(hessian_bound, HESSIAN_BITS))
+
+    def outputs(self, values: np.ndarray, learning_rate: float) -> np.ndarray:
+        """What nodes of these values add to a score."""
+        return values * (self.gradient / self.hessian) * learning_rate
+
+
+class GrownTree(NamedTuple):
+    """A finished tree, on the host."""
+
+    nodes: np.ndarray  #: NODE (nodes,)
+    units: Units
+
+    def holders(self) -> np.ndarray:
+        """For each node, itself; or the leaf above it, if it was made ahead and then not needed."""
+        holder, parent = np.arange(len(self.nodes)), self.nodes["parent"]
+        for node in np.flatnonzero(self.nodes["is_split"][parent] == 0):
+            holder[node] = holder[parent[node]]
+        return holder
+
+
+class Waves(NamedTuple):
+    """How a tree's growth is paced. It never changes the tree."""
+
+    #: The most nodes that a wave splits. Best-first growth works ahead if it is more than one.
+    width: int
+    #: Keep each leaf's histogram, count only the smaller child, and subtract for the larger.
+    #: Otherwise count both, and keep none.
+    subtracts: bool
+
+    @classmethod
+    def within(cls, n_bytes: int, bins: Bins, most_leaves: int, width: int) -> "Waves":
+        """The fastest pace, up to `width`, whose histograms fit in `n_bytes`; at least two do."""
+        n_histograms = n_bytes // histogram_bytes(bins)
+        if n_histograms >= most_leaves:
+            return cls(min(width, most_leaves), subtracts=True)
+        return cls(max(min(width, n_histograms // 2), 1), subtracts=False)
+
+
+def histogram_bytes(bins: Bins) -> int:
+    """The size of one node's histogram."""
+    return len(bins.upper) * N_SUMS * 8
+
+
+class Rows(Protocol):
+    """The row side. Arguments and answers are on the host, unless they have an item a row."""
+
+    def largest_derivatives(self) -> tuple[float, float]:
+        """The training rows' largest weighted |gradient| and hessian, or zeros if there are none.
+
+        It is asked only of losses that are not in `KNOWN_BOUNDS`, which all have one group.
+        """
+
+    def plant(self, tree: int, units: Units) -> np.ndarray:
+        """Put every row in the root, with its derivatives. Returns the root's int64 (3,) sums.
+
+        A weighted derivative is rounded to the nearest number of units, with ties to even, and a
+        counted row's hessian is at least one. Other rows ride along, and add to no sum. All the
+        trees of a round take their derivatives from the scores at the round's start.
+        """
+
+    def count(self, nodes: np.ndarray) -> np.ndarray:
+        """int64 (nodes, bins of all features, 3): the histograms of some numbered leaves."""
+
+    def partition(self, parents: np.ndarray) -> None:
+        """Send the rows of some leaves, given as `NODE` records, to their children."""
+
+    def add(self, tree: int, outputs: np.ndarray) -> None:
+        """Add to each row's sum the float64 (nodes,) output of the node that it is in."""
+
+    def loss_tallies(self) -> np.ndarray:
+        """int64 (2, BUCKETS): the tallies of the weighted losses of training and held-out rows."""
+
+
+class Session(Rows, Protocol):
+    """Both sides, for rows that one backend holds."""
+
+    #: The rows, in the backend's memory.
+    examples: Examples
+    #: float64 (groups, rows), in the backend's memory: the sums of the trees so far. They start at
+    #: zero, and may be written before the first step, to carry on from earlier trees.
+    sums: Array
+    #: How many rounds it likes to be asked for at a time.
+    rounds_at_once: int
+
+    def node_of_rows(self) -> Array:
+        """int32 (rows,), in the backend's memory: the number of the node that each row is in."""
+
+    def grow(self, tree: int) -> GrownTree:
+        """Every step of a tree but `add`. Nodes may be numbered in any order, parents first."""
+
+    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
+        """`grow` and `add` for each tree of some rounds, with the outputs of the nodes' values.
+
+        Also returns `loss_tallies` after each round, as (rounds, 2, BUCKETS), or else zeros.
+        """

@@ -1,0 +1,1 @@
+"""Gradient boosting: where a fit starts, its rounds, and when it stops."""

@@ -1,0 +1,59 @@
+"""The rows of a boosted fit, as shards that answer questions whose answers combine exactly.
+
+The builder never reads an array with an item for each row. It sends a *step*, which is a plain
+function, to every shard. A fit in one process has one shard, and a cluster has many.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from gputrees.arrays import Array
+from gputrees.backends.protocol import Backend
+from gputrees.backends.session import BoostRules, Session
+from gputrees.builder.memory import Budget
+from gputrees.data.bins import BinnedRows
+from gputrees.data.examples import Examples
+
+Answer = TypeVar("Answer")
+
+_EXAMPLE_BYTES = 17  # a row's target, weight and role
+_STEP_BYTES = 48  # its share of a step's temporary arrays
+
+
+class Shards(Protocol):
+    """All the rows of a fit."""
+
+    def each(self, step: Callable[..., Answer], *arguments: Any) -> list[Answer]:
+        """Every shard's `step(shard, *arguments)`. Arguments and answers are small, on the host."""
+
+
+@dataclass
+class Shard:
+    """A run of rows in this process. It is also the `Shards` of a fit that has no others."""
+
+    #: On the host until `open`, and then in the backend's memory.
+    examples: Examples
+    xp: ModuleType = np
+    session: Session = field(init=False)
+    #: What a selection keeps between its passes: keys, their groups and their weights.
+    candidates: tuple[Array, ...] = ()
+
+    def each(self, step: Callable[..., Answer], *arguments: Any) -> list[Answer]:
+        return [step(self, *arguments)]
+
+    def open(self, backend: Backend, data: BinnedRows, rules: BoostRules, budget: Budget) -> None:
+        """Start a session on these rows' bins. `budget` is what is left beside `data`."""
+        n_rows = len(self.examples)
+        needed = backend.session_bytes(n_rows, data.bins, rules)
+        budget = budget.after(needed + n_rows * (_EXAMPLE_BYTES + _STEP_BYTES), "boosting")
+        self.examples, self.xp = self.examples.placed(backend.asarray), backend.xp
+        self.session = backend.open_session(data, self.examples, rules, budget.spare)
+
+
+def total(shards: Shards, step: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+    """The sum of the shards' answers, which are arrays of integers."""
+    return np.sum(shards.each(step, *arguments), axis=0)

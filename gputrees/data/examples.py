@@ -1,0 +1,52 @@
+"""What a booster knows of each row beside its cells."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import ModuleType
+
+import numpy as np
+
+from gputrees.arrays import Array
+
+#: A row's role. Only training rows shape the trees; an ignored row has no weight.
+TRAINING, HELD_OUT, IGNORED = range(3)
+N_ROLES = 3
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A run of a table's rows: all of them, or one worker's."""
+
+    #: float64 (rows,): values, or class numbers.
+    targets: Array
+    #: float64 (rows,), or None if all are one. A session takes none that is above one.
+    weights: Array | None
+    #: uint8 (rows,).
+    roles: Array
+    #: The first row's number in the whole table. Random draws depend on a row's number.
+    first_row: int = 0
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @classmethod
+    def of(cls, targets: np.ndarray, weights: np.ndarray | None, first_row: int = 0) -> "Examples":
+        """Rows on the host, with none held out, and with their weights as they were given."""
+        roles = np.full(len(targets), TRAINING, np.uint8)
+        if weights is not None:
+            roles[weights == 0] = IGNORED
+            weights = weights + 0.0  # −0 becomes +0
+        return cls(np.ascontiguousarray(targets, np.float64), weights, roles, first_row)
+
+    def numbers(self, xp: ModuleType) -> Array:
+        """uint64 (rows,): each row's number in the whole table."""
+        return xp.arange(self.first_row, self.first_row + len(self), dtype=np.uint64)
+
+    def weighted(self, values: Array) -> Array:
+        """A value for each row, times the row's weight."""
+        return values if self.weights is None else values * self.weights
+
+    def placed(self, place: Callable[[Array], Array]) -> "Examples":
+        """The same rows, with `place` applied to the arrays."""
+        weights = None if self.weights is None else place(self.weights)
+        return replace(self, targets=place(self.targets), weights=weights, roles=place(self.roles))

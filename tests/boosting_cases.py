@@ -1,0 +1,109 @@
+"""Small boosting problems, for comparing sessions below the estimators."""
+
+import numpy as np
+
+from gputrees.arithmetic import losses
+from gputrees.backends import select_backend
+from gputrees.backends.protocol import UNLIMITED_DEPTH
+from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules
+from gputrees.builder.boosting import rounds, start
+from gputrees.builder.boosting.shards import Shard
+from gputrees.data.bins import BinnedRows, find_bounds, make_bins
+from gputrees.data.examples import Examples
+from gputrees.model.forest import concatenate
+
+N_FEATURES = 6
+LEVELS = [0, 0, 0, 0, 0, 30]
+_RISING = np.array([1, -1, 0, 0, 0, 0], np.int8)
+_TWO_SETS = np.array([[1], [3], [1], [2], [2], [2]], np.uint64)
+
+#: Between them, these reach every loss and every rule.
+CASES = {
+    "logistic": {"loss": losses.LOGISTIC},
+    "softmax": {"loss": losses.SOFTMAX, "weighted": True, "max_leaves": 6, "l2": 2.0},
+    "squared": {
+        "loss": losses.SQUARED,
+        "max_leaves": UNLIMITED_LEAVES,
+        "max_depth": 4,
+        "subsample": 0.6,
+    },
+    "pinball": {"loss": losses.PINBALL, "quantile": 0.8, "weighted": True, "monotonic": _RISING},
+    "poisson": {
+        "loss": losses.POISSON,
+        "feature_share": 0.5,
+        "interactions": _TWO_SETS,
+        "max_depth": 4,
+    },
+    "gamma": {
+        "loss": losses.GAMMA,
+        "weighted": True,
+        "monotonic": _RISING,
+        "l2": 0.5,
+        "max_bins": 400,
+    },
+    "unlimited": {"loss": losses.SQUARED, "max_leaves": UNLIMITED_LEAVES, "min_leaf_rows": 12},
+    "empty sample": {"loss": losses.SQUARED, "subsample": 1e-9},
+}
+
+
+def problem(loss, n_rows=600, weighted=False, max_bins=256, quantile=0.5, **changes):
+    """The raw rows, their bins on the host, their prepared examples, and the rules."""
+    rng = np.random.default_rng(loss)
+    X = rng.normal(size=(n_rows, N_FEATURES))
+    X[:, 3], X[:, 4] = X[:, 3].round(), X[:, 2]  # few values, and a twin that ties
+    X[:, 5] = np.minimum(rng.geometric(0.15, n_rows) - 1, LEVELS[5] - 1)
+    signal = X[:, 0] - X[:, 1] * X[:, 2] + np.sin(X[:, 5]) + rng.normal(size=n_rows) / 2
+    X[signal + rng.normal(size=n_rows) > 2, 1] = X[::17, 5] = np.nan
+    y, n_classes = {
+        losses.LOGISTIC: (signal > 0, 2),
+        losses.SOFTMAX: (np.digitize(signal, [-1, 1]), 3),
+        losses.POISSON: (rng.poisson(np.exp(signal / 3)), 0),
+        losses.GAMMA: (np.exp(signal / 3), 0),
+    }.get(loss, (signal, 0))
+    weights = rng.uniform(0, 3, n_rows) * (rng.random(n_rows) > 0.1) if weighted else None
+
+    reference = select_backend("numpy")
+    bins = make_bins(*find_bounds(reference.sort(X), max_bins), LEVELS)
+    cells = np.empty(X.shape, bins.cell_dtype)
+    reference.bin(X, bins, cells)
+    shard = Shard(Examples.of(y, weights))
+    start.prepare(shard, n_classes, held_out=0.2, seed=7)
+    found = start.find_start(shard, loss, quantile, n_classes)
+    rules = BoostRules(
+        seed=7,
+        loss=loss,
+        quantile=quantile,
+        base=found.base,
+        learning_rate=0.3,
+        subsample=1.0,
+        max_leaves=11,
+        max_depth=UNLIMITED_DEPTH,
+        min_leaf_rows=4,
+        min_leaf_hessian=found.min_leaf_hessian,
+        l2=0.0,
+        feature_share=1.0,
+        monotonic=np.zeros(N_FEATURES, np.int8),
+        interactions=np.zeros((N_FEATURES, 0), np.uint64),
+    )
+    return X, BinnedRows(cells, bins), shard.examples, rules._replace(**changes)
+
+
+def opened(backend, data, examples, rules, spare_bytes=2**28):
+    """A shard with a session that has `spare_bytes` for histograms."""
+    shard = Shard(examples.placed(backend.asarray), backend.xp)
+    placed = BinnedRows(backend.asarray(data.cells), data.bins)
+    shard.session = backend.open_session(placed, shard.examples, rules, spare_bytes)
+    return shard
+
+
+def outcome(grower, shards, data, rules, n_rounds=3):
+    """The forest of a few rounds, and every array that they yield."""
+    found = list(rounds.boost(grower, shards, rules, data.bins.categorical, range(n_rounds), True))
+    forest = concatenate([each.forest for each in found])
+    arrays = [forest.split_offsets, forest.splits, forest.leaf_rows, forest.leaf_moments]
+    return forest, arrays + [array for each in found for array in (each.gains, each.tallies)]
+
+
+def assert_same_arrays(found, expected):
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(one, other, strict=True)
