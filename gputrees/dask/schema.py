@@ -8,7 +8,7 @@ import numpy as np
 from gputrees.arrays import to_host
 from gputrees.data.columns import RawColumn, describe
 from gputrees.data.schema import Schema, column_label, marked_columns
-from gputrees.data.table import Source, check_row_count
+from gputrees.data.table import Source, check_row_count, describe_columns
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,7 @@ class Sketch:
 
     n_rows: int
     columns: list[RawColumn] = field(default_factory=list)
-    names: tuple[str, ...] | None = None
-    is_float32: bool = False
+    outline: Schema = field(default_factory=lambda: Schema((), None, is_float32=False))
 
 
 def sketch(part: Any, categorical_features: Any) -> Sketch:
@@ -32,26 +31,29 @@ def sketch(part: Any, categorical_features: Any) -> Sketch:
         _condensed(source.column(index), column_label(source.names, index), index in marked)
         for index in range(n_columns)
     ]
-    return Sketch(n_rows, columns, source.names, source.is_float32)
+    return Sketch(n_rows, columns, source.outline)
 
 
 def learn_schema(sketches: list[Sketch], categorical_features: Any) -> Schema:
     """The schema of the partitions' rows together."""
     check_row_count(sum(each.n_rows for each in sketches))
-    names, n_columns = sketches[0].names, len(sketches[0].columns)
-    if any((each.names, len(each.columns)) != (names, n_columns) for each in sketches):
+    outline = sketches[0].outline
+    names, n_columns = outline.names, len(outline)
+    if any((each.outline.names, len(each.outline)) != (names, n_columns) for each in sketches):
         raise ValueError("The partitions of X do not all have the same columns.")
     marked = marked_columns(categorical_features, names, n_columns, "categorical_features")
-    columns = []
-    for index in range(n_columns):
-        label = column_label(names, index)
-        whole = _joined([each.columns[index] for each in sketches], label)
-        columns.append(describe(whole, label, marked_categorical=index in marked))
-    return Schema(tuple(columns), names, all(each.is_float32 for each in sketches))
+    raw = {
+        index: _joined([each.columns[index] for each in sketches], column_label(names, index))
+        for index in range(n_columns)
+    }
+    is_float32 = all(each.outline.is_float32 for each in sketches)
+    return describe_columns(raw, marked, replace(outline, is_float32=is_float32))
 
 
 def _condensed(raw: RawColumn, label: str, is_marked: bool) -> RawColumn:
-    column, values = describe(raw, label, marked_categorical=is_marked), raw.values
+    column = describe(raw, label, marked_categorical=is_marked)
+    values = raw.values[raw.values == raw.values]
+    n_values = len(values)
     if column.categories is None:
         has_integers = column.kind == "number" and values.dtype.kind in "iuO" and len(values)
         values = values[[values.argmin(), values.argmax()]] if has_integers else values[:1].copy()
@@ -59,7 +61,7 @@ def _condensed(raw: RawColumn, label: str, is_marked: bool) -> RawColumn:
         values = np.fromiter(dict.fromkeys(values), object)
     else:
         values = np.unique(values)
-    return replace(raw, values=values, present=None)
+    return replace(raw, values=values, present=None, n_condensed=n_values)
 
 
 def _joined(parts: list[RawColumn], label: str) -> RawColumn:
@@ -69,6 +71,15 @@ def _joined(parts: list[RawColumn], label: str) -> RawColumn:
             "partitions. Give them all one dtype with `astype`."
         )
     # A partition with no values says nothing of their type.
-    values = [part.values for part in parts if len(part.values)] or [parts[0].values]
-    is_categorical = any(part.is_categorical for part in parts)
-    return RawColumn(np.concatenate(values), None, is_categorical, parts[0].order)
+    filled = [part for part in parts if len(part.values)] or parts[:1]
+    if len({part.has_zone for part in filled if part.values.dtype.kind == "M"}) > 1:
+        raise ValueError(f"Column {label} has a time zone in some partitions, but not in all.")
+    values = [part.values for part in filled]
+    if len({each.dtype.kind for each in values}) > 1:  # a common type might merge large integers
+        values = [np.fromiter(each, object, len(each)) for each in values]
+    return replace(
+        filled[0],
+        values=np.concatenate(values),
+        is_categorical=any(part.is_categorical for part in parts),
+        n_condensed=sum(part.n_values for part in parts),
+    )

@@ -2,16 +2,20 @@
 
 import datetime
 import decimal
+import math
 import numbers
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from gputrees.arrays import Array, to_host
+from gputrees.data.advice import how_to_read_numbers
 from gputrees.data.bins import MAX_SUBSET_LEVELS
+from gputrees.data.levels import Levels, as_number, text_levels
 
 Kind = Literal["number", "text", "date", "duration"]
 
@@ -22,6 +26,7 @@ _KINDS: dict[str, Kind] = {
     "M": "date",
     "m": "duration",
 }
+_NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,15 @@ class RawColumn:
     is_categorical: bool = False
     #: An ordered categorical's levels, in their declared order.
     order: np.ndarray | None = None
+    #: Whether an array of NumPy's dates is in UTC, converted from a time zone.
+    has_zone: bool = False
+    #: How many cells `values` stands for, if it lists each value only once.
+    n_condensed: int | None = None
+
+    @property
+    def n_values(self) -> int:
+        """How many cells are not null."""
+        return self.n_condensed or len(self.values)
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,21 @@ class Column:
     ordered: bool = False
     #: Subtracted from integers too large for float64, so that neighbours stay apart.
     origin: int = 0
+    #: Whether dates had a time zone. None for other kinds, and where it was not recorded.
+    has_zone: bool | None = None
+    #: Whether the column had no value. Whatever it holds later is then ignored.
+    is_empty: bool = False
+    #: Whether the categories were float32, so that later values are rounded to match them.
+    is_float32: bool = False
+    #: For an imputer: every value was a multiple of this, or zero if of nothing. None: unknown.
+    step: float | None = None
+    #: For an imputer: the values were True and False.
+    is_flag: bool = False
+
+    @cached_property
+    def levels(self) -> Levels:
+        """The categories, ready to be looked up."""
+        return Levels(self.categories or (), are_float32=self.is_float32)
 
     @property
     def subset_levels(self) -> int:
@@ -55,51 +84,105 @@ class Column:
         return len(self.categories or ()) if is_subset else 0
 
     @property
+    def is_time(self) -> bool:
+        """Whether it holds dates or durations."""
+        return self.kind in ("date", "duration")
+
+    @property
     def is_plain(self) -> bool:
         """Whether trees see the column's values as they are."""
         return self.kind == "number" and self.categories is None and not self.origin
 
 
+class _Typed(NamedTuple):
+    kind: Kind
+    #: Numbers, with dates and durations as seconds; or objects, for text and vast categories.
+    values: Array
+    has_zone: bool | None
+
+
 def describe(raw: RawColumn, label: str, *, marked_categorical: bool) -> Column:
     """Learn a column's kind, and its categories."""
     if raw.order is not None:
-        kind, levels = _typed(raw.order, label, is_categorical=True)
-        return Column(kind, tuple(levels.tolist()), ordered=True)
-    kind, values = _typed(raw.values, label, is_categorical=raw.is_categorical)
+        kind, levels, has_zone = _typed(raw, raw.order, label, as_levels=True)
+        if kind == "text":
+            levels = np.array([text_levels([level])[0] for level in levels], object)
+        return Column(kind, tuple(levels.tolist()), ordered=True, has_zone=has_zone)
+    as_levels = raw.is_categorical or marked_categorical
+    kind, values, has_zone = _typed(raw, raw.values, label, as_levels=as_levels)
+    if not _has_value(values):
+        return Column(kind, () if as_levels or kind == "text" else None, is_empty=True)
     if kind == "text":
-        return Column(kind, tuple(sorted(set(values.tolist()))))
-    if raw.is_categorical or marked_categorical:
+        return Column(kind, text_levels(values.tolist()))
+    if as_levels:
         levels = to_host(np.unique(values[values == values]))
-        return Column(kind, tuple((levels + 0 if levels.dtype.kind == "f" else levels).tolist()))
-    if values.dtype.kind in "iu" and values.dtype.itemsize == 8 and len(values):
+        categories = tuple((levels + 0 if levels.dtype.kind == "f" else levels).tolist())
+        return Column(kind, categories, has_zone=has_zone, is_float32=levels.dtype == np.float32)
+    if values.dtype.kind in "iu" and values.dtype.itemsize == 8:
         smallest, largest = int(values.min()), int(values.max())
         if max(-smallest, largest) > _EXACT_INTEGERS > largest - smallest:
             return Column(kind, origin=smallest)
-    return Column(kind)
+    return Column(kind, has_zone=has_zone)
 
 
 def encode(raw: RawColumn, column: Column, label: str, place: Callable[[Array], Array]) -> Array:
     """The column as numbers, with NaN where it is missing. `place` moves arrays beside it."""
-    kind, values = _typed(raw.values, label, is_categorical=raw.is_categorical)
-    if kind != column.kind and column.categories != () and bool((values == values).any()):
-        raise ValueError(f"Column {label} held {column.kind} values in fit, but now holds {kind}.")
+    n_rows = len(raw.values if raw.present is None else raw.present)
+    if column.is_empty:
+        return place(np.full(n_rows, np.nan, np.float32))
+    typed = _typed(raw, raw.values, label, as_levels=column.categories is not None)
+    values = typed.values
+    if not _has_value(values):
+        return place(np.full(n_rows, np.nan, np.float32))
+    _check_kind(typed, column, label)
     if column.categories is not None:
-        values = _codes(values, column.categories, label, place)
+        values = _codes(values, column, label, place)
     elif column.origin:
         values = _from_origin(values, column.origin)
-    elif kind == "text":  # no value is present
-        values = values.astype(np.float32)
-    if raw.present is None:
+    if len(values) == n_rows:
         return values
-    encoded = np.full(len(raw.present), np.nan, np.result_type(values.dtype, np.float32))
+    encoded = np.full(n_rows, np.nan, np.result_type(values.dtype, np.float32))
     encoded[raw.present] = values
     return encoded
 
 
-def _typed(values: Array, label: str, *, is_categorical: bool) -> tuple[Kind, Array]:
-    """The kind of some values, and the values as numbers or as text."""
+def _has_value(values: Array) -> bool:
+    if values.dtype.kind != "f" or not len(values):
+        return len(values) > 0
+    return bool(values[0] == values[0]) or bool((values == values).any())
+
+
+def _check_kind(typed: _Typed, column: Column, label: str) -> None:
+    """Refuse a change of type that leaves a value's meaning in doubt."""
+    if column.categories == ():
+        return
+    are_levels = column.categories is not None and {typed.kind, column.kind} <= {"number", "text"}
+    if typed.kind != column.kind and not are_levels:
+        message = f"Column {label} held {column.kind} values in fit, but now holds {typed.kind}."
+        if (column.kind, typed.kind) == ("number", "text"):
+            message += f" {how_to_read_numbers(typed.values.tolist())}"
+        elif typed.kind == "text":
+            message += " Convert it first, with the reader's options or `pd.to_datetime`."
+        raise ValueError(message)
+    if column.has_zone is not None and typed.has_zone != column.has_zone:
+        had, has = ("a", "none") if column.has_zone else ("no", "one")
+        raise ValueError(
+            f"Column {label} had {had} time zone in fit, but now has {has}, so it is unclear "
+            "which moments it means. Add or remove the zone, as with pandas' `dt.tz_localize`."
+        )
+
+
+def _typed(raw: RawColumn, values: Array, label: str, *, as_levels: bool) -> _Typed:
+    """What some of a column's values are. Categories may mix text with numbers."""
+    has_zone = raw.has_zone
     if values.dtype.kind == "O":
-        values = _from_objects(values, label, is_categorical)
+        types = set(map(type, values))
+        if types and _all_are(types, datetime.date, np.datetime64):
+            values, has_zone = _from_dates(values, label)
+        elif as_levels and types and _all_are(types, *_NUMBERS) and _has_vast_integers(values):
+            return _Typed("number", np.array(list(map(as_number, values)), object), None)
+        else:
+            values = _from_objects(values, types, label, raw.is_categorical, as_levels)
     kind = _KINDS.get(values.dtype.kind)
     if kind is None:
         raise ValueError(f"Column {label} cannot be used: it holds {values.dtype} values.")
@@ -109,62 +192,89 @@ def _typed(values: Array, label: str, *, is_categorical: bool) -> tuple[Kind, Ar
         # Whole seconds and the rest apart, so that every time unit gives the same number.
         whole = values.astype(f"{values.dtype.kind}8[s]")
         values = whole.astype(np.int64) + (values - whole) / np.timedelta64(1, "s")
-    return kind, values
+    return _Typed(kind, values, has_zone if kind == "date" else None)
 
 
-def _from_objects(values: np.ndarray, label: str, is_categorical: bool) -> np.ndarray:
-    """Python objects in the NumPy type that they share; text stays as it is."""
-    types = set(map(type, values))
+def _all_are(types: set[type], *wanted: type) -> bool:
+    return all(issubclass(found, wanted) for found in types)
 
-    def all_are(*wanted: type) -> bool:
-        return all(issubclass(found, wanted) for found in types)
 
-    if all_are(str):
-        return values
-    if all_are(datetime.timedelta, np.timedelta64):
-        return values.astype("timedelta64[us]")
-    if all_are(datetime.date, np.datetime64):
-        return np.array([_without_zone(moment) for moment in values], "datetime64[us]")
-    if all_are(numbers.Integral) and (integers := np.array(values.tolist())).dtype.kind != "O":
-        return integers
-    if all_are(numbers.Real, decimal.Decimal, np.bool_):
-        return values.astype(np.float64)
-    if is_categorical and len(types) == 1:  # intervals, say
-        return np.array([str(value) for value in values], object)
-    names = " and ".join(sorted(found.__name__ for found in types))
-    raise ValueError(
-        f"Column {label} cannot be used: it holds {names} values. "
-        "A column must be all numbers, all text, all dates or all durations."
+def _has_vast_integers(values: np.ndarray) -> bool:
+    """Whether float64 might merge some of these numbers."""
+    return any(
+        not isinstance(value, np.timedelta64) and _EXACT_INTEGERS < abs(as_number(value)) < math.inf
+        for value in set(values)
     )
 
 
-def _without_zone(moment: Any) -> Any:
-    is_zoned = getattr(moment, "tzinfo", None) is not None
-    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if is_zoned else moment
+def _from_objects(
+    values: np.ndarray, types: set[type], label: str, is_categorical: bool, as_levels: bool
+) -> np.ndarray:
+    """Python objects in the NumPy type that they share; text stays as it is."""
+    if _all_are(types, str):
+        return values
+    if _all_are(types, datetime.timedelta, np.timedelta64):
+        return values.astype("timedelta64[us]")
+    if _all_are(types, numbers.Integral) or types == {np.float32}:
+        shared = np.array(values.tolist())
+        if shared.dtype.kind != "O":
+            return shared
+    if _all_are(types, *_NUMBERS):
+        try:
+            return values.astype(np.float64)
+        except OverflowError:
+            raise ValueError(
+                f"Column {label} cannot be used: it holds a number too large for float64."
+            ) from None
+    is_text_and_numbers = _all_are(types, str, *_NUMBERS)
+    if is_text_and_numbers and as_levels:
+        return values
+    if is_categorical and len(types) == 1:  # intervals, say
+        return np.array([str(value) for value in values], object)
+    names = " and ".join(sorted(found.__name__ for found in types))
+    remedy = "A column must be all numbers, all text, all dates or all durations."
+    if is_text_and_numbers:
+        remedy = how_to_read_numbers(value for value in values if isinstance(value, str))
+        remedy += " If they are categories, name the column in `categorical_features`."
+    raise ValueError(f"Column {label} cannot be used: it holds {names} values. {remedy}")
 
 
-def _codes(
-    values: Array, categories: tuple[Any, ...], label: str, place: Callable[[Array], Array]
-) -> Array:
+def _from_dates(moments: np.ndarray, label: str) -> tuple[np.ndarray, bool]:
+    """Date objects as NumPy's dates, in UTC if they have time zones; and whether they do."""
+    zoned = {getattr(moment, "tzinfo", None) is not None for moment in moments}
+    if len(zoned) > 1:
+        raise ValueError(
+            f"Column {label} cannot be used: some of its dates have a time zone, and some do not."
+        )
+    has_zone = zoned.pop()
+    plain = [m.astimezone(datetime.UTC).replace(tzinfo=None) if has_zone else m for m in moments]
+    return np.array(plain, "datetime64[us]"), has_zone
+
+
+def _codes(values: Array, column: Column, label: str, place: Callable[[Array], Array]) -> Array:
     """Each value's code, as float. An unseen value gives NaN, and the column one warning."""
-    if values.dtype.kind in "OU" or not categories or isinstance(categories[0], str):
-        code_of = {category: code for code, category in enumerate(categories)}
-        codes = np.array([code_of.get(value, np.nan) for value in values.tolist()], np.float64)
+    is_float32, are_objects = values.dtype == np.float32, values.dtype.kind in "OU"
+    if are_objects:
+        listed = values.tolist()
+        distinct = list(dict.fromkeys(listed))
     else:
-        order = np.argsort(categories)
-        levels = place(np.array(categories)[order])
-        nearest = np.minimum(np.searchsorted(levels, values), len(levels) - 1)
-        codes = np.where(levels[nearest] == values, place(order)[nearest], np.nan)
-    unseen = values[np.isnan(codes) & (values == values)]
-    if len(unseen):
-        examples = list(dict.fromkeys(unseen[:100].tolist()))[:3]
+        ascending = np.unique(values[values == values])
+        distinct = to_host(ascending).tolist()
+    code_of = dict.fromkeys(distinct, math.nan)
+    if column.categories:
+        find = column.levels.code
+        code_of = {value: find(value, label, is_float32=is_float32) for value in distinct}
+    if unseen := [value for value, code in code_of.items() if code != code]:
         warnings.warn(
-            f"Column {label} has categories that fit did not see, such as {examples}; "
+            f"Column {label} has categories that fit did not see, such as {unseen[:3]}; "
             "they count as missing.",
             UserWarning,
             stacklevel=2,
         )
-    return codes
+    if are_objects:
+        return np.fromiter(map(code_of.__getitem__, listed), np.float64, len(listed))
+    # NaN sorts after every value.
+    return place(np.array([*code_of.values(), np.nan]))[np.searchsorted(ascending, values)]
 
 
 def _from_origin(values: Array, origin: int) -> Array:

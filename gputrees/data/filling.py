@@ -2,33 +2,61 @@
 
 import datetime
 from decimal import Decimal
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from gputrees.data import frames
+from gputrees.data import frames, records
 from gputrees.data.columns import Column, RawColumn
-from gputrees.data.schema import Schema
+from gputrees.data.levels import as_number, as_text
+from gputrees.data.schema import Schema, matching_positions
+from gputrees.data.steps import to_multiples
 
 _WHOLE_SECONDS = {"date": "datetime64[s]", "duration": "timedelta64[s]"}
 _CATEGORICAL = (nw.Categorical, nw.Enum)
 
 
 def fill_gaps(X: Any, schema: Schema, cells: np.ndarray) -> Any:
-    """A copy of a frame or a host matrix, whose gaps hold what the encoded `cells` stand for."""
+    """A copy of a frame, records or a host matrix, whose gaps hold what `cells` stand for."""
+    if records.are_records(X):
+        return _fill_records(X, schema, cells)
     frame = frames.as_frame(X)
     if frame is None:
         return _fill_matrix(X, schema, cells)
-    if schema.names is not None and (names := frames.column_names(frame)):
-        frame = frame[:, [names.index(name) for name in schema.names]]
+    names, keys = frames.column_names(frame), tuple(map(str, frame.columns))
+    if positions := matching_positions(schema, names, keys, "the imputer"):
+        frame = frame[:, positions]
     filled = []
-    for series, column, encoded in zip(frame.iter_columns(), schema.columns, cells.T, strict=True):
+    for given, column, encoded in zip(frame.iter_columns(), schema.columns, cells.T, strict=True):
+        series = frames.densified(given)
         gaps, values = _fills(frames.read_series(series), column, encoded)
         if len(gaps):
-            filled.append(_fill_series(series, column, gaps, values))
+            result = _fill_series(series, column, gaps, values)
+            filled.append(result if series is given else _sparse_like(given, result))
     return (frame.with_columns(filled) if filled else frame.clone()).to_native()
+
+
+def _sparse_like(given: nw.Series[Any], dense: nw.Series[Any]) -> nw.Series[Any]:
+    native = dense.to_native()
+    sparse_type = type(given.to_native().dtype)
+    is_float = native.dtype.kind == "f"
+    dtype = given.to_native().dtype if is_float else sparse_type(native.to_numpy().dtype)
+    return nw.from_native(native.astype(dtype), series_only=True)
+
+
+def _fill_records(X: Any, schema: Schema, cells: np.ndarray) -> Any:
+    columns = records.read_columns(X, schema.names or schema.keys or schema.labels)
+    for (name, given), column, encoded in zip(
+        columns.items(), schema.columns, cells.T, strict=True
+    ):
+        if column.is_empty:
+            continue
+        gaps, values = _fills(records.read_cells(given, column.kind, name), column, encoded)
+        for gap, value in zip(gaps, values.tolist(), strict=True):
+            given[gap] = records.write_time(value, column) if column.is_time else value
+    return records.with_columns(X, columns)
 
 
 def _fill_matrix(X: Any, schema: Schema, cells: np.ndarray) -> np.ndarray:
@@ -39,6 +67,8 @@ def _fill_matrix(X: Any, schema: Schema, cells: np.ndarray) -> np.ndarray:
     for given, column, encoded in zip(matrix.T, schema.columns, cells.T, strict=True):
         raw = frames.read_objects(given) if matrix.dtype == object else RawColumn(given)
         gaps, values = _fills(raw, column, encoded)
+        if column.has_zone:
+            values = np.array([each.replace(tzinfo=datetime.UTC) for each in values.tolist()])
         given[gaps] = values
     return matrix
 
@@ -48,14 +78,23 @@ def _fills(raw: RawColumn, column: Column, encoded: np.ndarray) -> tuple[np.ndar
     is_gap = np.ones(len(encoded), bool)
     is_gap[slice(None) if raw.present is None else raw.present] = raw.values != raw.values
     gaps = np.flatnonzero(is_gap & ~np.isnan(encoded))
-    return gaps, _like(raw.values, _decoded(column, encoded[gaps]))
+    held = raw.values[raw.values == raw.values]
+    return gaps, _like(held, _decoded(column, encoded[gaps]), column)
 
 
 def _decoded(column: Column, values: np.ndarray) -> np.ndarray:
     """The reverse of `columns.encode`."""
     if column.categories is not None:
         levels = np.array(column.categories, object if column.kind == "text" else None)
+        if levels.tolist() != list(column.categories):  # integers of no one NumPy type
+            levels = np.array(column.categories, object)
         values = levels[values.astype(np.int64)]
+    elif column.is_flag:
+        return values > 0.5
+    elif column.step:
+        values = to_multiples(values, column.step)
+        is_whole = column.step == 1 and column.is_plain and (abs(values) < 2**53).all()
+        values = values.astype(np.int64) if is_whole else values
     if column.kind in _WHOLE_SECONDS:
         whole = np.floor(values)
         rest = np.rint((values - whole) * 1e6).astype("timedelta64[us]")
@@ -65,17 +104,25 @@ def _decoded(column: Column, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _like(held: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`values` as flags, integers, decimals or days, if that is what a column already holds."""
+def _like(held: np.ndarray, values: np.ndarray, column: Column) -> np.ndarray:
+    """`values` as text, flags, integers, decimals or days, if a column already holds those."""
     types = set(map(type, held)) if held.dtype == object else {held.dtype.type}
-    if not len(held) or values.dtype.kind not in "fM":
+    if not len(held):
+        return values
+    holds_text = any(issubclass(found, str) for found in types)
+    if column.kind == "number" and holds_text:
+        return np.array(list(map(as_text, values)), object)
+    if column.kind == "text" and all(issubclass(found, Real | np.bool_) for found in types):
+        numbers = list(map(as_number, values))
+        return values if None in numbers else np.array(numbers)
+    if types == {Decimal} and values.dtype.kind in "if":
+        return np.array([Decimal(value).quantize(held[0]) for value in values.tolist()], object)
+    if values.dtype.kind not in "fM" or (column.step == 0 and column.is_plain):
         return values
     if types <= {bool, np.bool_}:
         return values > 0.5
     if all(issubclass(found, Integral) and found is not np.timedelta64 for found in types):
         return np.rint(values).astype(np.int64)
-    if types == {Decimal}:
-        return np.array([Decimal(value).quantize(held[0]) for value in values.tolist()], object)
     return values.astype("datetime64[D]").astype(object) if types == {datetime.date} else values
 
 
@@ -86,7 +133,14 @@ def _fill_series(
     if values.dtype.kind == "f" and (dtype.is_integer() or dtype == nw.Boolean):
         values = np.rint(values)
     if len(gaps) == len(series) and not _can_hold(dtype, column):
-        return _with_values(series, values)
+        series = _with_values(series, values)
+        return series.dt.replace_time_zone("UTC") if column.has_zone else series
+    if dtype.is_numeric() and any(isinstance(value, str) for value in values):
+        # Codes that this batch could hold as numbers need a fill that is none, such as "4A".
+        cells = [None if frames.is_missing(cell) else as_text(cell) for cell in series.to_list()]
+        text = np.array(cells, object)
+        text[gaps] = values
+        return _with_values(series, text)
     if isinstance(dtype, nw.Datetime | nw.Duration):  # Arrow's casts refuse to drop a fraction
         values = values.astype(f"{values.dtype.kind}8[{dtype.time_unit}]")
     is_arrow = series.implementation.is_pyarrow() or hasattr(
@@ -108,13 +162,17 @@ def _fill_series(
 
 def _can_hold(dtype: Any, column: Column) -> bool:
     """The type of a column with no value is often a library's guess, such as float for text."""
-    suits = {"text": dtype == nw.String, "number": dtype.is_numeric() or dtype == nw.Boolean}
+    holds_numbers = dtype == nw.Boolean or (dtype.is_numeric() and not column.is_flag)
+    suits = {"text": dtype == nw.String, "number": holds_numbers}
+    if isinstance(dtype, nw.Datetime) and column.has_zone is not None:
+        suits["date"] = column.has_zone == (dtype.time_zone is not None)
     return dtype in _CATEGORICAL or suits.get(column.kind, dtype.is_temporal())
 
 
 def _with_values(like: nw.Series[Any], values: np.ndarray) -> nw.Series[Any]:
     listed = values.tolist() if values.dtype == object else values
-    return nw.new_series(like.name, listed, backend=like.implementation)
+    series = nw.new_series("values", listed, backend=like.implementation)
+    return series.alias(like.name)
 
 
 def _fill_pandas(series: nw.Series[Any], gaps: np.ndarray, values: np.ndarray) -> nw.Series[Any]:

@@ -1,11 +1,14 @@
 """Reading the columns of pandas, Polars and Arrow frames, and of arrays of objects."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
+from gputrees.arrays import spans
 from gputrees.data.columns import RawColumn
+
+_BLOCK_CELLS = 2**22
 
 
 def as_frame(data: object) -> nw.DataFrame[Any] | None:
@@ -22,13 +25,83 @@ def as_frame(data: object) -> nw.DataFrame[Any] | None:
 
 
 def column_names(frame: nw.DataFrame[Any]) -> tuple[str, ...] | None:
-    """The names as text, or None if none of them is: such columns go by position."""
-    is_named = any(isinstance(name, str) for name in frame.columns)
-    return tuple(map(str, frame.columns)) if is_named else None
+    """The names as text, or None if none of them is text or has several levels."""
+    names = frame.columns
+    is_named = any(isinstance(name, str | tuple) for name in names)
+    return tuple(map(name_as_text, names)) if is_named else None
+
+
+def name_as_text(name: Any) -> str:
+    """A column's name, spelled alike whether it holds NumPy's scalars or Python's."""
+    if isinstance(name, tuple):
+        return str(tuple(each.item() if isinstance(each, np.generic) else each for each in name))
+    return str(name)
+
+
+class NumberGroup(NamedTuple):
+    """Columns of plain numbers that share a type. They are read together, as each call is slow."""
+
+    #: Their numbers in the table that is being made, and their positions in the frame.
+    features: list[int]
+    positions: list[int]
+    #: A type that holds their values, and NaN if they can have nulls.
+    dtype: np.dtype
+
+
+def group_numbers(frame: nw.DataFrame[Any], positions: dict[int, int]) -> list[NumberGroup]:
+    """Those that hold plain numbers, of the columns at each feature's position."""
+    native = frame.to_native()
+    types = list(native.schema.types if frame.implementation.is_pyarrow() else native.dtypes)
+    by_type: dict[Any, list[int]] = {}
+    for feature, position in positions.items():
+        by_type.setdefault(types[position], []).append(feature)
+    groups = []
+    for native_type, features in by_type.items():
+        if float_type := _float_type(str(native_type)):
+            dtype = native_type if isinstance(native_type, np.dtype) else np.dtype(float_type)
+            for some in spans(len(features), _BLOCK_CELLS // len(frame)):
+                chosen = features[some]
+                groups.append(NumberGroup(chosen, [positions[each] for each in chosen], dtype))
+    return groups
+
+
+def read_numbers(frame: nw.DataFrame[Any], group: NumberGroup) -> np.ndarray:
+    """(rows, columns): a group's values, with NaN for a null."""
+    if not frame.implementation.is_pandas():
+        return frame[:, group.positions].to_numpy().astype(group.dtype, copy=False)
+    part = frame.to_native().take(group.positions, axis=1)
+    if isinstance(part.dtypes.iloc[0], np.dtype):
+        return part.to_numpy()
+    return part.to_numpy(group.dtype, na_value=np.nan)
+
+
+def is_float32(frame: nw.DataFrame[Any]) -> bool:
+    """Whether every column is."""
+    return all(dtype == nw.Float32 for dtype in frame.schema.dtypes())
+
+
+def _float_type(name: str) -> type | None:
+    """The float that suits a library's type of this name, or None if that is no plain number."""
+    name = name.lower().removesuffix("[pyarrow]")
+    if name in ("bool", "boolean", "int8", "uint8", "int16", "uint16", "float32", "float"):
+        return np.float32
+    is_wide = name in ("int32", "uint32", "int64", "uint64", "float64", "double")
+    return np.float64 if is_wide else None
+
+
+def densified(series: nw.Series[Any]) -> nw.Series[Any]:
+    """A sparse pandas column as an ordinary one; any other as it is."""
+    native = series.to_native()
+    is_sparse = series.implementation.is_pandas() and hasattr(native.dtype, "fill_value")
+    return nw.from_native(native.sparse.to_dense(), series_only=True) if is_sparse else series
 
 
 def read_series(series: nw.Series[Any]) -> RawColumn:
     """A frame's column, without whatever its library counts as null."""
+    series = densified(series)
+    dtype = getattr(series.to_native(), "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return RawColumn(np.asarray(series.to_native()))
     is_categorical, order = series.dtype in (nw.Categorical, nw.Enum), None
     if _arrow_type(series).startswith(("dictionary", "string_view")):
         series, order = _plain_arrow(series.to_arrow())
@@ -40,15 +113,18 @@ def read_series(series: nw.Series[Any]) -> RawColumn:
         series = series.drop_nulls()
     if not len(series):
         values = np.empty(0, _empty_dtype(series))
-    elif series.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
+    elif series.dtype in (nw.Int128, nw.UInt128, nw.Decimal):  # NumPy has no such types
         values = np.array(series.to_list(), object)
     else:
         values = series.to_numpy()
-    return RawColumn(values, present, is_categorical, order)
+    has_zone = isinstance(series.dtype, nw.Datetime) and series.dtype.time_zone is not None
+    return RawColumn(values, present, is_categorical, order, has_zone)
 
 
-def read_objects(values: np.ndarray) -> RawColumn:
-    """A column of an array of objects or text, in which None and NaN are missing."""
+def read_objects(values: np.ndarray | list[Any]) -> RawColumn:
+    """A list, or a column of an array of objects or text, in which None and NaN are missing."""
+    if isinstance(values, list) or values.dtype.kind == "T":
+        values = np.fromiter(values, object, len(values))
     present = np.array([not is_missing(value) for value in values], bool)
     return RawColumn(values[present], present)
 

@@ -1,7 +1,7 @@
 """What a fit learnt about the columns of its table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,8 @@ class Schema:
     names: tuple[str, ...] | None
     #: Whether every column was float32.
     is_float32: bool
+    #: A frame's other column labels, such as years, as text. They only undo a change of order.
+    keys: tuple[str, ...] | None = field(default=None, compare=False)
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -27,6 +29,17 @@ class Schema:
     def recoded(self) -> tuple[int, ...]:
         """The columns whose values trees do not see as they are."""
         return tuple(index for index, column in enumerate(self.columns) if not column.is_plain)
+
+    @cached_property
+    def plain(self) -> tuple[int, ...]:
+        """The columns that had numbers, which trees see as they are."""
+        columns = enumerate(self.columns)
+        return tuple(index for index, column in columns if column.is_plain and not column.is_empty)
+
+    @cached_property
+    def has_empty_columns(self) -> bool:
+        """Whether some column had no value, and so may later hold anything."""
+        return any(column.is_empty for column in self.columns)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -47,6 +60,24 @@ def default_names(n_columns: int) -> tuple[str, ...]:
 def column_label(names: Sequence[str] | None, index: int) -> str:
     """How a message refers to a column."""
     return str(index) if names is None else repr(names[index])
+
+
+def matching_positions(
+    schema: Schema, names: Sequence[str] | None, keys: Sequence[str] | None, owner: str
+) -> list[int] | None:
+    """Where a frame with these names, or other labels, has each column. None: go by position."""
+    if schema.names is not None and names is not None:
+        wanted, given = schema.names, names
+    elif schema.keys is not None and keys is not None and sorted(keys) == sorted(schema.keys):
+        wanted, given = schema.keys, keys
+    else:
+        return None
+    position = {name: index for index, name in enumerate(given)}
+    if absent := [name for name in wanted if name not in position]:
+        alike = [name for name in given if name.strip().lower() == absent[0].strip().lower()]
+        hint = f" It has {alike[0]!r}, which differs in spaces or case." if alike else ""
+        raise ValueError(f"X lacks columns that {owner} was fitted with: {absent}.{hint}")
+    return [position[name] for name in wanted]
 
 
 def marked_columns(

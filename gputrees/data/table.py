@@ -1,19 +1,18 @@
 """A user's table as a numeric matrix, which is handed out a block of floats at a time."""
 
 import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
 from gputrees.arrays import Array, on_device
-from gputrees.data import frames
+from gputrees.data import advice, frames, records
 from gputrees.data.columns import Column, RawColumn, describe, encode
-from gputrees.data.schema import Schema, column_label, marked_columns
+from gputrees.data.schema import Schema, column_label, marked_columns, matching_positions
 
 Place = Callable[[Array], Array]  # moves an array into a backend's memory
 
@@ -71,26 +70,34 @@ def read_training_table(X: Any, categorical_features: Any, place: Place) -> Tabl
         categorical_features, source.names, source.shape[1], "categorical_features"
     )
     raw = {index: source.column(index) for index in source.worth_reading(marked)}
-    columns = [Column()] * source.shape[1]
+    schema = describe_columns(raw, marked, source.outline)
+    return source.encoded(schema, range(len(schema)), raw)
+
+
+def describe_columns(raw: dict[int, RawColumn], marked: set[int], outline: Schema) -> Schema:
+    """`outline`, with what some of its columns hold. It warns of any that look misread."""
+    advice.warn_if_header_misread(outline.names or ())
+    columns = list(outline.columns)
     for index, values in raw.items():
-        label = column_label(source.names, index)
-        columns[index] = describe(values, label, marked_categorical=index in marked)
-    schema = Schema(tuple(columns), source.names, source.is_float32)
-    return source.encoded(schema, raw.__getitem__)
+        label = column_label(outline.names, index)
+        columns[index] = column = describe(values, label, marked_categorical=index in marked)
+        if column.kind == "text" and not (values.is_categorical or index in marked):
+            advice.warn_if_misread(label, column.categories or (), values.n_values)
+    return replace(outline, columns=tuple(columns))
 
 
 def read_table(X: Any, schema: Schema, place: Place, owner: str) -> Table:
     """Encode `X` as the table that `owner` was fitted on was. A `Table` already is."""
     if isinstance(X, Table):
         return X
-    source = Source(X, place, keep_objects=bool(schema.recoded))
-    if schema.names is not None and source.names is not None:
-        position = {name: index for index, name in enumerate(source.names)}
-        if absent := [name for name in schema.names if name not in position]:
-            raise ValueError(f"X lacks columns that {owner} was fitted with: {absent}.")
-        positions = [position[name] for name in schema.names]
-        return source.encoded(schema, lambda index: source.column(positions[index]))
+    if records.are_records(X):
+        return Table(records.encode_records(X, schema), schema)
+    source = Source(X, place, keep_objects=bool(schema.recoded) or schema.has_empty_columns)
+    return source.encoded(schema, source.positions_of(schema, owner), {})
 
+
+def _check_width(source: "Source", schema: Schema, owner: str) -> None:
+    """Check a table whose columns go by position."""
     if source.shape[1] != len(schema):
         raise ValueError(
             f"X has {source.shape[1]} features, but {owner} is expecting {len(schema)} features "
@@ -102,7 +109,6 @@ def read_table(X: Any, schema: Schema, place: Place, owner: str) -> Table:
     elif source.names is not None:
         message = f"X has feature names, but {owner} was fitted without feature names"
         warnings.warn(message, UserWarning, stacklevel=2)
-    return source.encoded(schema, source.column)
 
 
 class Source:
@@ -111,9 +117,14 @@ class Source:
     def __init__(self, X: Any, place: Place, *, keep_objects: bool) -> None:
         self._frame = frames.as_frame(X)
         self.names: tuple[str, ...] | None = None
+        self._keys: tuple[str, ...] | None = None
         if self._frame is not None:
-            self.shape = self._frame.shape
+            self.shape, self._headers = self._frame.shape, self._frame.columns
             self.names = frames.column_names(self._frame)
+            self._keys = None if self.names else tuple(map(str, self._headers))
+        elif records.are_records(X):
+            self.names, self._matrix = records.as_objects(X)
+            self.shape = self._matrix.shape
         else:
             self._matrix = _checked_matrix(X, place, keep_objects)
             self.shape = self._matrix.shape
@@ -123,10 +134,20 @@ class Source:
         self._place = place if on_device(X) else np.asarray
 
     @property
-    def is_float32(self) -> bool:
+    def outline(self) -> Schema:
+        """The schema that this table has if all its columns are plain numbers."""
         if self._frame is None:
-            return bool(self._matrix.dtype == np.float32)
-        return all(dtype == nw.Float32 for dtype in self._frame.schema.dtypes())
+            is_float32 = bool(self._matrix.dtype == np.float32)
+        else:
+            is_float32 = frames.is_float32(self._frame)
+        return Schema((Column(),) * self.shape[1], self.names, is_float32, self._keys)
+
+    def positions_of(self, schema: Schema, owner: str) -> Sequence[int]:
+        """Where each column that `owner` was fitted with lies in this table."""
+        positions = matching_positions(schema, self.names, self._keys, owner)
+        if positions is None:
+            _check_width(self, schema, owner)
+        return positions or range(len(schema))
 
     def worth_reading(self, marked: set[int]) -> Iterable[int]:
         """The columns that may need recoding."""
@@ -139,22 +160,36 @@ class Source:
 
     def column(self, index: int) -> RawColumn:
         if self._frame is not None:
-            return frames.read_series(self._frame.get_column(self._frame.columns[index]))
+            return frames.read_series(self._frame.get_column(self._headers[index]))
         if sparse.issparse(self._matrix):
             return RawColumn(self._matrix[:, [index]].toarray()[:, 0])
         values = self._matrix[:, index]
         return RawColumn(values) if self._is_numeric else frames.read_objects(values)
 
-    def encoded(self, schema: Schema, read: Callable[[int], RawColumn]) -> Table:
-        """The table whose column i is `read(i)`."""
+    def encoded(self, schema: Schema, positions: Sequence[int], raw: dict[int, RawColumn]) -> Table:
+        """The table whose column i is this one's `positions[i]`. `raw` has any already read."""
+        groups = []
+        if self._frame is not None:
+            groups = frames.group_numbers(self._frame, {i: positions[i] for i in schema.plain})
+        grouped = {index for group in groups for index in group.features}
         columns = {
             index: encode(
-                read(index), schema.columns[index], column_label(schema.names, index), self._place
+                raw.get(index) or self.column(positions[index]),
+                schema.columns[index],
+                column_label(schema.names, index),
+                self._place,
             )
             for index in (schema.recoded if self._is_numeric else range(len(schema)))
+            if index not in grouped
         }
         if not self._is_numeric:
-            return Table(np.array(list(columns.values())).T, schema)
+            dtype = np.result_type(*{part.dtype for part in (*groups, *columns.values())})
+            by_column = np.empty((len(schema), self.shape[0]), dtype)
+            for group in groups:
+                by_column[group.features] = frames.read_numbers(self._frame, group).T
+            for index, values in columns.items():
+                by_column[index] = values
+            return Table(by_column.T, schema)
         return Table(_with_columns(self._matrix, columns) if columns else self._matrix, schema)
 
 
@@ -171,9 +206,12 @@ def _checked_matrix(X: Any, place: Place, keep_objects: bool) -> Array:
     if keep_objects and isinstance(X, list | tuple):
         X = np.array(X, dtype=object)  # NumPy would turn numbers beside text into text
     dtype = None if keep_objects else "numeric"
-    matrix = check_array(X, "csr", dtype=dtype, ensure_all_finite=False, input_name="X")
-    is_boxed = matrix.dtype.kind == "O" and not keep_objects  # a list with None in it
-    return matrix.astype(np.float64) if is_boxed else matrix
+    try:
+        matrix = check_array(X, "csr", dtype=dtype, ensure_all_finite=False, input_name="X")
+        is_boxed = matrix.dtype.kind == "O" and not keep_objects  # a list with None in it
+        return matrix.astype(np.float64) if is_boxed else matrix
+    except OverflowError:  # read a column at a time, the error can name the column
+        return _checked_matrix(X, place, keep_objects=True)
 
 
 def _with_columns(matrix: Array, columns: dict[int, Array]) -> Array:

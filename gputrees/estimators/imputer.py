@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from gputrees.arrays import in_kind, on_device, to_host
 from gputrees.data.filling import fill_gaps
 from gputrees.data.schema import column_label
+from gputrees.data.steps import with_steps
 from gputrees.data.table import Table
 from gputrees.estimators.exploring import ForestTransformer, host_matrix
 from gputrees.estimators.parameters import FLAG, OPTIONS, count
@@ -73,6 +74,7 @@ random_state, n_jobs, backend
         """Learn each column from the others. `y` is ignored."""
         with self._fitting():
             cells = self._cells(self._learn_table(X, self._select_backend()))
+            self._schema = with_steps(self._schema, X, cells)
             is_gap = np.isnan(cells)
             self.initial_values_ = self._typical_values(cells)
             cells = np.where(is_gap, self.initial_values_, cells)

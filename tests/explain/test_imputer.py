@@ -183,3 +183,42 @@ def test_arrow_dates_counted_in_milliseconds():
     filled = gt.ForestImputer(n_estimators=2, random_state=0).fit_transform(table)
     assert filled.schema == table.schema
     assert filled["day"].to_pylist() == [day] * 3
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_fill_is_of_the_kind_that_fit_saw_alone_or_in_a_table(library):
+    generator = np.random.default_rng(0)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(generator.integers(0, 99, 60), "D")
+    columns = {
+        "size": generator.normal(size=60).tolist(),
+        "flag": [None, *(generator.random(59) < 0.5).tolist()],
+        "rooms": [None, *generator.integers(1, 9, 59).astype(float).tolist()],
+        "day": [None, *days[1:].to_pydatetime()],
+    }
+    imputer = gt.ForestImputer(5, random_state=0, backend="numpy").fit(library(columns))
+    alone = {name: cells[:1] for name, cells in columns.items()}
+    tables = (columns, alone, alone | {"flag": [np.nan], "rooms": [np.nan]})
+    rows = [pa.table(imputer.transform(library(each))).to_pylist()[0] for each in tables]
+    assert rows[0] == rows[1] == rows[2]
+    assert all(type(row["flag"]) is bool for row in rows)
+    assert rows[0]["rooms"] % 1 == rows[0]["day"].hour == rows[0]["day"].second == 0
+
+
+def test_a_sparse_pandas_column_stays_sparse():
+    X = pd.DataFrame({"a": [0.5, np.nan, 1.5, 2.5], "b": [1.0, 2.0, 3.0, 4.0]})
+    imputer = gt.ForestImputer(3, random_state=0, backend="numpy")
+    filled = imputer.fit_transform(X.astype("Sparse[float]"))
+    pd.testing.assert_frame_equal(filled, imputer.fit_transform(X).astype("Sparse[float]"))
+
+
+@pytest.mark.parametrize(
+    ("seen", "later", "expected"),
+    [
+        (["1", "2", "2", "4A"], [1, None], [1, 2]),
+        (["1", "4A", "4A", "2"], [1, None], ["1", "4A"]),
+        ([1, 2, 2, 3], ["1", None], ["1", "2"]),
+    ],
+)
+def test_a_category_is_filled_in_a_batch_of_another_type(seen, later, expected):
+    imputer = gt.ForestImputer(categorical_features=[0]).fit(pd.DataFrame({"code": seen}))
+    assert imputer.transform(pd.DataFrame({"code": later}))["code"].tolist() == expected
