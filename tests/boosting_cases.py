@@ -1,9 +1,12 @@
 """Small boosting problems, for comparing sessions below the estimators."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gputrees.arithmetic import losses
 from gputrees.backends import select_backend
+from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
 from gputrees.backends.protocol import UNLIMITED_DEPTH
 from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules
 from gputrees.builder.boosting import rounds, start
@@ -107,3 +110,34 @@ def outcome(grower, shards, data, rules, n_rounds=3):
 def assert_same_arrays(found, expected):
     for one, other in zip(found, expected, strict=True):
         np.testing.assert_array_equal(one, other, strict=True)
+
+
+class Pieces:
+    """Several shards in one process, joined as a cluster joins them."""
+
+    rounds_at_once = 2
+
+    def __init__(self, shards, *pace):
+        self.shards, self.pace = shards, pace
+
+    def each(self, step, *arguments):
+        return [step(shard, *arguments) for shard in self.shards]
+
+    def _ask(self, name, *arguments):
+        return [getattr(shard.session, name)(*arguments) for shard in self.shards]
+
+    def __getattr__(self, name):
+        combine = np.max if name == "largest_derivatives" else np.sum
+        if name in ("partition", "add"):
+            return lambda *arguments: self._ask(name, *arguments)
+        return lambda *arguments: combine(self._ask(name, *arguments), axis=0)
+
+    def grow(self, tree):
+        return grow_in_steps(self, tree, *self.pace)
+
+    def boost(self, rounds, with_losses):
+        return boost_in_steps(self, rounds, with_losses, *self.pace)
+
+
+def cut(examples, rows):
+    return replace(examples.placed(lambda array: array[rows]), first_row=rows.start)

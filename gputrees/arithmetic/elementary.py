@@ -25,6 +25,16 @@ def split_exponent(value: Array) -> tuple[Array, Array]:
     return np.frexp(value)
 
 
+def nearest_whole(value: Array) -> Array:
+    """`np.rint`, under a name that compiled code can give its own meaning."""
+    return np.rint(value)
+
+
+def join_exponent(value: Array, exponent: Array) -> Array:
+    """`np.ldexp` by whole float64 exponents, where the results are normal numbers."""
+    return np.ldexp(value, exponent.astype(np.int32))
+
+
 def log(value: Array) -> Array:
     """The natural logarithm of positive, normal float64 values, to a few units of roundoff."""
     mantissa, exponent = split_exponent(value)
@@ -41,10 +51,10 @@ def log(value: Array) -> Array:
 
 def exp(value: Array) -> Array:
     """e to the power of float64 values that are at most 700; never zero."""
-    value = np.maximum(value, _SMALLEST_EXPONENT)
-    halvings = np.rint(value / LN2)
+    value = select(value < _SMALLEST_EXPONENT, _SMALLEST_EXPONENT, value)
+    halvings = nearest_whole(value / LN2)
     rest = (value - halvings * _LN2_HIGH) - halvings * _LN2_LOW
     series = rest * _EXP_SERIES[0] + _EXP_SERIES[1]
     for coefficient in _EXP_SERIES[2:]:
         series = series * rest + coefficient
-    return np.ldexp(series, halvings.astype(np.int32))
+    return join_exponent(series, halvings)

@@ -1,6 +1,5 @@
 """The reference session and the builder: right answers, and the same on any shards."""
 
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 from gputrees.arithmetic import losses
 from gputrees.arithmetic.tallies import tally, total_of
 from gputrees.backends import select_backend
-from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
 from gputrees.backends.session import Waves
 from gputrees.builder.boosting import start
 from gputrees.builder.boosting.selection import select_quantiles
@@ -17,40 +15,9 @@ from gputrees.builder.boosting.shards import Shard, total
 from gputrees.data.bins import BinnedRows
 from gputrees.data.examples import HELD_OUT, TRAINING, Examples
 from gputrees.model.forest import LEFT_SIZE_WORD, features_of, goes_left
-from tests.boosting_cases import CASES, assert_same_arrays, opened, outcome, problem
+from tests.boosting_cases import CASES, Pieces, assert_same_arrays, cut, opened, outcome, problem
 
 NUMPY = select_backend("numpy")
-
-
-class Pieces:
-    """Several shards in one process, joined as a cluster joins them."""
-
-    rounds_at_once = 2
-
-    def __init__(self, shards, *pace):
-        self.shards, self.pace = shards, pace
-
-    def each(self, step, *arguments):
-        return [step(shard, *arguments) for shard in self.shards]
-
-    def _ask(self, name, *arguments):
-        return [getattr(shard.session, name)(*arguments) for shard in self.shards]
-
-    def __getattr__(self, name):
-        combine = np.max if name == "largest_derivatives" else np.sum
-        if name in ("partition", "add"):
-            return lambda *arguments: self._ask(name, *arguments)
-        return lambda *arguments: combine(self._ask(name, *arguments), axis=0)
-
-    def grow(self, tree):
-        return grow_in_steps(self, tree, *self.pace)
-
-    def boost(self, rounds, with_losses):
-        return boost_in_steps(self, rounds, with_losses, *self.pace)
-
-
-def cut(examples, rows):
-    return replace(examples.placed(lambda array: array[rows]), first_row=rows.start)
 
 
 def leaf_reached(forest, tree, row):

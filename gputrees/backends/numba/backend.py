@@ -3,12 +3,15 @@
 import numpy as np
 
 from gputrees.backends.numba import binning, predict, sampling, shap, stumps
+from gputrees.backends.numba.boosting import session
 from gputrees.backends.numba.grow import SHARED_TABLE_BYTES, Grower
 from gputrees.backends.numba.state import ENTRY_SIZE, Problem, slot_bytes
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.numpy.backend import HostMemory
 from gputrees.backends.protocol import Rules, TreeBatch, Workspace
+from gputrees.backends.session import BoostRules, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
 from gputrees.model.forest import SPLIT_WORDS, Forest
@@ -53,6 +56,14 @@ class NumbaBackend(HostMemory):
     def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
         with Threads(self.n_threads) as threads:
             return Grower(Problem.of(data, targets, rules), batch, threads).grow()
+
+    def session_bytes(self, n_rows: int, bins: Bins, rules: BoostRules) -> int:
+        return session.session_bytes(self.n_threads, n_rows, bins, rules)
+
+    def open_session(
+        self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int
+    ) -> Session:
+        return session.NumbaSession(self.n_threads, data, examples, rules, spare_bytes)
 
     def boost_stumps(
         self,

@@ -16,12 +16,19 @@ _TILE_ROWS = 256  # a tile's rows stay in cache while its columns are visited
 def sort(block: np.ndarray, threads: Threads) -> HostColumns:
     """Sort each column of a (rows, columns) block. NumPy's own sort is the fastest there is."""
     n_rows, n_columns = block.shape
-    values = np.empty((n_columns, n_rows), block.dtype)
-    shares = threads.shares(n_rows, _CELLS_PER_THREAD // n_columns)
-    threads.map(lambda rows: _transpose(*_strided(block[rows]), values, rows.start), shares)
+    values = transposed(block, threads)
     shares = threads.shares(n_columns, _CELLS_PER_THREAD // n_rows)
     threads.map(lambda columns: values[columns].sort(), shares)
     return HostColumns(values)
+
+
+def transposed(block: np.ndarray, threads: Threads) -> np.ndarray:
+    """A (rows, columns) block as (columns, rows), in C order."""
+    n_rows, n_columns = block.shape
+    values = np.empty((n_columns, n_rows), block.dtype)
+    shares = threads.shares(n_rows, _CELLS_PER_THREAD // n_columns)
+    threads.map(lambda rows: _transpose(*_strided(block[rows]), values, rows.start), shares)
+    return values
 
 
 def bin_block(block: np.ndarray, bins: Bins, out: np.ndarray, threads: Threads) -> None:

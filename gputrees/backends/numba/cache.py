@@ -15,7 +15,7 @@ _ROOT = Path(__file__).parents[3]
 _IMPORT = re.compile(r"^from (gputrees[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 #: The modules whose functions and constants may be compiled into a kernel.
 _COMPILED = re.compile(
-    r"gputrees\.(backends\.numba\.(?!cache|threads)|arithmetic|model|data\.bins)"
+    r"gputrees\.(backends\.(numba\.(?!cache|threads)|session)|arithmetic|model|data\.(bins|examples))"
 )
 
 

@@ -10,6 +10,7 @@ from gputrees.arithmetic.elementary import select
 from gputrees.arithmetic.hashing import RANDOM_CUT, below, draw, uniform
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
+from gputrees.backends.numba.cuts import snap
 from gputrees.backends.numba.histogram import PAST_ALL_BINS
 from gputrees.backends.numba.lanes import WIDTH, as_floats
 from gputrees.backends.numba.state import (
@@ -200,15 +201,8 @@ def _first_bin_above(found: Candidates, weight: int) -> int:
 
 @inlined
 def _snap(problem: Problem, feature: int, point: float, first: int, last: int) -> tuple[int, float]:
-    """The cut between bins `first` and `last` nearest to `point`: its left bin and threshold."""
-    lower = advance(problem.lower, problem.bin_starts[feature])
-    upper = advance(problem.upper, problem.bin_starts[feature])
-    low, span = first, last - first
-    while span > 1:
-        probe = low + (span >> 1)
-        low = select(thresholds.midpoint(lower[probe], upper[probe]) <= point, probe, low)
-        span -= span >> 1
-    return low, thresholds.within_gap(point, upper[low], lower[low + 1])
+    start = problem.bin_starts[feature]
+    return snap(advance(problem.lower, start), advance(problem.upper, start), point, first, last)
 
 
 @subroutine

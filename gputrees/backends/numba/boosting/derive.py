@@ -1,0 +1,160 @@
+"""The derivatives and losses of a run of rows, sixteen rows at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from gputrees.arithmetic import elementary, hashing, losses, tallies
+from gputrees.arithmetic.elementary import select
+from gputrees.backends.numba import lanes
+from gputrees.backends.numba.boosting.state import Scores
+from gputrees.backends.numba.compiler import (
+    Pointer,
+    advance,
+    inlined,
+    on_stack,
+    reinterpret,
+    subroutine,
+)
+from gputrees.backends.numba.lanes import WIDTH
+from gputrees.data.examples import IGNORED, TRAINING
+
+for _formula in (
+    elementary.exp,
+    losses.capped_exp,
+    losses.derivatives,
+    losses.row_loss,
+    tallies.bucket_and_amount,
+):
+    inlined(_formula)
+
+_TILE = 16 * WIDTH  # rows whose floats wait on the stack between a vector loop and a scalar one
+
+
+@inlined
+def tree_key(scores: Scores, tree: int) -> Any:
+    """The key of a tree's root."""
+    return hashing.draw(scores.seed, hashing.TREE + np.uint64(tree))
+
+
+@subroutine
+def largest_derivatives(scores: Scores, start: int, end: int) -> tuple[float, float]:
+    """The largest |gradient| and hessian among a run's training rows."""
+    gradients, hessians = on_stack(_TILE, np.float64), on_stack(_TILE, np.float64)
+    gradient = hessian = 0.0
+    for first in range(start, end, _TILE):
+        size = min(_TILE, end - first)
+        _derive_tile(scores, 0, first, first + size, gradients, hessians)
+        for index in range(size):
+            if scores.roles[first + index] == TRAINING:
+                gradient = max(gradient, abs(gradients[index]))
+                hessian = max(hessian, hessians[index])
+    return gradient, hessian
+
+
+@subroutine
+def quantise(
+    scores: Scores, tree: int, units: tuple[float, float], start: int, end: int
+) -> tuple[int, int, int]:
+    """Write a run's `amounts` for a tree, and return their sums and the number counted."""
+    gradients, hessians = on_stack(_TILE, np.float64), on_stack(_TILE, np.float64)
+    key, group = tree_key(scores, tree), tree % scores.n_groups
+    per_gradient, per_hessian = 1.0 / units[0], 1.0 / units[1]
+    total_gradient = total_hessian = n_counted = 0
+    for first in range(start, end, _TILE):
+        last = min(first + _TILE, end)
+        if scores.loss == losses.SOFTMAX and group == 0:
+            _normalise(scores, first, last, advance(scores.normalisers, first))
+        _derive_tile(scores, group, first, last, gradients, hessians)
+        for row in range(first, last):
+            is_counted = scores.roles[row] == TRAINING
+            if scores.subsample < 1.0:
+                bits = hashing.draw(key, hashing.ROW_SAMPLE + np.uint64(scores.first_row + row))
+                is_counted &= hashing.uniform(bits) < scores.subsample
+            mask = -np.int64(is_counted)
+            gradient = np.int64(np.rint(gradients[row - first] * per_gradient)) & mask
+            hessian = max(np.int64(np.rint(hessians[row - first] * per_hessian)), 1) & mask
+            scores.amounts[2 * row], scores.amounts[2 * row + 1] = gradient, hessian
+            total_gradient += gradient
+            total_hessian += hessian
+            n_counted -= mask
+    return total_gradient, total_hessian, n_counted
+
+
+@subroutine
+def tally_losses(scores: Scores, start: int, end: int, out: Pointer) -> None:
+    """Add a run's weighted losses to the (2, BUCKETS) tallies of training and held-out rows."""
+    values = on_stack(_TILE, np.float64)
+    for first in range(start, end, _TILE):
+        last = min(first + _TILE, end)
+        if scores.loss == losses.SOFTMAX:
+            _normalise(scores, first, last, values)
+            for row in range(first, last):
+                own = np.int64(scores.targets[row])
+                score = scores.base[own] + scores.sums[own * scores.n_rows + row]
+                values[row - first] = score - values[row - first]
+        for row in range(first, last, WIDTH):
+            if scores.loss == losses.SOFTMAX:
+                some = lanes.load(values, row - first)
+            else:
+                some = _scores(scores, 0, row, last)
+            target = _load(scores.targets, row, last)
+            loss = losses.row_loss(scores.loss, some, target, scores.quantile)
+            lanes.store(values, row - first, _weighted(scores, loss, row, last))
+        for row in range(first, last):
+            bucket, amount = tallies.bucket_and_amount(reinterpret(values, np.int64)[row - first])
+            if bucket and scores.roles[row] != IGNORED:
+                out[np.int64(scores.roles[row]) * tallies.BUCKETS + bucket] += amount
+
+
+@subroutine
+def _derive_tile(
+    scores: Scores, group: int, first: int, last: int, gradients: Pointer, hessians: Pointer
+) -> None:
+    for row in range(first, last, WIDTH):
+        score, target = _scores(scores, group, row, last), _load(scores.targets, row, last)
+        if scores.loss == losses.SOFTMAX:
+            score = score - _load(scores.normalisers, row, last)
+            target = select(target == group, 1.0, 0.0)
+        gradient, hessian = losses.derivatives(scores.loss, score, target, scores.quantile)
+        lanes.store(gradients, row - first, _weighted(scores, gradient, row, last))
+        lanes.store(hessians, row - first, _weighted(scores, hessian, row, last))
+
+
+@subroutine
+def _normalise(scores: Scores, first: int, last: int, out: Pointer) -> None:
+    """Write `losses.normaliser` of some rows, from `out[0]` on."""
+    found = on_stack(WIDTH, np.float64)
+    for row in range(first, last, WIDTH):
+        largest = _scores(scores, 0, row, last)
+        for group in range(1, scores.n_groups):
+            score = _scores(scores, group, row, last)
+            largest = select(score > largest, score, largest)
+        total = lanes.repeated(0.0, found)
+        for group in range(scores.n_groups):
+            total = total + elementary.exp(_scores(scores, group, row, last) - largest)
+        lanes.store(found, 0, largest + elementary.log(total))
+        for lane in range(min(WIDTH, last - row)):
+            out[row - first + lane] = found[lane]
+
+
+@inlined
+def _scores(scores: Scores, group: int, row: int, end: int) -> Any:
+    return scores.base[group] + _load(advance(scores.sums, group * scores.n_rows), row, end)
+
+
+@inlined
+def _weighted(scores: Scores, values: Any, row: int, end: int) -> Any:
+    return values * _load(scores.weights, row, end) if scores.is_weighted else values
+
+
+@inlined
+def _load(values: Pointer, row: int, end: int) -> Any:
+    """The lanes from `values[row]` on, with ones in place of all from `values[end]` on."""
+    if row + WIDTH <= end:
+        return lanes.load(values, row)
+    padded = on_stack(WIDTH, np.float64)
+    lanes.store(padded, 0, 1.0)
+    for lane in range(end - row):
+        padded[lane] = values[row + lane]
+    return lanes.load(padded, 0)

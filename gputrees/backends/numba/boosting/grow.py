@@ -1,0 +1,320 @@
+"""Whole rounds in one kernel, which every thread runs.
+
+A wave is one node. Each thread partitions and counts its own rows; they meet; each merges and
+scans its own features; they meet again; and each enters the best split in its own copy of the tree.
+Without a limit on leaves the order is depth first, so few histograms are kept at a time.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.arithmetic import hashing, newton
+from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.backends.numba.boosting import derive, rows
+from gputrees.backends.numba.boosting.intrinsics import node_at
+from gputrees.backends.numba.boosting.scan import beats, scan
+from gputrees.backends.numba.boosting.state import (
+    Cells,
+    Node,
+    Places,
+    Scores,
+    Scratch,
+    Search,
+    Team,
+    meet,
+    own_shares,
+)
+from gputrees.backends.numba.compiler import (
+    Pointer,
+    advance,
+    inlined,
+    kernel,
+    pointers,
+    subroutine,
+)
+from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, NODE, ROWS
+
+inlined(newton.unit_for)
+
+_NO_SLOT = -1
+_NODE_BYTES = NODE.itemsize
+
+
+class Job(NamedTuple):
+    """The trees to grow, and where the threads leave what others read."""
+
+    first_tree: int
+    n_trees: int
+    is_best_first: bool
+    #: The loss's `KNOWN_BOUNDS`, or zeros.
+    bounds: tuple[float, float]
+    #: Whether to add each tree to the sums, and to tally the losses after each round.
+    adds: bool
+    with_losses: bool
+    learning_rate: float
+    largest: Pointer  #: float64 (shares, 2)
+    root_sums: Pointer  #: int64 (trees, shares, 3)
+    proposals: Pointer  #: NODE (threads, 2), as bytes: each thread's best splits of two nodes
+    #: The results: NODE (trees, capacity) as bytes, how many of each are used, and their units.
+    nodes: Pointer
+    sizes: Pointer
+    units: Pointer
+    tallies: Pointer  #: int64 (rounds, threads, 2, BUCKETS), of zeros
+
+
+class _Grove(NamedTuple):
+    """All that a thread works with."""
+
+    team: Team
+    scores: Scores
+    places: Places
+    cells: Cells
+    search: Search
+    job: Job
+    scratch: Scratch
+
+
+@kernel
+def boost(
+    team: Team,
+    scores: Scores,
+    places: Places,
+    cells: Cells,
+    search: Search,
+    job: Job,
+    scratch: Scratch,
+) -> None:
+    """One thread's part in a job."""
+    grove = pointers(_Grove(team, scores, places, cells, search, job, scratch))
+    for index in range(job.n_trees):
+        units = _choose_units(grove)
+        _plant(grove, index, units)
+        n_nodes = _grow(grove, units[1])
+        _finish(grove, index, n_nodes, units)
+
+
+@inlined
+def _choose_units(grove: _Grove) -> tuple[float, float]:
+    team, largest = grove.team, grove.job.largest
+    gradient, hessian = grove.job.bounds
+    if gradient == 0.0:
+        for share in own_shares(team, grove.scratch.thread):
+            run = team.share_starts[share], team.share_starts[share + 1]
+            found = derive.largest_derivatives(grove.scores, run[0], run[1])
+            largest[2 * share], largest[2 * share + 1] = found
+        meet(team)
+        for share in range(team.n_shares):
+            gradient = max(gradient, largest[2 * share])
+            hessian = max(hessian, largest[2 * share + 1])
+    gradient_unit = newton.unit_for(gradient, newton.GRADIENT_BITS)
+    return gradient_unit, newton.unit_for(hessian, newton.HESSIAN_BITS)
+
+
+@inlined
+def _plant(grove: _Grove, index: int, units: tuple[float, float]) -> None:
+    team, tree = grove.team, grove.job.first_tree + index
+    sums = advance(grove.job.root_sums, index * team.n_shares * N_SUMS)
+    for share in own_shares(team, grove.scratch.thread):
+        run = team.share_starts[share], team.share_starts[share + 1]
+        own = advance(sums, share * N_SUMS)
+        own[0], own[1], own[2] = derive.quantise(grove.scores, tree, units, run[0], run[1])
+        rows.gather_at_root(team, grove.places, share)
+    meet(team)
+    root = _new_node(grove.scratch, 0)
+    root.key, root.low, root.high = derive.tree_key(grove.scores, tree), -np.inf, np.inf
+    for share in range(team.n_shares):
+        root.gradient += sums[share * N_SUMS + GRADIENT]
+        root.hessian += sums[share * N_SUMS + HESSIAN]
+        root.rows += sums[share * N_SUMS + ROWS]
+    if root.rows:
+        _set_value(root, grove.search.l2 / units[1])
+
+
+@inlined
+def _grow(grove: _Grove, hessian_unit: float) -> int:
+    """Grow the tree from its root. Returns the number of its nodes."""
+    search, scratch = grove.search, grove.scratch
+    for slot in range(search.n_slots):
+        scratch.free_slots[slot] = search.n_slots - 1 - slot
+    n_free, n_waiting, n_nodes = search.n_slots, 0, 1
+    smaller = larger = node_at(scratch.nodes, 0)  # the newest leaves: at first, the root alone
+    parent_slot = _NO_SLOT
+    while n_nodes < grove.places.capacity:
+        scratch.slot_of[larger.number] = parent_slot
+        if _may_split(search, larger):
+            n_free -= 1
+            scratch.slot_of[smaller.number] = scratch.free_slots[n_free]
+            _search(grove, smaller, larger, parent_slot != _NO_SLOT, hessian_unit)
+            if parent_slot == _NO_SLOT and n_nodes > 1:
+                n_free -= 1
+                scratch.slot_of[larger.number] = scratch.free_slots[n_free]
+                _search(grove, larger, larger, False, hessian_unit)
+        n_free, n_waiting = _put_by(scratch, larger, n_free, n_waiting)
+        if n_nodes > 1:
+            n_free, n_waiting = _put_by(scratch, smaller, n_free, n_waiting)
+        if not n_waiting:
+            break
+
+        parent = _take_next(scratch, n_waiting, grove.job.is_best_first)
+        left, right = _split(grove, parent, n_nodes, hessian_unit)
+        smaller, larger = (left, right) if left.rows <= right.rows else (right, left)
+        parent_slot = scratch.slot_of[parent.number]
+        n_waiting, n_nodes = n_waiting - 1, n_nodes + 2
+    return n_nodes
+
+
+@inlined
+def _may_split(search: Search, node: Node) -> bool:
+    return node.rows >= 2 * search.min_leaf_rows and node.depth < search.max_depth
+
+
+@inlined
+def _put_by(scratch: Scratch, leaf: Node, n_free: int, n_waiting: int) -> tuple[int, int]:
+    """Let a leaf wait if it has a split. It keeps its slot only if two are free for the next."""
+    if leaf.gain > 0.0:
+        scratch.waiting[n_waiting] = leaf.number
+        n_waiting += 1
+    if scratch.slot_of[leaf.number] != _NO_SLOT and (leaf.gain == 0.0 or n_free < 2):
+        scratch.free_slots[n_free] = scratch.slot_of[leaf.number]
+        scratch.slot_of[leaf.number] = _NO_SLOT
+        n_free += 1
+    return n_free, n_waiting
+
+
+@inlined
+def _take_next(scratch: Scratch, n_waiting: int, is_best_first: bool) -> Node:
+    """Remove the best of the waiting leaves, or the newest."""
+    taken = n_waiting - 1
+    best = node_at(scratch.nodes, scratch.waiting[taken])
+    for place in range(n_waiting - 1 if is_best_first else 0):
+        rival = node_at(scratch.nodes, scratch.waiting[place])
+        if rival.gain > best.gain or (rival.gain == best.gain and rival.key < best.key):
+            taken, best = place, rival
+    scratch.waiting[taken] = scratch.waiting[n_waiting - 1]
+    return best
+
+
+@subroutine
+def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_unit: float) -> None:
+    """Count a leaf and find its split; and its sibling's, if that holds their parent's slot."""
+    team, cells, search, scratch = grove.team, grove.cells, grove.search, grove.scratch
+    for share in own_shares(team, scratch.thread):
+        rows.count(cells, grove.places, grove.scores.amounts, share, node.number)
+    if not meet(team):
+        return
+    features = team.feature_starts[scratch.thread], team.feature_starts[scratch.thread + 1]
+    parent_slot = scratch.slot_of[sibling.number] if subtracts else _NO_SLOT
+    _merge(team, cells, search, features, scratch.slot_of[node.number], parent_slot)
+    for side in range(1 + subtracts):
+        leaf = sibling if side else node
+        best, slot = (
+            node_at(grove.job.proposals, 2 * scratch.thread + side),
+            scratch.slot_of[leaf.number],
+        )
+        best.gain = 0.0
+        if _may_split(search, leaf):
+            scan(cells, search, scratch, features, np.int64(slot), hessian_unit, leaf, best)
+    if not meet(team):
+        return
+    for side in range(1 + subtracts):
+        for thread in range(team.size):
+            _adopt(sibling if side else node, node_at(grove.job.proposals, 2 * thread + side))
+
+
+@inlined
+def _merge(
+    team: Team, cells: Cells, search: Search, features: tuple[int, int], slot: int, parent_slot: int
+) -> None:
+    """Fill a slot from the shares' tables, and take the same from the parent's, if it has one."""
+    stride = search.stride
+    own = advance(search.slots, slot * N_SUMS * stride)
+    parent = advance(search.slots, parent_slot * N_SUMS * stride)
+    for feature in range(features[0], features[1]):
+        gradient = hessian = n_rows = 0
+        for place in range(cells.bin_starts[feature], cells.bin_starts[feature + 1]):
+            found = rows.merged_bin(cells, team.n_shares, place)
+            gradient, hessian, n_rows = gradient + found[0], hessian + found[1], n_rows + found[2]
+            own[GRADIENT * stride + place] = gradient
+            own[HESSIAN * stride + place] = hessian
+            own[ROWS * stride + place] = n_rows
+            if parent_slot != _NO_SLOT:
+                parent[GRADIENT * stride + place] -= gradient
+                parent[HESSIAN * stride + place] -= hessian
+                parent[ROWS * stride + place] -= n_rows
+
+
+@inlined
+def _adopt(node: Node, proposal: Node) -> None:
+    """Take a thread's split, if it is the best so far."""
+    if beats(proposal.gain, proposal.feature, node, node):
+        node.gain, node.feature, node.cut = proposal.gain, proposal.feature, proposal.cut
+        node.threshold, node.categories = proposal.threshold, proposal.categories
+        node.left_gradient, node.left_hessian = proposal.left_gradient, proposal.left_hessian
+        node.left_rows, node.missing_left = proposal.left_rows, proposal.missing_left
+
+
+@inlined
+def _split(grove: _Grove, parent: Node, child: int, hessian_unit: float) -> tuple[Node, Node]:
+    """Give a leaf its two children, and send this thread's rows to them."""
+    parent.child, parent.is_split = child, True
+    left, right = _new_node(grove.scratch, child), _new_node(grove.scratch, child + 1)
+    left.gradient, right.gradient = parent.left_gradient, parent.gradient - parent.left_gradient
+    left.hessian, right.hessian = parent.left_hessian, parent.hessian - parent.left_hessian
+    left.rows, right.rows = parent.left_rows, parent.rows - parent.left_rows
+    for side in range(2):
+        node = right if side else left
+        node.key = hashing.draw(parent.key, hashing.CHILD + np.uint64(side))
+        node.parent, node.depth = parent.number, parent.depth + 1
+        node.low, node.high = parent.low, parent.high
+        _set_value(node, grove.search.l2 / hessian_unit)
+    direction = grove.search.monotonic[parent.feature]
+    if direction:
+        lesser, greater = (left, right) if direction > 0 else (right, left)
+        lesser.high = greater.low = (left.value + right.value) * 0.5
+    for share in own_shares(grove.team, grove.scratch.thread):
+        rows.partition(grove.cells, grove.places, share, parent)
+    return left, right
+
+
+@inlined
+def _new_node(scratch: Scratch, number: int) -> Node:
+    for byte in range(number * _NODE_BYTES, (number + 1) * _NODE_BYTES):
+        scratch.nodes[byte] = 0
+    scratch.slot_of[number] = _NO_SLOT
+    node = node_at(scratch.nodes, number)
+    node.number = number
+    return node
+
+
+@inlined
+def _set_value(node: Node, l2: float) -> None:
+    gradient, hessian = float(node.gradient), float(node.hessian)
+    node.value = newton.node_value(gradient, hessian, l2, node.low, node.high)
+
+
+@inlined
+def _finish(grove: _Grove, index: int, n_nodes: int, units: tuple[float, float]) -> None:
+    """Hand a tree out, add it to this thread's sums, and tally their losses if a round is over."""
+    team, scores, job, scratch = grove.team, grove.scores, grove.job, grove.scratch
+    if scratch.thread == 0:
+        job.sizes[index], job.units[2 * index], job.units[2 * index + 1] = (
+            n_nodes,
+            units[0],
+            units[1],
+        )
+        out = advance(job.nodes, index * grove.places.capacity * _NODE_BYTES)
+        for byte in range(n_nodes * _NODE_BYTES):
+            out[byte] = scratch.nodes[byte]
+    n_rounds, group = divmod(index, scores.n_groups)
+    sums = advance(scores.sums, group * scores.n_rows)
+    tallies = advance(job.tallies, (n_rounds * team.size + scratch.thread) * 2 * BUCKETS)
+    for share in own_shares(team, scratch.thread):
+        for number in range(n_nodes if job.adds else 0):
+            output = (
+                node_at(scratch.nodes, number).value * (units[0] / units[1]) * job.learning_rate
+            )
+            rows.add_output(grove.places, share, number, output, sums)
+        if job.with_losses and group == scores.n_groups - 1:
+            run = team.share_starts[share], team.share_starts[share + 1]
+            derive.tally_losses(scores, run[0], run[1], tallies)

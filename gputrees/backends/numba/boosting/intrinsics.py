@@ -1,0 +1,108 @@
+"""What the session's kernels need from LLVM, beyond the rest of this backend."""
+
+import sys
+from typing import Any
+
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+from gputrees.arithmetic.elementary import join_exponent, nearest_whole
+from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.session import NODE
+
+_WORD = ir.IntType(64)
+_MANTISSA_BITS = 52
+_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+
+
+@intrinsic
+def node_at(_: Any, table: Any, number: Any) -> Any:
+    """The `NODE` record of that number, in place, in a table that is given as bytes."""
+    record = from_dtype(NODE)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        records = builder.bitcast(arguments[0], context.get_value_type(record))
+        return builder.gep(records, [arguments[1]])
+
+    return record(table, types.intp), generate
+
+
+@intrinsic
+def add_pair(_: Any, pointer: Any, first: Any, second: Any) -> Any:
+    """Add to two neighbouring int64 items with one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pair = ir.Constant(ir.VectorType(_WORD, 2), ir.Undefined)
+        for lane, value in enumerate(arguments[1:]):
+            pair = builder.insert_element(pair, value, ir.IntType(32)(lane))
+        address = builder.bitcast(arguments[0], pair.type.as_pointer())
+        builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64, types.int64), generate
+
+
+@intrinsic
+def atomic_increment(_: Any, pointer: Any) -> Any:
+    """Add one to an int64, and return what it was. All earlier writes are visible first."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.atomic_rmw("add", arguments[0], _WORD(1), "acq_rel")
+
+    return types.int64(pointer), generate
+
+
+@intrinsic
+def atomic_load(_: Any, pointer: Any) -> Any:
+    """Read an int64 that other threads write."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(arguments[0], "acquire", align=8)
+
+    return types.int64(pointer), generate
+
+
+@intrinsic
+def yield_core(_: Any) -> Any:
+    """Let the operating system run another thread on this core."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, _YIELD), [])
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+@intrinsic
+def _nearest_whole(_: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        rint = cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{WIDTH}f64")
+        return builder.call(rint, arguments)
+
+    return lanes(lanes), generate
+
+
+@intrinsic
+def _join_exponent(_: Any, lanes: Any, exponents: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = ir.VectorType(_WORD, WIDTH)
+        whole = builder.fptosi(arguments[1], ir.VectorType(ir.IntType(32), WIDTH))
+        raised = builder.shl(builder.sext(whole, words), words([_MANTISSA_BITS] * WIDTH))
+        bits = builder.add(builder.bitcast(arguments[0], words), raised)
+        return builder.bitcast(bits, arguments[0].type)
+
+    return lanes(lanes, exponents), generate
+
+
+@overload(nearest_whole, strict=False, jit_options={"forceinline": True})
+def _compiled_nearest_whole(value: Any) -> Any:
+    return lambda value: _nearest_whole(value)
+
+
+@overload(join_exponent, strict=False, jit_options={"forceinline": True})
+def _compiled_join_exponent(value: Any, exponent: Any) -> Any:
+    return lambda value, exponent: _join_exponent(value, exponent)

@@ -1,0 +1,124 @@
+"""Moving one share's rows down a tree, and counting them."""
+
+import numpy as np
+
+from gputrees.backends.numba.boosting.intrinsics import add_pair
+from gputrees.backends.numba.boosting.state import ROW_BITS, Cells, Node, Places, Team
+from gputrees.backends.numba.compiler import Pointer, advance, inlined, prefetch, subroutine
+from gputrees.data.bins import MISSING_BIN
+
+_AHEAD = 12  # rows between a prefetch and its use
+_TILE_FEATURES = 64  # their part of a table stays in the second-level cache
+
+
+@inlined
+def run_of(places: Places, share: int, node: int) -> Pointer:
+    """The two ends of a share's rows in a node."""
+    return advance(places.runs, 2 * (share * places.capacity + node))
+
+
+@subroutine
+def gather_at_root(team: Team, places: Places, share: int) -> None:
+    """Put all of a share's rows in node 0."""
+    run = run_of(places, share, 0)
+    run[0], run[1] = team.share_starts[share], team.share_starts[share + 1]
+    for row in range(team.share_starts[share], team.share_starts[share + 1]):
+        places.order[row] = row
+
+
+@subroutine
+def partition(cells: Cells, places: Places, share: int, parent: Node) -> None:
+    """Send a share's rows in a leaf to its children, keeping their order."""
+    run = run_of(places, share, parent.number)
+    start, end = np.int64(run[0]), np.int64(run[1])
+    column = advance(cells.by_column, parent.feature * cells.n_rows)
+    left, right = start, start
+    if cells.categorical[parent.feature]:
+        categories, missing_left = np.int64(parent.categories), np.int64(parent.missing_left)
+        for index in range(start, end):
+            row = places.order[index]
+            cell = np.int64(column[row])
+            is_left = missing_left if cell == MISSING_BIN else categories >> (cell - 1) & 1
+            left, right = _send(places, row, is_left, left, right)
+    else:
+        # Less one, the missing bin wraps round to the far right.
+        shift = np.uint64(1 - parent.missing_left)
+        limit = np.uint64(parent.cut) - shift
+        for index in range(start, end):
+            row = places.order[index]
+            is_left = np.int64(np.uint64(column[row]) - shift <= limit)
+            left, right = _send(places, row, is_left, left, right)
+    for index in range(end - left):
+        places.order[left + index] = places.spare[start + index]
+    children = run_of(places, share, parent.child)
+    children[0], children[1], children[2], children[3] = start, left, left, end
+    run[1] = start
+
+
+@inlined
+def _send(places: Places, row: int, is_left: int, left: int, right: int) -> tuple[int, int]:
+    """Write a row to both sides and keep one, which takes no branch."""
+    places.order[left] = places.spare[right] = row
+    return left + is_left, right + 1 - is_left
+
+
+@subroutine
+def count(cells: Cells, places: Places, amounts: Pointer, share: int, node: int) -> None:
+    """Fill a share's table from its rows in a leaf."""
+    table = advance(cells.tables, share * cells.table_size)
+    for word in range(cells.table_size):
+        table[word] = 0
+    run = run_of(places, share, node)
+    start, end = np.int64(run[0]), np.int64(run[1])
+    for first in range(0, cells.n_features, _TILE_FEATURES):
+        width = min(_TILE_FEATURES, cells.n_features - first)
+        tile, starts = advance(cells.by_row, first), advance(cells.bin_starts, first)
+        for index in range(start, end):
+            coming = np.int64(places.order[min(index + _AHEAD, end - 1)])
+            prefetch(advance(tile, coming * cells.n_features))
+            prefetch(advance(tile, coming * cells.n_features + width - 1))
+            prefetch(advance(amounts, 2 * coming))
+            row = np.int64(places.order[index])
+            if amounts[2 * row + 1]:
+                pair = np.int64(amounts[2 * row]), np.int64(amounts[2 * row + 1]) << ROW_BITS | 1
+                _count_row(table, advance(tile, row * cells.n_features), starts, width, pair)
+
+
+@inlined
+def _count_row(
+    table: Pointer, row: Pointer, starts: Pointer, width: int, pair: tuple[int, int]
+) -> None:
+    """Four cells are read before any sum is written, so that no read waits on a write."""
+    for feature in range(0, width - 3, 4):
+        four = (
+            starts[feature] + np.int64(row[feature]),
+            starts[feature + 1] + np.int64(row[feature + 1]),
+            starts[feature + 2] + np.int64(row[feature + 2]),
+            starts[feature + 3] + np.int64(row[feature + 3]),
+        )
+        add_pair(advance(table, 2 * four[0]), pair[0], pair[1])
+        add_pair(advance(table, 2 * four[1]), pair[0], pair[1])
+        add_pair(advance(table, 2 * four[2]), pair[0], pair[1])
+        add_pair(advance(table, 2 * four[3]), pair[0], pair[1])
+    for feature in range(width & -4, width):
+        add_pair(advance(table, 2 * (starts[feature] + np.int64(row[feature]))), pair[0], pair[1])
+
+
+@inlined
+def merged_bin(cells: Cells, n_shares: int, place: int) -> tuple[int, int, int]:
+    """One bin's gradient, hessian and rows, over the tables of all the shares."""
+    gradient = hessian = rows = 0
+    for share in range(n_shares):
+        pair = advance(cells.tables, share * cells.table_size + 2 * place)
+        gradient += pair[0]
+        hessian += np.int64(np.uint64(pair[1]) >> np.uint64(ROW_BITS))
+        rows += pair[1] & (1 << ROW_BITS) - 1
+    return gradient, hessian, rows
+
+
+@subroutine
+def add_output(places: Places, share: int, node: int, output: float, sums: Pointer) -> None:
+    """Add a number to the sums of a share's rows in a node."""
+    run = run_of(places, share, node)
+    for index in range(np.int64(run[0]), np.int64(run[1])):
+        sums[places.order[index]] += output

@@ -1,0 +1,247 @@
+"""A node's best split among one thread's features, sixteen candidates at a time.
+
+Histograms are running sums, so a candidate's sides need no loop. An empty bin repeats the
+candidate before it, and loses the tie.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.arithmetic import hashing, newton, thresholds
+from gputrees.arithmetic.elementary import select
+from gputrees.backends.numba import lanes
+from gputrees.backends.numba.boosting.intrinsics import node_at
+from gputrees.backends.numba.boosting.state import Cells, Node, Scratch, Search
+from gputrees.backends.numba.compiler import Pointer, advance, inlined, on_stack, subroutine
+from gputrees.backends.numba.cuts import snap
+from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, ROWS
+from gputrees.data.bins import MAX_SUBSET_LEVELS, MISSING_BIN
+
+for _formula in (
+    newton.bounded_gain,
+    newton.category_order,
+    newton.free_gain,
+    newton.node_value,
+    newton.split_penalty,
+    newton.step_gain,
+):
+    inlined(_formula)
+
+_LEVEL_STRIDE = 1 + MAX_SUBSET_LEVELS + WIDTH
+_LEVEL_WORDS = N_SUMS * _LEVEL_STRIDE
+_ANY_PRIORITY = np.uint64(2**64 - 1)
+
+
+class _Running(NamedTuple):
+    """One feature's running sums. Position 0 has the missing values."""
+
+    sums: Pointer
+    stride: int
+    size: int
+
+
+@inlined
+def priority_of(node: Node, feature: int) -> Any:
+    """Of two features, the one with the lower priority wins a tie."""
+    return hashing.draw(node.key, hashing.FEATURE_PRIORITY + np.uint64(feature))
+
+
+@inlined
+def beats(gain: float, feature: int, best: Node, node: Node) -> bool:
+    """Whether a feature's gain in `node` is better than the split in `best`."""
+    if gain == best.gain and gain > 0.0:
+        return priority_of(node, feature) < priority_of(node, best.feature)
+    return gain > best.gain
+
+
+@subroutine
+def scan(
+    cells: Cells,
+    search: Search,
+    scratch: Scratch,
+    features: tuple[int, int],
+    slot: int,
+    hessian_unit: float,
+    node: Node,
+    best: Node,
+) -> None:
+    """Write to `best` the node's best split among a run of the features, or a gain of zero."""
+    level_sums, level_bins = on_stack(_LEVEL_WORDS, np.int64), on_stack(_LEVEL_STRIDE, np.int64)
+    last_priority = _last_priority(search, scratch, cells.n_features, node)
+    histogram = advance(search.slots, slot * N_SUMS * search.stride)
+    best.gain = 0.0
+    for feature in range(features[0], features[1]):
+        if priority_of(node, feature) > last_priority or not _is_allowed(search, scratch, feature):
+            continue
+        start, end = cells.bin_starts[feature], cells.bin_starts[feature + 1]
+        running = _Running(advance(histogram, start), search.stride, end - start)
+        if cells.categorical[feature]:
+            running = _sort_levels(running, node, search.min_leaf_rows, level_sums, level_bins)
+        gain = _find_gains(search, running, node, feature, hessian_unit, scratch.gains)
+        if beats(gain, feature, best, node):
+            best.gain, best.feature = gain, feature
+            position = _take_first(running, scratch.gains, node, best)
+            if cells.categorical[feature]:
+                _place_levels(level_bins, position, running.size, best)
+            else:
+                _place_threshold(search, running, start, position, best)
+
+
+@inlined
+def _is_allowed(search: Search, scratch: Scratch, feature: int) -> bool:
+    is_allowed = search.n_words == 0
+    for word in range(search.n_words):
+        sets = search.interactions[feature * search.n_words + word]
+        is_allowed |= sets & scratch.shared_sets[word] != 0
+    return is_allowed
+
+
+@inlined
+def _last_priority(search: Search, scratch: Scratch, n_features: int, node: Node) -> Any:
+    """The highest priority that a node searches. Also finds the sets that its path is within."""
+    for word in range(search.n_words):
+        shared, below = _ANY_PRIORITY, node
+        while below.number:
+            below = node_at(scratch.nodes, below.parent)
+            shared &= search.interactions[below.feature * search.n_words + word]
+        scratch.shared_sets[word] = shared
+    if search.feature_share == 1.0:
+        return _ANY_PRIORITY
+    n_allowed = 0
+    for feature in range(n_features):
+        scratch.priorities[n_allowed] = priority_of(node, feature)
+        n_allowed += _is_allowed(search, scratch, feature)
+    wanted = math.ceil(search.feature_share * n_allowed)
+    low, high = np.uint64(0), _ANY_PRIORITY
+    while True:  # priorities are distinct, so some limit has just that many at or under it
+        limit, found = low + ((high - low) >> np.uint64(1)), 0
+        for index in range(n_allowed):
+            found += scratch.priorities[index] <= limit
+        if found == wanted:
+            return limit
+        low, high = (limit + np.uint64(1), high) if found < wanted else (low, limit)
+
+
+@inlined
+def _sum_at(running: _Running, kind: int, position: int) -> int:
+    return running.sums[kind * running.stride + position]
+
+
+@inlined
+def _in_bin(running: _Running, kind: int, position: int) -> int:
+    return _sum_at(running, kind, position) - _sum_at(running, kind, position - 1)
+
+
+@subroutine
+def _sort_levels(
+    running: _Running, node: Node, min_leaf_rows: int, sums: Pointer, bins: Pointer
+) -> _Running:
+    """The running sums of the common categories in their order, after the rare and the missing."""
+    keys = on_stack(_LEVEL_STRIDE, np.float64)
+    typical_hessian, size = float(node.hessian) / float(node.rows), 1
+    for level in range(1, running.size):
+        if _in_bin(running, ROWS, level) >= min(newton.RARE_CATEGORY_ROWS, min_leaf_rows):
+            gradient, hessian = _in_bin(running, GRADIENT, level), _in_bin(running, HESSIAN, level)
+            key, place = (
+                newton.category_order(float(gradient), float(hessian), typical_hessian),
+                size,
+            )
+            while place > 1 and keys[place - 1] > key:
+                keys[place], bins[place] = keys[place - 1], bins[place - 1]
+                place -= 1
+            keys[place], bins[place] = key, level
+            size += 1
+    for kind in range(N_SUMS):
+        total = _sum_at(running, kind, running.size - 1)
+        for place in range(size - 1, 0, -1):
+            sums[kind * _LEVEL_STRIDE + place] = total
+            total -= _in_bin(running, kind, bins[place])
+        sums[kind * _LEVEL_STRIDE] = total
+    return _Running(sums, np.int64(_LEVEL_STRIDE), size)
+
+
+@inlined
+def _find_gains(
+    search: Search, running: _Running, node: Node, feature: int, hessian_unit: float, gains: Pointer
+) -> float:
+    """Write the gains of cuts with missing values on the right, and then left. Returns the best."""
+    gradient, hessian, l2 = float(node.gradient), float(node.hessian), search.l2 / hessian_unit
+    penalty = newton.split_penalty(gradient, hessian, l2)
+    unsplit_gain = newton.step_gain(gradient, hessian, l2, node.value)
+    least_hessian, direction = search.min_leaf_hessian / hessian_unit, search.monotonic[feature]
+    missing_rows = _sum_at(running, ROWS, MISSING_BIN)
+    one = lanes.repeated(1, running.sums)
+    lane_numbers = lanes.running_sum(one, one - 2)
+
+    best = lanes.repeated(0.0, gains)
+    for missing_left in range(1 + (missing_rows > 0)):
+        stay = 1 - missing_left
+        right_gradient = _sum_at(running, GRADIENT, MISSING_BIN) * stay
+        right_hessian = _sum_at(running, HESSIAN, MISSING_BIN) * stay
+        # With missing values on the left, a cut still has to send a bin there too.
+        least_rows = max(search.min_leaf_rows, missing_left * missing_rows + 1)
+        for position in range(1, running.size, WIDTH):
+            at = advance(running.sums, position)
+            left_gradient = lanes.load(at, GRADIENT * running.stride) - right_gradient
+            left_hessian = lanes.load(at, HESSIAN * running.stride) - right_hessian
+            rows = lanes.load(at, ROWS * running.stride) - missing_rows * stay
+            sides = (
+                lanes.as_floats(left_gradient),
+                lanes.as_floats(node.gradient - left_gradient),
+                lanes.as_floats(left_hessian),
+                lanes.as_floats(node.hessian - left_hessian),
+            )
+            gain = newton.free_gain(sides[0], sides[1], sides[2], sides[3], l2, penalty)
+            if search.has_monotonic:
+                limits = l2, node.low, node.high, direction, unsplit_gain
+                gain = newton.bounded_gain(*((gain,) + sides + limits))  # noqa: RUF005
+            allowed = (rows >= least_rows) & (rows <= node.rows - search.min_leaf_rows)
+            allowed &= (sides[2] >= least_hessian) & (sides[3] >= least_hessian)
+            allowed &= lane_numbers < running.size - position
+            gain = select(allowed, gain, 0.0)
+            lanes.store(gains, missing_left * (running.size + WIDTH) + position, gain)
+            best = select(gain > best, gain, best)
+    return lanes.largest(best)
+
+
+@inlined
+def _take_first(running: _Running, gains: Pointer, node: Node, best: Node) -> int:
+    """Write the sides of the first candidate that has the best gain. Returns its position."""
+    has_missing = _sum_at(running, ROWS, MISSING_BIN) > 0
+    position, with_missing = 1, advance(gains, running.size + WIDTH)
+    while gains[position] != best.gain and not (
+        has_missing and with_missing[position] == best.gain
+    ):
+        position += 1
+    stay = np.int64(gains[position] == best.gain)
+    best.left_gradient = _sum_at(running, GRADIENT, position) - stay * _sum_at(running, GRADIENT, 0)
+    best.left_hessian = _sum_at(running, HESSIAN, position) - stay * _sum_at(running, HESSIAN, 0)
+    best.left_rows = _sum_at(running, ROWS, position) - stay * _sum_at(running, ROWS, 0)
+    best.missing_left = stay == 0 if has_missing else 2 * best.left_rows > node.rows
+    return position
+
+
+@inlined
+def _place_levels(bins: Pointer, position: int, size: int, best: Node) -> None:
+    first, end = (position + 1, size) if best.missing_left else (1, position + 1)
+    mask = np.uint64(0)
+    for place in range(first, end):
+        mask |= np.uint64(1) << np.uint64(bins[place] - 1)
+    best.categories = ~mask if best.missing_left else mask
+
+
+@inlined
+def _place_threshold(search: Search, running: _Running, start: int, last: int, best: Node) -> None:
+    """Put the threshold between the last occupied bin on the left and the first on the right."""
+    first = last + 1
+    while first < running.size and not _in_bin(running, ROWS, first):
+        first += 1
+    if first == running.size:
+        best.cut, best.threshold = running.size - 1, np.inf
+    else:
+        lower, upper = advance(search.lower, start), advance(search.upper, start)
+        middle = thresholds.midpoint(upper[last], lower[first])
+        best.cut, best.threshold = snap(lower, upper, middle, last, first)

@@ -1,0 +1,265 @@
+"""The `Session` protocol, over the kernels of this package."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gputrees.arithmetic.losses import KNOWN_BOUNDS, SOFTMAX
+from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.backends.numba import binning
+from gputrees.backends.numba.boosting import grow, steps
+from gputrees.backends.numba.boosting.state import (
+    ABANDONED,
+    MOST_SHARE_ROWS,
+    N_SIGNALS,
+    Cells,
+    Places,
+    Scores,
+    Scratch,
+    Search,
+    Team,
+)
+from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.state import constant
+from gputrees.backends.numba.threads import Threads
+from gputrees.backends.session import (
+    N_SUMS,
+    NODE,
+    UNLIMITED_LEAVES,
+    BoostRules,
+    GrownTree,
+    Units,
+    histogram_bytes,
+)
+from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.examples import Examples
+
+_CELLS_PER_THREAD = 2**15  # less than this is not worth a thread
+_CELLS_AT_ONCE = 2**24  # × trees: enough to hide the start of the threads, and little to drop
+_MOST_ROUNDS_AT_ONCE = 16
+_LEAST_SLOTS = 2
+_DEPTH_FIRST_SLOTS = 34  # a waiting leaf has more rows than all those that are newer
+_MOST_SLOT_BYTES = 2**30
+_ROW_BYTES = 24  # a row's amounts, its two places and its normaliser
+
+
+def session_bytes(n_threads: int, n_rows: int, bins: Bins, rules: BoostRules) -> int:
+    """See `Backend.session_bytes`."""
+    n_threads, n_shares = _team_size(n_threads, n_rows, bins)
+    n_features, n_groups = len(bins.counts), len(rules.base)
+    row_bytes = _ROW_BYTES + 8 * n_groups + n_features * bins.cell_dtype.itemsize
+    n_trees = n_threads + 2 * n_groups * _rounds_at_once(n_rows, bins, rules)
+    node_bytes = 2 * rules.most_leaves(n_rows) * (n_trees * NODE.itemsize + 16 * n_shares)
+    return n_rows * row_bytes + node_bytes + (n_shares + _LEAST_SLOTS) * histogram_bytes(bins)
+
+
+class NumbaSession:
+    """See `gputrees.backends.session.Session`."""
+
+    def __init__(
+        self,
+        n_threads: int,
+        data: BinnedRows,
+        examples: Examples,
+        rules: BoostRules,
+        spare_bytes: int,
+    ) -> None:
+        n_rows, bins = len(examples), data.bins
+        self.examples, self.rules = examples, rules
+        self.rounds_at_once = _rounds_at_once(n_rows, bins, rules)
+        self.sums = np.zeros((len(rules.base), n_rows))
+        self._team = _team(n_threads, n_rows, bins)
+        self._scores = _scores(examples, rules, self.sums)
+        self._cells = _cells(data, self._team)
+        self._search = _search(bins, rules, n_rows, spare_bytes)
+        self._capacity = 2 * rules.most_leaves(n_rows) - 1
+        runs = np.empty((self._team.n_shares, self._capacity, 2), np.int32)
+        self._places = Places(*np.empty((2, n_rows), np.int32), runs, self._capacity)
+        self._scratch = [
+            _scratch(thread, bins, self._search, self._capacity)
+            for thread in range(self._team.size)
+        ]
+        self._n_nodes = 0
+
+    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
+        n_groups = len(self.sums)
+        trees = range(rounds.start * n_groups, rounds.stop * n_groups)
+        return self._grow(trees, adds=True, with_losses=with_losses)
+
+    def grow(self, tree: int) -> GrownTree:
+        return self._grow(range(tree, tree + 1), adds=False, with_losses=False)[0][0]
+
+    def largest_derivatives(self) -> tuple[float, float]:
+        largest = np.empty((self._team.n_shares, 2))
+        self._step(steps.largest_derivatives, self._scores, largest)
+        return float(largest[:, 0].max()), float(largest[:, 1].max())
+
+    def plant(self, tree: int, units: Units) -> np.ndarray:
+        sums = np.empty((self._team.n_shares, N_SUMS), np.int64)
+        self._step(steps.plant, self._scores, self._places, tree, tuple(units), sums)
+        self._n_nodes = 1
+        return sums.sum(axis=0)
+
+    def count(self, nodes: np.ndarray) -> np.ndarray:
+        histograms = np.empty((len(nodes), self._cells.bin_starts[-1], N_SUMS), np.int64)
+        numbers = np.array(nodes, np.int64)
+        self._step(steps.count, self._scores, self._places, self._cells, numbers, histograms)
+        return histograms
+
+    def partition(self, parents: np.ndarray) -> None:
+        self._n_nodes += 2 * len(parents)
+        if self._n_nodes > self._places.capacity:  # a tree on many shards outgrows this one's rows
+            runs = np.pad(self._places.runs, ((0, 0), (0, self._n_nodes), (0, 0)))
+            self._places = self._places._replace(runs=runs, capacity=runs.shape[1])
+        records = np.array(parents, NODE).view(np.uint8)
+        self._step(steps.partition, self._places, self._cells, records, len(parents))
+
+    def node_of_rows(self) -> np.ndarray:
+        nodes = np.empty(len(self.examples), np.int32)
+        self._step(steps.find_nodes, self._places, self._n_nodes, nodes)
+        return nodes
+
+    def add(self, tree: int, outputs: np.ndarray) -> None:
+        sums = self.sums[tree % len(self.sums)]
+        self._step(steps.add, self._places, np.array(outputs[: self._n_nodes]), sums)
+
+    def loss_tallies(self) -> np.ndarray:
+        tallies = np.zeros((self._team.size, 2, BUCKETS), np.int64)
+        self._step(steps.tally_losses, self._scores, tallies)
+        return tallies.sum(axis=0)
+
+    def _grow(
+        self, trees: range, adds: bool, with_losses: bool
+    ) -> tuple[list[GrownTree], np.ndarray]:
+        team, rules = self._team, self.rules
+        nodes = np.empty((len(trees), self._capacity), NODE)
+        job = grow.Job(
+            first_tree=trees.start,
+            n_trees=len(trees),
+            is_best_first=rules.max_leaves != UNLIMITED_LEAVES,
+            bounds=KNOWN_BOUNDS.get(rules.loss, (0.0, 0.0)),
+            adds=adds,
+            with_losses=with_losses,
+            learning_rate=float(rules.learning_rate),
+            largest=np.zeros((team.n_shares, 2)),
+            root_sums=np.zeros((len(trees), team.n_shares, N_SUMS), np.int64),
+            proposals=np.zeros((team.size, 2), NODE).view(np.uint8),
+            nodes=nodes.view(np.uint8),
+            sizes=np.empty(len(trees), np.int64),
+            units=np.empty((len(trees), 2)),
+            tallies=np.zeros((len(trees) // len(self.sums), team.size, 2, BUCKETS), np.int64),
+        )
+        places = self._places._replace(capacity=self._capacity)
+        shared = team, self._scores, places, self._cells, self._search, job
+        self._together(lambda thread: grow.boost(*shared, self._scratch[thread]))
+        self._places, self._n_nodes = places, int(job.sizes[-1])
+        found = zip(nodes, job.sizes, job.units.tolist(), strict=True)
+        grown = [GrownTree(table[:size], Units(*units)) for table, size, units in found]
+        return grown, job.tallies.sum(axis=1)
+
+    def _step(self, step: Callable[..., None], *arguments: object) -> None:
+        self._together(lambda thread: step(thread, self._team, *arguments))
+
+    def _together(self, part: Callable[[int], None]) -> None:
+        """Run every thread's part at once. If one fails to, the others must not wait for it."""
+        with Threads(self._team.size) as threads:
+            try:
+                threads.map(part, range(self._team.size))
+            except BaseException:
+                self._team.signals[ABANDONED] = True
+                raise
+
+
+def _team_size(n_threads: int, n_rows: int, bins: Bins) -> tuple[int, int]:
+    """The threads that are worth having, and the number of shares."""
+    size = max(min(n_threads, n_rows * len(bins.counts) // _CELLS_PER_THREAD), 1)
+    return size, size * max(-(-n_rows // (size * MOST_SHARE_ROWS)), 1)
+
+
+def _rounds_at_once(n_rows: int, bins: Bins, rules: BoostRules) -> int:
+    tree_cells = n_rows * len(bins.counts) + rules.most_leaves(n_rows) * len(bins.upper)
+    return min(max(_CELLS_AT_ONCE // (tree_cells * len(rules.base)), 1), _MOST_ROUNDS_AT_ONCE)
+
+
+def _team(n_threads: int, n_rows: int, bins: Bins) -> Team:
+    size, n_shares = _team_size(n_threads, n_rows, bins)
+    share_starts = np.arange(n_shares + 1) * n_rows // n_shares
+    even_bins = np.arange(size + 1) * len(bins.upper) / size
+    feature_starts = np.searchsorted(bins.starts + bins.counts / 2, even_bins)
+    return Team(size, np.zeros(N_SIGNALS, np.int64), share_starts, n_shares, feature_starts)
+
+
+def _scores(examples: Examples, rules: BoostRules, sums: np.ndarray) -> Scores:
+    return Scores(
+        n_rows=len(examples),
+        n_groups=len(rules.base),
+        targets=constant(examples.targets),
+        weights=constant(np.empty(0) if examples.weights is None else examples.weights),
+        is_weighted=examples.weights is not None,
+        roles=constant(examples.roles),
+        first_row=int(examples.first_row),
+        seed=np.uint64(rules.seed),
+        loss=rules.loss,
+        quantile=float(rules.quantile),
+        subsample=float(rules.subsample),
+        base=constant(rules.base),
+        sums=sums,
+        normalisers=np.empty(len(examples) if rules.loss == SOFTMAX else 0),
+        amounts=np.empty((len(examples), 2), np.int32),
+    )
+
+
+def _cells(data: BinnedRows, team: Team) -> Cells:
+    bins = data.bins
+    with Threads(team.size) as threads:
+        by_column = binning.transposed(data.cells, threads)
+    table_size = 2 * (len(bins.upper) + WIDTH)  # the padding keeps shares off each other's lines
+    return Cells(
+        n_rows=len(data.cells),
+        n_features=len(bins.counts),
+        by_row=constant(data.cells),
+        by_column=by_column,
+        bin_starts=np.append(bins.starts, len(bins.upper)),
+        categorical=constant(bins.categorical.view(np.uint8)),
+        tables=np.empty((team.n_shares, table_size), np.int64),
+        table_size=table_size,
+    )
+
+
+def _search(bins: Bins, rules: BoostRules, n_rows: int, spare_bytes: int) -> Search:
+    wanted = rules.most_leaves(n_rows)
+    if rules.max_leaves == UNLIMITED_LEAVES:
+        wanted = min(wanted, _DEPTH_FIRST_SLOTS)
+    n_slots = _LEAST_SLOTS + min(
+        wanted, min(spare_bytes, _MOST_SLOT_BYTES) // histogram_bytes(bins)
+    )
+    stride = len(bins.upper) + WIDTH
+    return Search(
+        lower=constant(bins.lower),
+        upper=constant(bins.upper),
+        max_depth=int(rules.max_depth),
+        min_leaf_rows=int(rules.min_leaf_rows),
+        min_leaf_hessian=float(rules.min_leaf_hessian),
+        l2=float(rules.l2),
+        feature_share=float(rules.feature_share),
+        monotonic=constant(rules.monotonic),
+        has_monotonic=bool(rules.monotonic.any()),
+        interactions=constant(rules.interactions),
+        n_words=rules.interactions.shape[1],
+        slots=np.empty((n_slots, N_SUMS, stride), np.int64),
+        n_slots=int(n_slots),
+        stride=stride,
+    )
+
+
+def _scratch(thread: int, bins: Bins, search: Search, capacity: int) -> Scratch:
+    return Scratch(
+        thread=thread,
+        nodes=np.empty(capacity, NODE).view(np.uint8),
+        slot_of=np.empty(capacity, np.int32),
+        waiting=np.empty(capacity, np.int32),
+        free_slots=np.empty(search.n_slots, np.int32),
+        gains=np.empty((2, bins.width + WIDTH)),
+        priorities=np.empty(len(bins.counts), np.uint64),
+        shared_sets=np.empty(search.n_words, np.uint64),
+    )

@@ -1,0 +1,130 @@
+"""What a session's kernels share, and how its threads meet.
+
+The rows are cut into *shares*, which are runs that one thread derives, partitions and counts for
+the whole fit. Thread t has shares t, t + threads, and so on. It also has a run of the features,
+whose counts it merges and scans.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from gputrees.backends.numba.boosting.intrinsics import atomic_increment, atomic_load, yield_core
+from gputrees.backends.numba.compiler import Pointer, advance, inlined
+
+#: A `NODE` record, in place.
+Node: TypeAlias = Any
+
+#: A share counts a bin in two words: the gradient, and the hessian above this many bits of rows.
+ROW_BITS = 20
+MOST_SHARE_ROWS = 2**ROW_BITS - 1
+
+#: Words of `Team.signals`, a cache line apart.
+ARRIVALS, ABANDONED, N_SIGNALS = 0, 8, 16
+
+_SPINS = 2**14  # some microseconds; a longer wait means that a thread may have no core
+
+
+class Team(NamedTuple):
+    """The threads of a kernel."""
+
+    size: int
+    signals: Pointer  #: int64 (N_SIGNALS,)
+    share_starts: Pointer  #: int64 (shares + 1,)
+    n_shares: int
+    feature_starts: Pointer  #: int64 (threads + 1,)
+
+
+class Scores(NamedTuple):
+    """What derivatives and losses come from. The fields follow `Examples` and `BoostRules`."""
+
+    n_rows: int
+    n_groups: int
+    targets: Pointer
+    weights: Pointer
+    is_weighted: bool
+    roles: Pointer
+    first_row: int
+    seed: Any  #: uint64
+    loss: int
+    quantile: float
+    subsample: float
+    base: Pointer
+    sums: Pointer  #: float64 (groups, rows)
+    normalisers: Pointer  #: float64 (rows,), for `SOFTMAX`: as at the round's start
+    amounts: Pointer  #: int32 (rows, 2): the gradient and hessian in units; zeros if not counted
+
+
+class Places(NamedTuple):
+    """Where each row is in the growing tree."""
+
+    order: Pointer  #: int32 (rows,): each share's rows, leaf by leaf, ascending within a leaf
+    spare: Pointer  #: int32 (rows,)
+    #: int32 (shares, capacity, 2): where a node's rows start and end in `order`. A split has none.
+    runs: Pointer
+    capacity: int
+
+
+class Cells(NamedTuple):
+    """The binned rows, and the shares' counts of them."""
+
+    n_rows: int
+    n_features: int
+    by_row: Pointer  #: (rows, features), for counting
+    by_column: Pointer  #: (features, rows), for partitioning
+    bin_starts: Pointer  #: int64 (features + 1,)
+    categorical: Pointer
+    tables: Pointer  #: int64 (shares, table_size): two words for each bin
+    table_size: int
+
+
+class Search(NamedTuple):
+    """What finding splits takes. The first fields follow `Bins` and `BoostRules`."""
+
+    lower: Pointer
+    upper: Pointer
+    max_depth: int
+    min_leaf_rows: int
+    min_leaf_hessian: float
+    l2: float
+    feature_share: float
+    monotonic: Pointer
+    has_monotonic: bool
+    interactions: Pointer
+    n_words: int
+    #: int64 (slots, 3, stride): histograms, as running sums from each feature's missing bin on.
+    slots: Pointer
+    n_slots: int
+    stride: int
+
+
+class Scratch(NamedTuple):
+    """One thread's own. Each thread builds the same tree, so none has to wait for another's."""
+
+    thread: int
+    nodes: Pointer  #: NODE (capacity,), as bytes
+    slot_of: Pointer  #: int32 (capacity,): the slot of each leaf's histogram, if it is kept
+    waiting: Pointer  #: int32 (capacity,): the leaves that have a split
+    free_slots: Pointer  #: int32 (slots,)
+    gains: Pointer  #: float64 (2, the widest feature's bins, padded)
+    priorities: Pointer  #: uint64 (features,)
+    shared_sets: Pointer  #: uint64 (words,)
+
+
+@inlined
+def own_shares(team: Team, thread: int) -> range:
+    """The shares that a thread has."""
+    return range(thread, team.n_shares, team.size)
+
+
+@inlined
+def meet(team: Team) -> bool:
+    """Wait until every thread has come this far. False if the fit is abandoned, as by Ctrl-C."""
+    arrivals = advance(team.signals, ARRIVALS)
+    everyone = (atomic_increment(arrivals) // team.size + 1) * team.size
+    spins = 0
+    while not atomic_load(advance(team.signals, ABANDONED)):
+        if atomic_load(arrivals) >= everyone:
+            return True
+        spins += 1
+        if spins > _SPINS:
+            yield_core()
+    return False

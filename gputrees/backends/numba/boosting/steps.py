@@ -1,0 +1,97 @@
+"""The row side a step at a time, as a cluster runs it. Each kernel is one thread's part."""
+
+import numpy as np
+
+from gputrees.backends.numba.boosting import derive, rows
+from gputrees.backends.numba.boosting.intrinsics import node_at
+from gputrees.backends.numba.boosting.state import Cells, Places, Scores, Team, meet, own_shares
+from gputrees.backends.numba.compiler import advance, kernel, pointers
+from gputrees.backends.session import N_SUMS
+
+
+@kernel
+def largest_derivatives(thread: int, team: Team, scores: Scores, out: np.ndarray) -> None:
+    """`out` is float64 (shares, 2)."""
+    for share in own_shares(team, thread):
+        start, end = team.share_starts[share], team.share_starts[share + 1]
+        out[share, 0], out[share, 1] = derive.largest_derivatives(pointers(scores), start, end)
+
+
+@kernel
+def plant(
+    thread: int,
+    team: Team,
+    scores: Scores,
+    places: Places,
+    tree: int,
+    units: tuple[float, float],
+    out: np.ndarray,
+) -> None:
+    """`out` is int64 (shares, 3)."""
+    for share in own_shares(team, thread):
+        start, end = team.share_starts[share], team.share_starts[share + 1]
+        sums = derive.quantise(pointers(scores), tree, units, start, end)
+        out[share, 0], out[share, 1], out[share, 2] = sums
+        rows.gather_at_root(pointers(team), pointers(places), share)
+
+
+@kernel
+def count(
+    thread: int,
+    team: Team,
+    scores: Scores,
+    places: Places,
+    cells: Cells,
+    nodes: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`out` is int64 (nodes, bins, 3)."""
+    first = cells.bin_starts[team.feature_starts[thread]]
+    end = cells.bin_starts[team.feature_starts[thread + 1]]
+    for index in range(len(nodes)):
+        for share in own_shares(team, thread):
+            amounts = pointers(scores.amounts)
+            rows.count(pointers(cells), pointers(places), amounts, share, nodes[index])
+        meet(pointers(team))
+        for place in range(first, end):
+            sums = advance(pointers(out), (index * out.shape[1] + place) * N_SUMS)
+            sums[0], sums[1], sums[2] = rows.merged_bin(pointers(cells), team.n_shares, place)
+        meet(pointers(team))
+
+
+@kernel
+def partition(
+    thread: int, team: Team, places: Places, cells: Cells, parents: np.ndarray, n_parents: int
+) -> None:
+    """`parents` is the records' bytes."""
+    for share in own_shares(team, thread):
+        for index in range(n_parents):
+            parent = node_at(pointers(parents), index)
+            rows.partition(pointers(cells), pointers(places), share, parent)
+
+
+@kernel
+def find_nodes(thread: int, team: Team, places: Places, n_nodes: int, out: np.ndarray) -> None:
+    """`out` is int32 (rows,)."""
+    order = pointers(places.order)
+    for share in own_shares(team, thread):
+        for node in range(n_nodes):
+            run = rows.run_of(pointers(places), share, node)
+            for index in range(run[0], run[1]):
+                pointers(out)[order[index]] = node
+
+
+@kernel
+def add(thread: int, team: Team, places: Places, outputs: np.ndarray, sums: np.ndarray) -> None:
+    """`sums` is those of one group."""
+    for share in own_shares(team, thread):
+        for node in range(len(outputs)):
+            rows.add_output(pointers(places), share, node, outputs[node], pointers(sums))
+
+
+@kernel
+def tally_losses(thread: int, team: Team, scores: Scores, out: np.ndarray) -> None:
+    """`out` is int64 (threads, 2, BUCKETS), of zeros."""
+    for share in own_shares(team, thread):
+        start, end = team.share_starts[share], team.share_starts[share + 1]
+        derive.tally_losses(pointers(scores), start, end, pointers(out[thread]))

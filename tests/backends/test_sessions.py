@@ -1,0 +1,41 @@
+"""The numba session gives the reference's trees, whole or a step at a time."""
+
+import pytest
+
+from gputrees.backends import select_backend
+from gputrees.backends.session import Waves, histogram_bytes
+from gputrees.data.bins import BinnedRows
+from tests.boosting_cases import CASES, Pieces, assert_same_arrays, cut, opened, outcome, problem
+
+session = pytest.importorskip("gputrees.backends.numba.boosting.session")
+
+
+def reference(data, examples, rules):
+    shard = opened(select_backend("numpy"), data, examples, rules)
+    return [*outcome(shard.session, shard, data, rules)[1], shard.session.sums]
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("n_threads", "n_histograms"), [(1, 100), (3, 2), (2, 0)])
+def test_threads_and_memory_do_not_change_the_trees(case, n_threads, n_histograms, monkeypatch):
+    monkeypatch.setattr(session, "_CELLS_PER_THREAD", 1)
+    monkeypatch.setattr(session, "MOST_SHARE_ROWS", 170)
+    _, data, examples, rules = problem(**CASES[case])
+    spare_bytes = n_histograms * histogram_bytes(data.bins)
+    shard = opened(select_backend("numba", n_threads), data, examples, rules, spare_bytes)
+    found = [*outcome(shard.session, shard, data, rules)[1], shard.session.sums]
+    assert_same_arrays(found, reference(data, examples, rules))
+
+
+@pytest.mark.parametrize("case", ["softmax", "squared", "pinball", "poisson"])
+def test_steps_on_shards_give_the_same_trees(case, monkeypatch):
+    monkeypatch.setattr(session, "_CELLS_PER_THREAD", 1)
+    _, data, examples, rules = problem(**CASES[case])
+    backend = select_backend("numba", 2)
+    shards = [
+        opened(backend, BinnedRows(data.cells[rows], data.bins), cut(examples, rows), rules)
+        for rows in (slice(0, 1), slice(1, 1), slice(1, 600))
+    ]
+    pieces = Pieces(shards, data.bins, rules, Waves(64, subtracts=True))
+    expected = reference(data, examples, rules)[:-1]
+    assert_same_arrays(outcome(pieces, pieces, data, rules)[1], expected)
