@@ -5,12 +5,13 @@ scans its own features; they meet again; and each enters the best split in its o
 Without a limit on leaves the order is depth first, so few histograms are kept at a time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputrees.arithmetic import hashing, newton
 from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting import derive, rows
 from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.scan import beats, scan
@@ -22,6 +23,7 @@ from gputrees.backends.numba.boosting.state import (
     Scratch,
     Search,
     Team,
+    histogram_in,
     meet,
     own_shares,
 )
@@ -33,6 +35,7 @@ from gputrees.backends.numba.compiler import (
     pointers,
     subroutine,
 )
+from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, NODE, ROWS
 
 inlined(newton.unit_for)
@@ -205,7 +208,7 @@ def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_u
         return
     features = team.feature_starts[scratch.thread], team.feature_starts[scratch.thread + 1]
     parent_slot = scratch.slot_of[sibling.number] if subtracts else _NO_SLOT
-    _merge(team, cells, search, features, scratch.slot_of[node.number], parent_slot)
+    _merge(grove, features, scratch.slot_of[node.number], parent_slot)
     for side in range(1 + subtracts):
         leaf = sibling if side else node
         best, slot = (
@@ -223,25 +226,27 @@ def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_u
 
 
 @inlined
-def _merge(
-    team: Team, cells: Cells, search: Search, features: tuple[int, int], slot: int, parent_slot: int
-) -> None:
+def _merge(grove: _Grove, features: tuple[int, int], slot: int, parent_slot: int) -> None:
     """Fill a slot from the shares' tables, and take the same from the parent's, if it has one."""
-    stride = search.stride
-    own = advance(search.slots, slot * N_SUMS * stride)
-    parent = advance(search.slots, parent_slot * N_SUMS * stride)
-    for feature in range(features[0], features[1]):
-        gradient = hessian = n_rows = 0
-        for place in range(cells.bin_starts[feature], cells.bin_starts[feature + 1]):
-            found = rows.merged_bin(cells, team.n_shares, place)
-            gradient, hessian, n_rows = gradient + found[0], hessian + found[1], n_rows + found[2]
-            own[GRADIENT * stride + place] = gradient
-            own[HESSIAN * stride + place] = hessian
-            own[ROWS * stride + place] = n_rows
-            if parent_slot != _NO_SLOT:
-                parent[GRADIENT * stride + place] -= gradient
-                parent[HESSIAN * stride + place] -= hessian
-                parent[ROWS * stride + place] -= n_rows
+    cells, search = grove.cells, grove.search
+    own = histogram_in(search, slot, grove.scratch.thread)
+    parent = histogram_in(search, parent_slot, grove.scratch.thread)
+    gradient = hessian = n_rows = lanes.repeated(0, own)
+    for start in range(cells.bin_starts[features[0]], cells.bin_starts[features[1]], WIDTH):
+        merged = rows.merged_bins(cells, grove.team.n_shares, start)
+        gradient = lanes.running_sum(merged[GRADIENT], gradient)
+        hessian = lanes.running_sum(merged[HESSIAN], hessian)
+        n_rows = lanes.running_sum(merged[ROWS], n_rows)
+        _enter(own, parent, parent_slot, GRADIENT * search.stride + start, gradient)
+        _enter(own, parent, parent_slot, HESSIAN * search.stride + start, hessian)
+        _enter(own, parent, parent_slot, ROWS * search.stride + start, n_rows)
+
+
+@inlined
+def _enter(own: Pointer, parent: Pointer, parent_slot: int, place: int, sums: Any) -> None:
+    lanes.store(own, place, sums)
+    if parent_slot != _NO_SLOT:
+        lanes.store(parent, place, lanes.load(parent, place) - sums)
 
 
 @inlined

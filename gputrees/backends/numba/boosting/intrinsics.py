@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from gputrees.arithmetic.elementary import join_exponent, nearest_whole
-from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.lanes import WIDTH, Lanes
 from gputrees.backends.session import NODE
 
 _WORD = ir.IntType(64)
@@ -42,6 +42,26 @@ def add_pair(_: Any, pointer: Any, first: Any, second: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(pointer, types.int64, types.int64), generate
+
+
+@intrinsic(prefer_literal=True)
+def load_pairs(_: Any, pointer: Any, low_bits: Any) -> Any:
+    """`WIDTH` pairs of int64 as lanes: the firsts, the seconds' high parts and their low bits."""
+    result = types.UniTuple(Lanes(types.int64), 3)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words, picks = ir.VectorType(_WORD, WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
+        address = builder.bitcast(arguments[0], ir.VectorType(_WORD, 2 * WIDTH).as_pointer())
+        pairs = builder.load(address, align=8)
+        firsts, seconds = (
+            builder.shuffle_vector(pairs, pairs, picks(list(range(start, 2 * WIDTH, 2))))
+            for start in (0, 1)
+        )
+        high = builder.lshr(seconds, words([low_bits.literal_value] * WIDTH))
+        low = builder.and_(seconds, words([2**low_bits.literal_value - 1] * WIDTH))
+        return context.make_tuple(builder, result, [firsts, high, low])
+
+    return result(pointer, low_bits), generate
 
 
 @intrinsic

@@ -1,8 +1,10 @@
 """Moving one share's rows down a tree, and counting them."""
 
+from typing import Any
+
 import numpy as np
 
-from gputrees.backends.numba.boosting.intrinsics import add_pair
+from gputrees.backends.numba.boosting.intrinsics import add_pair, load_pairs
 from gputrees.backends.numba.boosting.state import ROW_BITS, Cells, Node, Places, Team
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, prefetch, subroutine
 from gputrees.data.bins import MISSING_BIN
@@ -105,14 +107,12 @@ def _count_row(
 
 
 @inlined
-def merged_bin(cells: Cells, n_shares: int, place: int) -> tuple[int, int, int]:
-    """One bin's gradient, hessian and rows, over the tables of all the shares."""
-    gradient = hessian = rows = 0
-    for share in range(n_shares):
-        pair = advance(cells.tables, share * cells.table_size + 2 * place)
-        gradient += pair[0]
-        hessian += np.int64(np.uint64(pair[1]) >> np.uint64(ROW_BITS))
-        rows += pair[1] & (1 << ROW_BITS) - 1
+def merged_bins(cells: Cells, n_shares: int, first: int) -> tuple[Any, Any, Any]:
+    """Lanes of gradients, hessians and rows, from bin `first` on, over all the shares' tables."""
+    gradient, hessian, rows = load_pairs(advance(cells.tables, 2 * first), ROW_BITS)
+    for share in range(1, n_shares):
+        more = load_pairs(advance(cells.tables, share * cells.table_size + 2 * first), ROW_BITS)
+        gradient, hessian, rows = gradient + more[0], hessian + more[1], rows + more[2]
     return gradient, hessian, rows
 
 

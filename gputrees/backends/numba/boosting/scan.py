@@ -13,7 +13,7 @@ from gputrees.arithmetic import hashing, newton, thresholds
 from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting.intrinsics import node_at
-from gputrees.backends.numba.boosting.state import Cells, Node, Scratch, Search
+from gputrees.backends.numba.boosting.state import Cells, Node, Scratch, Search, histogram_in
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, on_stack, subroutine
 from gputrees.backends.numba.cuts import snap
 from gputrees.backends.numba.lanes import WIDTH
@@ -30,13 +30,13 @@ for _formula in (
 ):
     inlined(_formula)
 
-_LEVEL_STRIDE = 1 + MAX_SUBSET_LEVELS + WIDTH
+_LEVEL_STRIDE = 2 + MAX_SUBSET_LEVELS + WIDTH
 _LEVEL_WORDS = N_SUMS * _LEVEL_STRIDE
 _ANY_PRIORITY = np.uint64(2**64 - 1)
 
 
 class _Running(NamedTuple):
-    """One feature's running sums. Position 0 has the missing values."""
+    """One feature's running sums. Position 0 has the missing values, and −1 what they add to."""
 
     sums: Pointer
     stride: int
@@ -71,7 +71,7 @@ def scan(
     """Write to `best` the node's best split among a run of the features, or a gain of zero."""
     level_sums, level_bins = on_stack(_LEVEL_WORDS, np.int64), on_stack(_LEVEL_STRIDE, np.int64)
     last_priority = _last_priority(search, scratch, cells.n_features, node)
-    histogram = advance(search.slots, slot * N_SUMS * search.stride)
+    histogram = histogram_in(search, slot, scratch.thread)
     best.gain = 0.0
     for feature in range(features[0], features[1]):
         if priority_of(node, feature) > last_priority or not _is_allowed(search, scratch, feature):
@@ -127,7 +127,8 @@ def _last_priority(search: Search, scratch: Scratch, n_features: int, node: Node
 
 @inlined
 def _sum_at(running: _Running, kind: int, position: int) -> int:
-    return running.sums[kind * running.stride + position]
+    """The sum from position 0 up to this one."""
+    return running.sums[kind * running.stride + position] - running.sums[kind * running.stride - 1]
 
 
 @inlined
@@ -157,10 +158,10 @@ def _sort_levels(
     for kind in range(N_SUMS):
         total = _sum_at(running, kind, running.size - 1)
         for place in range(size - 1, 0, -1):
-            sums[kind * _LEVEL_STRIDE + place] = total
+            sums[kind * _LEVEL_STRIDE + 1 + place] = total
             total -= _in_bin(running, kind, bins[place])
-        sums[kind * _LEVEL_STRIDE] = total
-    return _Running(sums, np.int64(_LEVEL_STRIDE), size)
+        sums[kind * _LEVEL_STRIDE], sums[kind * _LEVEL_STRIDE + 1] = 0, total
+    return _Running(advance(sums, 1), np.int64(_LEVEL_STRIDE), size)
 
 
 @inlined
@@ -178,16 +179,17 @@ def _find_gains(
 
     best = lanes.repeated(0.0, gains)
     for missing_left in range(1 + (missing_rows > 0)):
-        stay = 1 - missing_left
-        right_gradient = _sum_at(running, GRADIENT, MISSING_BIN) * stay
-        right_hessian = _sum_at(running, HESSIAN, MISSING_BIN) * stay
+        before = advance(running.sums, MISSING_BIN - missing_left)  # what is not sent left
+        gradient_before = before[GRADIENT * running.stride]
+        hessian_before = before[HESSIAN * running.stride]
+        rows_before = before[ROWS * running.stride]
         # With missing values on the left, a cut still has to send a bin there too.
         least_rows = max(search.min_leaf_rows, missing_left * missing_rows + 1)
         for position in range(1, running.size, WIDTH):
             at = advance(running.sums, position)
-            left_gradient = lanes.load(at, GRADIENT * running.stride) - right_gradient
-            left_hessian = lanes.load(at, HESSIAN * running.stride) - right_hessian
-            rows = lanes.load(at, ROWS * running.stride) - missing_rows * stay
+            left_gradient = lanes.load(at, GRADIENT * running.stride) - gradient_before
+            left_hessian = lanes.load(at, HESSIAN * running.stride) - hessian_before
+            rows = lanes.load(at, ROWS * running.stride) - rows_before
             sides = (
                 lanes.as_floats(left_gradient),
                 lanes.as_floats(node.gradient - left_gradient),

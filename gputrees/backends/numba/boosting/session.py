@@ -69,9 +69,10 @@ class NumbaSession:
         self.rounds_at_once = _rounds_at_once(n_rows, bins, rules)
         self.sums = np.zeros((len(rules.base), n_rows))
         self._team = _team(n_threads, n_rows, bins)
+        self._threads = Threads(self._team.size)  # they end when the session is dropped
         self._scores = _scores(examples, rules, self.sums)
-        self._cells = _cells(data, self._team)
-        self._search = _search(bins, rules, n_rows, spare_bytes)
+        self._cells = _cells(data, self._team, self._threads)
+        self._search = _search(self._team.size, bins, rules, n_rows, spare_bytes)
         self._capacity = 2 * rules.most_leaves(n_rows) - 1
         runs = np.empty((self._team.n_shares, self._capacity, 2), np.int32)
         self._places = Places(*np.empty((2, n_rows), np.int32), runs, self._capacity)
@@ -162,12 +163,11 @@ class NumbaSession:
 
     def _together(self, part: Callable[[int], None]) -> None:
         """Run every thread's part at once. If one fails to, the others must not wait for it."""
-        with Threads(self._team.size) as threads:
-            try:
-                threads.map(part, range(self._team.size))
-            except BaseException:
-                self._team.signals[ABANDONED] = True
-                raise
+        try:
+            self._threads.map(part, range(self._team.size))
+        except BaseException:
+            self._team.signals[ABANDONED] = True
+            raise
 
 
 def _team_size(n_threads: int, n_rows: int, bins: Bins) -> tuple[int, int]:
@@ -209,16 +209,14 @@ def _scores(examples: Examples, rules: BoostRules, sums: np.ndarray) -> Scores:
     )
 
 
-def _cells(data: BinnedRows, team: Team) -> Cells:
+def _cells(data: BinnedRows, team: Team, threads: Threads) -> Cells:
     bins = data.bins
-    with Threads(team.size) as threads:
-        by_column = binning.transposed(data.cells, threads)
     table_size = 2 * (len(bins.upper) + WIDTH)  # the padding keeps shares off each other's lines
     return Cells(
         n_rows=len(data.cells),
         n_features=len(bins.counts),
         by_row=constant(data.cells),
-        by_column=by_column,
+        by_column=binning.transposed(data.cells, threads),
         bin_starts=np.append(bins.starts, len(bins.upper)),
         categorical=constant(bins.categorical.view(np.uint8)),
         tables=np.empty((team.n_shares, table_size), np.int64),
@@ -226,14 +224,14 @@ def _cells(data: BinnedRows, team: Team) -> Cells:
     )
 
 
-def _search(bins: Bins, rules: BoostRules, n_rows: int, spare_bytes: int) -> Search:
+def _search(n_threads: int, bins: Bins, rules: BoostRules, n_rows: int, spare_bytes: int) -> Search:
     wanted = rules.most_leaves(n_rows)
     if rules.max_leaves == UNLIMITED_LEAVES:
         wanted = min(wanted, _DEPTH_FIRST_SLOTS)
     n_slots = _LEAST_SLOTS + min(
         wanted, min(spare_bytes, _MOST_SLOT_BYTES) // histogram_bytes(bins)
     )
-    stride = len(bins.upper) + WIDTH
+    stride = len(bins.upper) + (n_threads + 1) * WIDTH
     return Search(
         lower=constant(bins.lower),
         upper=constant(bins.upper),
@@ -246,7 +244,7 @@ def _search(bins: Bins, rules: BoostRules, n_rows: int, spare_bytes: int) -> Sea
         has_monotonic=bool(rules.monotonic.any()),
         interactions=constant(rules.interactions),
         n_words=rules.interactions.shape[1],
-        slots=np.empty((n_slots, N_SUMS, stride), np.int64),
+        slots=np.zeros((n_slots, N_SUMS, stride), np.int64),
         n_slots=int(n_slots),
         stride=stride,
     )

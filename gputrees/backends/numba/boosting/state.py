@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from gputrees.backends.numba.boosting.intrinsics import atomic_increment, atomic_load, yield_core
 from gputrees.backends.numba.compiler import Pointer, advance, inlined
+from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.session import N_SUMS
 
 #: A `NODE` record, in place.
 Node: TypeAlias = Any
@@ -90,7 +92,8 @@ class Search(NamedTuple):
     has_monotonic: bool
     interactions: Pointer
     n_words: int
-    #: int64 (slots, 3, stride): histograms, as running sums from each feature's missing bin on.
+    #: int64 (slots, 3, stride): histograms, as running sums through each thread's features, which
+    #: may wrap around. A gap of `WIDTH` items, whose last is zero, comes before each thread's.
     slots: Pointer
     n_slots: int
     stride: int
@@ -113,6 +116,12 @@ class Scratch(NamedTuple):
 def own_shares(team: Team, thread: int) -> range:
     """The shares that a thread has."""
     return range(thread, team.n_shares, team.size)
+
+
+@inlined
+def histogram_in(search: Search, slot: int, thread: int) -> Pointer:
+    """Where a slot's bin 0 would be, as one thread sees it."""
+    return advance(search.slots, slot * N_SUMS * search.stride + (thread + 1) * WIDTH)
 
 
 @inlined

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting import derive, rows
 from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.state import Cells, Places, Scores, Team, meet, own_shares
-from gputrees.backends.numba.compiler import advance, kernel, pointers
+from gputrees.backends.numba.compiler import advance, kernel, on_stack, pointers
+from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.session import N_SUMS
 
 
@@ -48,14 +50,19 @@ def count(
     """`out` is int64 (nodes, bins, 3)."""
     first = cells.bin_starts[team.feature_starts[thread]]
     end = cells.bin_starts[team.feature_starts[thread + 1]]
+    spilled = on_stack(WIDTH, np.int64)
     for index in range(len(nodes)):
         for share in own_shares(team, thread):
             amounts = pointers(scores.amounts)
             rows.count(pointers(cells), pointers(places), amounts, share, nodes[index])
         meet(pointers(team))
-        for place in range(first, end):
-            sums = advance(pointers(out), (index * out.shape[1] + place) * N_SUMS)
-            sums[0], sums[1], sums[2] = rows.merged_bin(pointers(cells), team.n_shares, place)
+        for start in range(first, end, WIDTH):
+            merged = rows.merged_bins(pointers(cells), team.n_shares, start)
+            sums = advance(pointers(out), (index * out.shape[1] + start) * N_SUMS)
+            for kind in range(N_SUMS):
+                lanes.store(spilled, 0, merged[kind])
+                for lane in range(min(WIDTH, end - start)):
+                    sums[lane * N_SUMS + kind] = spilled[lane]
         meet(pointers(team))
 
 
