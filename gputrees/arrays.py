@@ -45,6 +45,11 @@ def as_float64(array: Array) -> Array:
     return np.where(bits & _FLOAT32_EXPONENT == 0, subnormal, wide)
 
 
+def is_device_sparse(data: object) -> bool:
+    """Whether `data` is one of CuPy's sparse matrices, judged without importing that."""
+    return isinstance(data, getattr(sys.modules.get("cupyx.scipy.sparse"), "spmatrix", ()))
+
+
 def detached(array: Array) -> Array:
     """An array that DLPack will export: PyTorch refuses a tensor that records gradients."""
     return array.detach() if getattr(array, "requires_grad", False) else array
@@ -57,7 +62,7 @@ def to_host(data: Any) -> Any:
     A backend may register a faster way for its own arrays.
     """
     if not on_device(data):
-        return data
+        return data.get() if is_device_sparse(data) else data
     if _is_tensor(data):  # DLPack reaches the host only from PyTorch 2.9 on
         return detached(data).cpu().numpy()
     return np.from_dlpack(data, device="cpu", copy=True)
@@ -68,6 +73,8 @@ def in_kind(result: Array, question: Any) -> Any:
 
     It stays CuPy's if that library is neither PyTorch nor one with an array API namespace.
     """
+    if is_device_sparse(question) and result.dtype.kind in "biuf":
+        return sys.modules["cupy"].asarray(result)
     if not (on_device(question) and on_device(result)):
         return to_host(result)
     if _is_tensor(question):

@@ -60,3 +60,39 @@ DEVICE int stand_in_feature(const Problem& problem, const Node& node, Test varie
   }
   return found;
 }
+
+// A candidate for the stand-in, among sparse cells. Their features are too many to test each.
+struct StandIn {
+  u64 priority = LAST_PRIORITY;
+  int feature = NO_FEATURE;
+};
+
+// `best`, or an allowed feature of lower priority that one row stores and the other does not
+// store alike. A feature varies in a node only if some row differs so from a `witness`.
+DEVICE StandIn lowest_difference(const Problem& problem, const Node& node, Entry entry,
+                                 Entry witness, StandIn best) {
+  const SparseRows& cells = problem.sparse;
+  const int* allowed = problem.allowed_in(node.tree);
+#pragma unroll 1
+  for (int side = 0; side < 2; ++side) {
+    const u32 row = side == 0 ? entry.row() : witness.row();
+    const u32 other = side == 0 ? witness.row() : entry.row();
+#pragma unroll 1
+    for (i64 place = cells.starts[row]; place < cells.starts[row + 1]; ++place) {
+      const int feature = cells.features[place];
+      const u64 priority = priority_of(node, feature);
+      if (priority > best.priority) continue;
+      if (cells.at<Cell>(other, feature) == cells.stored_at<Cell>(place)) continue;
+      const auto has_passed = [&](int index) { return allowed[index] >= feature; };
+      const int index = first_where(0, problem.n_allowed - 1, has_passed);
+      if (allowed[index] == feature) best = {priority, feature};
+    }
+  }
+  return best;
+}
+
+// The lowest of a group's candidates. The whole warp must call this.
+DEVICE StandIn lowest_of(Lanes group, StandIn own) {
+  const u64 priority = least_of(group, own.priority);
+  return {priority, greatest_of(group, own.priority == priority ? own.feature : NO_FEATURE)};
+}

@@ -12,9 +12,11 @@
 //   SUM_TYPE   int or i64: a weight, and any sum in a histogram
 //   CHANNELS   1 for one regression output, 2 for two classes, 0 for any task
 //   FORMULA    the criterion's; see `gputrees/arithmetic/criteria.py`
+//   SPARSE     1 where the cells are compressed rows, which take u16 cells and any task
 #pragma once
 #include "arithmetic.cuh"
 #include "forest.cuh"
+#include "sparse.cuh"
 
 using Cell = CELL_TYPE;
 using Sum = SUM_TYPE;
@@ -101,21 +103,24 @@ struct Rules {
 
 // What a search for splits reads. Nothing writes to it while trees grow.
 struct Problem {
-  const Cell* cells;        // (rows, features)
+  const Cell* cells;        // (rows, features), unless SPARSE
+  SparseRows sparse;
   const int* allowed;       // (trees, n_allowed): the features that each tree may use
   const i64* root_weights;  // (trees,)
   Bins bins;
   Targets targets;
   Rules rules;
   int n_allowed;
+  int allowed_stride;  // from tree to tree; zero where they share their features
   int n_planes;    // of a histogram; see `histogram.cuh`
   int plane_size;
 
   DEVICE int bin(Entry entry, int feature) const {
+    if (SPARSE) return sparse.at<Cell>(entry.row(), feature);
     return (cells + feature)[u64(entry.row()) * u32(bins.n_features)];
   }
 
-  DEVICE const int* allowed_in(int tree) const { return allowed + i64(tree) * n_allowed; }
+  DEVICE const int* allowed_in(int tree) const { return allowed + i64(tree) * allowed_stride; }
   DEVICE bool searches_every_feature() const { return rules.max_features == n_allowed; }
 };
 

@@ -86,6 +86,32 @@ DEVICE const Choice& best_of(const Choice* choices, int n_choices) {
   return *best;
 }
 
+// The feature that stands in for a node's drawn ones, for every thread.
+DEVICE int stand_in_for_block(const Problem& problem, const Node& node, const Entry* entries) {
+  if constexpr (SPARSE) {
+    __shared__ u64 priorities[MAX_WARPS];
+    __shared__ int features[MAX_WARPS];
+    StandIn own;
+    for (int index = threadIdx.x; index < node.rows; index += blockDim.x) {
+      own = lowest_difference(problem, node, entries[index], entries[0], own);
+    }
+    own = lowest_of(whole_warp(), own);
+    if (lane_index() == 0) {
+      priorities[warp_index()] = own.priority;
+      features[warp_index()] = own.feature;
+    }
+    __syncthreads();
+    const int warp = lane_index() % warps_in_block();
+    return lowest_of(whole_warp(), {priorities[warp], features[warp]}).feature;
+  }
+  return stand_in_feature(problem, node, [&](int feature, bool matters) {
+    const auto differs = [&](Entry entry) {
+      return problem.bin(entry, feature) != problem.bin(entries[0], feature);
+    };
+    return matters && any_entry(entries, node.rows, differs);
+  });
+}
+
 // The node's best split, for every thread. `stored` holds the histograms of its drawn features if
 // other blocks have counted them, and is otherwise null.
 //
@@ -109,12 +135,7 @@ DEVICE Choice search_node(const Problem& problem, const Node& node, const Entry*
     int n_slots = lesser(scratch.n_slots, n_drawn - first);
     if (first >= n_drawn) {
       if (problem.searches_every_feature() || __syncthreads_or(varies)) break;
-      stand_in = stand_in_feature(problem, node, [&](int feature, bool matters) {
-        const auto differs = [&](Entry entry) {
-          return problem.bin(entry, feature) != problem.bin(entries[0], feature);
-        };
-        return matters && any_entry(entries, node.rows, differs);
-      });
+      stand_in = stand_in_for_block(problem, node, entries);
       if (stand_in == NO_FEATURE) break;
       n_slots = 1;
       stored = nullptr;

@@ -178,6 +178,20 @@ DEVICE bool search_lanes(const Problem& problem, const Member& member, int featu
   return varies;
 }
 
+// The feature that stands in for the drawn ones of each lane's node.
+DEVICE int stand_in_for_group(const Problem& problem, const Member& member) {
+  if constexpr (SPARSE) {
+    const Entry witness = shuffle_entry(member.entry, member.group.first);
+    StandIn own;
+    if (member.active) own = lowest_difference(problem, member.node, member.entry, witness, own);
+    return lowest_of(member.group, own).feature;
+  }
+  return stand_in_feature(problem, member.node, [&](int tested, bool) {
+    const int bin = problem.bin(member.entry, tested);
+    return member.group.where(bin != shuffle(bin, member.group.first)) != 0;
+  });
+}
+
 // The best split of each lane's node. The warp must synchronise before it calls this again.
 DEVICE const Choice& search_groups(const Problem& problem, Member member) {
   __shared__ Choice best_by_lane[SUBTREE_THREADS];
@@ -198,10 +212,7 @@ DEVICE const Choice& search_groups(const Problem& problem, Member member) {
     } else {
       member.active &= !varies;
       if (!any_lane(member.active)) break;
-      feature = stand_in_feature(problem, member.node, [&](int tested, bool) {
-        const int bin = problem.bin(member.entry, tested);
-        return member.group.where(bin != shuffle(bin, member.group.first)) != 0;
-      });
+      feature = stand_in_for_group(problem, member);
       member.active &= feature != NO_FEATURE;
       feature = greater(feature, 0);
     }

@@ -58,6 +58,7 @@ class TreeBatch:
     #: float64 (trees,), on the host: passed on to the forest.
     weight_units: np.ndarray
     #: int32 (trees, allowed), on the host: the features that each tree may use, repeats allowed.
+    #: Ascending where the cells are sparse. Trees that share their features share one row's memory.
     features: np.ndarray
 
     def __getitem__(self, trees: slice) -> "TreeBatch":
@@ -101,8 +102,10 @@ class Backend(Protocol):
     def free_bytes(self) -> int:
         """How much of this backend's memory is free."""
 
-    def workspace(self, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
-        """An upper estimate of what growing trees on `n_rows` rows takes."""
+    def workspace(
+        self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
+    ) -> Workspace:
+        """An upper estimate of what growing trees takes. `n_stored` is as in `BinnedRows`."""
 
     def sort(self, block: Array) -> SortedColumns:
         """Sort each column of a float32 or float64 (rows, columns) block of any strides."""
@@ -166,7 +169,8 @@ class BoostsStumps(Protocol):
         """A round for each key, exactly as `builder.adaboost.samme_rounds` would do it.
 
         There is one output, `rules.max_depth` is 1, and every round searches all the features,
-        with no random cuts or constraints. `batch.weights` is int64 (1, rows), and is left as the
-        round after the last would need it. Returns the trees, and their int64 (rounds, 2) missed
-        and hit weights on the host. Rounds after one that ends the boosting are void, or left out.
+        with no random cuts or constraints, in dense cells. `batch.weights` is int64 (1, rows), and
+        is left as the round after the last would need it. Returns the trees, and their int64
+        (rounds, 2) missed and hit weights on the host. Rounds after one that ends the boosting are
+        void, or left out.
         """

@@ -125,7 +125,8 @@ def _can_fuse(learner: Learner) -> bool:
     is_plain = is_whole and not rules.random_cuts and not rules.monotonic.any()
     is_stump = rules.max_depth == 1 and rules.max_features == recipe.columns.n_columns
     n_sums = recipe.columns.n_columns * learner.trainer.data.bins.width * learner.n_classes
-    return is_plain and is_stump and n_sums <= _MOST_FUSED_SUMS
+    is_dense = not learner.trainer.data.is_sparse
+    return is_plain and is_stump and is_dense and n_sums <= _MOST_FUSED_SUMS
 
 
 def _fused_rounds(

@@ -9,10 +9,28 @@ from gputrees.arrays import spans
 from gputrees.backends.protocol import Backend
 from gputrees.builder.memory import Budget
 from gputrees.data.bins import BinnedRows, Bins, cell_dtype, find_bounds, join_bins, make_bins
+from gputrees.data.sparse import runs_within
+from gputrees.data.sparse_bins import CountedColumns, bin_sparse_rows
 from gputrees.data.table import Table, refuse_infinity
 
 _BLOCK_COPIES = 4  # a block, its transpose, its sort keys and the sort's scratch space
 _BOUNDS_BYTES = 160  # a bin's two bounds, and the policy's temporary arrays
+_SORTED_CELLS = 2**17  # stored cells that are sorted at a time, which keeps them in the cache
+_RAW_CELL_BYTES = 48  # a stored value and its place, in the copies that binning makes
+_SORTED_CELL_BYTES = 200  # the temporary arrays for one stored cell, as its column is sorted
+_SPARSE_CELL_BYTES = 12  # a stored cell's bin and place, by row and by column
+_SPARSE_BINS_BYTES = 64  # the starts and blank of a sparse column, and its first two bins
+
+
+def reserve_table(budget: Budget, table: Table, max_bins: int) -> Budget:
+    """What is left of a budget beside what `bin_table` makes of a table."""
+    if not table.stays_sparse:
+        return reserve_cells(budget, table.matrix.shape, max_bins)
+    n_stored, n_features = int(table.matrix.nnz), len(table.schema)
+    n_bounds = 2 * min(n_stored, n_features * max_bins)
+    n_bytes = n_stored * _SPARSE_CELL_BYTES + n_features * _SPARSE_BINS_BYTES
+    n_bytes += 8 * (n_bounds + len(table))
+    return budget.after(n_bytes, f"the bins of {n_stored:,} stored cells")
 
 
 def reserve_cells(budget: Budget, shape: tuple[int, int], max_bins: int) -> Budget:
@@ -25,6 +43,8 @@ def bin_table(
     backend: Backend, table: Table, max_bins: int, counted: np.ndarray | None, budget: Budget
 ) -> BinnedRows:
     """Bin every row, with edges from the rows where `counted` is set (None: all of them)."""
+    if table.stays_sparse:
+        return _bin_sparse(table, max_bins, counted, budget).placed(backend.asarray)
     budget.after(_BLOCK_COPIES * len(table) * table.dtype.itemsize, "sorting one column")
     if not sparse.issparse(table.matrix) and table.matrix.nbytes <= budget.spare // 2:
         is_float = table.matrix.dtype == table.dtype  # else each block is converted on its way
@@ -70,3 +90,27 @@ def bin_rows(backend: Backend, table: Table, bins: Bins, most_bytes: int) -> np.
         for rows in runs:
             backend.bin(next(blocks), bins, cells[rows])
     return cells
+
+
+def _bin_sparse(
+    table: Table, max_bins: int, counted: np.ndarray | None, budget: Budget
+) -> BinnedRows:
+    """`bin_table` on the host, for a table that stays sparse."""
+    budget = budget.after(_RAW_CELL_BYTES * int(table.matrix.nnz), "the stored values by column")
+    rows = table.sparse_rows()
+    cells_per_pass = min(_SORTED_CELLS, budget.spare // _SORTED_CELL_BYTES)
+    sizes = np.diff(rows.by_column.starts) + 1  # with the blank
+    budget.after(int(sizes.max()) * _SORTED_CELL_BYTES, "sorting one column")
+
+    counted = np.ones(len(table), bool) if counted is None else counted
+    levels, found = np.zeros(len(sizes), np.int32), []
+    for index in table.schema.recoded:
+        levels[index] = table.schema.columns[index].subset_levels
+    for columns in runs_within(sizes, cells_per_pass):
+        group = CountedColumns.of(rows.by_column, columns, rows.blanks, counted)
+        refuse_infinity(
+            table.schema, np.bincount(columns.start + group.column[np.isinf(group.value)]) > 0
+        )
+        found.append(group.bins(max_bins, levels[columns]))
+    bins = join_bins(found)
+    return BinnedRows(bin_sparse_rows(rows, bins, cells_per_pass), bins)

@@ -84,7 +84,8 @@ class ColumnSampler:
     def indices(self, keys: np.ndarray) -> np.ndarray:
         """int32 (keys, size), on the host, each row ascending."""
         if self.n_draws is None:
-            return np.tile(np.arange(self.n_columns, dtype=np.int32), (len(keys), 1))
+            every_column = np.arange(self.n_columns, dtype=np.int32)
+            return np.broadcast_to(every_column, (len(keys), self.n_columns))
         sample = draw_rows if self.replace else draw_distinct_rows
         drawn = sample(np, keys, self.n_columns, self.n_draws, None, COLUMN_SAMPLE)
         return np.sort(drawn, axis=1).astype(np.int32)

@@ -55,7 +55,9 @@ class Trainer:
     def __init__(self, backend: Backend, recipe: Recipe, data: BinnedRows, budget: Budget) -> None:
         """`budget` is what is left beside `data`."""
         self.backend, self.recipe, self.data = backend, recipe, data
-        spare, tree_bytes, useful_trees = _room_to_grow(backend, recipe, data.bins, budget)
+        spare, tree_bytes, useful_trees = _room_to_grow(
+            backend, recipe, data.bins, budget, data.n_stored
+        )
         self._finished_bytes = spare // _FINISHED_SHARE
         self.batch_size = min(useful_trees, 1 + (spare - 2 * self._finished_bytes) // tree_bytes)
         self.targets = recipe.targets.placed(backend.asarray)
@@ -66,10 +68,11 @@ class Trainer:
     ) -> "Trainer":
         """Bin a table."""
         budget = Budget.of(backend, memory_limit)
-        budget = binning.reserve_cells(budget, table.matrix.shape, recipe.max_bins)
+        budget = binning.reserve_table(budget, table, recipe.max_bins)
         one_bin_each = np.zeros((len(table.schema), 1))
         coarsest = make_bins(one_bin_each, one_bin_each, [0] * len(table.schema))
-        _room_to_grow(backend, recipe, coarsest, budget)  # refuses now what no bins would allow
+        n_stored = 0 if table.stays_sparse else None
+        _room_to_grow(backend, recipe, coarsest, budget, n_stored)  # refuses a hopeless fit now
         data = binning.bin_table(backend, table, recipe.max_bins, recipe.counted_rows, budget)
         return cls(backend, recipe, data, budget)
 
@@ -141,11 +144,11 @@ class Trainer:
 
 
 def _room_to_grow(
-    backend: Backend, recipe: Recipe, bins: Bins, budget: Budget
+    backend: Backend, recipe: Recipe, bins: Bins, budget: Budget, n_stored: int | None
 ) -> tuple[int, int, int]:
     """The bytes left beside one growing tree, those that another takes, and the useful batch."""
     targets, n_rows = recipe.targets, recipe.rows.n_rows
-    workspace = backend.workspace(n_rows, bins, targets, recipe.rules)
+    workspace = backend.workspace(n_rows, bins, targets, recipe.rules, n_stored)
     fixed_bytes = targets.labels.nbytes + targets.values.nbytes + targets.amounts.nbytes
     fixed_bytes += workspace.fixed_bytes + n_rows * _SAMPLING_BYTES
     reweighs = recipe.balance_samples or recipe.row_factors is not None

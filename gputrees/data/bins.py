@@ -5,7 +5,7 @@ ascending order. The policy only asks for order statistics, so a backend answers
 the sorted columns are: host memory, a device or a cluster.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Protocol
@@ -13,6 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from gputrees.arrays import Array
+from gputrees.data.sparse import SparseRows
 
 MISSING_BIN = 0
 MAX_SUBSET_LEVELS = 64  # the bits of a split's category mask
@@ -52,8 +53,24 @@ class Bins:
 class BinnedRows:
     """The training rows as bin numbers."""
 
-    cells: Array  #: uint8 or uint16 (rows, features), in C order, in the backend's memory
+    #: In the backend's memory: uint8 or uint16 (rows, features) in C order, or else `SparseRows`
+    #: of uint16, none of whose stored cells equals its blank.
+    cells: Array
     bins: Bins
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.cells, SparseRows)
+
+    @property
+    def n_stored(self) -> int | None:
+        """How many cells are stored if they are sparse, or else None."""
+        return len(self.cells.stored) if self.is_sparse else None
+
+    def placed(self, place: Callable[[Array], Array]) -> "BinnedRows":
+        """The same rows, with their cells moved by `place`."""
+        cells = self.cells.placed(place) if self.is_sparse else place(self.cells)
+        return BinnedRows(cells, self.bins)
 
     def values_at(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
         """What some cells on the host stand for: the largest values of their bins."""
@@ -81,14 +98,18 @@ def cell_dtype(n_bins: int) -> np.dtype:
     return np.dtype(np.uint8 if n_bins <= 256 else np.uint16)
 
 
-def find_bounds(group: SortedColumns, max_bins: int) -> tuple[np.ndarray, np.ndarray]:
+def find_bounds(
+    group: SortedColumns, max_bins: int, wanted: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Each bin's smallest and largest value: (columns, max_bins − 1), padded with +inf.
 
     Columns are first cut at fixed quantiles. Ties merge some of those cuts, and the bins so
     saved go to halving the fullest ones. A column with few values ends with a bin for each.
+    `wanted` picks some of the columns, in ascending order.
     """
-    lower, upper = np.full((2, len(group.sizes), max_bins - 1), np.inf)
-    columns = np.flatnonzero(group.sizes)
+    wanted = np.arange(len(group.sizes)) if wanted is None else wanted
+    lower, upper = np.full((2, len(wanted), max_bins - 1), np.inf)
+    columns = wanted[group.sizes[wanted] > 0]
     if not len(columns):
         return lower, upper
     _, ends = group.runs_at(columns, _quantile_ranks(group.sizes[columns], max_bins - 1))
@@ -97,10 +118,11 @@ def find_bounds(group: SortedColumns, max_bins: int) -> tuple[np.ndarray, np.nda
         starts = np.pad(ends[:, :-1], ((0, 0), (1, 0)))
         used = starts < ends
         starts = np.minimum(starts, ends - 1)
-        lower[columns] = np.where(used, group.values_at(columns, starts), np.inf)
-        upper[columns] = np.where(used, group.values_at(columns, ends - 1), np.inf)
+        places = np.searchsorted(wanted, columns)
+        lower[places] = np.where(used, group.values_at(columns, starts), np.inf)
+        upper[places] = np.where(used, group.values_at(columns, ends - 1), np.inf)
 
-        divisible = lower[columns] < upper[columns]
+        divisible = lower[places] < upper[places]
         unfinished = divisible.any(axis=1) & ~used.all(axis=1)
         columns = columns[unfinished]
         if len(columns):

@@ -41,6 +41,18 @@ class Schema:
         """Whether some column had no value, and so may later hold anything."""
         return any(column.is_empty for column in self.columns)
 
+    @cached_property
+    def encoded_zeros(self) -> np.ndarray:
+        """float64 (columns,): what trees see for a zero, and so for a sparse matrix's blanks."""
+        zeros = np.zeros(len(self))
+        for index in self.recoded:
+            categories, origin = self.columns[index].categories, self.columns[index].origin
+            if categories is None:
+                zeros[index] = -origin
+            else:
+                zeros[index] = categories.index(0) if 0 in categories else np.nan
+        return zeros
+
     @property
     def labels(self) -> tuple[str, ...]:
         """What the columns are called in anything that is shown."""

@@ -3,16 +3,18 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from gputrees.arrays import Array, on_device
+from gputrees.arrays import Array, is_device_sparse, on_device
 from gputrees.data import advice, frames, records
 from gputrees.data.columns import Column, RawColumn, describe, encode
 from gputrees.data.schema import Schema, column_label, marked_columns, matching_positions
+from gputrees.data.sparse import SparseRows, canonical, is_better_sparse
 
 Place = Callable[[Array], Array]  # moves an array into a backend's memory
 
@@ -23,7 +25,8 @@ MAX_ROWS = 2**31 - 1
 class Table:
     """Categories are codes here, and missing values NaN."""
 
-    #: (rows, features) of any real type and strides: dense, on the host or a device, or sparse.
+    #: (rows, features) of any real type: dense with any strides, on the host or a device, or else
+    #: canonical CSR on the host, where a cell that is not stored is one of `schema.encoded_zeros`.
     matrix: Array
     schema: Schema
 
@@ -38,7 +41,19 @@ class Table:
     def block(self, rows: slice = slice(None), columns: slice = slice(None)) -> Array:
         """Part of the table as floats; a view of the matrix where it can be."""
         part = self.matrix[rows, columns]
-        return (part.toarray() if sparse.issparse(part) else part).astype(self.dtype, copy=False)
+        if sparse.issparse(part):
+            blanks = self.schema.encoded_zeros[columns].astype(self.dtype)
+            return SparseRows.of(part.tocsr(), blanks).toarray()
+        return part.astype(self.dtype, copy=False)
+
+    @property
+    def stays_sparse(self) -> bool:
+        """Whether to read it as `sparse_rows`, rather than in dense blocks."""
+        return is_better_sparse(self.matrix)
+
+    def sparse_rows(self) -> SparseRows:
+        """A sparse table as float64."""
+        return SparseRows.of(self.matrix, self.schema.encoded_zeros)
 
     def by_column(self) -> "Table":
         """The same table, stored so that blocks of columns are quick to take."""
@@ -156,13 +171,17 @@ class Source:
         matrix = self._matrix
         is_wide = matrix.dtype.kind in "iu" and matrix.dtype.itemsize == 8
         is_huge = is_wide and max(-int(matrix.min()), int(matrix.max())) > 2**53
+        if is_huge and sparse.issparse(matrix):
+            return sorted(marked.union(matrix.indices[abs(matrix.data / 2**53) >= 1].tolist()))
         return range(self.shape[1]) if is_huge else sorted(marked)
 
     def column(self, index: int) -> RawColumn:
         if self._frame is not None:
             return frames.read_series(self._frame.get_column(self._headers[index]))
         if sparse.issparse(self._matrix):
-            return RawColumn(self._matrix[:, [index]].toarray()[:, 0])
+            stored = self._by_column.data[slice(*self._by_column.indptr[index : index + 2])]
+            n_zeros = int(len(stored) < self.shape[0])  # one stands for all that are not stored
+            return RawColumn(np.pad(stored, (0, n_zeros)))
         values = self._matrix[:, index]
         return RawColumn(values) if self._is_numeric else frames.read_objects(values)
 
@@ -190,7 +209,13 @@ class Source:
             for index, values in columns.items():
                 by_column[index] = values
             return Table(by_column.T, schema)
+        if columns and sparse.issparse(self._matrix):
+            return Table(_with_stored(self._by_column, columns), schema)
         return Table(_with_columns(self._matrix, columns) if columns else self._matrix, schema)
+
+    @cached_property
+    def _by_column(self) -> sparse.csc_array:
+        return self._matrix.tocsc()
 
 
 def _checked_matrix(X: Any, place: Place, keep_objects: bool) -> Array:
@@ -201,6 +226,10 @@ def _checked_matrix(X: Any, place: Place, keep_objects: bool) -> Array:
         return matrix
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X  # `check_array` would take longer than predicting one row
+    if is_device_sparse(X):
+        X = X.get()
+    if sparse.issparse(X) and X.ndim == 2:
+        X = canonical(X)
     if np.ma.isMaskedArray(X):
         X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
     if keep_objects and isinstance(X, list | tuple):
@@ -216,12 +245,16 @@ def _checked_matrix(X: Any, place: Place, keep_objects: bool) -> Array:
 
 def _with_columns(matrix: Array, columns: dict[int, Array]) -> Array:
     """A float64 copy of a matrix, with some of its columns replaced."""
-    if sparse.issparse(matrix):
-        order = np.arange(matrix.shape[1])
-        order[list(columns)] = len(order) + np.arange(len(columns))
-        added = sparse.csr_array(np.column_stack(list(columns.values())))
-        return sparse.hstack([matrix, added], "csr", np.float64)[:, order]
     matrix = matrix.astype(np.float64)
     for index, values in columns.items():
         matrix[:, index] = values
     return matrix
+
+
+def _with_stored(matrix: sparse.csc_array, columns: dict[int, Array]) -> sparse.csr_array:
+    """A float64 copy of a sparse matrix, with the stored values of some columns replaced."""
+    matrix = matrix.astype(np.float64)
+    for index, values in columns.items():
+        start, end = matrix.indptr[index : index + 2]
+        matrix.data[start:end] = values[: end - start]
+    return matrix.tocsr()

@@ -78,8 +78,10 @@ class CudaBackend:
     def free_bytes(self) -> int:
         return self.device.driver.free_bytes()
 
-    def workspace(self, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
-        return plan.workspace(self.device, n_rows, bins, targets, rules)
+    def workspace(
+        self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
+    ) -> Workspace:
+        return plan.workspace(self.device, n_rows, bins, targets, rules, n_stored is not None)
 
     @_explains_memory
     def sort(self, block: Array) -> SortedColumns:

@@ -28,7 +28,7 @@ def grow(
     device: Device, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules
 ) -> Forest:
     """Grow whole trees, and leave them on the device."""
-    plan = Plan(device, data.bins, targets, rules, batch.weights.dtype.itemsize)
+    plan = Plan(device, data.bins, targets, rules, batch.weights.dtype.itemsize, data.is_sparse)
     kernels = device.kernels("grow", plan.variant.defines)
     root_weights = device.xp.zeros(len(batch.keys), np.int64)
     problem = problem_struct(device, plan, data, targets, rules, batch.features, root_weights)

@@ -8,6 +8,7 @@ from gputrees.backends.cuda.device import Device, groups_of
 from gputrees.backends.cuda.tuning import WARP_SIZE
 from gputrees.backends.protocol import Rules, Workspace
 from gputrees.data.bins import Bins
+from gputrees.data.sparse_bins import SPARSE_CELL
 from gputrees.data.targets import Targets
 
 # The sizes of the kernels' structs. They are passed to the compiler, which checks them.
@@ -40,6 +41,7 @@ class Variant(NamedTuple):
     sum_bytes: int
     channels: int
     formula: int
+    is_sparse: bool = False
 
     @property
     def sum_dtype(self) -> np.dtype:
@@ -56,6 +58,7 @@ class Variant(NamedTuple):
             "SUM_TYPE": "int" if self.sum_bytes == 4 else "i64",
             "CHANNELS": self.channels,
             "FORMULA": self.formula,
+            "SPARSE": int(self.is_sparse),
             "ENTRY_BYTES": self.entry_bytes,
             "NODE_BYTES": NODE_BYTES,
             "HUGE_NODE_BYTES": HUGE_NODE_BYTES,
@@ -92,11 +95,18 @@ class Plan:
     """The layout of one kind of problem, whatever its rows."""
 
     def __init__(
-        self, device: Device, bins: Bins, targets: Targets, rules: Rules, weight_bytes: int
+        self,
+        device: Device,
+        bins: Bins,
+        targets: Targets,
+        rules: Rules,
+        weight_bytes: int,
+        is_sparse: bool = False,
     ) -> None:
         self._properties, self._tuning = device.properties, device.tuning
         self._n_channels, self._n_drawn = targets.n_channels, rules.max_features
-        self._width, self._cell_bytes = bins.width, bins.cell_dtype.itemsize
+        self._width = bins.width
+        self._cell_bytes = (SPARSE_CELL if is_sparse else bins.cell_dtype).itemsize
         sum_bytes = weight_bytes if targets.n_classes else 8
 
         # See kernels/histogram.cuh.
@@ -116,7 +126,8 @@ class Plan:
         channels = ANY_TASK
         if targets.n_outputs == 1 and self._cell_bytes == 1 and not self.is_spilled:
             channels = {(): ONE_VALUE, (2,): TWO_CLASSES}.get(tuple(targets.n_classes), ANY_TASK)
-        self.variant = Variant(self._cell_bytes, sum_bytes, channels, rules.criterion.formula)
+        formula = rules.criterion.formula
+        self.variant = Variant(self._cell_bytes, sum_bytes, channels, formula, is_sparse)
 
     def block_shape(self, threads: int) -> BlockShape:
         """A searching block, with as many histograms as leave room for the other blocks."""
@@ -177,15 +188,18 @@ def queue_capacities(limits: NodeCounts, tree_rows: np.ndarray) -> NodeCounts:
     return NodeCounts(len(tree_rows) + 2 * small, small, medium, large, huge, chunks)
 
 
-def workspace(device: Device, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
+def workspace(
+    device: Device, n_rows: int, bins: Bins, targets: Targets, rules: Rules, is_sparse: bool
+) -> Workspace:
     """An upper bound on `grow` with its forest, or on `boost_stumps`, for any weights."""
-    plans = [Plan(device, bins, targets, rules, weight_bytes) for weight_bytes in (4, 8)]
+    plans = [Plan(device, bins, targets, rules, size, is_sparse) for size in (4, 8)]
     useful_trees = max(1, _USEFUL_ENTRIES // n_rows)
     n_features = len(bins.counts)
     tables_bytes = bins.lower.nbytes + bins.upper.nbytes + 14 * n_features
     spill_bytes = max(plan.spill_bytes(n_rows * useful_trees) for plan in plans)
     tree_bytes = max(_tree_bytes(plan, n_rows, targets, rules) for plan in plans)
-    may_boost = targets.n_classes and (rules.max_depth, rules.max_features) == (1, n_features)
+    is_stump = (rules.max_depth, rules.max_features) == (1, n_features)
+    may_boost = targets.n_classes and is_stump and not is_sparse
     boosting_bytes = n_features * (plans[-1].histogram_bytes + CHOICE_BYTES) if may_boost else 0
     return Workspace(
         fixed_bytes=tables_bytes + spill_bytes + boosting_bytes + _SMALL_ARRAYS_BYTES,

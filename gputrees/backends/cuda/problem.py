@@ -8,6 +8,7 @@ from gputrees.backends.cuda.device import Device
 from gputrees.backends.cuda.plan import MAX_ROWS, BlockShape, Plan
 from gputrees.backends.protocol import Rules
 from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.sparse import SparseRows
 from gputrees.data.targets import Targets
 
 
@@ -22,6 +23,13 @@ def bins_struct(device: Device, bins: Bins) -> Struct:
         n_features=len(bins.counts),
         width=bins.width,
     )
+
+
+def sparse_struct(device: Device, rows: Array) -> Struct:
+    """`SparseRows`, in kernels/sparse.cuh: null pointers for rows that are dense."""
+    if not isinstance(rows, SparseRows):
+        return Struct(starts=None, features=None, stored=None, blanks=None)
+    return Struct(**vars(rows.placed(device.contiguous)))
 
 
 def targets_struct(device: Device, targets: Targets) -> Struct:
@@ -64,14 +72,17 @@ def problem_struct(
     """`Problem`, for trees that may use the (trees, features) `allowed`."""
     if len(data.cells) > MAX_ROWS:
         raise ValueError(f"The cuda backend takes at most {MAX_ROWS:,} rows.")
+    is_shared = allowed.strides[0] == 0
     return Struct(
-        cells=device.contiguous(data.cells, data.bins.cell_dtype),
-        allowed=device.contiguous(allowed, np.int32),
+        cells=None if data.is_sparse else device.contiguous(data.cells, data.bins.cell_dtype),
+        sparse=sparse_struct(device, data.cells),
+        allowed=device.contiguous(allowed[:1] if is_shared else allowed, np.int32),
         root_weights=root_weights,
         bins=bins_struct(device, data.bins),
         targets=targets_struct(device, targets),
         rules=rules_struct(device, rules),
         n_allowed=allowed.shape[1],
+        allowed_stride=0 if is_shared else allowed.shape[1],
         n_planes=plan.n_planes,
         plane_size=plan.plane_size,
     )

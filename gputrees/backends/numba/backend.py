@@ -5,6 +5,7 @@ import numpy as np
 from gputrees.backends.numba import binning, predict, sampling, shap, stumps
 from gputrees.backends.numba.boosting import session
 from gputrees.backends.numba.grow import SHARED_TABLE_BYTES, Grower
+from gputrees.backends.numba.sparse import lists_bytes
 from gputrees.backends.numba.state import ENTRY_SIZE, Problem, slot_bytes
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.numpy.backend import HostMemory
@@ -29,12 +30,18 @@ class NumbaBackend(HostMemory):
         self.n_threads = n_threads
         self.block_bytes = max(HostMemory.block_bytes, n_threads * 2**22)
 
-    def workspace(self, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
+    def workspace(
+        self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
+    ) -> Workspace:
         n_leaves = min(n_rows // rules.min_leaf_rows, 2 ** min(rules.max_depth, 32))
         leaf_bytes = 4 * (SPLIT_WORDS + 1) + 8 * (targets.n_channels + 2)
         scratch_bytes = min(rules.max_features * slot_bytes(bins, targets), 2 * SHARED_TABLE_BYTES)
+        scratch_bytes = max(scratch_bytes, slot_bytes(bins, targets))
+        scratch_bytes += 9 * len(bins.counts) + 3 * 8 * rules.max_features  # for drawing features
+        if n_stored is not None:
+            scratch_bytes += lists_bytes(n_rows, len(bins.counts), n_stored)
         return Workspace(
-            fixed_bytes=self.n_threads * max(scratch_bytes, slot_bytes(bins, targets)),
+            fixed_bytes=self.n_threads * scratch_bytes,
             bytes_per_tree=n_rows * 2 * ENTRY_SIZE * 8 + 2 * n_leaves * leaf_bytes,
             useful_trees=self.n_threads * max(_ROWS_PER_THREAD // n_rows, 1),
         )

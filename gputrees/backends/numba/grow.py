@@ -94,7 +94,11 @@ class Grower:
         )
         limits = rules.min_leaf_weight * weight, rules.min_gain * weight
         root = np.array((0, n_entries, 0, self.batch.keys[number], -np.inf, np.inf, -1), PENDING)
-        return Tree(entries, n_entries, allowed, len(allowed), *limits), root
+        is_allowed = None
+        if self.problem.sparse:
+            is_allowed = np.zeros(self.problem.n_features, np.uint8)
+            is_allowed[allowed] = 1
+        return Tree(entries, n_entries, allowed, len(allowed), is_allowed, *limits), root
 
     def scratch(self, n_slots: int = 0) -> Scratch:
         """Working memory for one thread; by default, with as many slots as the cache holds."""
@@ -128,7 +132,7 @@ class Grower:
     def _shared_histograms(self, tree: Tree, part: _Part) -> Scratch | None:
         """Scratch space with the histograms of a part's root, unless they are too large."""
         problem, root = self.problem, part.root
-        if not fits_shared_table(problem):
+        if problem.sparse or not fits_shared_table(problem):
             return None
         first = int(root["depth"]) % 2 * tree.n_entries + int(root["begin"])
 
@@ -164,7 +168,8 @@ class Grower:
         stack = np.empty(depth + 2, PENDING)  # mostly untouched, like the output, and so unmapped
         stack[0], sums = part.root, self._sums(len(stack))
         arrays, progress = (self.problem, tree, self._own_scratch(), output), Progress()
-        most_visits = 1 + _CELLS_PER_CALL // (rules.max_features * self.problem.n_sums)
+        row_cells = min(rules.max_features, _mean_row_cells(self.problem))
+        most_visits = 1 + _CELLS_PER_CALL // (row_cells * self.problem.n_sums)
         while progress.n_pending and not self.threads.stopping.is_set():
             counts = subtree.grow_pending(arrays, stack, sums, progress, most_visits, False)
             progress = Progress(*counts)
@@ -202,6 +207,10 @@ class Grower:
 def fits_shared_table(problem: Problem) -> bool:
     """Whether each thread can hold the histograms of all of a node's features."""
     return problem.rules.max_features * problem.n_sums * problem.bin_width * 8 <= SHARED_TABLE_BYTES
+
+
+def _mean_row_cells(problem: Problem) -> int:
+    return 1 + int(problem.sparse.mean_row_cells) if problem.sparse else problem.n_features
 
 
 def _trimmed(output: Output, progress: Progress) -> Output:

@@ -39,8 +39,8 @@ def best_cut(problem: Problem, tree: Tree, node: Node, scratch: Scratch, is_fill
         if by_pairs:
             histogram.compare_pairs(problem, node, count, scratch)
         else:
-            _running_histograms(problem, node, count, scratch, is_filled & may_retry)
-        best = _best_in_group(problem, tree, node, scratch, count, by_pairs, best)
+            running_histograms(problem, node, count, scratch, is_filled & may_retry)
+        best = best_in_group(problem, tree, node, scratch, count, by_pairs, best)
 
         if taken < n_drawn:
             continue
@@ -53,7 +53,7 @@ def best_cut(problem: Problem, tree: Tree, node: Node, scratch: Scratch, is_fill
 
 
 @subroutine
-def _running_histograms(
+def running_histograms(
     problem: Problem, node: Node, count: int, scratch: Scratch, is_filled: bool
 ) -> None:
     if not is_filled:
@@ -74,7 +74,7 @@ def _running_histograms(
 
 
 @inlined
-def _best_in_group(
+def best_in_group(
     problem: Problem,
     tree: Tree,
     node: Node,

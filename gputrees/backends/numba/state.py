@@ -1,12 +1,13 @@
 """What the growing kernels read and write. Arrays are flat there; their shapes are stated here."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputrees.arithmetic.criteria import QUADRATIC
 from gputrees.backends.numba.compiler import Pointer, inlined
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.sparse import Lists, SparseCells
 from gputrees.backends.protocol import Rules
 from gputrees.data.bins import MAX_SUBSET_LEVELS, BinnedRows, Bins
 from gputrees.data.targets import Targets
@@ -41,7 +42,8 @@ PENDING = np.dtype(
 class Problem(NamedTuple):
     """What all the trees of a batch share."""
 
-    cells: Pointer  # (rows, n_features)
+    cells: Pointer  # (rows, n_features); empty if there are `sparse` ones
+    sparse: Any  # `SparseCells` or None, and the kernels are compiled apart for each
     n_features: int
     lower: Pointer  # as in `Bins`, like the next five
     upper: Pointer
@@ -72,7 +74,8 @@ class Problem(NamedTuple):
         has_options = not is_usual or rules.random_cuts or bins.categorical.any()
         extras = bool(has_limits or has_options or targets.n_outputs > 1)
         return cls(
-            cells=constant(data.cells),
+            cells=constant(np.empty(0, data.cells.dtype) if data.is_sparse else data.cells),
+            sparse=SparseCells.of(data.cells) if data.is_sparse else None,
             n_features=data.cells.shape[1],
             lower=constant(bins.lower),
             upper=constant(bins.upper),
@@ -102,6 +105,7 @@ class Tree(NamedTuple):
     n_entries: int
     allowed: Pointer  # (n_allowed,) features
     n_allowed: int
+    is_allowed: Any  # (n_features,) flags where the cells are sparse, or None
     min_leaf_weight: float
     min_gain: float
 
@@ -126,6 +130,7 @@ class Scratch(NamedTuple):
     swaps: Pointer  # (max_features,), like the next two
     drawn: Pointer
     group: Pointer
+    lists: Any  # `Lists` where the cells are sparse, or None
 
     @classmethod
     def of(cls, problem: Problem, n_allowed: int, sum_dtype: np.dtype, n_slots: int) -> "Scratch":
@@ -154,6 +159,7 @@ class Scratch(NamedTuple):
             swaps=np.empty(k, np.int64),
             drawn=np.empty(k, np.int64),
             group=np.empty(k, np.int64),
+            lists=problem.sparse and Lists.of(problem.sparse),
         )
 
 

@@ -1,12 +1,12 @@
 """The kernels that grow a subtree depth first, which writes it in canonical order as it goes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputrees.arithmetic.elementary import select
 from gputrees.arithmetic.hashing import CHILD, draw
-from gputrees.backends.numba import features, histogram, leaves
+from gputrees.backends.numba import features, histogram, leaves, search, sparse_search
 from gputrees.backends.numba.compiler import (
     Pointer,
     advance,
@@ -16,8 +16,6 @@ from gputrees.backends.numba.compiler import (
     prefetch,
     reinterpret,
 )
-from gputrees.backends.numba.histogram import row_start
-from gputrees.backends.numba.search import best_cut
 from gputrees.backends.numba.state import (
     ENTRY_ROW,
     ENTRY_SIZE,
@@ -128,12 +126,13 @@ def grow_pending(
 
         may_split = depth < problem.rules.max_depth and node.n_rows >= problem.rules.min_split_rows
         if may_split and not leaves.is_pure(problem, node):
-            cut = best_cut(problem, tree, node, scratch, is_filled)
+            cut = _best_cut(problem, tree, node, scratch, is_filled, problem.sparse)
             is_filled = False
             if cut.gain >= tree.min_gain:
                 write_split(problem, cut, advance(output.splits, n_splits * SPLIT_WORDS))
                 other = advance(tree.entries, ((~depth & 1) * tree.n_entries + begin) * ENTRY_SIZE)
-                middle = begin + _partition(problem, node, cut, other)
+                column, step = _column_of(problem, node, scratch, cut.feature, problem.sparse)
+                middle = begin + _partition(problem, node, cut, column, step, other)
                 right, left = pending, stack[n_pending + 1]
                 left.begin, left.end, left.depth, left.parent = begin, middle, depth + 1, -1
                 right.begin, right.depth, right.parent = middle, depth + 1, n_splits
@@ -151,6 +150,26 @@ def grow_pending(
         _write_leaf(problem, node, scratch.totals, output, n_leaves)
         n_leaves += 1
     return n_pending, n_splits, n_leaves
+
+
+@inlined
+def _best_cut(
+    problem: Problem, tree: Tree, node: Node, scratch: Scratch, is_filled: bool, sparse: Any
+) -> Cut:
+    """Numba compiles only one side of a test whether an argument is None."""
+    if sparse is None:
+        return search.best_cut(problem, tree, node, scratch, is_filled)
+    return sparse_search.best_cut(problem, tree, node, scratch)
+
+
+@inlined
+def _column_of(
+    problem: Problem, node: Node, scratch: Scratch, feature: int, sparse: Any
+) -> tuple[Pointer, int]:
+    """One feature's bins, and the step from each row's to the next."""
+    if sparse is None:
+        return advance(problem.cells, feature), problem.n_features
+    return sparse_search.spread_column(problem, node, scratch, feature), 1
 
 
 @inlined
@@ -176,14 +195,15 @@ def goes_left(problem: Problem, cut: Cut, cell: int) -> bool:
 
 
 @inlined
-def _partition(problem: Problem, node: Node, cut: Cut, other: Pointer) -> int:
+def _partition(
+    problem: Problem, node: Node, cut: Cut, column: Pointer, step: int, other: Pointer
+) -> int:
     """Copy left entries to the front of `other`, and right ones to its back, without a branch."""
-    column, entry = advance(problem.cells, cut.feature), node.entries
-    n_left = 0
+    entry, n_left = node.entries, 0
     for gap in range(node.n_rows - 1, -1, -1):  # between the two ends that are still free
-        prefetch(advance(column, row_start(problem, entry, PREFETCH_ROWS)))
+        prefetch(advance(column, entry[PREFETCH_ROWS * ENTRY_SIZE + ENTRY_ROW] * step))
         row, weight, target = entry[ENTRY_ROW], entry[ENTRY_WEIGHT], entry[ENTRY_TARGET]
-        is_left = int(goes_left(problem, cut, column[row * problem.n_features]))
+        is_left = int(goes_left(problem, cut, column[row * step]))
         moved = advance(other, (n_left + (gap & (is_left - 1))) * ENTRY_SIZE)
         moved[ENTRY_ROW], moved[ENTRY_WEIGHT], moved[ENTRY_TARGET] = row, weight, target
         n_left, entry = n_left + is_left, advance(entry, ENTRY_SIZE)

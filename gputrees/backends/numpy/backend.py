@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.arithmetic.sampling import draw_rows
 from gputrees.arrays import Array, to_host
-from gputrees.backends.numpy import binning, grow, predict, shap
+from gputrees.backends.numpy import binning, grow, predict, shap, sparse
 from gputrees.backends.numpy.boosting import session
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
 from gputrees.backends.protocol import Rules, Workspace
@@ -49,12 +49,16 @@ class NumpyBackend(HostMemory):
     accumulate = staticmethod(predict.accumulate)
     shap = staticmethod(shap.shap)
 
-    def workspace(self, n_rows: int, bins: Bins, targets: Targets, rules: Rules) -> Workspace:
+    def workspace(
+        self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
+    ) -> Workspace:
         bytes_per_cell = 200 + 48 * targets.n_channels
         cells_per_pass = CELLS_PER_PASS // (2 + targets.n_channels)
         cells_per_tree = max(n_rows, min(n_rows * rules.max_features, cells_per_pass))
+        n_listed = 0 if n_stored is None else max(n_stored + len(bins.counts), sparse.LISTED_CELLS)
         return Workspace(
-            fixed_bytes=(cells_per_tree - n_rows) * bytes_per_cell,
+            fixed_bytes=(cells_per_tree - n_rows) * bytes_per_cell
+            + n_listed * sparse.LISTED_CELL_BYTES,
             bytes_per_tree=n_rows * bytes_per_cell,
             useful_trees=max(1, cells_per_pass // n_rows),
         )

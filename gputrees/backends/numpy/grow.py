@@ -7,7 +7,7 @@ import numpy as np
 from gputrees.arithmetic.criteria import NO_SPLIT
 from gputrees.arithmetic.hashing import CHILD, draw
 from gputrees.arrays import spans
-from gputrees.backends.numpy import features, histogram, leaves
+from gputrees.backends.numpy import features, histogram, leaves, sparse
 from gputrees.backends.numpy.level import (
     FIRST_CHANNEL,
     ROWS,
@@ -42,13 +42,13 @@ class _Finished(NamedTuple):
 
 def grow(data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
     """Grow whole trees."""
-    level = _roots(batch, targets)
+    level, search = _roots(batch, targets), sparse.search if data.is_sparse else _search
     finished: list[_Finished] = []
     while len(level):
         is_split = (level.sums[ROWS] >= rules.min_split_rows) & ~is_pure(level, targets)
         is_split &= len(finished) < rules.max_depth
         parents = level[is_split]
-        cuts = _search(parents, data, targets, batch.features, rules)
+        cuts = search(parents, data, targets, batch.features, rules)
         succeeded = cuts.gain >= rules.min_gain * parents.root_weight
         is_split[is_split] = succeeded
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputrees.backends.numpy.level import FIRST_CHANNEL, WEIGHT, Level, add_up
-from gputrees.data.bins import MISSING_BIN, BinnedRows
+from gputrees.data.bins import MISSING_BIN, BinnedRows, Bins
 from gputrees.data.targets import Targets
 
 CELLS_PER_PASS = 2**20  # bounds the size of temporary arrays
@@ -34,21 +34,33 @@ def build(level: Level, features: np.ndarray, data: BinnedRows, targets: Targets
     places = searches * width + data.cells[entries.row[:, None], features[entries.node]]
     occupied, cell = _number_distinct(places, features.size * width)
     sums = add_up(entries, targets, cell, len(occupied))
-    search, bins = np.divmod(occupied, width)
+    node = np.repeat(np.arange(len(level)), k)
+    return arrange(level, node, features.ravel(), occupied, sums, data.bins, targets)
 
-    is_missing = bins == MISSING_BIN
-    missing = np.zeros((len(sums), features.size), np.int64)
+
+def arrange(
+    level: Level,
+    node: np.ndarray,
+    feature: np.ndarray,
+    occupied: np.ndarray,
+    sums: np.ndarray,
+    bins: Bins,
+    targets: Targets,
+) -> Histograms:
+    """Histograms from the sums at some `occupied` places, which are search × width + bin."""
+    search, number = np.divmod(occupied, bins.width)
+    is_missing = number == MISSING_BIN
+    missing = np.zeros((len(sums), len(feature)), np.int64)
     if is_missing.any():
         missing[:, search[is_missing]] = sums[:, is_missing]
-        search, bins, sums = search[~is_missing], bins[~is_missing], sums[:, ~is_missing]
+        search, number, sums = search[~is_missing], number[~is_missing], sums[:, ~is_missing]
 
-    node, feature = np.repeat(np.arange(len(level)), k), features.ravel()
-    subset = np.flatnonzero(data.bins.categorical[feature][search])
+    subset = np.flatnonzero(bins.categorical[feature][search])
     channel = _ordering_channel(level, targets)[node[search[subset]]]
     means = sums[channel, subset] / sums[WEIGHT, subset]
-    by_mean = subset[np.lexsort((bins[subset], means, search[subset]))]
-    bins[subset], sums[:, subset] = bins[by_mean], sums[:, by_mean]
-    return Histograms(node, feature, missing, search, bins, sums)
+    by_mean = subset[np.lexsort((number[subset], means, search[subset]))]
+    number[subset], sums[:, subset] = number[by_mean], sums[:, by_mean]
+    return Histograms(node, feature, missing, search, number, sums)
 
 
 def _number_distinct(places: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:

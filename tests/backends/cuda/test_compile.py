@@ -31,8 +31,9 @@ LAYOUTS = [(1, 4, TWO_CLASSES), (1, 8, TWO_CLASSES), (1, 8, ONE_VALUE)]
 LAYOUTS += [(cell, total, ANY_TASK) for cell, total in product((1, 2), (4, 8))]
 FORMULAS = sorted({criterion.formula for criterion in CRITERIA.values()})
 VARIANTS = [Variant(*layout, formula) for layout in LAYOUTS for formula in FORMULAS]
+SPARSE_VARIANTS = [v._replace(is_sparse=True) for v in VARIANTS if v.cell_bytes == 2]
 VARIANTS_OF = {
-    "grow": VARIANTS,
+    "grow": VARIANTS + SPARSE_VARIANTS,
     "stumps": [v for v in VARIANTS if v.sum_bytes == 8 and v.channels != ONE_VALUE],
 }
 BUILDS = [
@@ -78,6 +79,6 @@ def test_the_variants_above_are_all_that_a_fit_can_ask_for():
     tasks += [{"n_values": n_values} for n_values in (1, 2)]
     for task, max_bins, logarithmic in product(tasks, (256, 300), (False, True)):
         case = make_case(n_rows=300, max_bins=max_bins, logarithmic=logarithmic, **task)
-        for weight_bytes in (4, 8):
-            asked.add(Plan(device, case.data.bins, case.targets, case.rules, weight_bytes).variant)
-    assert asked == set(VARIANTS)
+        for options in product((4, 8), (False, True)):
+            asked.add(Plan(device, case.data.bins, case.targets, case.rules, *options).variant)
+    assert asked == set(VARIANTS_OF["grow"])

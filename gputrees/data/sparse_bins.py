@@ -1,0 +1,86 @@
+"""Binning sparse rows on the host, at a cost in proportion to their stored cells."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gputrees.arrays import spans
+from gputrees.data.bins import MISSING_BIN, Bins, find_bounds, pack_bins
+from gputrees.data.sparse import SparseColumns, SparseRows, first_not_below
+
+#: One type for any number of bins: beside a cell's column number, a narrower one saves little.
+SPARSE_CELL = np.dtype(np.uint16)
+
+
+class CountedColumns:
+    """`SortedColumns` that holds each distinct value of a column once, with its count."""
+
+    def __init__(self, column: np.ndarray, value: np.ndarray, count: np.ndarray, n_columns: int):
+        """From items in any order, each of which stands for `count` cells."""
+        is_kept = (count > 0) & ~np.isnan(value)
+        levels, level = np.unique(value[is_kept], return_inverse=True)
+        runs, run = np.unique(column[is_kept] * len(levels) + level, return_inverse=True)
+        #: Each run's column and value, in the order of both.
+        self.column, level = np.divmod(runs, max(len(levels), 1))
+        self.value = levels[level].astype(np.float64) + 0.0  # −0 becomes +0
+        counts = np.bincount(run, count[is_kept]).astype(np.int64)
+        self.sizes = np.bincount(self.column, counts, n_columns).astype(np.int64)
+        # Ranks count on from column to column, so that one search serves them all.
+        self._run_bounds = np.concatenate([[0], np.cumsum(counts)])
+        self._first_ranks = (np.cumsum(self.sizes) - self.sizes)[:, None]
+
+    @classmethod
+    def of(
+        cls, cells: SparseColumns, columns: slice, blanks: np.ndarray, counted: np.ndarray
+    ) -> "CountedColumns":
+        """A run of columns, in the rows where `counted` is set."""
+        starts = cells.starts[columns.start : columns.stop + 1]
+        stored, numbers = slice(starts[0], starts[-1]), np.arange(len(starts) - 1)
+        column, count = np.repeat(numbers, np.diff(starts)), counted[cells.rows[stored]]
+        n_blank = np.count_nonzero(counted) - np.bincount(column[count], minlength=len(numbers))
+        return cls(
+            np.concatenate([column, numbers]),
+            np.concatenate([cells.stored[stored], blanks[columns]]),
+            np.concatenate([count, n_blank]),
+            len(numbers),
+        )
+
+    def values_at(self, columns: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        return self.value[self._run_at(columns, ranks)]
+
+    def runs_at(self, columns: np.ndarray, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        run, first = self._run_at(columns, ranks), self._first_ranks[columns]
+        return self._run_bounds[run] - first, self._run_bounds[run + 1] - first
+
+    def _run_at(self, columns: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._run_bounds, self._first_ranks[columns] + ranks, "right") - 1
+
+    def bins(self, max_bins: int, levels: np.ndarray) -> Bins:
+        """The bins that `find_bounds` would give, though only columns of many values ask it."""
+        sizes = np.bincount(self.column, minlength=len(levels)) * (levels == 0)
+        is_crowded = sizes >= max_bins
+        lower, upper = find_bounds(self, max_bins, np.flatnonzero(is_crowded))
+        is_own_bin = ((levels == 0) & ~is_crowded)[self.column]
+        sizes = np.minimum(sizes, max_bins - 1)
+        is_cut = np.repeat(is_crowded, sizes)
+        bounds = np.empty((2, len(is_cut)))
+        bounds[:, ~is_cut] = self.value[is_own_bin]
+        bounds[:, is_cut] = lower.ravel(), upper.ravel()
+        return pack_bins(bounds[0], bounds[1], sizes, levels)
+
+
+def bin_sparse_rows(rows: SparseRows, bins: Bins, cells_per_pass: int) -> SparseRows:
+    """The rows as bins. A cell in the same bin as its column's blank is no longer stored."""
+    stored = np.empty(len(rows.stored), SPARSE_CELL)
+    for part in spans(len(stored), cells_per_pass):
+        stored[part] = _bins_of(rows.stored[part], rows.features[part], bins)
+    blanks = _bins_of(rows.blanks, np.arange(len(rows.blanks)), bins).astype(SPARSE_CELL)
+    return replace(rows, stored=stored, blanks=blanks).without_blanks()
+
+
+def _bins_of(values: np.ndarray, features: np.ndarray, bins: Bins) -> np.ndarray:
+    """As in `Backend.bin`: the first bin whose largest value is not below, or else the last."""
+    missing = bins.starts[features]
+    last = missing + bins.counts[features] - 1
+    found = np.minimum(first_not_below(bins.upper, missing + 1, last, values), last)
+    return np.where(np.isnan(values), MISSING_BIN, found - missing)
