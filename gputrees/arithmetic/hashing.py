@@ -19,6 +19,8 @@ TIE_BREAK = np.uint64(6 << 32)  # + row
 TREE = np.uint64(7 << 32)  # + tree number; the key is the seed
 SHUFFLE = np.uint64(8 << 32)  # + row
 HOLD_OUT = np.uint64(9 << 32)  # + row; the key is the seed
+FOLD = np.uint64(10 << 32)  # + row; the key is the seed
+FOLD_TIE = np.uint64(11 << 32)  # + fold × levels + code
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)

@@ -67,6 +67,8 @@ class Column:
     is_empty: bool = False
     #: Whether the categories were float32, so that later values are rounded to match them.
     is_float32: bool = False
+    #: Whether the categories are in the order of their targets, rather than sorted or declared.
+    by_target: bool = False
     #: For an imputer: every value was a multiple of this, or zero if of nothing. None: unknown.
     step: float | None = None
     #: For an imputer: the values were True and False.
@@ -82,6 +84,11 @@ class Column:
         """The number of categories if splits choose subsets of them, or else zero."""
         is_subset = not self.ordered and len(self.categories or ()) <= MAX_SUBSET_LEVELS
         return len(self.categories or ()) if is_subset else 0
+
+    @property
+    def has_many_levels(self) -> bool:
+        """Whether the categories have no order of their own, and are too many for subsets."""
+        return not self.ordered and len(self.categories or ()) > MAX_SUBSET_LEVELS
 
     @property
     def is_time(self) -> bool:

@@ -23,6 +23,9 @@ class Levels:
         self._exact = {category: code for code, category in enumerate(categories)}
         self._by_precision: dict[Any, dict[Any, list[int]]] = {}
 
+    def __len__(self) -> int:
+        return len(self._categories)
+
     def code(self, value: Any, label: str, *, is_float32: bool = False) -> float:
         """The code of a text or a number, or NaN if it is new. Two answers are an error."""
         code = self._exact.get(value)

@@ -17,6 +17,7 @@ from gputrees.model.tree import Tree
 _PALETTE = ("#e58139", "#399de5", "#47b86b", "#b07be0", "#e5c539", "#e55c7b", "#39c5c0", "#a08662")
 _STRONGEST_TINT = 0.75  # black text stays readable on it
 _MOST_DECIMALS = 17
+_MOST_NAMED_LEVELS = 6
 _ROUND_SECONDS = (1800.0, 0.5)  # midway between whole hours, and between whole seconds
 
 OR_MISSING = " or missing"
@@ -85,6 +86,8 @@ class TreeWording:
             test = f"in {{{', '.join(_level(column, level) for level in taken)}}}"
         elif tree.threshold[node] == np.inf:
             return f"{name} is {'missing' if takes_missing else 'not missing'}"
+        elif column.by_target:
+            test = f"in {_run_of_levels(column, tree.threshold[node], left=left)}"
         else:
             test = f"{'<=' if left else '>'} {self._thresholds[node]}"
         return f"{name} {test}{OR_MISSING if takes_missing else ''}"
@@ -211,6 +214,16 @@ def _threshold(column: Column, threshold: float, decimals: int) -> str:
     if column.origin:
         return f"{column.origin + Decimal(threshold):.{decimals}f}"
     return _number(threshold, decimals)
+
+
+def _run_of_levels(column: Column, threshold: float, *, left: bool) -> str:
+    """The categories on one side of a threshold. If they are many, the furthest and a count."""
+    levels, n_left = column.categories or (), math.floor(threshold) + 1
+    taken = levels[:n_left] if left else levels[: n_left - 1 : -1]
+    if len(taken) <= _MOST_NAMED_LEVELS:
+        return f"{{{', '.join(_level(column, level) for level in taken)}}}"
+    named = ", ".join(_level(column, level) for level in taken[: _MOST_NAMED_LEVELS // 2])
+    return f"{{{named} and {len(taken) - _MOST_NAMED_LEVELS // 2:,} more levels}}"
 
 
 def _before_raising(threshold: float, steps: Sequence[float]) -> float:
