@@ -3,7 +3,10 @@
 import numpy as np
 
 from gputrees.arithmetic.elementary import select
+from gputrees.backends.numba import lanes
 from gputrees.backends.numba.compiler import advance, kernel, on_stack, pointers
+from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.sorting import sort_rows
 from gputrees.backends.numba.state import constant
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.numpy.binning import HostColumns
@@ -14,11 +17,11 @@ _TILE_ROWS = 256  # a tile's rows stay in cache while its columns are visited
 
 
 def sort(block: np.ndarray, threads: Threads) -> HostColumns:
-    """Sort each column of a (rows, columns) block. NumPy's own sort is the fastest there is."""
+    """Sort each column of a (rows, columns) block."""
     n_rows, n_columns = block.shape
     values = transposed(block, threads)
     shares = threads.shares(n_columns, _CELLS_PER_THREAD // n_rows)
-    threads.map(lambda columns: values[columns].sort(), shares)
+    threads.map(lambda columns: sort_rows(values[columns]), shares)
     return HostColumns(values)
 
 
@@ -33,7 +36,8 @@ def transposed(block: np.ndarray, threads: Threads) -> np.ndarray:
 
 def bin_block(block: np.ndarray, bins: Bins, out: np.ndarray, threads: Threads) -> None:
     """Write each cell's bin to `out`."""
-    tables = constant(bins.upper), constant(bins.starts), constant(bins.counts)
+    upper = np.append(bins.upper, np.zeros(WIDTH))  # the last feature's vectors run over its end
+    tables = constant(upper), constant(bins.starts), constant(bins.counts)
     shares = threads.shares(len(block), _CELLS_PER_THREAD // block.shape[1])
     threads.map(lambda rows: _bin(*_strided(block[rows]), *tables, out[rows]), shares)
 
@@ -67,25 +71,33 @@ def _bin(
     counts: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """A binary search for each cell. A tile's searches advance together, so none waits."""
+    """Find each cell's first bound that is not below it.
+
+    One vector of bounds picks a sixteenth of the bins, and another picks the bin. With more than
+    256 bins, binary steps come between, and a tile's rows take them together so that none waits.
+    """
     n_rows, n_columns = shape
     values, found = on_stack(_TILE_ROWS, np.float64), on_stack(_TILE_ROWS, np.int64)
-    cells = pointers(out)
+    landmarks, cells = on_stack(WIDTH, np.float64), pointers(out)
     for start in range(0, n_rows, _TILE_ROWS):
         size = min(_TILE_ROWS, n_rows - start)
         for column in range(n_columns):
             source = advance(pointers(first), start * steps[0] + column * steps[1])
-            bounds = advance(pointers(upper), starts[column])
-            span = np.int64(counts[column]) - 1
+            bounds, last = advance(pointers(upper), starts[column]), np.int64(counts[column]) - 1
+            span = (last + WIDTH - 1) // WIDTH
+            for lane in range(WIDTH):
+                landmarks[lane] = bounds[min((lane + 1) * span, last)]
+            coarse = lanes.load(landmarks, 0)
             for row in range(size):
-                values[row], found[row] = source[row * steps[0]], min(span, 1)
-            while span > 1:
+                values[row] = source[row * steps[0]]
+                found[row] = min(1 + span * lanes.first_set(coarse >= values[row]), last)
+            while span > WIDTH:
                 half = span >> 1
                 for row in range(size):
-                    found[row] += half * (bounds[found[row] + half - 1] < values[row])
+                    is_above = bounds[min(found[row] + half - 1, last)] < values[row]
+                    found[row] = min(found[row] + half * is_above, last)
                 span -= half
             for row in range(size):
-                is_missing = np.isnan(values[row])
-                cells[(start + row) * n_columns + column] = select(
-                    is_missing, MISSING_BIN, found[row]
-                )
+                lane = lanes.first_set(lanes.load(bounds, found[row]) >= values[row])
+                cell = select(np.isnan(values[row]), MISSING_BIN, min(found[row] + lane, last))
+                cells[(start + row) * n_columns + column] = cell

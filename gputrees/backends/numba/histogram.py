@@ -1,9 +1,8 @@
-"""Adding up a node's entries: in total, by bin, or for every cut at once.
+"""Adding up a node's entries: in total, or by bin.
 
 Each search ends with the same table, in which position p of each sum holds the total over the
 rows whose bin is at most that position's bin. A large node gets there by a histogram and its
-running sum, with a position for each bin. A small one has a position for each of its rows, and
-compares every pair of them, which takes no branches.
+running sum, with a position for each bin. A small one is left to `pairs.py`.
 """
 
 from gputrees.arithmetic.elementary import select
@@ -17,7 +16,6 @@ from gputrees.backends.numba.state import (
     ENTRY_TARGET,
     ENTRY_WEIGHT,
     FIRST_CHANNEL,
-    PAIRWISE_ROWS,
     PREFETCH_ROWS,
     ROWS,
     WEIGHT,
@@ -30,7 +28,6 @@ from gputrees.backends.numba.state import (
 )
 from gputrees.data.bins import MAX_SUBSET_LEVELS
 
-PAST_ALL_BINS = 2**16  # pads a small node's positions
 _BLOCK_ROWS = 1024  # rows whose cells stay in cache from one term to the next
 
 
@@ -85,10 +82,11 @@ def list_present(problem: Problem, scratch: Scratch) -> tuple[int, int]:
         present[n_channels] = which
         n_channels += is_regression(problem) | (totals[which] != 0)
     if not is_regression(problem):
-        weight = 0
+        weight, squares = 0, 0.0
         for which in range(FIRST_CHANNEL, problem.first_output_end):
             weight += totals[which]
-        totals[WEIGHT] = weight
+            squares += float(totals[which]) * float(totals[which])
+        totals[WEIGHT], scratch.total_squares[0] = weight, squares
     present[n_channels] = select(is_regression(problem), WEIGHT, ROWS)
     present[n_channels + 1] = ROWS
     return n_channels, n_channels + term_count(problem) - output_count(problem)
@@ -186,41 +184,6 @@ def accumulate(node: Node, scratch: Scratch, table: Pointer, size: int) -> None:
         for position in range(0, size, WIDTH):
             running = lanes.running_sum(lanes.load(sums, position), running)
             lanes.store(sums, position, running)
-
-
-@inlined
-def compare_pairs(problem: Problem, node: Node, count: int, scratch: Scratch) -> None:
-    """Fill the slots of a small node: each row adds to the positions of rows not below it."""
-    size, bins, amounts = whole_vectors(node.n_rows), scratch.row_bins, scratch.row_amounts
-    for slot in range(count):
-        lanes.store(bins, (slot + 1) * size - WIDTH, PAST_ALL_BINS)
-    for index in range(node.n_added):
-        for position in range(0, size, WIDTH):
-            lanes.store(amounts, scratch.present[index] * PAIRWISE_ROWS + position, 0)
-    for index in range(node.n_rows):
-        cells = advance(problem.cells, row_start(problem, node.entries, index))
-        for slot in range(count):
-            bins[slot * size + index] = cells[scratch.group[slot]]
-        for term in range(term_count(problem)):
-            which, amount = term_of(problem, advance(node.entries, index * ENTRY_SIZE), term)
-            amounts[which * PAIRWISE_ROWS + index] = amount
-
-    for pair in range(0, node.n_added, 2):  # two sums share each comparison
-        first, second = scratch.present[pair], scratch.present[min(pair + 1, node.n_added - 1)]
-        first_amounts = advance(amounts, first * PAIRWISE_ROWS)
-        second_amounts = advance(amounts, second * PAIRWISE_ROWS)
-        for slot in range(count):
-            slot_bins = advance(bins, slot * size)
-            sums = advance(scratch.table, slot * problem.n_sums * size)
-            for position in range(0, size, WIDTH):
-                cuts = lanes.load(slot_bins, position)
-                first_sum = second_sum = lanes.repeated(0, sums)
-                for index in range(node.n_rows):
-                    is_left = cuts >= slot_bins[index]
-                    first_sum += lanes.where_set(is_left, first_amounts[index])
-                    second_sum += lanes.where_set(is_left, second_amounts[index])
-                lanes.store(sums, first * size + position, first_sum)
-                lanes.store(sums, second * size + position, second_sum)
 
 
 @subroutine

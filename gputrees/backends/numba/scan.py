@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.arithmetic import criteria, thresholds
-from gputrees.arithmetic.criteria import NO_SPLIT
+from gputrees.arithmetic.criteria import NO_SPLIT, QUADRATIC
 from gputrees.arithmetic.elementary import select
 from gputrees.arithmetic.hashing import RANDOM_CUT, below, draw, uniform
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
 from gputrees.backends.numba.cuts import snap
-from gputrees.backends.numba.histogram import PAST_ALL_BINS
 from gputrees.backends.numba.lanes import WIDTH, as_floats
+from gputrees.backends.numba.pairs import PAST_ALL_BINS
 from gputrees.backends.numba.state import (
     ROWS,
     WEIGHT,
@@ -26,10 +26,12 @@ from gputrees.backends.numba.state import (
     has_extras,
     is_categorical,
     is_regression,
+    output_count,
 )
 from gputrees.data.bins import MISSING_BIN
 
 NOWHERE = -1
+_LIGHT_WEIGHT = 2**12  # its fourth power, twice over, is exact in float64
 
 
 class Candidates(NamedTuple):
@@ -50,7 +52,9 @@ class Candidates(NamedTuple):
 @inlined
 def scan(problem: Problem, tree: Tree, node: Node, scratch: Scratch, found: Candidates) -> float:
     """Store every candidate's gain, and return the largest."""
-    if not is_regression(problem):
+    if _is_light_gini(problem, scratch):
+        _add_class_moments(node, scratch, found)
+    elif not is_regression(problem):
         _add_class_weights(problem, node, scratch, found)
     missing_at = _missing_position(found)
     best = lanes.repeated(NO_SPLIT, found.gains)
@@ -94,15 +98,18 @@ def _gains(
         allowed &= (rows >= rules.min_leaf_rows) & (rows <= node.n_rows - rules.min_leaf_rows)
 
     formula, terms = formula_of(problem), lanes.repeated(0.0, found.gains)
-    for index in range(node.n_channels):
-        total = totals[scratch.present[index]]
-        whole = _left(found, scratch.present[index], position, removed)
-        left, right = as_floats(whole), as_floats(total - whole)
-        terms += criteria.channel_term(
-            formula, left, right, float(total), left_weight, right_weight, weight
-        )
-        if has_extras(problem) and rules.criterion.needs_positive and total != 0:
-            allowed &= (whole > 0) & (whole < total)
+    if removed == NOWHERE and _is_light_gini(problem, scratch):
+        terms = _gini_terms(scratch, position, left_weight)
+    else:
+        for index in range(node.n_channels):
+            total = totals[scratch.present[index]]
+            whole = _left(found, scratch.present[index], position, removed)
+            left, right = as_floats(whole), as_floats(total - whole)
+            terms += criteria.channel_term(
+                formula, left, right, float(total), left_weight, right_weight, weight
+            )
+            if has_extras(problem) and rules.criterion.needs_positive and total != 0:
+                allowed &= (whole > 0) & (whole < total)
     gains = criteria.split_gain(formula, terms, left_weight, right_weight, weight)
 
     if direction_of(problem, found.feature) != 0:
@@ -159,6 +166,38 @@ def _add_class_weights(problem: Problem, node: Node, scratch: Scratch, found: Ca
             if not has_extras(problem) or scratch.present[index] < problem.first_output_end:
                 weight += lanes.load(found.sums, scratch.present[index] * found.stride + position)
         lanes.store(found.sums, WEIGHT * found.stride + position, weight)
+
+
+@inlined
+def _is_light_gini(problem: Problem, scratch: Scratch) -> bool:
+    """Whether the sum of the classes' terms is exact, however its algebra is arranged."""
+    is_gini = not is_regression(problem) and formula_of(problem) == QUADRATIC
+    return is_gini and output_count(problem) == 1 and scratch.totals[WEIGHT] <= _LIGHT_WEIGHT
+
+
+@inlined
+def _add_class_moments(node: Node, scratch: Scratch, found: Candidates) -> None:
+    """Fill in the weight, and the two other sums over the classes that `_gini_terms` needs."""
+    for position in range(0, found.size, WIDTH):
+        weight = squares = products = lanes.repeated(0, found.sums)
+        for index in range(node.n_channels):
+            left = lanes.load(found.sums, scratch.present[index] * found.stride + position)
+            weight += left
+            squares += left * left
+            products += left * scratch.totals[scratch.present[index]]
+        lanes.store(found.sums, WEIGHT * found.stride + position, weight)
+        lanes.store(scratch.squares, position, squares)
+        lanes.store(scratch.products, position, products)
+
+
+@inlined
+def _gini_terms(scratch: Scratch, position: int, left_weight: Any) -> Any:
+    """Σ (left × weight − total × left_weight)², which is Σ `quadratic_term`, multiplied out."""
+    weight = float(scratch.totals[WEIGHT])
+    squares = as_floats(lanes.load(scratch.squares, position))
+    products = as_floats(lanes.load(scratch.products, position))
+    mixed = left_weight * scratch.total_squares[0] - products * (2.0 * weight)
+    return squares * (weight * weight) + left_weight * mixed
 
 
 @inlined

@@ -4,13 +4,12 @@ import numpy as np
 
 from gputrees.arithmetic.criteria import NO_SPLIT
 from gputrees.arithmetic.elementary import select
-from gputrees.backends.numba import features, histogram
+from gputrees.backends.numba import features, histogram, pairs
 from gputrees.backends.numba.compiler import advance, inlined, subroutine
 from gputrees.backends.numba.features import NO_FEATURE, priority
 from gputrees.backends.numba.histogram import whole_vectors
 from gputrees.backends.numba.scan import Candidates, describe, scan
 from gputrees.backends.numba.state import (
-    PAIRWISE_ROWS,
     Cut,
     Node,
     Problem,
@@ -27,7 +26,7 @@ def best_cut(problem: Problem, tree: Tree, node: Node, scratch: Scratch, is_fill
     features.draw_subset(problem, tree, node.key, scratch)
     best = Cut(NO_SPLIT, NO_FEATURE, 0, False, 0.0, np.uint64(0))
     n_drawn, taken, may_retry = problem.rules.max_features, 0, True
-    is_small = (node.n_rows <= PAIRWISE_ROWS) & (not is_filled)
+    is_small = pairs.is_small(problem, node) & (not is_filled)
     while True:
         # A group is a run of drawn features that are searched the same way.
         by_pairs, count = is_small & (not is_categorical(problem, scratch.drawn[taken])), 0
@@ -37,7 +36,7 @@ def best_cut(problem: Problem, tree: Tree, node: Node, scratch: Scratch, is_fill
             scratch.group[count] = scratch.drawn[taken]
             count, taken = count + 1, taken + 1
         if by_pairs:
-            histogram.compare_pairs(problem, node, count, scratch)
+            pairs.compare_pairs(problem, node, count, scratch)
         else:
             running_histograms(problem, node, count, scratch, is_filled & may_retry)
         best = best_in_group(problem, tree, node, scratch, count, by_pairs, best)

@@ -19,7 +19,8 @@ ENTRY_TARGET = 2  # the first output's sum number (for a class) or its weighted 
 ENTRY_SIZE = 3
 PREFETCH_ROWS = 48  # how far ahead loops over entries look; the buffers end with as many spare
 
-PAIRWISE_ROWS = 48  # up to this many rows, comparing every pair beats scanning every bin
+FEW_ROWS = 48  # up to this many rows, comparing every pair beats scanning every bin
+PAIRWISE_ROWS = 128  # with many classes and bins, it does so up to this many
 _TABLE_BYTES = 2**19  # the histograms of one pass over a node's rows stay in the L2 cache
 CACHE_LINE = 64
 
@@ -118,7 +119,12 @@ class Scratch(NamedTuple):
     stride: int
     gains: Pointer  # (n_slots, 2, stride): with any missing values on the left, and on the right
     row_bins: Pointer  # (n_slots, stride): the bins of a small node's rows
-    row_amounts: Pointer  # (n_sums, PAIRWISE_ROWS): what each of those rows adds to each sum
+    members: Pointer  # (n_sums, PAIRWISE_ROWS): which of those rows add to each sum
+    member_amounts: Pointer  # (n_sums, PAIRWISE_ROWS): and how much
+    member_counts: Pointer  # (n_sums,)
+    squares: Pointer  # (stride,): Σ left², over the classes, for the slot being scanned
+    products: Pointer  # (stride,): Σ left × total
+    total_squares: Pointer  # (1,): Σ total²
     counting: Pointer  # (stride,): 0, 1, 2, …
     category_order: Pointer  # (n_slots, 1 + MAX_SUBSET_LEVELS): the bin at each rank
     category_means: Pointer
@@ -147,7 +153,12 @@ class Scratch(NamedTuple):
             stride=stride,
             gains=_aligned(n_slots * 2 * stride, np.dtype(np.float64)),
             row_bins=_aligned(n_slots * stride, sum_dtype),
-            row_amounts=_aligned(n_sums * PAIRWISE_ROWS, sum_dtype),
+            members=np.empty(n_sums * PAIRWISE_ROWS, np.uint8),
+            member_amounts=np.empty(n_sums * PAIRWISE_ROWS, sum_dtype),
+            member_counts=np.empty(n_sums, np.int64),
+            squares=_aligned(stride, sum_dtype),
+            products=_aligned(stride, sum_dtype),
+            total_squares=np.empty(1),
             counting=np.arange(stride, dtype=sum_dtype),
             category_order=np.empty(n_slots * n_ranks, np.int64),
             category_means=np.empty(n_ranks),
@@ -231,7 +242,7 @@ def direction_of(problem: Problem, feature: int) -> int:
 
 def table_stride(bin_width: int) -> int:
     """Room for any feature's candidates, in an odd number of vectors to spread cache sets."""
-    return (-(-max(bin_width, PAIRWISE_ROWS) // WIDTH) | 1) * WIDTH
+    return (-(-max(bin_width, FEW_ROWS) // WIDTH) | 1) * WIDTH
 
 
 def slot_bytes(bins: Bins, targets: Targets) -> int:
