@@ -11,12 +11,12 @@ from typing import Any
 import joblib
 
 from benchmarks import after_growth, report
-from benchmarks.datasets import Dataset, read_file
 from benchmarks.contenders import CONTENDERS, PEERS, is_installed, offers
+from benchmarks.datasets import Dataset, read_file
 from benchmarks.measure import Effort, Result, measure
-from benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, WORKLOADS, Workload
+from benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, SPARSE_WORKLOADS, WORKLOADS, Workload
 
-GROUPS = {"cpu": list(CPU_WORKLOADS), "gpu": list(GPU_WORKLOADS)}
+GROUPS = {"cpu": list(CPU_WORKLOADS), "gpu": list(GPU_WORKLOADS), "sparse": list(SPARSE_WORKLOADS)}
 
 
 def arguments() -> argparse.ArgumentParser:

@@ -49,6 +49,7 @@ def make_model(contender: str, workload: Workload, threads: int) -> Any:
         "random_state": 0,
         "n_jobs": threads,
         "backend": contender,
+        "memory_limit": workload.memory_limit,
         "device": "cuda" if contender in GPU_PEERS else "cpu",
     }
     if workload.family == "AdaBoost" and contender in BACKEND_NAMES:

@@ -1,10 +1,13 @@
 """Synthetic data whose targets are noisy and non-linear, so that trees grow as on real data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+
+WORDS_PER_TEXT = 60
 
 
 def make(rows: int, features: int, classes: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -28,6 +31,25 @@ def make(rows: int, features: int, classes: int, seed: int = 0) -> tuple[np.ndar
     return X, np.searchsorted(boundaries, signal).astype(np.int32)
 
 
+def make_texts(rows: int, features: int, classes: int, seed: int = 0) -> tuple[Any, np.ndarray]:
+    """Word counts as float32 CSR, and `classes` labels that depend on the commoner words.
+
+    Each row draws `WORDS_PER_TEXT` words by Zipf's law: the r-th commonest with a chance of 1 / r.
+    """
+    vocabulary, generator = np.random.default_rng(features), np.random.default_rng(seed)
+    column_of = vocabulary.permutation(features).astype(np.int32)
+    meaning = vocabulary.standard_normal(features) * (np.arange(features) < 1000)
+    chances = 1 / np.arange(1, features + 1)
+    ranks = generator.choice(features, (rows, WORDS_PER_TEXT), p=chances / chances.sum())
+    starts = np.arange(0, ranks.size + 1, WORDS_PER_TEXT, dtype=np.int32)
+    cells = np.ones(ranks.size, np.float32), column_of[ranks].ravel(), starts
+    X = sparse.csr_matrix(cells, (rows, features))
+    X.sum_duplicates()
+    signal = meaning[ranks].sum(axis=1) + 2 * generator.standard_normal(rows)
+    boundaries = np.quantile(signal, np.arange(1, classes) / classes)
+    return X, np.searchsorted(boundaries, signal).astype(np.int32)
+
+
 @dataclass(frozen=True)
 class Workload:
     """A size of data, and the ensemble to fit to it."""
@@ -43,6 +65,8 @@ class Workload:
     test_rows: int = 100_000
     #: Makes the table, dense or sparse, and its target, from the arguments of `make`.
     maker: Callable[..., tuple[Any, np.ndarray]] = make
+    #: For gputrees, in bytes.
+    memory_limit: float | None = None
 
     def __str__(self) -> str:
         task = f"{self.classes} classes" if self.classes else "regression"
@@ -70,8 +94,13 @@ GPU_WORKLOADS = {
     "adaboost": Workload(1_000_000, 28, 2, trees=200, max_depth=1, family="AdaBoost"),
     "adaboost-large": Workload(10_000_000, 28, 2, trees=200, max_depth=1, family="AdaBoost"),
 }
+_TEXTS = Workload(20_000, 200_000, 2, test_rows=20_000, maker=make_texts, memory_limit=5e8)
+SPARSE_WORKLOADS = {
+    "sparse-forest": replace(_TEXTS, trees=20),
+}
 WORKLOADS = {
     **CPU_WORKLOADS,
+    **SPARSE_WORKLOADS,
     **GPU_WORKLOADS,
     "huge16": Workload(100_000_000, 28, 2, max_depth=16),
 }

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from gputrees.arithmetic import losses
 from gputrees.backends import select_backend
@@ -13,6 +14,8 @@ from gputrees.builder.boosting import rounds, start
 from gputrees.builder.boosting.shards import Shard
 from gputrees.data.bins import BinnedRows, find_bounds, make_bins
 from gputrees.data.examples import Examples
+from gputrees.data.sparse import SparseRows
+from gputrees.data.sparse_bins import without_rare_columns
 from gputrees.model.forest import concatenate
 
 N_FEATURES = 6
@@ -91,10 +94,23 @@ def problem(loss, n_rows=600, weighted=False, max_bins=256, quantile=0.5, **chan
     return X, BinnedRows(cells, bins), shard.examples, rules._replace(**changes)
 
 
+def sparse_problem(**case):
+    """`problem`, with most cells in one bin of their column: dense bins, then sparse ones."""
+    _, data, examples, rules = problem(**case)
+    counts, rng = data.bins.counts, np.random.default_rng(0)
+    blanks = (counts * [0.5, 0.1, 0.9, 0.5, 0, 0.1]).astype(np.uint16)
+    shares = [0.5, 0.5, 0.2, rules.min_leaf_rows / len(examples) / 3, 0.1, 0.5]
+    cells = np.where(rng.random(data.cells.shape) < shares, data.cells, blanks)
+    stored = np.nonzero(cells != blanks)
+    rows = SparseRows.of(sparse.csr_array((cells[stored], stored), cells.shape), blanks)
+    narrowed = without_rare_columns(BinnedRows(rows, data.bins), rules.min_leaf_rows)
+    return BinnedRows(cells.astype(data.cells.dtype), data.bins), narrowed, examples, rules
+
+
 def opened(backend, data, examples, rules, spare_bytes=2**28):
     """A shard with a session that has `spare_bytes` for histograms."""
     shard = Shard(examples.placed(backend.asarray), backend.xp)
-    placed = BinnedRows(backend.asarray(data.cells), data.bins)
+    placed = data.placed(backend.asarray)
     shard.session = backend.open_session(placed, shard.examples, rules, spare_bytes)
     return shard
 

@@ -124,7 +124,9 @@ class Backend(Protocol):
     def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
         """Grow whole trees, with `leaf_weights` of the same type as the batch's weights."""
 
-    def session_bytes(self, n_rows: int, bins: Bins, rules: BoostRules) -> int:
+    def session_bytes(
+        self, n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None = None
+    ) -> int:
         """An upper estimate of the least that a session takes beside its arguments."""
 
     def open_session(

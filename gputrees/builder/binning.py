@@ -10,7 +10,7 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.memory import Budget
 from gputrees.data.bins import BinnedRows, Bins, cell_dtype, find_bounds, join_bins, make_bins
 from gputrees.data.sparse import runs_within
-from gputrees.data.sparse_bins import CountedColumns, bin_sparse_rows
+from gputrees.data.sparse_bins import CountedColumns, bin_sparse_rows, without_rare_columns
 from gputrees.data.table import Table, refuse_infinity
 
 _BLOCK_COPIES = 4  # a block, its transpose, its sort keys and the sort's scratch space
@@ -40,11 +40,21 @@ def reserve_cells(budget: Budget, shape: tuple[int, int], max_bins: int) -> Budg
 
 
 def bin_table(
-    backend: Backend, table: Table, max_bins: int, counted: np.ndarray | None, budget: Budget
+    backend: Backend,
+    table: Table,
+    max_bins: int,
+    counted: np.ndarray | None,
+    budget: Budget,
+    min_leaf_rows: int = 0,
 ) -> BinnedRows:
-    """Bin every row, with edges from the rows where `counted` is set (None: all of them)."""
+    """Bin every row, with edges from the rows where `counted` is set (None: all of them).
+
+    A booster gives its `min_leaf_rows`, and so gets no bins for sparse columns that are too rare.
+    """
     if table.stays_sparse:
-        return _bin_sparse(table, max_bins, counted, budget).placed(backend.asarray)
+        data = _bin_sparse(table, max_bins, counted, budget)
+        data = without_rare_columns(data, min_leaf_rows) if min_leaf_rows else data
+        return data.placed(backend.asarray)
     budget.after(_BLOCK_COPIES * len(table) * table.dtype.itemsize, "sorting one column")
     if not sparse.issparse(table.matrix) and table.matrix.nbytes <= budget.spare // 2:
         is_float = table.matrix.dtype == table.dtype  # else each block is converted on its way

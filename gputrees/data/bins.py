@@ -28,7 +28,8 @@ class Bins:
     #: and NaN in a missing bin. Bin b of feature f is at `starts[f] + b`.
     lower: np.ndarray
     upper: np.ndarray
-    #: int32 (features,): how many bins a feature has, the missing bin included.
+    #: int32 (features,): how many bins a feature has, the missing bin included. For a booster, a
+    #: sparse column that can never be split has none.
     counts: np.ndarray
     #: bool (features,): split into subsets. Category code c is then bin c + 1.
     categorical: np.ndarray
@@ -37,6 +38,11 @@ class Bins:
     def starts(self) -> np.ndarray:
         """int64 (features,): where each feature's bins start in `lower` and `upper`."""
         return np.cumsum(self.counts, dtype=np.int64) - self.counts
+
+    @cached_property
+    def searched(self) -> np.ndarray:
+        """int32: the features that have bins, ascending."""
+        return np.flatnonzero(self.counts).astype(np.int32)
 
     @cached_property
     def width(self) -> int:

@@ -89,9 +89,9 @@ class SparseRows:
         cells[np.repeat(np.arange(len(self)), np.diff(self.starts)), self.features] = self.stored
         return cells
 
-    def without_blanks(self) -> "SparseRows":
-        """The same cells, storing none that equals its blank."""
-        kept = np.flatnonzero(self.stored != self.blanks[self.features])
+    def storing(self, is_kept: np.ndarray) -> "SparseRows":
+        """The rows with only some of their stored cells."""
+        kept = np.flatnonzero(is_kept)
         starts = np.searchsorted(kept, self.starts)
         return replace(self, starts=starts, features=self.features[kept], stored=self.stored[kept])
 

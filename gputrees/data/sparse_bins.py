@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gputrees.arrays import spans
-from gputrees.data.bins import MISSING_BIN, Bins, find_bounds, pack_bins
+from gputrees.data.bins import MISSING_BIN, BinnedRows, Bins, find_bounds, pack_bins
 from gputrees.data.sparse import SparseColumns, SparseRows, first_not_below
 
 #: One type for any number of bins: beside a cell's column number, a narrower one saves little.
@@ -75,7 +75,20 @@ def bin_sparse_rows(rows: SparseRows, bins: Bins, cells_per_pass: int) -> Sparse
     for part in spans(len(stored), cells_per_pass):
         stored[part] = _bins_of(rows.stored[part], rows.features[part], bins)
     blanks = _bins_of(rows.blanks, np.arange(len(rows.blanks)), bins).astype(SPARSE_CELL)
-    return replace(rows, stored=stored, blanks=blanks).without_blanks()
+    return replace(rows, stored=stored, blanks=blanks).storing(stored != blanks[rows.features])
+
+
+def without_rare_columns(data: BinnedRows, least_cells: int) -> BinnedRows:
+    """Leave no bins and no cells to the columns that store fewer than `least_cells`.
+
+    A split sends all the blanks one way, so such a column cannot fill a leaf of that many rows.
+    """
+    cells, bins = data.cells, data.bins
+    sizes = np.bincount(cells.features, minlength=len(bins.counts))
+    is_kept = sizes >= min(least_cells, sizes.max())  # a histogram needs some bin
+    bounds = np.repeat(is_kept, bins.counts)
+    kept = Bins(bins.lower[bounds], bins.upper[bounds], bins.counts * is_kept, bins.categorical)
+    return BinnedRows(cells.storing(is_kept[cells.features]), kept)
 
 
 def _bins_of(values: np.ndarray, features: np.ndarray, bins: Bins) -> np.ndarray:

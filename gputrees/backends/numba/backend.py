@@ -64,8 +64,10 @@ class NumbaBackend(HostMemory):
         with Threads(self.n_threads) as threads:
             return Grower(Problem.of(data, targets, rules), batch, threads).grow()
 
-    def session_bytes(self, n_rows: int, bins: Bins, rules: BoostRules) -> int:
-        return session.session_bytes(self.n_threads, n_rows, bins, rules)
+    def session_bytes(
+        self, n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None = None
+    ) -> int:
+        return session.session_bytes(self.n_threads, n_rows, bins, rules, n_stored)
 
     def open_session(
         self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int

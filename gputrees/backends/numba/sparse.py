@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backends.numba.compiler import Pointer, inlined
+from gputrees.backends.numba.compiler import Pointer, inlined, subroutine
 from gputrees.data.sparse import SparseRows
 
 END = -1  # of a linked list
+_BISECTION_COST = 16  # finding one cell of a row is as slow as copying this many of a column
 LISTED_CELLS = 2**18  # a node with more stored cells than this is read by column
 
 
@@ -88,3 +89,28 @@ def bin_at(cells: SparseCells, row: int, feature: int) -> int:
     if place < end and cells.features[place] == feature:
         return cells.row_bins[place]
     return cells.blanks[feature]
+
+
+@subroutine
+def spread_column(
+    cells: SparseCells,
+    feature: int,
+    stored: tuple[int, int],
+    rows: Pointer,
+    step: int,
+    n_rows: int,
+    column: Pointer,
+) -> None:
+    """Write a feature's bins to a dense `column`, for some rows at least, listed `step` apart.
+
+    `stored` is a range of the feature's cells that has all those of these rows.
+    """
+    if stored[1] - stored[0] > n_rows * _BISECTION_COST:
+        for index in range(n_rows):
+            column[rows[index * step]] = bin_at(cells, rows[index * step], feature)
+        return
+    blank = cells.blanks[feature]
+    for index in range(n_rows):
+        column[rows[index * step]] = blank
+    for place in range(stored[0], stored[1]):
+        column[cells.rows[place]] = cells.column_bins[place]

@@ -12,7 +12,7 @@ from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import features, histogram, search
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
 from gputrees.backends.numba.features import NO_FEATURE, priority
-from gputrees.backends.numba.sparse import END, LISTED_CELLS, bin_at
+from gputrees.backends.numba.sparse import END, LISTED_CELLS, bin_at, spread_column
 from gputrees.backends.numba.state import (
     ENTRY_ROW,
     ENTRY_SIZE,
@@ -25,9 +25,7 @@ from gputrees.backends.numba.state import (
     term_count,
 )
 
-# What steps cost, in units of reading one stored cell.
-_COLUMN_COST = 6  # finding a column
-_BISECTION_COST = 16  # finding one cell of a row
+_COLUMN_COST = 6  # finding a column is as slow as reading this many stored cells
 
 
 @inlined
@@ -60,20 +58,12 @@ def best_cut(problem: Problem, tree: Tree, node: Node, scratch: Scratch) -> Cut:
         n_drawn, may_retry = 1, False
 
 
-@subroutine
-def spread_column(problem: Problem, node: Node, scratch: Scratch, feature: int) -> Pointer:
+@inlined
+def column_of(problem: Problem, node: Node, scratch: Scratch, feature: int) -> Pointer:
     """A dense column that holds one feature's bins, in the node's rows at least."""
-    cells, column = problem.sparse, scratch.lists.column
-    start, end = cells.column_starts[feature], cells.column_starts[feature + 1]
-    if end - start > node.n_rows * _BISECTION_COST:
-        for index in range(node.n_rows):
-            column[_row_of(node, index)] = bin_at(cells, _row_of(node, index), feature)
-        return column
-    blank = cells.blanks[feature]
-    for index in range(node.n_rows):
-        column[_row_of(node, index)] = blank
-    for place in range(start, end):
-        column[cells.rows[place]] = cells.column_bins[place]
+    cells, column, rows = problem.sparse, scratch.lists.column, advance(node.entries, ENTRY_ROW)
+    stored = cells.column_starts[feature], cells.column_starts[feature + 1]
+    spread_column(cells, feature, stored, rows, ENTRY_SIZE, node.n_rows, column)
     return column
 
 

@@ -169,7 +169,7 @@ def _column_of(
     """One feature's bins, and the step from each row's to the next."""
     if sparse is None:
         return advance(problem.cells, feature), problem.n_features
-    return sparse_search.spread_column(problem, node, scratch, feature), 1
+    return sparse_search.column_of(problem, node, scratch, feature), 1
 
 
 @inlined

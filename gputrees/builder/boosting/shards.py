@@ -48,7 +48,7 @@ class Shard:
     def open(self, backend: Backend, data: BinnedRows, rules: BoostRules, budget: Budget) -> None:
         """Start a session on these rows' bins. `budget` is what is left beside `data`."""
         n_rows = len(self.examples)
-        needed = backend.session_bytes(n_rows, data.bins, rules)
+        needed = backend.session_bytes(n_rows, data.bins, rules, data.n_stored)
         budget = budget.after(needed + n_rows * (_EXAMPLE_BYTES + _STEP_BYTES), "boosting")
         self.examples, self.xp = self.examples.placed(backend.asarray), backend.xp
         self.session = backend.open_session(data, self.examples, rules, budget.spare)

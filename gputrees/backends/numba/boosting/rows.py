@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.backends.numba.boosting import sparse
 from gputrees.backends.numba.boosting.intrinsics import add_pair, load_pairs
 from gputrees.backends.numba.boosting.state import ROW_BITS, Cells, Node, Places, Team
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, prefetch, subroutine
@@ -33,7 +34,8 @@ def partition(cells: Cells, places: Places, share: int, parent: Node) -> None:
     """Send a share's rows in a leaf to its children, keeping their order."""
     run = run_of(places, share, parent.number)
     start, end = np.int64(run[0]), np.int64(run[1])
-    column = advance(cells.by_column, parent.feature * cells.n_rows)
+    rows = advance(places.order, start)
+    column = _column_of(cells, cells.sparse, np.int64(parent.feature), rows, end - start)
     left, right = start, start
     if cells.categorical[parent.feature]:
         categories, missing_left = np.int64(parent.categories), np.int64(parent.missing_left)
@@ -58,6 +60,14 @@ def partition(cells: Cells, places: Places, share: int, parent: Node) -> None:
 
 
 @inlined
+def _column_of(cells: Cells, stored: Any, feature: int, rows: Pointer, n_rows: int) -> Pointer:
+    """Numba compiles only one side of a test whether an argument is None."""
+    if stored is None:
+        return advance(cells.by_column, feature * cells.n_rows)
+    return sparse.column_of(cells, feature, rows, n_rows)
+
+
+@inlined
 def _send(places: Places, row: int, is_left: int, left: int, right: int) -> tuple[int, int]:
     """Write a row to both sides and keep one, which takes no branch."""
     places.order[left] = places.spare[right] = row
@@ -71,7 +81,22 @@ def count(cells: Cells, places: Places, amounts: Pointer, share: int, node: int)
     for word in range(cells.table_size):
         table[word] = 0
     run = run_of(places, share, node)
-    start, end = np.int64(run[0]), np.int64(run[1])
+    _count_run(cells, cells.sparse, places, np.int64(run[0]), np.int64(run[1]), amounts, table)
+
+
+@inlined
+def _count_run(
+    cells: Cells,
+    stored: Any,
+    places: Places,
+    start: int,
+    end: int,
+    amounts: Pointer,
+    table: Pointer,
+) -> None:
+    if stored is not None:
+        sparse.count(cells, advance(places.order, start), end - start, amounts, table)
+        return
     for first in range(0, cells.n_features, _TILE_FEATURES):
         width = min(_TILE_FEATURES, cells.n_features - first)
         tile, starts = advance(cells.by_row, first), advance(cells.bin_starts, first)

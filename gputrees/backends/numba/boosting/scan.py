@@ -17,6 +17,7 @@ from gputrees.backends.numba.boosting.state import Cells, Node, Scratch, Search,
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, on_stack, subroutine
 from gputrees.backends.numba.cuts import snap
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.sparse import first_not_below
 from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, ROWS
 from gputrees.data.bins import MAX_SUBSET_LEVELS, MISSING_BIN
 
@@ -73,11 +74,15 @@ def scan(
     last_priority = _last_priority(search, scratch, cells.n_features, node)
     histogram = histogram_in(search, slot, scratch.thread)
     best.gain = 0.0
-    for feature in range(features[0], features[1]):
-        if priority_of(node, feature) > last_priority or not _is_allowed(search, scratch, feature):
-            continue
+    first = first_not_below(cells.searched, 0, cells.n_searched, features[0])
+    for index in range(first, first_not_below(cells.searched, 0, cells.n_searched, features[1])):
+        feature = np.int64(cells.searched[index])
         start, end = cells.bin_starts[feature], cells.bin_starts[feature + 1]
         running = _Running(advance(histogram, start), search.stride, end - start)
+        if node.rows - _blank_rows(cells.sparse, running, feature) < search.min_leaf_rows:
+            continue
+        if priority_of(node, feature) > last_priority or not _is_allowed(search, scratch, feature):
+            continue
         if cells.categorical[feature]:
             running = _sort_levels(running, node, search.min_leaf_rows, level_sums, level_bins)
         gain = _find_gains(search, running, node, feature, hessian_unit, scratch.gains)
@@ -88,6 +93,14 @@ def scan(
                 _place_levels(level_bins, position, running.size, best)
             else:
                 _place_threshold(search, running, start, position, best)
+
+
+@inlined
+def _blank_rows(sparse: Any, running: _Running, feature: int) -> int:
+    """How many rows have no stored cell. Any split leaves them together."""
+    if sparse is None:
+        return 0
+    return _in_bin(running, ROWS, np.int64(sparse.blanks[feature]))
 
 
 @inlined

@@ -20,6 +20,7 @@ from gputrees.backends.numba.boosting.state import (
     Team,
 )
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.sparse import SparseCells
 from gputrees.backends.numba.state import constant
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.session import (
@@ -43,11 +44,14 @@ _MOST_SLOT_BYTES = 2**30
 _ROW_BYTES = 24  # a row's amounts, its two places and its normaliser
 
 
-def session_bytes(n_threads: int, n_rows: int, bins: Bins, rules: BoostRules) -> int:
+def session_bytes(
+    n_threads: int, n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None
+) -> int:
     """See `Backend.session_bytes`."""
     n_threads, n_shares = _team_size(n_threads, n_rows, bins)
     n_features, n_groups = len(bins.counts), len(rules.base)
-    row_bytes = _ROW_BYTES + 8 * n_groups + n_features * bins.cell_dtype.itemsize
+    column_bytes = n_features * bins.cell_dtype.itemsize if n_stored is None else 2
+    row_bytes = _ROW_BYTES + 8 * n_groups + column_bytes
     n_trees = n_threads + 2 * n_groups * _rounds_at_once(n_rows, bins, rules)
     node_bytes = 2 * rules.most_leaves(n_rows) * (n_trees * NODE.itemsize + 16 * n_shares)
     return n_rows * row_bytes + node_bytes + (n_shares + _LEAST_SLOTS) * histogram_bytes(bins)
@@ -212,11 +216,18 @@ def _scores(examples: Examples, rules: BoostRules, sums: np.ndarray) -> Scores:
 def _cells(data: BinnedRows, team: Team, threads: Threads) -> Cells:
     bins = data.bins
     table_size = 2 * (len(bins.upper) + WIDTH)  # the padding keeps shares off each other's lines
+    if data.is_sparse:
+        by_row, by_column = (np.empty(size, data.cells.dtype) for size in (0, len(data.cells)))
+    else:
+        by_row, by_column = data.cells, binning.transposed(data.cells, threads)
     return Cells(
         n_rows=len(data.cells),
         n_features=len(bins.counts),
-        by_row=constant(data.cells),
-        by_column=binning.transposed(data.cells, threads),
+        by_row=constant(by_row),
+        by_column=by_column,
+        sparse=SparseCells.of(data.cells) if data.is_sparse else None,
+        searched=constant(bins.searched),
+        n_searched=len(bins.searched),
         bin_starts=np.append(bins.starts, len(bins.upper)),
         categorical=constant(bins.categorical.view(np.uint8)),
         tables=np.empty((team.n_shares, table_size), np.int64),

@@ -72,6 +72,10 @@ class Cells(NamedTuple):
     n_features: int
     by_row: Pointer  #: (rows, features), for counting
     by_column: Pointer  #: (features, rows), for partitioning
+    #: None; or else `SparseCells`, with `by_row` empty, and `by_column` room for one column.
+    sparse: Any
+    searched: Pointer  #: as in `Bins`
+    n_searched: int
     bin_starts: Pointer  #: int64 (features + 1,)
     categorical: Pointer
     tables: Pointer  #: int64 (shares, table_size): two words for each bin

@@ -9,6 +9,7 @@ from gputrees.backends.scores import in_sample, loss_tallies
 from gputrees.backends.session import HESSIAN, N_SUMS, ROWS, BoostRules, Units
 from gputrees.data.bins import MISSING_BIN, BinnedRows
 from gputrees.data.examples import TRAINING, Examples
+from gputrees.data.sparse import runs_within
 
 
 class NumpyRows:
@@ -36,16 +37,36 @@ class NumpyRows:
         return self._amounts.sum(axis=1, dtype=np.int64)
 
     def count(self, nodes: np.ndarray) -> np.ndarray:
-        bins = self.data.bins
-        histograms = np.zeros((len(nodes), len(bins.upper), N_SUMS), np.int64)
+        histograms = np.zeros((len(nodes), len(self.data.bins.upper), N_SUMS), np.int64)
+        count = self._count_sparse if self.data.is_sparse else self._count_dense
         for histogram, node in zip(histograms, nodes, strict=True):
-            rows = self._rows_in[node]
-            for part in spans(len(rows), CELLS_PER_PASS // len(bins.counts)):
-                places = (self.data.cells[rows[part]] + bins.starts).ravel()
-                for index, amounts in enumerate(self._amounts[:, rows[part]]):
-                    sums = np.bincount(places, amounts.repeat(len(bins.counts)), len(histogram))
-                    histogram[:, index] += sums.astype(np.int64)  # exact: they are under 2⁵³
+            count(self._rows_in[node], histogram)
         return histograms
+
+    def _count_dense(self, rows: np.ndarray, histogram: np.ndarray) -> None:
+        bins = self.data.bins
+        for part in spans(len(rows), CELLS_PER_PASS // len(bins.counts)):
+            places = (self.data.cells[rows[part]] + bins.starts).ravel()
+            self._add_cells(rows[part], len(bins.counts), places, histogram)
+
+    def _count_sparse(self, rows: np.ndarray, histogram: np.ndarray) -> None:
+        """Count the stored cells. Each blank's bin is then the node's total less the rest."""
+        cells, bins = self.data.cells, self.data.bins
+        sizes = cells.starts[rows + 1] - cells.starts[rows]
+        for part in runs_within(sizes, CELLS_PER_PASS // 2):
+            _, stored = cells.cells_of(rows[part])
+            places = bins.starts[cells.features[stored]] + cells.stored[stored]
+            self._add_cells(rows[part], sizes[part], places, histogram)
+        starts, total = bins.starts[bins.searched], self._amounts[:, rows].sum(1, np.int64)
+        histogram[starts + cells.blanks[bins.searched]] = total - np.add.reduceat(histogram, starts)
+
+    def _add_cells(
+        self, rows: np.ndarray, n_cells: int | np.ndarray, places: np.ndarray, histogram: np.ndarray
+    ) -> None:
+        """Add each row's amounts at its `n_cells` of the `places`."""
+        for index, amounts in enumerate(self._amounts[:, rows]):
+            sums = np.bincount(places, amounts.repeat(n_cells), len(histogram))
+            histogram[:, index] += sums.astype(np.int64)  # exact: they are under 2⁵³
 
     def partition(self, parents: np.ndarray) -> None:
         for parent in parents:

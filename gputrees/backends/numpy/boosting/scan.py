@@ -26,6 +26,7 @@ def scan(
     """Write the best split of one of a tree's nodes to its record, if any has a gain."""
     node = nodes[number]
     features = _searched_features(nodes, number, rules)
+    features = features[bins.counts[features] > 0]
     search, bin_of, sums, missing = _occupied_bins(node, features, histogram, bins, rules)
     if not len(search):
         return

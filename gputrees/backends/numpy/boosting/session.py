@@ -23,6 +23,7 @@ from gputrees.data.examples import Examples
 _ROW_BYTES = 160  # a row's amounts and place, and the temporary arrays of its derivatives
 _GROUP_BYTES = 16  # its sum in one group, and its score
 _CELL_BYTES = 24  # the temporary arrays of counting
+_FEATURE_BYTES = 40  # those of ranking the features
 _SCAN_HISTOGRAMS = 24  # the temporary arrays of a scan, as a multiple of the histogram
 
 
@@ -56,10 +57,11 @@ def boost_in_steps(
     return trees, tallies
 
 
-def session_bytes(n_rows: int, bins: Bins, rules: BoostRules) -> int:
+def session_bytes(n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None = None) -> int:
     """See `Backend.session_bytes`."""
     row_bytes = n_rows * (_ROW_BYTES + _GROUP_BYTES * len(rules.base))
-    cell_bytes = min(n_rows * len(bins.counts), CELLS_PER_PASS) * _CELL_BYTES
+    n_cells = n_rows * len(bins.counts) if n_stored is None else 2 * n_stored
+    cell_bytes = min(n_cells, CELLS_PER_PASS) * _CELL_BYTES + len(bins.counts) * _FEATURE_BYTES
     node_bytes = 4 * rules.most_leaves(n_rows) * NODE.itemsize
     return row_bytes + cell_bytes + node_bytes + _SCAN_HISTOGRAMS * histogram_bytes(bins)
 
