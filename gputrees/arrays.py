@@ -68,12 +68,23 @@ def to_host(data: Any) -> Any:
     return np.from_dlpack(data, device="cpu", copy=True)
 
 
+def beside(array: np.ndarray, other: Array) -> Array:
+    """A small host array, in the same memory as `other`."""
+    return np.asarray(array, like=other) if on_device(other) else array
+
+
 def in_kind(result: Array, question: Any) -> Any:
     """A device result in the library that `question` came from, or on the host if that did.
 
     It stays CuPy's if that library is neither PyTorch nor one with an array API namespace.
     """
-    if is_device_sparse(question) and result.dtype.kind in "biuf":
+    if isinstance(result, list):  # of an array for each output
+        return [in_kind(part, question) for part in result]
+    if (
+        is_device_sparse(question)
+        and isinstance(result, np.ndarray)
+        and result.dtype.kind in "biuf"
+    ):
         return sys.modules["cupy"].asarray(result)
     if not (on_device(question) and on_device(result)):
         return to_host(result)

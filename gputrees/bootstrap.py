@@ -11,7 +11,7 @@ from gputrees.builder.sampling import RowSampler
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import read_weights
 from gputrees.data.table import MAX_ROWS
-from gputrees.estimators.base import seed_from
+from gputrees.estimators.fitting import seed_from
 from gputrees.estimators.parameters import NONE, OPTIONS, check_parameters, count
 
 _OPTIONS = {

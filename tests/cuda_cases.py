@@ -9,6 +9,7 @@ from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import to_host
 from gputrees.backends.numpy import NumpyBackend
 from gputrees.backends.protocol import UNLIMITED_DEPTH, Rules, TreeBatch
+from gputrees.builder.sampling import RowSampler
 from gputrees.data.bins import BinnedRows, find_bounds, make_bins
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.targets import DrawLimits, Targets, class_targets, value_targets
@@ -70,7 +71,7 @@ def make_case(
     keys = tree_keys(seed, range(n_trees))
     real = random.lognormal(0, 3, n_rows) * (np.arange(n_rows) % 7 != 3)
     row_weights = fixed_weights(real if weights == "real" else None, n_rows)
-    tree_weights = row_weights.multiples[None]
+    tree_weights = RowSampler(row_weights).counts(REFERENCE, keys)
     if weights == "bootstrap":
         tree_weights = REFERENCE.draw_counts(keys, n_rows, n_rows, None)
 

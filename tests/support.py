@@ -61,8 +61,8 @@ def fit_everywhere(estimator, backends, X, y, **fit_parameters):
         assert model.fingerprint() == reference.fingerprint(), name
         np.testing.assert_array_equal(answers(model, X), answers(reference, X))
         for field in ("leaf_rows", "leaf_weights", "leaf_moments", "weight_units"):
-            expected = getattr(reference._model.forest, field)
-            np.testing.assert_array_equal(getattr(model._model.forest, field), expected)
+            expected = getattr(reference._model.trees.forest, field)
+            np.testing.assert_array_equal(getattr(model._model.trees.forest, field), expected)
     return models
 
 

@@ -9,7 +9,7 @@ from gputrees.arithmetic import reweighting
 from gputrees.arithmetic.elementary import exp, log
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.reweighting import TOTAL_WEIGHT
-from gputrees.arrays import Array, spans
+from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import BoostsStumps
 from gputrees.builder.learners import Learner, TreeLearner, member_key
 from gputrees.builder.pruning import Pruning
@@ -90,17 +90,11 @@ def adaboost_r2(
         weights = _rescaled(weights, factors * (TOTAL_WEIGHT / total))
 
 
-def weighted_median(predictions: Array, votes: Array) -> Array:
-    """For each row of (rows, members) predictions, the least one with half the votes up to it."""
-    order = np.argsort(predictions, axis=1, kind="stable")
-    cumulative = votes[order].cumsum(axis=1)
-    middle = (cumulative >= cumulative[:, -1:] - cumulative).argmax(axis=1)[:, None]
-    return np.take_along_axis(predictions, np.take_along_axis(order, middle, axis=1), axis=1)[:, 0]
-
-
-def _first_weights(learner: Learner, sample_weight: np.ndarray | None) -> Array:
-    weights = np.ones(len(learner.truth)) if sample_weight is None else sample_weight
-    weights = weights / weights.max()
+def _first_weights(learner: Learner, sample_weight: Array | None) -> Array:
+    if sample_weight is None:
+        n_rows = len(learner.truth)
+        return learner.backend.xp.full(n_rows, int(TOTAL_WEIGHT / n_rows), np.int64)
+    weights = to_host(sample_weight) / float(sample_weight.max())
     return learner.backend.asarray(_rescaled(weights, TOTAL_WEIGHT / weights.sum()))
 
 

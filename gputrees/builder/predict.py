@@ -1,14 +1,12 @@
 """Sending a table through a model, a block of rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
 
-from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import Array, on_device, spans, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.builder.sampling import RowSampler
 from gputrees.data.table import Table, refuse_infinity
 from gputrees.model.forest import Forest
 from gputrees.model.trees import Trees
@@ -84,19 +82,24 @@ def leaves_by_tree(backend: Backend, model: Trees, table: Table) -> Iterator[Arr
             yield column.astype(np.int64) + int(first_leaf)
 
 
-def out_of_bag_masks(
-    backend: Backend, rows: RowSampler, seed: int, trees: range
-) -> Iterator[Array]:
-    """For each numbered member in turn, which rows its sample left out."""
-    keys = tree_keys(seed, trees)
-    for batch in spans(len(keys), _LEAVES_PER_PASS // rows.n_rows):
-        yield from rows.counts(backend, keys[batch]) == 0
+def sum_out_of_bag(
+    backend: Backend,
+    model: Trees,
+    leaf_values: Array,
+    table: Table,
+    batches: Iterable[tuple[range, Array]],
+) -> tuple[Array, Array]:
+    """Each row's summed leaf values in the trees that did not draw it, and how many those are.
 
-
-def out_of_bag_sums(predictions: Iterator[Array], masks: Iterator[Array]) -> tuple[Array, Array]:
-    """On the host: each row's summed predictions by the members that left it out, and how many."""
-    total, count = 0.0, 0
-    for prediction, is_out in zip(predictions, masks, strict=True):
-        total += prediction * is_out[:, None]
-        count += is_out
-    return to_host(total), to_host(count)
+    `batches` has runs of trees with their (trees, rows) draw counts. Those, and the results, are
+    in the backend's memory.
+    """
+    xp, first_leaves = backend.xp, model.grown.leaf_offsets
+    total, n_judges = xp.zeros((len(table), leaf_values.shape[1])), xp.zeros(len(table), np.int32)
+    for trees, counts in batches:
+        run = Trees(model.grown[trees.start : trees.stop], model.task)
+        for leaves, is_out in zip(leaves_by_tree(backend, run, table), counts == 0, strict=True):
+            values = leaf_values.take(leaves + int(first_leaves[trees.start]), axis=0)
+            total += values * is_out[:, None]
+            n_judges += is_out
+    return total, n_judges

@@ -1,15 +1,19 @@
 """Which rows and columns each member of an ensemble sees. A sample depends only on its key."""
 
+import math
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic.hashing import COLUMN_SAMPLE
+from gputrees.arithmetic.hashing import COLUMN_SAMPLE, tree_keys
 from gputrees.arithmetic.sampling import draw_distinct_rows, draw_rows
 from gputrees.arrays import Array
 from gputrees.backends.protocol import Backend
 from gputrees.data.fixed_point import Weights
 from gputrees.data.targets import DrawLimits
+from gputrees.model.record import Record
 
 _COUNT_MARGIN = 64  # a count passes twice its mean plus this with a chance under e⁻⁶⁴
 
@@ -25,7 +29,7 @@ class RowSampler:
     @property
     def n_rows(self) -> int:
         """How many rows there are to draw from."""
-        return len(self.weights.multiples)
+        return self.weights.n_rows
 
     @property
     def weight_unit(self) -> float:
@@ -36,10 +40,13 @@ class RowSampler:
         """Bounds on the counts of any sample, or None if rows are not drawn."""
         if self.n_draws is None:
             return None
-        multiples = self.weights.multiples
+        if self.weights.multiples is None:
+            most = math.ceil(2 * (self.n_draws / self.n_rows)) + _COUNT_MARGIN
+            return DrawLimits(self.n_draws, most if self.replace else 1)
+        multiples = self.weights.multiples[:, None]
         if not self.replace:
             return DrawLimits(self.n_draws, (multiples > 0).astype(np.int64))
-        expected = multiples * (self.n_draws / multiples.sum(dtype=np.int64))
+        expected = multiples * (self.n_draws / float(multiples.sum(dtype=np.int64)))
         return DrawLimits(self.n_draws, np.ceil(2 * expected).astype(np.int64) + _COUNT_MARGIN)
 
     def indices(self, backend: Backend, keys: np.ndarray) -> Array:
@@ -53,6 +60,8 @@ class RowSampler:
 
     def counts(self, backend: Backend, keys: np.ndarray) -> Array:
         """(keys, rows): each row's weight in each sample; just (1, rows) if none are drawn."""
+        if self.n_draws is None and self.weights.multiples is None:
+            return backend.xp.broadcast_to(backend.xp.ones(1, np.int32), (1, self.n_rows))
         if self.n_draws is None:
             return backend.asarray(self.weights.multiples)[None]
         if self.replace:
@@ -64,8 +73,8 @@ class RowSampler:
         return counts
 
     def _uneven_weights(self, backend: Backend) -> Array | None:
-        multiples = self.weights.multiples
-        return None if multiples.min() == multiples.max() else backend.asarray(multiples)
+        multiples = self.weights.uneven
+        return None if multiples is None else backend.asarray(multiples)
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,24 @@ class ColumnSampler:
         drawn = sample(np, keys, self.n_columns, self.n_draws, None, COLUMN_SAMPLE)
         return np.sort(drawn, axis=1).astype(np.int32)
 
+    def after(self, earlier: Record | None, seed: int, members: range) -> list[np.ndarray] | None:
+        """A model's `member_features`, once the numbered members join the `earlier` ones."""
+        listed = earlier and earlier.member_features
+        if self.n_draws is None and listed is None:
+            return None
+        listed = listed or [np.arange(self.n_columns, dtype=np.int32)] * members.start
+        return [*listed, *self.indices(tree_keys(seed, members))]
+
 
 def running_sum(weights: Array | None) -> Array | None:
     """The int64 running sum that weighted draws search."""
     return None if weights is None else weights.cumsum(dtype=np.int64)
+
+
+def feature_count(wanted: Any, n_features: int) -> int:
+    """How many of `n_features` a `max_features` parameter asks for."""
+    if isinstance(wanted, str):
+        wanted = int(math.sqrt(n_features) if wanted == "sqrt" else math.log2(n_features))
+    elif not isinstance(wanted, Integral):
+        wanted = int(n_features * (1 if wanted is None else wanted))
+    return min(max(int(wanted), 1), n_features)

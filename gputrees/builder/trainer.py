@@ -27,7 +27,7 @@ _FINISHED_SHARE = 8  # finished trees may take one part in this many of the spar
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides the trees of a fit, beside the table. It is on the host, and pickles."""
+    """All that decides the trees of a fit, beside the table."""
 
     seed: int
     task: Task
@@ -38,15 +38,14 @@ class Recipe:
     columns: ColumnSampler
     max_bins: int
     #: float64 (rows,): class weights that multiply the counts of every sample.
-    row_factors: np.ndarray | None = None
+    row_factors: Array | None = None
     #: Give each class the same total weight within each sample.
     balance_samples: bool = False
 
     @property
-    def counted_rows(self) -> np.ndarray | None:
+    def counted_rows(self) -> Array | None:
         """The rows that bin edges are taken from, or None for all of them."""
-        multiples = self.rows.weights.multiples
-        return None if multiples.all() else multiples > 0
+        return self.rows.weights.counted
 
 
 class Trainer:

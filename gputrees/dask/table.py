@@ -38,6 +38,15 @@ class SpreadTable:
     def __len__(self) -> int:
         return self.rows[-1].stop
 
+    def take(self, rows: np.ndarray) -> Table:
+        """Some rows, which must be ascending, on the client."""
+        ends = np.searchsorted(rows, [each.stop for each in self.rows[:-1]])
+        wanted = (
+            own - each.start for own, each in zip(np.split(rows, ends), self.rows, strict=True)
+        )
+        parts = [part.block() for part in self.client.gather(self.map(Table.take, wanted))]
+        return Table(np.concatenate(parts), self.schema)
+
     def map(self, task: Callable[..., Any], *others: Iterable[Any]) -> list[Future]:
         """Like `map` over the parts, each task on the worker that holds its part."""
         return tasks.map_in_place(self.client, task, self.parts, *others)

@@ -1,6 +1,7 @@
 """Growing trees on a cluster: every worker gets all the binned rows, and a share of the trees."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import cycle, repeat
 from typing import NamedTuple
 
@@ -8,20 +9,23 @@ import numpy as np
 from dask.sizeof import sizeof
 from distributed import Client, Future, as_completed
 
-from gputrees.arrays import spans, to_host
+from gputrees.arrays import Array, spans, to_host
 from gputrees.backends import select_backend
 from gputrees.builder import binning
 from gputrees.builder.memory import Budget
-from gputrees.builder.predict import out_of_bag_masks, out_of_bag_sums
-from gputrees.builder.sampling import RowSampler
+from gputrees.builder.predict import sum_out_of_bag
+from gputrees.builder.scores import member_leaves
 from gputrees.builder.trainer import Recipe, Trainer
+from gputrees.builder.training import Training
 from gputrees.dask import tasks
 from gputrees.dask.bins import find_bins
 from gputrees.dask.table import SpreadTable
 from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.table import Table
-from gputrees.estimators.averaging import AveragingEnsemble
+from gputrees.explain.leaves import leaf_matrix
 from gputrees.model.forest import Forest, concatenate
+from gputrees.model.record import Model
+from gputrees.model.trees import Trees
 
 # Several shares a thread let a fast worker take over from a slow one, and make a loss small.
 _SHARES_PER_SLOT = 4
@@ -65,13 +69,16 @@ def grow(
     return concatenate(forests), "+".join(sorted(set(backends)))
 
 
-def sum_out_of_bag(
-    table: SpreadTable, model: Future, rows: RowSampler, seed: int, trees: range, settings: Settings
+def out_of_bag_sums(
+    table: SpreadTable, model: Future, training: Training, settings: Settings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`out_of_bag_sums` for an ensemble on the cluster. Samples are drawn once, not once a part."""
-    client = table.client
-    masks = _share_out(client, trees, pack_masks, tasks.send(client, rows), seed, settings)
-    sums = client.gather(table.map(sum_part, table.rows, repeat(model), repeat(masks)))
+    """`sum_out_of_bag` on the cluster. Samples are drawn once, not once a part."""
+    client, judges = table.client, range(training.first_judge, training.lots[-1].members.stop)
+    sent = tasks.send(client, replace(training, kept=None))
+    drawn = _share_out(client, judges, pack_draws, sent, settings)
+    sums = client.gather(
+        table.map(sum_part, table.rows, repeat(model), repeat(drawn), repeat(settings))
+    )
     totals, counts = zip(*sums, strict=True)
     return np.concatenate(totals), np.concatenate(counts)
 
@@ -110,21 +117,35 @@ def grow_share(
     return trainer.grow(trees).placed(to_host), backend.name
 
 
-def pack_masks(trees: range, rows: RowSampler, seed: int, settings: Settings) -> np.ndarray:
-    """uint8 (trees, bytes): a bit for each row, set where the tree's sample left it out."""
-    backend = select_backend(settings.backend, settings.n_jobs)
-    masks = out_of_bag_masks(backend, rows, seed, trees)
-    return np.array([np.packbits(to_host(mask)) for mask in masks])
+def pack_draws(
+    trees: range, training: Training, settings: Settings
+) -> list[tuple[range, np.ndarray]]:
+    """Runs of trees, each with uint8 (trees, bytes): a bit for each row that the tree drew."""
+    draws = training.draws(select_backend(settings.backend, settings.n_jobs), trees)
+    return [(run, np.packbits(to_host(counts > 0), axis=1)) for run, counts in draws]
 
 
 def sum_part(
-    part: Table, rows: slice, model: AveragingEnsemble, packed: list[np.ndarray]
+    part: Table,
+    rows: slice,
+    model: Model,
+    drawn: list[list[tuple[range, np.ndarray]]],
+    settings: Settings,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`out_of_bag_sums` for one part's rows."""
-    backend, (first_byte, skipped) = model._select_backend(), divmod(rows.start, 8)
-    masks = (
-        backend.asarray(np.unpackbits(bits[first_byte:], count=skipped + len(part))[skipped:] > 0)
-        for share in packed
-        for bits in share
-    )
-    return out_of_bag_sums(model._tree_predictions(backend, part), masks)
+    """`sum_out_of_bag` for one part's rows."""
+    backend = select_backend(settings.backend, settings.n_jobs)
+    first_byte, skipped = divmod(rows.start, 8)
+
+    def counts(bits: np.ndarray) -> Array:
+        own = np.unpackbits(bits[:, first_byte:], axis=1, count=skipped + len(part))[:, skipped:]
+        return backend.asarray(own.astype(np.int32))
+
+    draws = ((run, counts(bits)) for share in drawn for run, bits in share)
+    values = member_leaves(backend, model)
+    total, n_judges = sum_out_of_bag(backend, model.trees, values, part, draws)
+    return to_host(total), to_host(n_judges)
+
+
+def leaves_of_part(part: Table, trees: Trees, settings: Settings) -> np.ndarray:
+    """(rows, trees): the leaves that one part's rows reach."""
+    return leaf_matrix(select_backend(settings.backend, settings.n_jobs), trees, part)

@@ -1,74 +1,137 @@
-"""Checking a user's target and weights, and numbering classes."""
+"""Checking a user's target and weights, and numbering classes.
 
+Numbers are moved to a backend's memory by its `place` first, so that the work is done there.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from gputrees.arrays import to_host
+from gputrees.arrays import Array, as_float64, on_device, to_host
 from gputrees.data.frames import as_frame, is_missing
+
+Place = Callable[[Array], Array]
 
 _COUNTABLE_RANGE = 2**16  # integer labels this close together are counted rather than sorted
 
 
-def read_target(y: Any, n_rows: int, owner: str) -> np.ndarray:
-    """The target as a host array with one or two axes, and nothing missing."""
+class SparseTargetError(TypeError, ValueError):
+    """scikit-learn's trees raise the first for a sparse target, and its forests the second."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A checked target and its weights. The per-row arrays are in a backend's memory."""
+
+    #: (rows, outputs): int32 class numbers, or float64 values.
+    encoded: Array
+    #: Each output's sorted classes, on the host; empty for regression.
+    classes: tuple[np.ndarray, ...]
+    #: float64 (rows,), or None.
+    sample_weight: Array | None
+
+    @classmethod
+    def of(cls, y: Array, sample_weight: Any, place: Place, *, of_classes: bool) -> "Target":
+        """Encode what `read_target` gave, and check the weights."""
+        classes, encoded = number_classes(y) if of_classes else ((), read_values(y))
+        return cls(place(encoded), classes, read_weights(sample_weight, len(y), place))
+
+    def __len__(self) -> int:
+        return len(self.encoded)
+
+    @property
+    def n_outputs(self) -> int:
+        """How many columns the target has."""
+        return int(self.encoded.shape[1])
+
+
+def read_target(y: Any, n_rows: int, owner: str, place: Place = to_host) -> Array:
+    """The target with one or two axes, and nothing missing. Only numbers leave the host."""
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
-        raise TypeError("y is sparse; make it dense with `y.toarray()`.")
+        raise SparseTargetError(
+            "y is sparse, and a sparse multilabel-indicator for y is not supported. Make it dense "
+            "with `y.toarray()`."
+        )
     frame = as_frame(y)
     series = nw.from_native(y, series_only=True, pass_through=True) if frame is None else frame
-    y = series.to_numpy() if isinstance(series, nw.Series | nw.DataFrame) else to_host(y)
-    y = check_array(_complete(y), ensure_2d=False, dtype=None, input_name="y")
+    y = series.to_numpy() if isinstance(series, nw.Series | nw.DataFrame) else y
+    y = _placed(y if on_device(y) else _complete(y), "y", place)
     if y.dtype.kind in "mM" and np.isnat(y).any():
         raise ValueError("Input y contains NaT, a missing value.")
     if len(y) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "
-            f"and y has {len(y)}."
+            f"and y has {len(y)}. Number of labels={len(y)} does not match number of "
+            f"samples={n_rows}."
         )
     return y
 
 
-def read_values(y: np.ndarray) -> np.ndarray:
+def read_values(y: Array) -> Array:
     """A regression target as finite float64 (rows, outputs)."""
     try:
-        values = y.reshape(len(y), -1).astype(np.float64)
-    except (TypeError, ValueError) as error:
+        values = as_float64(y.reshape(len(y), -1))
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"A regressor needs numbers in y: {error}") from error
-    assert_all_finite(values, input_name="y")
-    return values
+    return values if y.dtype.kind in "biuf" else _finite(values, "y")
 
 
-def number_classes(y: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+def number_classes(y: Array) -> tuple[tuple[np.ndarray, ...], Array]:
     """Each output's sorted classes, and int32 (rows, outputs) indices into them."""
-    if y.dtype.kind == "f":
-        check_classification_targets(y)  # refuses a continuous target
+    if y.dtype.kind == "f" and (y != np.rint(y)).any():
+        check_classification_targets(to_host(y))  # refuses a continuous target
     elif y.dtype.kind == "O" and all(isinstance(label, float) for label in y.flat):
         check_classification_targets(y.astype(np.float64))
     classes, codes = zip(*map(_number_labels, y.reshape(len(y), -1).T), strict=True)
-    return list(classes), np.column_stack(codes).astype(np.int32, copy=False)
+    if y.dtype.kind == "f" and 2 * len(classes[0]) > len(y):
+        check_classification_targets(to_host(y))  # warns that these may be values
+    columns = [each.astype(np.int32, copy=False)[:, None] for each in codes]
+    return classes, np.hstack(columns) if len(columns) > 1 else columns[0]
 
 
-def read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
+def read_weights(weights: Any, n_rows: int, place: Place = to_host) -> Array | None:
     """`sample_weight` as non-negative float64 (rows,), not all zero; None stays None."""
     if weights is None:
         return None
-    weights = np.asarray(to_host(weights))
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {n_rows} rows.")
+    if not on_device(weights):
+        weights = np.full(n_rows, weights) if np.ndim(weights) == 0 else np.asarray(weights)
+        weights = weights if weights.dtype.kind in "biuf" else weights.astype(np.float64)
+    weights = as_float64(_placed(weights, "sample_weight", place))
+    if weights.ndim != 1:
+        raise ValueError(f"Sample weights must be 1D array or scalar, not {weights.shape}.")
+    if len(weights) != n_rows:
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}!")
     if (weights < 0).any():
         raise ValueError("Negative values in data passed to `sample_weight`.")
     if not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
     return weights
+
+
+def _placed(values: Any, name: str, place: Place) -> Array:
+    """A vector or a matrix, with no NaN or infinity."""
+    if not on_device(values) or values.ndim not in (1, 2):
+        checks = {"ensure_2d": False, "dtype": None, "ensure_all_finite": False}
+        values = check_array(to_host(values), input_name=name, **checks)
+        if values.dtype.kind not in "biuf" or values.dtype.itemsize > 8:
+            return values
+    values = place(values)
+    return _finite(values, name) if values.dtype.kind == "f" else values
+
+
+def _finite(values: Array, name: str) -> Array:
+    if not np.isfinite(values).all():
+        assert_all_finite(to_host(values), input_name=name)
+        raise ValueError(f"Input {name} contains NaN or infinity.")  # despite `assume_finite`
+    return values
 
 
 def _complete(y: Any) -> Any:
@@ -81,17 +144,27 @@ def _complete(y: Any) -> Any:
     return objects if kind == "T" else y
 
 
-def _number_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if labels.dtype.kind == "i" and int(labels.max()) - int(labels.min()) < _COUNTABLE_RANGE:
-        offsets = labels - labels.min().astype(np.int64)
-        is_seen = np.bincount(offsets) > 0
-        classes = (np.flatnonzero(is_seen) + labels.min()).astype(labels.dtype)
-        return classes, (np.cumsum(is_seen, dtype=np.int32) - 1)[offsets]
+def _number_labels(labels: Array) -> tuple[np.ndarray, Array]:
+    if labels.dtype.kind in "bi":
+        least, most = int(labels.min()), int(labels.max())
+        if most - least < _COUNTABLE_RANGE:
+            return _count_labels(labels, least, most)
     if labels.dtype.kind != "O":
-        return np.unique(labels, return_inverse=True)
+        classes = np.unique(labels)
+        return to_host(classes), np.searchsorted(classes, labels)
     try:
         classes = np.fromiter(sorted(set(labels)), object)
     except TypeError as error:
         raise ValueError(f"The labels in y cannot be sorted into classes: {error}") from error
     code_of = {label: code for code, label in enumerate(classes)}
     return classes, np.array([code_of[label] for label in labels])
+
+
+def _count_labels(labels: Array, least: int, most: int) -> tuple[np.ndarray, Array]:
+    offsets = labels.astype(np.int32) if least == 0 else labels.astype(np.int64) - least
+    if most - least <= 1:  # both ends are classes, and nothing lies between them
+        return np.array(sorted({least, most}), labels.dtype), offsets
+    is_seen = np.zeros_like(offsets, bool, shape=most - least + 1)
+    is_seen[offsets] = True
+    classes = (np.flatnonzero(to_host(is_seen)) + least).astype(labels.dtype)
+    return classes, (np.cumsum(is_seen, dtype=np.int32) - 1)[offsets]

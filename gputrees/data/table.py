@@ -55,6 +55,10 @@ class Table:
         """A sparse table as float64."""
         return SparseRows.of(self.matrix, self.schema.encoded_zeros)
 
+    def take(self, rows: np.ndarray) -> "Table":
+        """A copy of some rows."""
+        return Table(self.matrix[rows], self.schema)
+
     def by_column(self) -> "Table":
         """The same table, stored so that blocks of columns are quick to take."""
         return Table(self.matrix.tocsc(), self.schema) if sparse.issparse(self.matrix) else self

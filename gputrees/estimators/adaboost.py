@@ -1,31 +1,27 @@
 """AdaBoost: SAMME for classes, and AdaBoost.R2 for values."""
 
-import operator
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
-from functools import reduce
-from itertools import accumulate
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import has_fit_parameter
 
-from gputrees.arithmetic.elementary import exp
-from gputrees.arrays import Array, in_kind, on_device, to_host
-from gputrees.backends.protocol import Backend
-from gputrees.builder.adaboost import Round, adaboost_r2, samme, weighted_median
+from gputrees.arrays import Array
+from gputrees.builder.adaboost import Round, adaboost_r2, samme
 from gputrees.builder.learners import Learner
-from gputrees.builder.predict import find_leaves, map_rows, placed_forest, sum_over_trees
-from gputrees.data.fixed_point import fixed_weights
-from gputrees.estimators.boosting import Boosting
-from gputrees.estimators.foreign import takes_weights
-from gputrees.estimators.outputs import Classifier, Regressor
-from gputrees.exports.portable import Portable
-
-_MEDIAN_BYTES = 40  # what finding a weighted median takes for each prediction
+from gputrees.checks import check_finite, expect
+from gputrees.estimators import answers
+from gputrees.estimators.ensemble import Ensemble
+from gputrees.estimators.fitting import fitting, progress_bar, store
+from gputrees.estimators.predictor import feature_importances
+from gputrees.loading import loadable
+from gputrees.model.record import with_votes
 
 
 @dataclass(repr=False, eq=False)
-class AdaBoost(Boosting):
+class AdaBoost(Ensemble):
     """What the two AdaBoost ensembles share."""
 
     estimator: Any = None
@@ -40,33 +36,42 @@ class AdaBoost(Boosting):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost for `n_estimators` rounds, or until a member is perfect or only guesses."""
-        with self._fitting():
-            learner, target = self._learner(X, y, sample_weight)
-            rounds = self._run(self._rounds(learner, target.sample_weight))
+        with fitting(self, X) as start:
+            engine = self._start_members()
+            data = engine.read_training(X, y, sample_weight, start)
+            learner = engine.learner(data, len(data.table))
+            boosting = self._rounds(learner, data.target.sample_weight)
+            rounds = list(progress_bar(self, self.n_estimators, boosting))
             if not rounds:
                 raise ValueError(
                     "The first member is no better than chance (worse than random), so the "
                     "ensemble can not be fit. Try a stronger estimator."
                 )
             members, votes, errors = zip(*rounds, strict=True)
-            self._keep(learner, list(members))
+            model = engine.boosted(learner, data, list(members))
+            store(self, with_votes(model, np.array(votes)), data.start.training)
             unused = (0, int(self.n_estimators) - len(rounds))
             self.estimator_weights_ = np.pad(votes, unused)
             self.estimator_errors_ = np.pad(errors, unused, constant_values=1.0)
         return self
 
-    def _rounds(self, learner: Learner, sample_weight: np.ndarray | None) -> Iterator[Round]:
+    predict = answers.predict
+    staged_predict = answers.staged_predict
+    staged_score = answers.staged_score
+    error_curve = answers.error_curve
+    feature_importances_ = property(feature_importances)
+
+    def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
         raise NotImplementedError
 
-    def _votes(self) -> np.ndarray:
-        votes = self.estimator_weights_[: len(self)]
-        return votes if votes.any() else np.ones(len(votes))
-
-    def _fingerprint_extras(self) -> tuple[np.ndarray, ...]:
-        return (self._votes(),)
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        votes = check_finite(self.estimator_weights_, "estimator_weights_", (None,), least=0.0)
+        expect(len(votes) >= self._model.n_members, "estimator_weights_ lacks a member's vote")
 
 
-class AdaBoostClassifier(AdaBoost, Classifier):
+@loadable
+class AdaBoostClassifier(ClassifierMixin, AdaBoost):
     """SAMME, with scikit-learn's parameters: members vote, weighted by their accuracy.
 
     `estimator` is by default a `DecisionTreeClassifier` of depth 1. Any other classifier must take
@@ -75,81 +80,25 @@ class AdaBoostClassifier(AdaBoost, Classifier):
 
     _default_depth = 1
 
-    def decision_function(self, X: Any) -> Any:
-        """Each class's weighted vote; for two classes, the second's less the first's."""
-        return self._decision(self._scores(X), X)
+    predict_proba = answers.predict_proba
+    predict_log_proba = answers.predict_log_proba
+    decision_function = answers.decision_function
+    staged_predict_proba = answers.staged_predict_proba
+    staged_decision_function = answers.staged_decision_function
+    score = answers.score
 
-    def staged_decision_function(self, X: Any) -> Iterator[Any]:
-        """What `decision_function` would give after each round."""
-        return (self._decision(scores, X) for scores in self._staged_scores(X))
-
-    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
-        """What `predict_proba` would give after each round."""
-        return (in_kind(self._softmax(scores), X) for scores in self._staged_scores(X))
-
-    def _rounds(self, learner: Learner, sample_weight: np.ndarray | None) -> Iterator[Round]:
-        if not takes_weights(self.estimator_):
+    def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
+        if not has_fit_parameter(self.estimator_, "sample_weight"):
             raise ValueError(
                 f"{type(self.estimator_).__name__} doesn't support sample_weight. "
                 "HardExampleBoostingClassifier boosts estimators that take no weights."
             )
         return samme(learner, sample_weight, self.n_estimators, float(self.learning_rate))
 
-    def _counts_votes(self) -> bool:
-        return True
 
-    def _ballots(self, chosen: Array, votes: Array) -> Array:
-        """A member's say for the class that it chose, and an equal share against the others."""
-        against = -1 / (self.n_classes_ - 1) if self.n_classes_ > 1 else 0.0
-        return np.where(chosen > 0, votes * (self.n_classes_ > 1), votes * against)
-
-    def _leaf_ballots(self, backend: Backend) -> Array:
-        """float64 (leaves, classes): over a row's leaves, they add up to its unscaled scores."""
-
-        def compute() -> Array:
-            votes = np.repeat(self._votes(), np.diff(self._model.grown.leaf_offsets))
-            return self._ballots(self._leaf_values(backend), backend.asarray(votes)[:, None])
-
-        return self._model.cached(("ballots", backend.name, self._votes().tobytes()), compute)
-
-    def _additive_leaves(self, backend: Backend) -> np.ndarray:
-        ballots = to_host(self._leaf_ballots(backend)) / self._votes().sum()
-        return np.diff(ballots) if self.n_classes_ == 2 else ballots
-
-    def _scores(self, X: Any) -> Array:
-        if not self._has_own_trees():
-            *_, scores = self._staged_scores(X)
-            return scores
-        backend, table = self._read(X)
-        total = sum_over_trees(backend, self._model, self._leaf_ballots(backend), table)
-        return total / float(self._votes().cumsum()[-1])
-
-    def _portable(self) -> Portable:
-        portable, votes = super()._portable(), self._votes()
-        of_leaves = np.repeat(votes, np.diff(self._model.grown.leaf_offsets))
-        ballots = self._ballots(portable.leaf_values, of_leaves[:, None])
-        return replace(portable, leaf_values=ballots, combination="softmax", votes=votes)
-
-    def _staged_scores(self, X: Any) -> Iterator[Array]:
-        self._check_fitted()
-        votes = self._votes().tolist()
-        totals = accumulate(map(self._ballots, self._member_scores(X), votes))
-        return (total / say for total, say in zip(totals, accumulate(votes), strict=True))
-
-    def _decision(self, scores: Array, X: Any) -> Any:
-        return in_kind(scores[:, 1] - scores[:, 0] if self.n_classes_ == 2 else scores, X)
-
-    def _probabilities(self, X: Any) -> Array:
-        return self._softmax(self._scores(X))
-
-    def _softmax(self, scores: Array) -> Array:
-        """With the project's own `exp`, and sums in class order, so that every backend agrees."""
-        powers = exp((scores - scores.max(axis=1, keepdims=True)) / max(self.n_classes_ - 1, 1))
-        return powers / reduce(operator.add, powers.T)[:, None]
-
-
+@loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class AdaBoostRegressor(AdaBoost, Regressor):
+class AdaBoostRegressor(RegressorMixin, AdaBoost):
     """AdaBoost.R2, with scikit-learn's parameters: the weighted median of the members.
 
     `estimator` is by default a `DecisionTreeRegressor` of depth 3, and needs no `sample_weight`.
@@ -159,37 +108,10 @@ class AdaBoostRegressor(AdaBoost, Regressor):
     loss: str = "linear"
 
     _default_depth = 3
+    _adds_up = False
 
-    def _rounds(self, learner: Learner, sample_weight: np.ndarray | None) -> Iterator[Round]:
+    score = answers.score
+
+    def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
         rate = float(self.learning_rate)
         return adaboost_r2(learner, sample_weight, self.n_estimators, rate, self.loss)
-
-    def _check_additive(self) -> bool:
-        raise AttributeError(
-            "SHAP values need a sum of trees, but AdaBoostRegressor predicts a weighted median."
-        )
-
-    def _portable(self) -> Portable:
-        return replace(super()._portable(), combination="median", votes=self._integer_votes())
-
-    def _integer_votes(self) -> np.ndarray:
-        return fixed_weights(self._votes(), len(self)).multiples
-
-    def _scores(self, X: Any) -> Array:
-        if not self._has_own_trees():
-            predictions = np.hstack(list(self._member_scores(X)))
-            return weighted_median(predictions, self._integer_votes())[:, None]
-        backend, table = self._read(X)
-        forest, values = placed_forest(backend, self._model), self._leaf_values(backend)[:, 0]
-        votes = backend.asarray(self._integer_votes())
-
-        def median(block: Array) -> Array:
-            return weighted_median(values[find_leaves(backend, forest, block)], votes)[:, None]
-
-        return map_rows(backend, table, median, _MEDIAN_BYTES * len(self))
-
-    def _staged_scores(self, X: Any) -> Iterator[Array]:
-        predictions, votes = np.hstack(list(self._member_scores(X))), self._integer_votes()
-        votes = self._select_backend().asarray(votes) if on_device(predictions) else votes
-        for count in range(1, len(self) + 1):
-            yield weighted_median(predictions[:, :count], votes[:count])[:, None]

@@ -6,16 +6,27 @@ from typing import Any, Self
 import numpy as np
 
 from gputrees.arrays import in_kind
+from gputrees.backends import device_of
 from gputrees.builder.predict import sum_over_trees
-from gputrees.estimators.exploring import ForestTransformer, against_shuffled, holds_classes
+from gputrees.checks import check_array, check_finite, expect
+from gputrees.estimators.exploring import (
+    ForestTransformer,
+    against_shuffled,
+    check_inner_forest,
+    holds_classes,
+    input_names,
+)
+from gputrees.estimators.fitting import check_fitted, fitted_model, fitting
 from gputrees.estimators.parameters import NONE, OPTIONS, count
 from gputrees.explain.embedding import leaf_coordinates
 from gputrees.explain.leaves import leaf_matrix, memberships
+from gputrees.loading import loadable
 
 _LABELLED_LEAF_ROWS = 1  # pure leaves are already large
 _OTHER_LEAF_ROWS = 5  # smaller leaves join too few rows
 
 
+@loadable
 @dataclass(repr=False, eq=False)
 class ForestEmbedding(ForestTransformer):
     """Coordinates in which rows that often share a leaf lie close together.
@@ -54,16 +65,14 @@ n_jobs, backend
     backend: str | None = "auto"
 
     _options = {  # noqa: RUF012
-        **OPTIONS,
         "n_components": (count(1),),
         "min_samples_leaf": (*OPTIONS["min_samples_leaf"], NONE),
     }
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the forest, and give each of its leaves a place."""
-        with self._fitting():
-            backend = self._select_backend()
-            table = self._learn_table(X, backend)
+        with fitting(self, X) as start:
+            backend, table = self._learn_table(X, start)
             if len(table) <= self.n_components:
                 raise ValueError(
                     f"n_components={self.n_components} needs more rows than that, but X has "
@@ -75,12 +84,13 @@ n_jobs, backend
                 of_classes=is_labelled or y is None,
                 min_samples_leaf=self.min_samples_leaf or leaf_rows,
             )
-            lesson = against_shuffled(self, table, self._seed) if y is None else (table, y)
+            seed = start.training.seed
+            lesson = against_shuffled(backend, table, seed) if y is None else (table, y)
             self.forest_ = forest.fit(*lesson)
-            leaves = leaf_matrix(backend, forest._model, table)
-            members = memberships(leaves, forest._model.grown.leaf_offsets)
+            trees = fitted_model(forest).trees
+            members = memberships(leaf_matrix(backend, trees, table), trees.grown.leaf_offsets)
             self.leaf_sums_, self.eigenvalues_ = leaf_coordinates(
-                members, int(self.n_components), self._seed
+                members, int(self.n_components), seed
             )
         return self
 
@@ -89,11 +99,21 @@ n_jobs, backend
 
         A row that meets no training row lies at the origin.
         """
-        backend, table = self._read(X)
-        sums = sum_over_trees(backend, self.forest_._model, backend.asarray(self.leaf_sums_), table)
-        return in_kind(sums[:, :-1] / np.maximum(sums[:, -1:], 1.0), X)
+        with device_of(X):
+            backend, table = self._read(X)
+            trees = fitted_model(self.forest_).trees
+            sums = sum_over_trees(backend, trees, backend.asarray(self.leaf_sums_), table)
+            return in_kind(sums[:, :-1] / np.maximum(sums[:, -1:], 1.0), X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the coordinates."""
-        self._check_input_features(input_features)
+        check_fitted(self)
+        input_names(self._schema, input_features)
         return np.array([f"forestembedding{n}" for n in range(len(self.eigenvalues_))], object)
+
+    def _check_loaded(self) -> None:
+        check_inner_forest(self.forest_, self._schema)
+        width = 1 + len(check_array(self.eigenvalues_, "eigenvalues_", "f", (None,)))
+        shape = len(fitted_model(self.forest_).trees.forest.leaf_rows), width
+        sums = check_finite(self.leaf_sums_, "leaf_sums_", shape)
+        expect(sums.dtype == np.float64, "leaf_sums_ has a wrong type")

@@ -1,38 +1,43 @@
-"""What all ensembles share: members that are built from the flat model when they are asked for."""
+"""What all ensembles share: a base estimator, and members that are built when asked for."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
+from sklearn.base import ClassifierMixin, clone, is_classifier, is_regressor
+from sklearn.utils import Tags, get_tags
 
-from gputrees.arrays import Array, on_device, to_host
-from gputrees.builder.predict import leaves_by_tree
-from gputrees.estimators.outputs import Predictor
-from gputrees.estimators.tree import DecisionTree
-from gputrees.model.forest import FLAG_BITS, TEST_WORD, features_of
-from gputrees.model.trees import Trees
+from gputrees.builder.sampling import feature_count
+from gputrees.builder.training import Training
+from gputrees.checks import expect
+from gputrees.estimators.engine import Engine
+from gputrees.estimators.fitting import fitted_model, fitted_record, store
+from gputrees.estimators.foreign import ForeignEngine
+from gputrees.estimators.predictor import Predictor
+from gputrees.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from gputrees.model.record import ForeignModel
 
 
 class Ensemble(Predictor):
-    """Many members. With this library's trees they are one `Trees`, and `estimator_` their kind."""
+    """Many members of the kind of `estimator_`."""
 
-    n_estimators: int
+    estimator: Any
     estimator_: Any
-    #: The fitted members, where they are not this library's trees.
-    _foreign_members: list[Any]
+
+    #: What trains and runs members that are not our trees.
+    _foreign_trainer: ClassVar[type[ForeignEngine]] = ForeignEngine
+    #: The `max_depth` of the tree that `estimator=None` stands for.
+    _default_depth: ClassVar[int | None] = None
 
     @property
     def estimators_(self) -> list[Any]:
         """The fitted members. Trees are built on first use, and share the ensemble's arrays."""
-        self._check_fitted()
-        if not self._has_own_trees():
-            return self._foreign_members
-        return self._model.cached("members", lambda: list(map(self._member, range(len(self)))))
+        if isinstance(model := fitted_record(self), ForeignModel):
+            return model.estimators
+        members = range(model.n_members)
+        return fitted_model(self).trees.cached("members", lambda: list(map(self._member, members)))
 
     def __len__(self) -> int:
-        self._check_fitted()
-        return self._model.n_trees if self._has_own_trees() else len(self._foreign_members)
+        return fitted_record(self).n_members
 
     def __bool__(self) -> bool:
         return True  # or `if estimator:` would ask an unfitted one for its length
@@ -43,27 +48,63 @@ class Ensemble(Predictor):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.estimators_)
 
-    def _member_scores(self, X: Any) -> Iterator[Array]:
-        """Each member's (rows, classes or outputs) answer in turn, on the device if `X` is."""
-        backend, table = self._read(X)
-        values = self._leaf_values(backend)
-        for leaves in leaves_by_tree(backend, self._model, table):
-            scores = values.take(leaves, axis=0)
-            yield scores if on_device(X) else to_host(scores)
+    def _template(self) -> Any:
+        """The unfitted estimator that the parameters ask for as a member."""
+        if self.estimator is not None:
+            return self.estimator
+        kind = (
+            DecisionTreeClassifier if isinstance(self, ClassifierMixin) else DecisionTreeRegressor
+        )
+        return kind(max_depth=self._default_depth)
 
-    def _member_features(self, number: int) -> np.ndarray | None:
-        """The ascending columns that a member takes, or None if it takes them all."""
-        return None
+    def _base(self) -> Any:
+        return self.estimator_ if hasattr(self, "estimator_") else self._template()
+
+    def _engine(self) -> Engine:
+        base = self._base()
+        # A subclass with a `fit` of its own must have it called, as any other estimator does.
+        is_our_tree = getattr(type(base), "fit", None) is DecisionTree.fit
+        return self._trainer(self, base) if is_our_tree else self._foreign_trainer(self, base)
+
+    def _start_members(self) -> Engine:
+        """Check the base estimator and set `estimator_`. Returns the engine that fits it."""
+        base, of_classes = self._template(), is_classifier(self)
+        is_other_kind = is_regressor if of_classes else is_classifier
+        if hasattr(base, "__sklearn_tags__") and is_other_kind(base):
+            kind, name = "classifier" if of_classes else "regressor", type(self).__name__
+            raise ValueError(f"The estimator of {name} must be a {kind}, not {base!r}.")
+        self.estimator_ = clone(base)
+        if isinstance(base, DecisionTree):
+            self.estimator_.backend = self.backend or base.backend
+            self.estimator_._check_parameters()
+        return self._engine()
 
     def _member(self, number: int) -> DecisionTree:
-        forest, task = self._model.forest[number : number + 1], self._model.task
-        schema, features = self._schema, self._member_features(number)
-        if features is not None:
-            splits, tested = forest.splits.copy(), features_of(forest.splits)
-            splits[:, TEST_WORD] += (np.searchsorted(features, tested) - tested) << FLAG_BITS
-            forest, schema = replace(forest, splits=splits), schema.select(features.tolist())
-            task = replace(task, monotonic=task.monotonic[features])
+        model = fitted_model(self).member(number)
         tree = type(self.estimator_)(**self.estimator_.get_params())
         tree.backend = self.backend or tree.backend
-        tree._adopt(Trees(forest, task), schema, self)
+        tree.max_features_ = feature_count(tree.max_features, len(model.schema))
+        store(tree, model, Training(self._training.seed))
         return tree
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        expect(isinstance(self.estimator_, DecisionTree), "estimator_ is not a tree")
+        self.estimator_._check_parameters()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, base = super().__sklearn_tags__(), self._template()
+        if hasattr(base, "__sklearn_tags__"):
+            tags.input_tags.allow_nan = get_tags(base).input_tags.allow_nan
+            tags.input_tags.sparse = get_tags(base).input_tags.sparse
+        return tags
+
+
+def tree_like(ensemble: Any, kind: type[DecisionTree], **changes: Any) -> DecisionTree:
+    """An unfitted tree with the parameters that it shares with an ensemble, and these `changes`.
+
+    The ensemble applies the class weights itself, and its members need no seed of their own.
+    """
+    shared = kind.__dataclass_fields__.keys() & ensemble.__dataclass_fields__.keys()
+    shared -= {"class_weight", "random_state"}
+    return kind(**{name: getattr(ensemble, name) for name in shared} | changes)

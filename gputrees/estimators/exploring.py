@@ -1,18 +1,28 @@
 """Forests that are fitted to explore a table, with or without a target."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
 
 from gputrees.arithmetic.hashing import SHUFFLE, tree_keys
 from gputrees.arithmetic.sampling import draw_distinct_rows
 from gputrees.arrays import to_host
+from gputrees.backends import device_of, select_backend
+from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import map_rows
+from gputrees.builder.training import Training
+from gputrees.checks import expect
 from gputrees.data import labels
-from gputrees.data.table import Table
-from gputrees.estimators.base import Estimator, seed_from
+from gputrees.data.schema import Schema
+from gputrees.data.table import Table, read_table, read_training_table
+from gputrees.estimators import saving
+from gputrees.estimators.engine import categorical_marks
+from gputrees.estimators.fitting import Start, check_fitted, seed_from, store
 from gputrees.estimators.forest import BaseForest, RandomForestClassifier, RandomForestRegressor
+from gputrees.estimators.parameters import Options, check_estimator
+from gputrees.storage import state
 
 _FOREST_PARAMETERS = (
     "n_estimators",
@@ -27,43 +37,74 @@ _RANDOM_STATES = 2**32
 _MOST_INTEGER_CLASSES = 256  # more are likely amounts, and as classes they can exhaust memory
 
 
-class ForestTransformer(TransformerMixin, Estimator):
+class ForestTransformer(TransformerMixin, BaseEstimator):
     """A transformer that holds forests, and has no trees of its own."""
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "n_features_in_")
+    backend: str | None
+    n_jobs: int | None
+    _schema: Schema
+    _training: Training
+    _options: ClassVar[Options]
 
-    def _has_own_trees(self) -> bool:
-        return False
+    save = saving.save
+
+    def _learn_table(self, X: Any, start: Start) -> tuple[Backend, Table]:
+        """The backend, and `X` encoded by the schema that this stores."""
+        backend = select_backend(self.backend or "auto", self.n_jobs)
+        table = read_training_table(X, categorical_marks(self), backend.asarray)
+        store(self, table.schema, start.training)
+        return backend, table
+
+    def _read(self, X: Any) -> tuple[Backend, Table]:
+        check_fitted(self)
+        backend = select_backend(self.backend or "auto", self.n_jobs)
+        return backend, read_table(X, self._schema, backend.asarray, type(self).__name__)
+
+    def _check_parameters(self) -> None:
+        check_estimator(self, self._options)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_schema")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
 
     def _new_forest(self, *, of_classes: bool, number: int = 0, **changes: Any) -> BaseForest:
         """An unfitted forest with this transformer's parameters, and a seed for its `number`."""
         kind = RandomForestClassifier if of_classes else RandomForestRegressor
         parameters = {name: getattr(self, name) for name in _FOREST_PARAMETERS} | changes
-        key = tree_keys(self._seed, range(number, number + 1)).item()
+        key = tree_keys(self._training.seed, range(number, number + 1)).item()
         return kind(random_state=key % _RANDOM_STATES, **parameters)
-
-    def _check_input_features(self, input_features: Any) -> np.ndarray:
-        """The columns' names, which any `input_features` must agree with."""
-        self._check_fitted()
-        names = np.array(self._schema.labels if input_features is None else input_features, object)
-        if len(names) != len(self._schema):
-            raise ValueError(
-                f"input_features should have length equal to number of features "
-                f"({len(self._schema)}), got {len(names)}"
-            )
-        if self._schema.names not in (None, tuple(names)):
-            raise ValueError("input_features is not equal to feature_names_in_")
-        return names
 
     def __getstate__(self) -> dict[str, Any]:
         """The forests are stored without this backend, so that a missing GPU gives one warning."""
-        state = super().__getstate__()
-        return state | _forests_on("auto", state)
+        attributes = super().__getstate__()
+        return state.pack(attributes | _forests_on("auto", attributes))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.__dict__.update(_forests_on(self.backend, state))
+    def __setstate__(self, packed: dict[str, Any]) -> None:
+        saving.restore(self, packed)
+        self.__dict__.update(_forests_on(self.backend, self.__dict__))
+
+
+def input_names(schema: Schema, input_features: Any) -> np.ndarray:
+    """The columns' names, which the `input_features` of `get_feature_names_out` must agree with."""
+    names = np.array(schema.labels if input_features is None else input_features, object)
+    if len(names) != len(schema):
+        raise ValueError(
+            f"input_features should have length equal to number of features ({len(schema)}), "
+            f"got {len(names)}"
+        )
+    if schema.names not in (None, tuple(names)):
+        raise ValueError("input_features is not equal to feature_names_in_")
+    return names
+
+
+def check_inner_forest(forest: Any, schema: Schema) -> None:
+    """A transformer hands its forests tables that are already encoded, which they do not check."""
+    is_forest = isinstance(forest, BaseForest) and forest.__sklearn_is_fitted__()
+    expect(is_forest and forest._model.schema == schema, "a forest does not match the columns")
 
 
 def _forests_on(backend: str | None, attributes: dict[str, Any]) -> dict[str, Any]:
@@ -79,9 +120,9 @@ def _forests_on(backend: str | None, attributes: dict[str, Any]) -> dict[str, An
     return {name: moved(attributes[name]) for name in {"forest_", "estimators_"} & set(attributes)}
 
 
-def host_matrix(estimator: Estimator, table: Table) -> np.ndarray:
+def host_matrix(backend: Backend, table: Table) -> np.ndarray:
     """A dense copy of a table on the host, checked for infinities."""
-    return np.array(to_host(map_rows(estimator._select_backend(), table, lambda block: block)))
+    return np.array(to_host(map_rows(backend, table, lambda block: block)))
 
 
 def holds_classes(y: Any, n_rows: int, owner: str) -> bool:
@@ -97,13 +138,13 @@ def holds_classes(y: Any, n_rows: int, owner: str) -> bool:
     return y.dtype.kind != "f"
 
 
-def against_shuffled(estimator: Estimator, table: Table, seed: int) -> tuple[Table, np.ndarray]:
+def against_shuffled(backend: Backend, table: Table, seed: int) -> tuple[Table, np.ndarray]:
     """The table above a copy with each column shuffled, and labels that say which rows are real.
 
     The copy has each column's distribution and none of their relations, so those are what a
     classifier learns.
     """
-    real, n_rows = host_matrix(estimator, table), len(table)
+    real, n_rows = host_matrix(backend, table), len(table)
     shuffled = np.empty_like(real)
     for feature, key in enumerate(tree_keys(seed, range(real.shape[1]))[:, None]):
         order = draw_distinct_rows(np, key, n_rows, n_rows, None, SHUFFLE)[0]
@@ -118,7 +159,7 @@ def outlier_scores(X: Any, y: Any = None, **parameters: Any) -> np.ndarray:
     With no `y`, it learns to tell `X` from a copy whose columns are shuffled, so a row scores
     high if it breaks the relations between the columns.
     """
-    if isinstance(X, Estimator):
+    if isinstance(X, BaseEstimator):
         raise TypeError("X must be a table. For a fitted model, call model.outlier_scores(X, y).")
     if y is not None:
         is_labelled = holds_classes(y, np.shape(X)[0], "outlier_scores")
@@ -126,6 +167,8 @@ def outlier_scores(X: Any, y: Any = None, **parameters: Any) -> np.ndarray:
         return kind(**parameters).fit(X, y).outlier_scores(X, y)
     forest = RandomForestClassifier(**parameters)
     forest._check_parameters()
-    table = forest._learn_table(X, forest._select_backend())
-    forest.fit(*against_shuffled(forest, table, seed_from(forest.random_state)))
-    return forest.outlier_scores(table, np.ones(len(table), bool))
+    with device_of(X):
+        backend = forest._engine().backend
+        table = read_training_table(X, categorical_marks(forest), backend.asarray)
+        forest.fit(*against_shuffled(backend, table, seed_from(forest.random_state)))
+        return forest.outlier_scores(table, np.ones(len(table), bool))

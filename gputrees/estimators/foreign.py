@@ -1,17 +1,155 @@
 """Any other scikit-learn estimator as an ensemble's member, fitted on the host."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
+import joblib
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import has_fit_parameter, validate_data
 
+from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.reweighting import TOTAL_WEIGHT
+from gputrees.arrays import to_host
 from gputrees.backends import select_backend
 from gputrees.builder.learners import member_key
+from gputrees.builder.sampling import ColumnSampler, RowSampler
+from gputrees.builder.training import Training
+from gputrees.data.columns import Column
 from gputrees.data.frames import as_frame
-from gputrees.estimators.base import Target
+from gputrees.data.schema import Schema
+from gputrees.estimators.engine import TrainingSet, read_target
+from gputrees.estimators.fitting import Start, progress_bar
+from gputrees.model import combining
+from gputrees.model.record import ForeignModel
+
+_DIGEST_ROWS = 64
+
+
+@dataclass(frozen=True)
+class HostTable:
+    """A frame or a matrix as the user gave it, which is how foreign members take it."""
+
+    X: Any
+    schema: Schema
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+
+class ForeignEngine:
+    """An `Engine` for clones of any `estimator`."""
+
+    def __init__(self, owner: Any, estimator: Any) -> None:
+        self.owner, self.estimator, self.backend = owner, estimator, select_backend("numpy")
+
+    def require_trees(self) -> bool:
+        member = type(self.estimator).__name__
+        raise AttributeError(f"This needs gputrees' own trees, but the members are {member}.")
+
+    def read_training(self, X: Any, y: Any, sample_weight: Any, start: Start) -> TrainingSet:
+        if not isinstance(start.model, ForeignModel | None):
+            raise ValueError("warm_start cannot mix gputrees' trees with other estimators.")
+        table = self.read(start.model, X)
+        target = read_target(self.owner, y, sample_weight, len(table), self.backend, start.model)
+        return TrainingSet(table, target, start)
+
+    def gathered(self, values: Any) -> Any:
+        return to_host(values)
+
+    def digest(self, table: HostTable) -> str:
+        few = take(table.X, np.linspace(0, len(table) - 1, _DIGEST_ROWS).astype(np.int64))
+        return joblib.hash(few if as_frame(few) is None else repr(nw.from_native(few).rows()))
+
+    def recipe(
+        self, data: TrainingSet, rows: RowSampler, columns: ColumnSampler
+    ) -> tuple[RowSampler, ColumnSampler]:
+        return rows, columns
+
+    def train(
+        self, recipe: tuple[RowSampler, ColumnSampler], data: TrainingSet, members: range
+    ) -> ForeignModel:
+        (rows, columns), earlier, y = recipe, data.start.model, _member_target(data)
+        fitted = list(earlier.estimators) if isinstance(earlier, ForeignModel) else []
+        features = columns.after(earlier, data.seed, members)
+        model = ForeignModel(**data.outputs, member_features=features, estimators=fitted)
+        jobs = (
+            delayed(_fit_bagged)(self.estimator, key, rows, data.table.X, model.features_of(n), y)
+            for n, key in zip(members, tree_keys(data.seed, members)[:, None], strict=True)
+        )
+        with progress_bar(self.owner, len(members)) as bar:
+            for member in Parallel(n_jobs=self.owner.n_jobs, return_as="generator")(jobs):
+                fitted.append(member)
+                bar.update()
+        return model
+
+    def learner(self, data: TrainingSet, sample_size: int) -> "ForeignLearner":
+        return ForeignLearner(self.estimator, data)
+
+    def boosted(self, learner: Any, data: TrainingSet, members: list[Any]) -> ForeignModel:
+        return ForeignModel(**data.outputs, estimators=members)
+
+    def read(self, model: ForeignModel | None, X: Any) -> HostTable:
+        """A frame with its columns in their order at fit, or a matrix. No model: it is the fit."""
+        frame, names = as_frame(X), list((model and model.schema.names) or ())
+        checks: dict[str, Any] = {"skip_check_array": True}
+        if frame is None:
+            X = to_host(X)
+            checks = {"accept_sparse": ("csr", "csc"), "dtype": None, "allow_nd": True}
+            checks["ensure_all_finite"] = False
+        elif names and set(names) <= set(frame.columns):
+            X = nw.to_native(frame.select(names))
+        X = validate_data(self.owner, X, reset=model is None, **checks)
+        return HostTable(X, model.schema if model else _schema_seen_by(self.owner))
+
+    def answer(self, question: Callable[..., Any], model: ForeignModel, X: Any) -> Any:
+        return question(self, model, self.read(model, X))
+
+    def scores(self, model: ForeignModel, table: HostTable, finish: Callable[..., Any]) -> Any:
+        return finish(model, combining.final_scores(model, self.member_answers(model, table)))
+
+    def member_answers(self, model: ForeignModel, table: HostTable) -> Iterator[np.ndarray]:
+        classes = model.classes[0] if model.classes else None
+        for number, member in enumerate(model.estimators):
+            X = take(table.X, columns=model.features_of(number))
+            yield _answers(member, X, classes, hard=model.counts_votes)
+
+    def out_of_bag_sums(
+        self, model: ForeignModel, training: Training, table: HostTable
+    ) -> tuple[Any, Any]:
+        total, n_judges = 0.0, np.zeros(len(table), np.int64)
+        masks = training.masks(self.backend, range(model.n_members), weightless=True)
+        for answers, is_out in zip(self.member_answers(model, table), masks, strict=True):
+            total, n_judges = total + answers * is_out[:, None], n_judges + is_out
+        return total, n_judges
+
+    def importances(self, model: ForeignModel) -> np.ndarray:
+        importances = [member.feature_importances_ for member in model.estimators]
+        return np.average(importances, axis=0, weights=model.says)
+
+
+class ForeignLearner:
+    """`builder.learners.Learner`, for any estimator."""
+
+    def __init__(self, estimator: Any, data: TrainingSet) -> None:
+        self.backend, self.seed = select_backend("numpy"), data.seed
+        self.truth = data.target.encoded[:, 0]
+        self._classes = data.target.classes[0] if data.target.classes else None
+        self.n_classes = 0 if self._classes is None else len(self._classes)
+        self._estimator, self._X, self._y = estimator, data.table.X, _member_target(data)
+
+    def fit_weighted(self, number: int, weights: np.ndarray) -> Any:
+        key, shares = member_key(self, number), weights / TOTAL_WEIGHT
+        return _fit_clone(self._estimator, key, self._X, self._y, sample_weight=shares)
+
+    def fit_sample(self, number: int, counts: np.ndarray) -> Any:
+        return _fit_to_copies(self._estimator, member_key(self, number), self._X, self._y, counts)
+
+    def predict(self, member: Any, *, hard: bool = False) -> np.ndarray:
+        return _answers(member, self._X, self._classes, hard=hard)
 
 
 def take(X: Any, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Any:
@@ -28,39 +166,48 @@ def take(X: Any, rows: np.ndarray | None = None, columns: np.ndarray | None = No
     return nw.to_native(frame[:, columns.tolist()])
 
 
-def fit_member(
-    estimator: Any, key: np.ndarray, X: Any, y: np.ndarray, **fit_parameters: Any
+def _schema_seen_by(estimator: Any) -> Schema:
+    """The columns that `validate_data` has recorded."""
+    names = tuple(getattr(estimator, "feature_names_in_", ())) or None
+    return Schema((Column(),) * estimator.n_features_in_, names, is_float32=False)
+
+
+def _member_target(data: TrainingSet) -> np.ndarray:
+    """What members are fitted to: the user's labels, so that their `class_weight` applies."""
+    encoded, classes = data.target.encoded, data.target.classes
+    if classes:
+        return classes[0][encoded[:, 0]]
+    return encoded if data.target.n_outputs > 1 else encoded[:, 0]
+
+
+def _fit_bagged(
+    estimator: Any, key: np.ndarray, rows: RowSampler, X: Any, columns: Any, y: np.ndarray
 ) -> Any:
+    """As in scikit-learn, a member that takes weights gets its counts as weights."""
+    X, counts = take(X, columns=columns), rows.counts(select_backend("numpy"), key)[0]
+    if has_fit_parameter(estimator, "sample_weight"):
+        return _fit_clone(estimator, key, X, y, sample_weight=counts)
+    return _fit_to_copies(estimator, key, X, y, counts)
+
+
+def _fit_to_copies(
+    estimator: Any, key: np.ndarray, X: Any, y: np.ndarray, counts: np.ndarray
+) -> Any:
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return _fit_clone(estimator, key, take(X, rows), y[rows])
+
+
+def _fit_clone(estimator: Any, key: np.ndarray, X: Any, y: np.ndarray, **weights: Any) -> Any:
     """A fitted clone, whose every `random_state` comes from the member's key."""
     member = clone(estimator)
     names = sorted(name for name in member.get_params() if name.split("__")[-1] == "random_state")
     seeds = np.random.SeedSequence(key.item()).generate_state(len(names)) >> 1
     member.set_params(**dict(zip(names, seeds.tolist(), strict=True)))
-    member.fit(X, y, **fit_parameters)
+    member.fit(X, y, **weights)
     return member
 
 
-def fit_member_to_sample(
-    estimator: Any, key: np.ndarray, X: Any, y: np.ndarray, counts: np.ndarray
-) -> Any:
-    """A fitted clone that has seen `counts` copies of each row."""
-    rows = np.repeat(np.arange(len(counts)), counts)
-    return fit_member(estimator, key, take(X, rows), y[rows])
-
-
-def takes_weights(estimator: Any) -> bool:
-    """Whether `fit` has a `sample_weight` parameter."""
-    return has_fit_parameter(estimator, "sample_weight")
-
-
-def member_target(target: Target) -> np.ndarray:
-    """What members are fitted to: the user's labels, so that their `class_weight` applies."""
-    if target.classes:
-        return target.y
-    return target.encoded if target.encoded.shape[1] > 1 else target.encoded[:, 0]
-
-
-def member_scores(member: Any, X: Any, classes: np.ndarray | None, *, hard: bool) -> np.ndarray:
+def _answers(member: Any, X: Any, classes: np.ndarray | None, *, hard: bool) -> np.ndarray:
     """(rows, classes or outputs). A classifier without probabilities gives its vote."""
     if classes is None:
         values = np.asarray(member.predict(X), dtype=np.float64)
@@ -68,27 +215,6 @@ def member_scores(member: Any, X: Any, classes: np.ndarray | None, *, hard: bool
     if hard or not hasattr(member, "predict_proba"):
         return (np.asarray(member.predict(X))[:, None] == classes).astype(np.float64)
     known = member.predict_proba(X)
-    scores = np.zeros((len(known), len(classes)))  # the member's sample may have lacked a class
-    scores[:, np.searchsorted(classes, member.classes_)] = known
-    return scores
-
-
-class ForeignLearner:
-    """`builder.learners.Learner`, for any estimator."""
-
-    def __init__(self, estimator: Any, seed: int, X: Any, target: Target) -> None:
-        self.backend, self.seed, self.truth = select_backend("numpy"), seed, target.encoded[:, 0]
-        self._classes = target.classes[0] if target.classes else None
-        self.n_classes = 0 if self._classes is None else len(self._classes)
-        self._estimator, self._X, self._y = estimator, X, member_target(target)
-
-    def fit_weighted(self, number: int, weights: np.ndarray) -> Any:
-        key, shares = member_key(self, number), weights / TOTAL_WEIGHT
-        return fit_member(self._estimator, key, self._X, self._y, sample_weight=shares)
-
-    def fit_sample(self, number: int, counts: np.ndarray) -> Any:
-        key = member_key(self, number)
-        return fit_member_to_sample(self._estimator, key, self._X, self._y, counts)
-
-    def predict(self, member: Any, *, hard: bool = False) -> np.ndarray:
-        return member_scores(member, self._X, self._classes, hard=hard)
+    answers = np.zeros((len(known), len(classes)))  # the member's sample may have lacked a class
+    answers[:, np.searchsorted(classes, member.classes_)] = known
+    return answers

@@ -1,130 +1,129 @@
 """Random forests and extra trees."""
 
-import warnings
-from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import MultiOutputMixin, is_classifier
-from sklearn.exceptions import DataConversionWarning
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from gputrees.arrays import in_kind
-from gputrees.builder.sampling import RowSampler
-from gputrees.builder.trainer import Recipe
+from gputrees.builder.sampling import ColumnSampler, RowSampler
+from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
-from gputrees.data.table import Table
-from gputrees.estimators.averaging import AveragingEnsemble
-from gputrees.estimators.base import Target
-from gputrees.estimators.growth import TreeParameters, class_factors, combined_weights, draw_count
-from gputrees.estimators.outputs import Classifier, Regressor
+from gputrees.data.labels import Target
+from gputrees.estimators import answers, out_of_bag, quantiles
+from gputrees.estimators.averaging import new_members, store_members
+from gputrees.estimators.ensemble import Ensemble, tree_like
+from gputrees.estimators.fitting import fitting
+from gputrees.estimators.growth import class_factors, combined_weights, draw_count
 from gputrees.estimators.parameters import OPTIONS, words
-from gputrees.estimators.quantiles import QuantileForest
-from gputrees.estimators.structure import TreeStructure
-from gputrees.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from gputrees.estimators.predictor import ask_trees, feature_importances
+from gputrees.estimators.tree import (
+    DecisionTree,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    with_multi_label,
+)
+from gputrees.explain import paths
+from gputrees.loading import loadable
 
 
 @dataclass(repr=False, eq=False)
-class BaseForest(TreeParameters, MultiOutputMixin, TreeStructure, AveragingEnsemble):
+class BaseForest(MultiOutputMixin, Ensemble):
     """What the four forests share."""
 
     n_estimators: int = 100
     _: KW_ONLY
+    criterion: str = "gini"
+    max_depth: int | None = None
+    min_samples_split: int | float = 2
+    min_samples_leaf: int | float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: int | float | str | None = "sqrt"
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    monotonic_cst: Any = None
+    categorical_features: Any = None
+    max_bins: int = 256
+    random_state: Any = None
+    n_jobs: int | None = None
+    backend: str | None = "auto"
+    memory_limit: float | None = None
     bootstrap: bool = True
     max_samples: int | float | None = None
     oob_score: Any = False
     warm_start: bool = False
     verbose: int = 0
 
+    _splitter: ClassVar[str] = "best"
     _sklearn_family = "RandomForest"
+    _options = {  # noqa: RUF012
+        "class_weight": (words("balanced_subsample"), *OPTIONS["class_weight"])
+    }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the forest on a table `X` and a target `y`, which may have several columns.
 
         With `bootstrap`, weights are the rows' chances of being drawn.
         """
-        with self._fitting(resume=self._is_resuming()):
-            self.estimator_ = self._tree_template()
-            self._fit_trees(X, y, sample_weight, self._new_members())
+        with fitting(self, X) as start:
+            members, engine = new_members(self, start), self._start_members()
+            data = engine.read_training(X, y, sample_weight, start)
+            rows, balance_samples = self._sampling(data.target)
+            recipe = engine.recipe(data, rows, ColumnSampler(len(data.table.schema)))
+            model = engine.train(replace(recipe, balance_samples=balance_samples), data, members)
+            store_members(self, engine, model, data, rows)
+            quantiles.store_targets(self, engine, data, members)
         return self
 
     def apply(self, X: Any) -> Any:
         """(rows, trees): the number, in each member's `tree_`, of each row's leaf."""
-        return in_kind(self._leaf_nodes(X), X)
+        return ask_trees(self, paths.leaf_nodes, X)
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
         """A sparse (rows, nodes) indicator of the nodes passed, and each tree's first column."""
-        return self._paths(X)
+        return ask_trees(self, paths.decision_paths, X)
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    predict = answers.predict
+    error_curve = out_of_bag.error_curve
+    oob_permutation_importance = out_of_bag.oob_permutation_importance
+    estimators_samples_ = property(out_of_bag.estimators_samples)
+    feature_importances_ = property(feature_importances)
+
+    def _sampling(self, target: Target) -> tuple[RowSampler, bool]:
+        """How trees draw their rows, and whether each then balances the classes in its sample."""
         if self.max_samples is not None and not self.bootstrap:
-            raise ValueError("max_samples cannot be set if bootstrap=False.")
-
-    def _tree_template(self) -> DecisionTree:
-        """An unfitted tree that grows as the members do. The forest applies the class weights."""
-        kind = DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
-        names = {field.name for field in fields(kind)} - {
-            "splitter",
-            "class_weight",
-            "random_state",
-        }
-        splitter = "random" if self._has_random_cuts() else "best"
-        return kind(splitter=splitter, **{name: getattr(self, name) for name in names})
-
-    def _shaped_target(self, y: np.ndarray) -> np.ndarray:
-        if y.shape[1:] == (1,):
-            warnings.warn(
-                "A column-vector y was passed when a 1d array was expected. Please change the "
-                "shape of y to (n_samples,), for example using ravel().",
-                DataConversionWarning,
-                stacklevel=5,
+            raise ValueError(
+                "`max_sample` cannot be set if `bootstrap=False`. Either switch to "
+                "`bootstrap=True` or set `max_samples=None`."
             )
-        return y
-
-    def _recipe_for(self, table: Table, target: Target) -> Recipe:
         class_weight = getattr(self, "class_weight", None)
-        balance_samples = class_weight == "balanced_subsample" and self.bootstrap
-        factors = (
-            None if balance_samples else class_factors(class_weight, target, target.sample_weight)
-        )
+        balance_samples = bool(class_weight == "balanced_subsample" and self.bootstrap)
+        class_weight = None if balance_samples else class_weight
+        factors = class_factors(class_weight, target, target.sample_weight)
         weights = combined_weights(target, factors)
-        n_draws = draw_count(self.max_samples, len(table), weights) if self.bootstrap else None
-        rows = RowSampler(fixed_weights(weights, len(table)), n_draws)
-        recipe = self._recipe(self._seed, table.schema, target, rows)
-        return replace(recipe, balance_samples=bool(balance_samples))
+        n_draws = draw_count(self.max_samples, len(target), weights) if self.bootstrap else None
+        return RowSampler(fixed_weights(weights, len(target)), n_draws), balance_samples
+
+    def _template(self) -> DecisionTree:
+        kind = (
+            DecisionTreeClassifier if isinstance(self, ClassifierMixin) else DecisionTreeRegressor
+        )
+        return tree_like(self, kind, splitter=self._splitter)
+
+    def _base(self) -> DecisionTree:
+        return self._template()  # so that `backend` and `n_jobs` take effect when they are set
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        expect(self._training.lots, "the row sampler is missing")
 
 
+@loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class ForestClassifier(BaseForest, Classifier):
-    """What the two classification forests share."""
-
-    max_features: int | float | str | None = "sqrt"
-    class_weight: Any = None
-    chi2_alpha: float | None = None
-    voting: str = "soft"
-
-    _options = Classifier._options | {
-        "class_weight": (words("balanced_subsample"), *OPTIONS["class_weight"])
-    }
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class ForestRegressor(BaseForest, QuantileForest, Regressor):
-    """What the two regression forests share."""
-
-    criterion: str = "squared_error"
-    max_features: int | float | str | None = 1.0
-    keep_targets: bool = False
-
-
-class RandomForestClassifier(ForestClassifier):
+class RandomForestClassifier(ClassifierMixin, BaseForest):
     """Classification trees on bootstrap samples, with scikit-learn's parameters.
 
     It takes `chi2_alpha`, `categorical_features`, `max_bins`, `backend`, `n_jobs` and
@@ -137,8 +136,21 @@ class RandomForestClassifier(ForestClassifier):
         gives each class's share of the votes.
     """
 
+    class_weight: Any = None
+    chi2_alpha: float | None = None
+    voting: str = "soft"
 
-class RandomForestRegressor(ForestRegressor):
+    predict_proba = answers.predict_proba
+    predict_log_proba = answers.predict_log_proba
+    score = answers.score
+
+    def __sklearn_tags__(self) -> Tags:
+        return with_multi_label(super().__sklearn_tags__())
+
+
+@loadable
+@dataclass(kw_only=True, repr=False, eq=False)
+class RandomForestRegressor(RegressorMixin, BaseForest):
     """Regression trees on bootstrap samples, with scikit-learn's parameters.
 
     It takes `categorical_features`, `max_bins`, `backend`, `n_jobs` and `memory_limit` as
@@ -151,26 +163,47 @@ class RandomForestRegressor(ForestRegressor):
         a row a tree.
     """
 
+    criterion: str = "squared_error"
+    max_features: int | float | str | None = 1.0
+    keep_targets: bool = False
 
+    predict_quantiles = quantiles.predict_quantiles
+    score = answers.score
+
+
+@loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class ExtraTreesClassifier(ForestClassifier):
+class ExtraTreesClassifier(ClassifierMixin, BaseForest):
     """A forest that tries one random cut a feature, with `RandomForestClassifier`'s parameters."""
 
     bootstrap: bool = False
+    class_weight: Any = None
+    chi2_alpha: float | None = None
+    voting: str = "soft"
 
+    _splitter = "random"
     _sklearn_family = "ExtraTrees"
 
-    def _has_random_cuts(self) -> bool:
-        return True
+    predict_proba = answers.predict_proba
+    predict_log_proba = answers.predict_log_proba
+    score = answers.score
+
+    def __sklearn_tags__(self) -> Tags:
+        return with_multi_label(super().__sklearn_tags__())
 
 
+@loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class ExtraTreesRegressor(ForestRegressor):
+class ExtraTreesRegressor(RegressorMixin, BaseForest):
     """A forest that tries one random cut a feature, with `RandomForestRegressor`'s parameters."""
 
+    criterion: str = "squared_error"
+    max_features: int | float | str | None = 1.0
     bootstrap: bool = False
+    keep_targets: bool = False
 
+    _splitter = "random"
     _sklearn_family = "ExtraTrees"
 
-    def _has_random_cuts(self) -> bool:
-        return True
+    predict_quantiles = quantiles.predict_quantiles
+    score = answers.score

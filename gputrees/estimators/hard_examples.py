@@ -1,18 +1,21 @@
 """Hard-example boosting, which needs no sample weights."""
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-from gputrees.arrays import in_kind
+from sklearn.base import ClassifierMixin, RegressorMixin
+
 from gputrees.builder.hard_examples import boost_hard_examples
-from gputrees.estimators.boosting import Boosting
+from gputrees.estimators import answers
+from gputrees.estimators.ensemble import Ensemble
+from gputrees.estimators.fitting import fitting, progress_bar, store
 from gputrees.estimators.growth import draw_count
-from gputrees.estimators.outputs import Classifier, Regressor
+from gputrees.estimators.predictor import feature_importances
+from gputrees.loading import loadable
 
 
 @dataclass(repr=False, eq=False)
-class HardExampleBoosting(Boosting):
+class HardExampleBoosting(Ensemble):
     """What the two hard-example ensembles share."""
 
     estimator: Any = None
@@ -29,18 +32,25 @@ class HardExampleBoosting(Boosting):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit each member to the last one's hardest rows, and to a random selection."""
-        with self._fitting():
-            learner, target = self._learner(X, y, None)
-            size = self._sample_size(len(target.y))
-            members = boost_hard_examples(learner, self.n_estimators, size, self.hard_fraction)
-            self._keep(learner, self._run(members))
+        with fitting(self, X) as start:
+            engine = self._start_members()
+            data = engine.read_training(X, y, None, start)
+            size = draw_count(self.max_samples, len(data.table), None)
+            learner = engine.learner(data, size)
+            boosting = boost_hard_examples(learner, self.n_estimators, size, self.hard_fraction)
+            members = list(progress_bar(self, self.n_estimators, boosting))
+            store(self, engine.boosted(learner, data, members), data.start.training)
         return self
 
-    def _sample_size(self, n_rows: int) -> int:
-        return draw_count(self.max_samples, n_rows, None)
+    predict = answers.predict
+    staged_predict = answers.staged_predict
+    staged_score = answers.staged_score
+    error_curve = answers.error_curve
+    feature_importances_ = property(feature_importances)
 
 
-class HardExampleBoostingClassifier(HardExampleBoosting, Classifier):
+@loadable
+class HardExampleBoostingClassifier(ClassifierMixin, HardExampleBoosting):
     """The mean probabilities of classifiers that each saw the last one's hardest rows.
 
     A row's error is one minus the probability that the latest member gave its true class.
@@ -64,13 +74,17 @@ class HardExampleBoostingClassifier(HardExampleBoosting, Classifier):
         Overrides the base tree's backend.
     """
 
-    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
-        """What `predict_proba` would give after each round."""
-        return (in_kind(scores, X) for scores in self._staged_scores(X))
+    predict_proba = answers.predict_proba
+    predict_log_proba = answers.predict_log_proba
+    staged_predict_proba = answers.staged_predict_proba
+    score = answers.score
 
 
-class HardExampleBoostingRegressor(HardExampleBoosting, Regressor):
+@loadable
+class HardExampleBoostingRegressor(RegressorMixin, HardExampleBoosting):
     """The mean of regressors that each saw the rows with the last one's largest residuals.
 
     Its parameters are `HardExampleBoostingClassifier`'s, with a `DecisionTreeRegressor` as base.
     """
+
+    score = answers.score

@@ -9,14 +9,25 @@ from scipy import sparse
 from sklearn.utils import Tags
 
 from gputrees.arrays import in_kind, on_device, to_host
+from gputrees.backends import device_of
+from gputrees.backends.protocol import Backend
+from gputrees.checks import check_array, check_integers, expect
 from gputrees.data.filling import fill_gaps
 from gputrees.data.schema import column_label
 from gputrees.data.steps import with_steps
 from gputrees.data.table import Table
-from gputrees.estimators.exploring import ForestTransformer, host_matrix
-from gputrees.estimators.parameters import FLAG, OPTIONS, count
+from gputrees.estimators.exploring import (
+    ForestTransformer,
+    check_inner_forest,
+    host_matrix,
+    input_names,
+)
+from gputrees.estimators.fitting import check_fitted, fitting
+from gputrees.estimators.parameters import FLAG, count
+from gputrees.loading import loadable
 
 
+@loadable
 @dataclass(repr=False, eq=False)
 class ForestImputer(ForestTransformer):
     """Fill each column's gaps with a random forest's predictions from the other columns.
@@ -64,7 +75,6 @@ random_state, n_jobs, backend
     backend: str | None = "auto"
 
     _options = {  # noqa: RUF012
-        **OPTIONS,
         "max_iter": (count(1),),
         "max_categories": (count(1),),
         "skip_complete": (FLAG,),
@@ -72,8 +82,8 @@ random_state, n_jobs, backend
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each column from the others. `y` is ignored."""
-        with self._fitting():
-            cells = self._cells(self._learn_table(X, self._select_backend()))
+        with fitting(self, X) as start:
+            cells = _cells(*self._learn_table(X, start))
             self._schema = with_steps(self._schema, X, cells)
             is_gap = np.isnan(cells)
             self.initial_values_ = self._typical_values(cells)
@@ -93,24 +103,21 @@ random_state, n_jobs, backend
 
     def transform(self, X: Any) -> Any:
         """`X` with its gaps filled. A frame comes back with the columns of `fit`, in order."""
-        backend, table = self._read(X)
-        cells = self._cells(table)
-        is_gap = np.isnan(cells)
-        cells = np.where(is_gap, self.initial_values_, cells)
-        for _ in range(self.n_iter_):
-            for feature, forest in self.estimators_.items():
-                self._refill(cells, is_gap, feature, forest)
-        filled = fill_gaps(to_host(X), self._schema, cells)
-        return in_kind(backend.asarray(filled), X) if on_device(X) else filled
+        with device_of(X):
+            backend, table = self._read(X)
+            cells = _cells(backend, table)
+            is_gap = np.isnan(cells)
+            cells = np.where(is_gap, self.initial_values_, cells)
+            for _ in range(self.n_iter_):
+                for feature, forest in self.estimators_.items():
+                    self._refill(cells, is_gap, feature, forest)
+            filled = fill_gaps(to_host(X), self._schema, cells)
+            return in_kind(backend.asarray(filled), X) if on_device(X) else filled
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the columns."""
-        return self._check_input_features(input_features)
-
-    def _cells(self, table: Table) -> np.ndarray:
-        if sparse.issparse(table.matrix):
-            raise TypeError("ForestImputer takes no sparse input; use `X.toarray()`.")
-        return host_matrix(self, table).astype(np.float64, copy=False)
+        check_fitted(self)
+        return input_names(self._schema, input_features)
 
     def _is_categorical(self, feature: int) -> bool:
         return self._schema.columns[feature].categories is not None
@@ -168,8 +175,27 @@ random_state, n_jobs, backend
         others = [other for other in range(cells.shape[1]) if other != feature]
         return Table(np.delete(cells[rows], feature, axis=1), self._schema.select(others))
 
+    def _check_loaded(self) -> None:
+        schema, features = self._schema, range(len(self._schema))
+        expect(type(self.n_iter_) is int and self.n_iter_ > 0, "n_iter_ is wrong")
+        starts = check_array(self.initial_values_, "initial_values_", "f", (len(schema),))
+        for column, start in zip(schema.columns, starts, strict=True):
+            is_free = column.categories is None or np.isnan(start)
+            expect(is_free or 0 <= start < len(column.categories or ()), "initial_values_ is wrong")
+        for feature, forest in self.estimators_.items():
+            expect(type(feature) is int and feature in features, "estimators_ has a wrong column")
+            check_inner_forest(forest, schema.select([n for n in features if n != feature]))
+            if (categories := schema.columns[feature].categories) is not None:
+                check_integers(forest.classes_, "classes_", (None,), len(categories) - 1)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = False
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _cells(backend: Backend, table: Table) -> np.ndarray:
+    if sparse.issparse(table.matrix):
+        raise TypeError("ForestImputer takes no sparse input; use `X.toarray()`.")
+    return host_matrix(backend, table).astype(np.float64, copy=False)

@@ -1,111 +1,174 @@
-"""Judging a fitted ensemble on the training rows that its members left out."""
+"""The methods that judge a forest or bagging on the training rows that its members left out."""
 
+import warnings
 from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils.metaestimators import available_if
 
 from gputrees.arithmetic.hashing import tree_keys
-from gputrees.arrays import to_host
-from gputrees.backends import select_backend
-from gputrees.builder.predict import out_of_bag_masks
-from gputrees.builder.sampling import RowSampler
-from gputrees.estimators.base import seed_from
-from gputrees.estimators.ensemble import Ensemble
-from gputrees.estimators.explaining import has_own_trees
-from gputrees.explain.errors import permutation_rises, running_means
+from gputrees.backends import device_of, select_backend
+from gputrees.builder.training import Training
+from gputrees.estimators.engine import Engine
+from gputrees.estimators.fitting import check_fitted, fitted_model, fitted_record, seed_from
+from gputrees.estimators.scoring import scorer_of_scores
+from gputrees.explain import errors
 from gputrees.explain.leaves import leaf_matrix
+from gputrees.explain.truth import Truth
+from gputrees.model.record import Model, Record
 from gputrees.model.trees import Trees
 
 
-class OutOfBagTools(Ensemble):
-    """The samples are drawn again from their keys, so the model stores nothing for these."""
+def estimators_samples(self: Any) -> list[np.ndarray]:
+    """The rows that each member drew, repeats included. They are drawn again on each use."""
+    check_fitted(self)
+    return [rows.astype(np.int32) for rows in self._training.samples(select_backend("numpy"))]
 
-    _rows: RowSampler
 
-    @available_if(has_own_trees)
-    def oob_permutation_importance(self, X: Any, y: Any, *, random_state: Any = None) -> Bunch:
-        """How far each tree's out-of-bag error rises when one column is shuffled.
+def oob_permutation_importance(
+    self: Any, X: Any, y: Any, *, scoring: str | None = None, random_state: Any = None
+) -> Bunch:
+    """How much worse each tree does on its out-of-bag rows when one column is shuffled.
 
-        The error is the share of wrong classes, or the mean squared error. `X` and `y` are the
-        training rows, in their order at `fit`. By default the model's own seed sets the shuffles.
+    `X` and `y` are the training rows, in their order at `fit`. By default the measure is the rise
+    in the share of wrong classes, or in the mean squared error. With `scoring`, the name of one of
+    scikit-learn's scorers, it is the fall in that score: "roc_auc" notices a rare class where the
+    error rate does not. By default the model's own seed sets the shuffles.
 
-        Returns
-        -------
-        Bunch of `importances`, of shape (features, trees); `importances_mean` and
-        `importances_std`, over the trees; and `feature_names`.
-        """
-        backend, table = self._read(X)
-        self._check_out_of_bag(table, len(table))
-        seed = self._seed if random_state is None else seed_from(random_state)
-        rises = permutation_rises(
-            backend,
-            self._model,
-            self._leaf_values(backend),
-            table,
-            self._truth(y, len(table)),
-            self._out_of_bag_masks(),
-            tree_keys(seed, range(len(self))),
-        )
-        return Bunch(
-            importances_mean=rises.mean(axis=1),
-            importances_std=rises.std(axis=1),
-            importances=rises,
-            feature_names=np.array(self._schema.labels, object),
-        )
+    Returns
+    -------
+    Bunch of `importances`, of shape (features, trees); `importances_mean` and
+    `importances_std`, over the trees; and `feature_names`.
+    """
+    model, training = fitted_model(self), self._training
+    seed = training.seed if random_state is None else seed_from(random_state)
+    with device_of(X):
+        engine = self._engine()
+        table = engine.read(model, X)
+        _require_training_rows(engine, model, training, table)
+        truth = Truth.of(model, y, len(table), type(self).__name__)
+        masks = _masks(engine, model, training, "oob_permutation_importance")
+        loss: errors.Loss = Truth.error
+        if scoring is not None:
+            loss, masks = _scorer_loss(scoring, model), _with_every_class(masks, truth)
+        keys = tree_keys(seed, range(model.n_members))
+        rises = errors.permutation_rises(engine.backend, model, table, truth, masks, keys, loss)
+    return Bunch(
+        importances_mean=rises.mean(axis=1),
+        importances_std=rises.std(axis=1),
+        importances=rises,
+        feature_names=np.array(model.schema.labels, object),
+    )
 
-    def error_curve(self, X: Any, y: Any, *, out_of_bag: bool | None = None) -> Bunch:
-        """The share of wrong classes, or the mean squared error, of the first 1, 2, … members.
 
-        With `out_of_bag`, which needs the training rows, a row is judged only by members that
-        left it out. None means that whenever it is possible.
+def error_curve(self: Any, X: Any, y: Any, *, out_of_bag: bool | None = None) -> Bunch:
+    """The share of wrong classes, or the mean squared error, of the first 1, 2, … members.
 
-        Returns
-        -------
-        Bunch of `errors`, of shape (members,), and `out_of_bag`.
-        """
-        self._check_fitted()
-        n_rows = np.shape(X)[0]
+    With `out_of_bag`, which needs the training rows, a row is judged only by members that
+    left it out. None means that whenever it is possible.
+
+    Returns
+    -------
+    Bunch of `errors`, of shape (members,), and `out_of_bag`.
+    """
+    model, training = fitted_record(self), self._training
+    with device_of(X):
+        engine = self._engine()
+        table = engine.read(model, X)
         if out_of_bag is None:
-            out_of_bag = self._why_not_out_of_bag(X, n_rows) is None
+            out_of_bag = _why_not_out_of_bag(engine, model, training, table) is None
         elif out_of_bag:
-            self._check_out_of_bag(X, n_rows)
-        masks = self._out_of_bag_masks() if out_of_bag else repeat(np.ones(n_rows, bool), len(self))
-        truth = self._truth(y, n_rows)
-        errors = [
-            truth[rows].mean_error(truth.answers(scores)) if len(rows) else np.nan
-            for rows, scores in running_means(self._member_scores(X), masks)
-        ]
-        return Bunch(errors=np.array(errors), out_of_bag=bool(out_of_bag))
+            _require_training_rows(engine, model, training, table)
+        masks: Iterator[np.ndarray] = repeat(np.ones(len(table), bool), model.n_members)
+        if out_of_bag:
+            masks = _masks(engine, model, training, "error_curve")
+        truth = Truth.of(model, y, len(table), type(self).__name__)
+        curve = list(errors.running_errors(truth, engine.member_answers(model, table), masks))
+    return Bunch(errors=np.array(curve), out_of_bag=bool(out_of_bag))
 
-    def _out_of_bag_masks(self, members: range | None = None) -> Iterator[np.ndarray]:
-        """On the host. A row of weight zero is in no sample, and is no test either."""
-        backend = self._select_backend() if self._has_own_trees() else select_backend("numpy")
-        is_counted = self._rows.weights.multiples > 0
-        for mask in out_of_bag_masks(backend, self._rows, self._seed, members or range(len(self))):
-            yield to_host(mask) & is_counted
 
-    def _check_out_of_bag(self, X: Any, n_rows: int) -> None:
-        if reason := self._why_not_out_of_bag(X, n_rows):
-            raise ValueError(f"There are no out-of-bag rows to test on: {reason}.")
+def warn_of_unjudged(training: Training, n_unjudged: int, tool: str) -> None:
+    """Say which members and rows an out-of-bag `tool` has had to leave out, if any."""
+    if training.first_judge:
+        warnings.warn(
+            f"The first {training.first_judge} members were fitted to other rows, so {tool} uses "
+            "only the later ones. Fit again without warm_start to use them all.",
+            UserWarning,
+            stacklevel=4,
+        )
+    if not n_unjudged:
+        return
+    remedy = "This probably means too few trees were used; raise n_estimators."
+    if training.rows.weights.uneven is not None:
+        remedy = (
+            "Weights are the rows' chances of being drawn, so the heaviest rows are in every "
+            "sample, and the result says nothing of them. Use class_weight='balanced_subsample' "
+            "in place of 'balanced', lower max_samples, raise n_estimators, or test on other rows."
+        )
+    warnings.warn(
+        f"Some inputs do not have OOB scores: {n_unjudged:,} of {training.rows.n_rows:,} rows are "
+        f"never out of bag, and {tool} leaves them out. {remedy}",
+        UserWarning,
+        stacklevel=4,
+    )
 
-    def _why_not_out_of_bag(self, X: Any, n_rows: int) -> str | None:
-        rows = self._rows
-        n_counted = np.count_nonzero(rows.weights.multiples)
-        if rows.n_draws is None or (not rows.replace and rows.n_draws >= n_counted):
-            return "every member saw every row; fit with bootstrap=True"
-        if n_rows != rows.n_rows:
-            return f"X must be the {rows.n_rows:,} training rows, but it has {n_rows:,}"
-        if self._has_own_trees():
-            # The last tree's sample must fill that tree's leaves again.
-            last = Trees(self._model.forest[-1:], self._model.task)
-            is_out = next(self._out_of_bag_masks(range(len(self) - 1, len(self))))
-            backend, table = self._read(X)
-            leaves = leaf_matrix(backend, last, table)[~is_out, 0]
-            sizes = last.forest.leaf_rows
-            if (np.bincount(leaves, minlength=len(sizes)) < sizes).any():
-                return "X must be the training rows, in their order at fit, and it is not"
-        return None
+
+def _masks(engine: Engine, model: Record, training: Training, tool: str) -> Iterator[np.ndarray]:
+    """Each member's out-of-bag rows. After the last, it warns of rows that were in none."""
+    is_unjudged = np.ones(training.rows.n_rows, bool)
+    if (counted := training.rows.weights.counted) is not None:
+        is_unjudged &= engine.gathered(counted)
+    for mask in training.masks(engine.backend, range(model.n_members)):
+        is_unjudged &= ~mask
+        yield mask
+    warn_of_unjudged(training, int(is_unjudged.sum()), tool)
+
+
+def _scorer_loss(scoring: str, model: Model) -> errors.Loss:
+    if not isinstance(scoring, str):
+        raise ValueError(f"scoring must be the name of a scikit-learn scorer, not {scoring!r}.")
+    score = scorer_of_scores(scoring, model)
+    return lambda truth, scores: -score(scores, truth.encoded)
+
+
+def _with_every_class(masks: Iterator[np.ndarray], truth: Truth) -> Iterator[np.ndarray]:
+    """Empty the masks whose rows lack a class that others have: most scorers need them all."""
+    packed, n_rows = [], len(truth.encoded)
+    for mask in masks:
+        n_classes = len(np.unique(truth.encoded[mask])) if truth.model.classes else 0
+        packed.append((np.packbits(mask), n_classes))
+    most = max(n_classes for _, n_classes in packed)
+    return ((np.unpackbits(bits, count=n_rows) > 0) & (found == most) for bits, found in packed)
+
+
+def _require_training_rows(engine: Engine, model: Record, training: Training, table: Any) -> None:
+    if reason := _why_not_out_of_bag(engine, model, training, table):
+        raise ValueError(f"There are no out-of-bag rows to test on: {reason}.")
+
+
+def _why_not_out_of_bag(
+    engine: Engine, model: Record, training: Training, table: Any
+) -> str | None:
+    rows, counted = training.rows, training.rows.weights.counted
+    n_counted = rows.n_rows if counted is None else int(counted.sum())
+    if rows.n_draws is None or (not rows.replace and rows.n_draws >= n_counted):
+        return "every member saw every row; fit with bootstrap=True"
+    if training.first_judge == model.n_members:
+        return "every member was fitted to other rows than the latest; fit without warm_start"
+    if len(table) != rows.n_rows:
+        return f"X must be the {rows.n_rows:,} training rows, but it has {len(table):,}"
+    if isinstance(model, Model):
+        are_the_same = _refill_last_tree(engine, model, training, table)
+    else:
+        are_the_same = training.digest in (None, engine.digest(table))
+    return None if are_the_same else "X must be the training rows, in their order at fit"
+
+
+def _refill_last_tree(engine: Engine, model: Model, training: Training, table: Any) -> bool:
+    """Whether the last tree's sample fills that tree's leaves again."""
+    last = Trees(model.trees.forest[-1:], model.trees.task)
+    is_out = next(training.masks(engine.backend, range(model.n_members - 1, model.n_members)))
+    leaves, sizes = leaf_matrix(engine.backend, last, table)[~is_out, 0], last.forest.leaf_rows
+    return bool((np.bincount(leaves, minlength=len(sizes)) >= sizes).all())

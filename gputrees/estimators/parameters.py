@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import ClassifierMixin
 
 from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
 from gputrees.backends import BACKEND_NAMES
@@ -96,6 +97,13 @@ OPTIONS: Options = {
     "voting": (words("soft", "hard"),),
     "warm_start": (FLAG,),
 }
+
+
+def check_estimator(estimator: Any, own_options: Options) -> None:
+    """`check_parameters` for an estimator, whose `own_options` come before the usual ones."""
+    criteria = CLASS_CRITERIA if isinstance(estimator, ClassifierMixin) else VALUE_CRITERIA
+    options = {**OPTIONS, "criterion": (words(*criteria),), **own_options}
+    check_parameters(estimator.get_params(deep=False), options, type(estimator).__name__)
 
 
 def check_parameters(values: Mapping[str, Any], options: Options, owner: str) -> None:

@@ -4,35 +4,51 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from scipy import sparse
-from sklearn.base import MultiOutputMixin, clone
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils import Bunch, Tags, metadata_routing
 
-from gputrees.arrays import in_kind
 from gputrees.builder.pruning import weakest_links
-from gputrees.builder.sampling import RowSampler
-from gputrees.builder.trainer import Trainer
+from gputrees.builder.sampling import ColumnSampler, RowSampler
+from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
-from gputrees.data.schema import Schema
-from gputrees.estimators.base import Estimator
-from gputrees.estimators.growth import (
-    TreeParameters,
-    class_factors,
-    combined_weights,
-    feature_count,
-)
-from gputrees.estimators.outputs import Classifier, Regressor
-from gputrees.estimators.structure import TreeStructure
+from gputrees.estimators import answers
+from gputrees.estimators.fitting import fitted_model, fitting, store
+from gputrees.estimators.growth import class_factors, combined_weights
+from gputrees.estimators.predictor import Predictor, ask_trees, feature_importances
+from gputrees.explain import paths
+from gputrees.loading import loadable
 from gputrees.model.nodes import Nodes
 from gputrees.model.tree import Tree
-from gputrees.model.trees import Trees
 
 _NOT_METADATA = {"check_input": metadata_routing.UNUSED}
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class DecisionTree(TreeParameters, MultiOutputMixin, TreeStructure):
-    """What the two trees share. `check_input` is accepted as in scikit-learn, and ignored."""
+def with_multi_label(tags: Tags) -> Tags:
+    """A classifier's tags, saying that a row may have several labels."""
+    tags.classifier_tags.multi_label = True
+    return tags
 
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class DecisionTree(MultiOutputMixin, Predictor):
+    """What the single trees share. `check_input` is accepted as in scikit-learn, and ignored."""
+
+    criterion: str = "gini"
+    max_depth: int | None = None
+    min_samples_split: int | float = 2
+    min_samples_leaf: int | float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: int | float | str | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    monotonic_cst: Any = None
+    categorical_features: Any = None
+    max_bins: int = 256
+    random_state: Any = None
+    n_jobs: int | None = None
+    backend: str | None = "auto"
+    memory_limit: float | None = None
     splitter: str = "best"
 
     _sklearn_family = "DecisionTree"
@@ -40,68 +56,60 @@ class DecisionTree(TreeParameters, MultiOutputMixin, TreeStructure):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on a table `X` and a target `y`, which may have several columns."""
-        with self._fitting():
-            backend = self._select_backend()
-            table = self._learn_table(X, backend)
-            target = self._learn_target(y, sample_weight, len(table))
-            weights = combined_weights(
-                target, class_factors(getattr(self, "class_weight", None), target)
-            )
-            rows = RowSampler(fixed_weights(weights, len(table)))
-            recipe = self._recipe(self._seed, table.schema, target, rows)
-            trainer = Trainer.from_table(backend, recipe, table, self.memory_limit)
-            self._model = Trees(trainer.grow(range(1)), recipe.task)
-            self.max_features_, self.backend_ = recipe.rules.max_features, backend.name
+        with fitting(self, X) as start:
+            engine = self._engine()
+            data = engine.read_training(X, y, sample_weight, start)
+            factors = class_factors(getattr(self, "class_weight", None), data.target)
+            weights = fixed_weights(combined_weights(data.target, factors), len(data.table))
+            columns = ColumnSampler(len(data.table.schema))
+            recipe = engine.recipe(data, RowSampler(weights), columns)
+            store(self, engine.train(recipe, data, range(1)), data.start.training)
+            self.max_features_ = recipe.rules.max_features
         return self
 
     def predict(self, X: Any, check_input: bool = True) -> Any:
         """The class, or the value, of each row's leaf."""
-        return super().predict(X)
+        return answers.predict(self, X)
 
     def apply(self, X: Any, check_input: bool = True) -> Any:
         """The number in `tree_` of each row's leaf."""
-        return in_kind(self._leaf_nodes(X)[:, 0], X)
+        return ask_trees(self, lambda *arguments: paths.leaf_nodes(*arguments)[:, 0], X)
 
     def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
         """A sparse (rows, nodes) indicator of the nodes that each row passes through."""
-        return self._paths(X)[0]
+        return ask_trees(self, paths.decision_paths, X)[0]
+
+    feature_importances_ = property(feature_importances)
 
     @property
     def tree_(self) -> Tree:
         """The tree as scikit-learn's per-node arrays."""
-        return self._fitted_model().cached("tree", lambda: Tree(self._nodes()))
+        trees = fitted_model(self).trees
+        return trees.cached("tree", lambda: Tree(Nodes(trees.forest, trees.task)))
 
     def get_depth(self) -> int:
         """The greatest number of splits between the root and a leaf."""
-        return len(self._nodes().levels)
+        trees = fitted_model(self).trees
+        return len(Nodes(trees.forest, trees.task).levels)
 
     def get_n_leaves(self) -> int:
         """The number of leaves."""
-        return int(self._fitted_model().grown.leaf_offsets[-1])
+        return int(fitted_model(self).trees.grown.leaf_offsets[-1])
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which pruning removes a subtree, and the `impurities` it leaves."""
-        whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
-        alphas, impurities = weakest_links(whole._nodes())
+        whole = fitted_model(clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)).trees
+        alphas, impurities = weakest_links(Nodes(whole.forest, whole.task))
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
-    def _adopt(self, model: Trees, schema: Schema, ensemble: Estimator) -> None:
-        """Become one fitted member of an ensemble."""
-        self._model, self._seed, self.backend_ = model, ensemble._seed, ensemble.backend_
-        self._set_schema(schema)
-        self._set_outputs(ensemble._classes_by_output(), ensemble.n_outputs_)
-        self.max_features_ = feature_count(self.max_features, len(schema))
-
-    def _nodes(self) -> Nodes:
-        model = self._fitted_model()
-        return Nodes(model.forest, model.task)
-
-    def _has_random_cuts(self) -> bool:
-        return self.splitter == "random"
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        expect(self._model.n_members == 1, "a single tree holds several")
 
 
+@loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class DecisionTreeClassifier(DecisionTree, Classifier):
+class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
     """A classification tree, with scikit-learn's parameters and these beside them.
 
     Parameters
@@ -125,18 +133,20 @@ class DecisionTreeClassifier(DecisionTree, Classifier):
 
     __metadata_request__predict_proba = _NOT_METADATA
 
+    predict_log_proba = answers.predict_log_proba
+    score = answers.score
+
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:
         """The share of each class in each row's leaf."""
-        return super().predict_proba(X)
+        return answers.predict_proba(self, X)
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
+        return with_multi_label(super().__sklearn_tags__())
 
 
+@loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class DecisionTreeRegressor(DecisionTree, Regressor):
+class DecisionTreeRegressor(RegressorMixin, DecisionTree):
     """A regression tree, with scikit-learn's parameters.
 
     `criterion` is "squared_error" or "poisson". `categorical_features`, `max_bins`, `backend`,
@@ -144,3 +154,5 @@ class DecisionTreeRegressor(DecisionTree, Regressor):
     """
 
     criterion: str = "squared_error"
+
+    score = answers.score

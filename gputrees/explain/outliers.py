@@ -1,13 +1,19 @@
 """Breiman's outlier measure: how far a row is, in proximity, from the others of its class."""
 
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from gputrees.arrays import Array, on_device, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.explain.leaves import count_meetings, meetings_by_block, memberships
+from gputrees.builder.scores import scores
+from gputrees.data import labels
+from gputrees.data.table import Table
+from gputrees.explain.leaves import count_meetings, leaf_matrix, meetings_by_block, memberships
+from gputrees.model import combining
+from gputrees.model.record import Model
 
 #: Grouping a row by its leaves in two trees takes about as long as listing this many meetings.
 MEETINGS_PER_TREE_PAIR = 4
@@ -15,13 +21,24 @@ _COUNTERS_PER_ROW = 16  # with more possible groups than this, sorting beats cou
 _NORMAL_MAD = ndtri(0.75)  # a normal sample's median absolute deviation, in standard deviations
 
 
+def outlier_scores(backend: Backend, model: Model, table: Table, y: Any) -> np.ndarray:
+    """`outlier_measure` within the classes of `y`, or the predicted ones; or else in one group."""
+    classes = np.zeros((len(table), 1), np.int64)
+    if model.classes and y is None:
+        classes = to_host(scores(backend, model, table, combining.predicted))
+    elif model.classes:
+        classes = labels.number_classes(labels.read_target(y, len(table), "outlier_scores"))[1]
+    groups = np.unique(classes, axis=0, return_inverse=True)[1]
+    return outlier_measure(backend, leaf_matrix(backend, model.trees, table), groups)
+
+
 def outlier_measure(backend: Backend, leaves: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """float64 (rows,): 1 / Σ proximity² to the rest of the row's group, standardised within it."""
-    scores = np.empty(len(leaves))
+    measures = np.empty(len(leaves))
     for rows in np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1]):
         # A row that meets no other counts as meeting one once, which keeps its score finite.
-        scores[rows] = _standardised(1 / np.maximum(squared_meetings(backend, leaves[rows]), 1))
-    return scores
+        measures[rows] = _standardised(1 / np.maximum(squared_meetings(backend, leaves[rows]), 1))
+    return measures
 
 
 def squared_meetings(backend: Backend, leaves: np.ndarray) -> np.ndarray:

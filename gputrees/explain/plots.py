@@ -177,7 +177,7 @@ def plot_learning_curve(
     ax = _axes(ax, height=3.6)
     line.setdefault("label", "out-of-bag" if curve.out_of_bag else "staged")
     ax.plot(np.arange(1, len(curve.errors) + 1), curve.errors, **line)
-    ax.set_xlabel("number of trees" if estimator._has_own_trees() else "number of members")
+    ax.set_xlabel("number of trees" if hasattr(estimator, "fingerprint") else "number of members")
     ax.set_ylabel("error rate" if is_classifier(estimator) else "mean squared error")
     ax.xaxis.get_major_locator().set_params(integer=True)
     for text in ax.legend().get_texts():

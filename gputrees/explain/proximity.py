@@ -12,7 +12,9 @@ from scipy import sparse
 
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.explain.leaves import count_meetings, meetings_by_block, memberships
+from gputrees.data.table import Table
+from gputrees.explain.leaves import count_meetings, leaf_matrix, meetings_by_block, memberships
+from gputrees.model.record import Model
 
 #: A row is crowded when its leaves average more rows than this, and their total size is also
 #: more than the row's share of `AFFORDABLE_MEETINGS`.
@@ -25,6 +27,14 @@ _COMPARISONS_PER_BLOCK = 2**23  # rows × candidates × trees
 
 #: Some rows, and a sparse (those rows, all rows) count of the leaves that they share.
 Meetings = tuple[np.ndarray, sparse.csr_array]
+
+
+def proximities(
+    backend: Backend, model: Model, table: Table, n_neighbors: int
+) -> sparse.csr_matrix:
+    """`nearest_rows`, for the rows of a table."""
+    leaves = leaf_matrix(backend, model.trees, table)
+    return nearest_rows(backend, leaves, int(min(n_neighbors, len(table))))
 
 
 def nearest_rows(backend: Backend, leaves: np.ndarray, n_neighbors: int) -> sparse.csr_matrix:

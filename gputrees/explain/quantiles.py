@@ -16,11 +16,16 @@ What a fit keeps is a dict of arrays:
 import numpy as np
 from scipy import sparse
 
+from gputrees.arrays import Array, to_host
+from gputrees.backends.protocol import Backend
+from gputrees.builder.predict import map_rows, placed_forest
+from gputrees.builder.training import KeptTargets
+from gputrees.data.table import Table
 from gputrees.explain.leaves import blocks_by_size, memberships
 from gputrees.model.forest import offsets_of
+from gputrees.model.record import Model
 
-KeptTargets = dict[str, np.ndarray]
-
+_LEAF_BYTES = 16  # a leaf number, and its entry in a sparse matrix
 # Shares are integers, so that a row's quantiles cannot depend on the rows predicted beside it.
 _LARGEST_SAY = 2**38
 
@@ -30,9 +35,10 @@ def keep_targets(
     leaves: np.ndarray,
     first_leaves: np.ndarray,
     targets: np.ndarray,
-    weights: np.ndarray,
+    weights: np.ndarray | None,
 ) -> KeptTargets:
     """What `earlier` trees kept, and then the targets in the (rows, trees) `leaves` of new ones."""
+    weights = np.ones(len(targets), np.int64) if weights is None else weights
     counted = np.flatnonzero(weights)
     by_leaf = memberships(leaves[counted], first_leaves).tocsc()
     kept = {
@@ -48,6 +54,29 @@ def keep_targets(
     else:
         kept["members"] += len(earlier["targets"])
     return {name: np.concatenate([earlier[name], kept[name]]) for name in kept}
+
+
+def leaf_quantiles(
+    backend: Backend, model: Model, table: Table, kept: KeptTargets, levels: np.ndarray
+) -> Array:
+    """float64 (rows, outputs if several, *levels.shape): each row's quantiles."""
+    trees, forest = model.trees, placed_forest(backend, model.trees)
+    outputs = trees.cached(
+        "distributions",
+        lambda: [
+            LeafDistributions(kept, trees.forest.leaf_rows, n) for n in range(model.n_outputs)
+        ],
+    )
+
+    def answer(block: Array) -> np.ndarray:
+        leaves, first_leaves = to_host(backend.apply(forest, block)), trees.grown.leaf_offsets
+        return np.stack(
+            [each.quantiles(leaves, first_leaves, levels.ravel()) for each in outputs], 1
+        )
+
+    result = map_rows(backend, table, answer, _LEAF_BYTES * model.n_members)
+    shape = (len(table), model.n_outputs) if model.n_outputs > 1 else (len(table),)
+    return result.reshape(*shape, *levels.shape)
 
 
 class LeafDistributions:

@@ -1,38 +1,75 @@
 """Exact SHAP values of a sum of trees, with training weights standing in for unknown features."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from gputrees.arrays import Array
 from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import map_rows
+from gputrees.builder.scores import combination_key
 from gputrees.data.table import Table
+from gputrees.model import combining
 from gputrees.model.branches import Branches
 from gputrees.model.nodes import Nodes
+from gputrees.model.record import Model
 from gputrees.model.trees import Trees
 
 
-def expected_value(model: Trees, leaf_values: np.ndarray) -> np.ndarray:
-    """float64 (width,): the sum over the trees of each one's mean leaf value."""
-    return np.concatenate([means for _, _, means in _runs(model, leaf_values)]).sum(axis=0)
+def expected_value(model: Model) -> Any:
+    """The scores with no feature known, in the shape of one row's."""
+
+    def compute() -> np.ndarray:
+        means = ([means for *_, means in _runs(*group)] for group in _groups(model))
+        return np.concatenate([np.concatenate(each).sum(axis=0) for each in means])
+
+    means = model.trees.cached(("expected value", combination_key(model)), compute)
+    parts = [part if part.ndim else float(part) for part in _by_output(model, means + model.base)]
+    return parts if len(parts) > 1 else parts[0]
 
 
-def branches_by_run(backend: Backend, model: Trees, leaf_values: np.ndarray) -> list[Branches]:
-    """The trees in the backend's memory, ready for `shap_values`."""
+def shap_values(backend: Backend, model: Model, table: Table) -> Any:
+    """What each feature adds to each row's scores: their shape, with the features put second."""
+    groups = model.trees.cached(
+        ("branches", backend.place, combination_key(model)),
+        lambda: [_branches(backend, *group) for group in _groups(model)],
+    )
+
+    def explain(block: Array) -> Array:
+        parts = [sum(backend.shap(run, block) for run in runs) for runs in groups]
+        return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
+
+    row_cells = len(table.schema) * len(groups) * groups[0][0].width
+    parts = _by_output(model, map_rows(backend, table, explain, 8 * row_cells))
+    return parts if len(parts) > 1 else parts[0]
+
+
+def _groups(model: Model) -> Iterator[tuple[Trees, np.ndarray]]:
+    """Each group's trees, with (leaves, width) values that add up to its scores."""
+    values = combining.leaf_addends(model) / combining.divisor(model)
+    if model.combination == "weighted_vote" and values.shape[1] == 2:
+        values = np.diff(values)  # as `decision_function` has it
+    forest = model.trees.forest
+    group_of_leaf = np.repeat(np.arange(forest.n_trees), np.diff(forest.leaf_offsets))
+    for group in range(model.n_groups):
+        trees = Trees(forest.group(group, model.n_groups), model.trees.task)
+        yield trees, values[group_of_leaf % model.n_groups == group]
+
+
+def _by_output(model: Model, columns: Array) -> list[Array]:
+    """An array with a score for each place on its last axis, split as predictions are."""
+    if columns.shape[-1] == 1 and model.trees.task.n_classes != (1,):
+        return [columns[..., 0]]
+    return [columns[..., span] for span in model.class_spans or [slice(None)]]
+
+
+def _branches(backend: Backend, trees: Trees, leaf_values: np.ndarray) -> list[Branches]:
     # Shapley values ignore a constant, and taking it out keeps a large one from costing digits.
     return [
         Branches.of(nodes, values - means[nodes.tree[nodes.leaf_nodes]]).placed(backend.asarray)
-        for nodes, values, means in _runs(model, leaf_values)
+        for nodes, values, means in _runs(trees, leaf_values)
     ]
-
-
-def shap_values(backend: Backend, runs: list[Branches], table: Table) -> Array:
-    """float64 (rows, features, width), where the table is: on the host or the device."""
-    row_bytes = len(table.schema) * runs[0].width * np.dtype(np.float64).itemsize
-    return map_rows(
-        backend, table, lambda block: sum(backend.shap(run, block) for run in runs), row_bytes
-    )
 
 
 def _runs(model: Trees, leaf_values: np.ndarray) -> Iterator[tuple[Nodes, np.ndarray, np.ndarray]]:

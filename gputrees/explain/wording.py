@@ -7,11 +7,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from gputrees.arithmetic.thresholds import NUDGE, last_of_same_float32
 from gputrees.data.columns import Column
 from gputrees.model.nodes import NO_NODE, Nodes
+from gputrees.model.record import Model
 from gputrees.model.tree import Tree
 
 _PALETTE = ("#e58139", "#399de5", "#47b86b", "#b07be0", "#e5c539", "#e55c7b", "#39c5c0", "#a08662")
@@ -34,7 +34,7 @@ class TreeWording:
         class_names: Sequence[Any] | bool | None,
         decimals: int,
     ) -> None:
-        if not hasattr(estimator, "_nodes"):
+        if not (hasattr(type(estimator), "tree_") and hasattr(estimator, "fingerprint")):
             raise TypeError(
                 f"Expected one of gputrees' decision trees, not {described(estimator)}. "
                 "An ensemble's trees are in its estimators_."
@@ -42,13 +42,15 @@ class TreeWording:
         if max_depth is not None:
             check_count(max_depth, "max_depth")
         check_count(decimals, "The number of decimals")
-        self.nodes: Nodes = estimator._nodes()
+        self._tree: Tree = estimator.tree_  # which says if it is not fitted
+        model: Model = estimator._model
+        self.nodes = Nodes(model.trees.forest, model.trees.task)
         self.max_depth, self.decimals = max_depth, decimals
-        self._tree: Tree = estimator.tree_
-        self._columns: tuple[Column, ...] = estimator._schema.columns
-        self._features = chosen_names(feature_names, estimator._schema.labels, "feature_names")
-        self._classes = [list(map(printable, each)) for each in estimator._classes_by_output()]
-        if is_classifier(estimator) and not isinstance(class_names, bool | None):
+        self._columns: tuple[Column, ...] = model.schema.columns
+        self._features = chosen_names(feature_names, model.schema.labels, "feature_names")
+        classes = [estimator.classes_] if len(model.classes) == 1 else model.classes
+        self._classes = [list(map(printable, each)) for each in classes]
+        if model.classes and not isinstance(class_names, bool | None):
             if len(self._classes) > 1:
                 raise ValueError("class_names cannot be used with several outputs.")
             self._classes = [chosen_names(class_names, self._classes[0], "class_names")]

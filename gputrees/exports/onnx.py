@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.exports.portable import Portable, members_of
+from gputrees.exports.common import members_of, refuse_large_integers
+from gputrees.model import combining
 from gputrees.model.forest import (
     CATEGORICAL,
     MISSING_LEFT,
@@ -20,6 +21,7 @@ from gputrees.model.forest import (
     thresholds_of,
 )
 from gputrees.model.nodes import NO_NODE, Nodes
+from gputrees.model.record import Model
 from gputrees.optional import require
 
 onnx = require("onnx", extra="onnx")
@@ -60,22 +62,23 @@ class _Graph:
         return name
 
 
-def to_onnx(portable: Portable, name: str) -> Any:
+def to_onnx(model: Model, name: str) -> Any:
     """An `onnx.ModelProto` whose graph is called `name`."""
-    portable.refuse_large_integers("ONNX")
-    graph, task = _Graph(), portable.model.task
-    leaves = _find_leaves(graph, graph.add("Cast", "X", to=_DOUBLE), portable)
-    combine = _weighted_median if portable.combination == "median" else _scaled_sum
-    scores = combine(graph, leaves, portable)
-    if portable.classes:
-        _classify(graph, scores, portable)
-    elif task.n_outputs == 1:
-        graph.output("predictions", graph.add("Squeeze", scores, [1]), np.float64)
+    refuse_large_integers(model, "ONNX")
+    graph = _Graph()
+    leaves = _find_leaves(graph, graph.add("Cast", "X", to=_DOUBLE), model)
+    combine = _weighted_median if model.combination == "median" else _scaled_sum
+    scores = combine(graph, leaves, model)
+    if model.classes:
+        _classify(graph, scores, model)
+    elif model.n_outputs == 1:
+        values = graph.add("Squeeze", _linked(graph, scores, model), [1])
+        graph.output("predictions", values, np.float64)
     else:
-        graph.output("predictions", scores, np.float64, task.n_outputs)
+        graph.output("predictions", scores, np.float64, model.n_outputs)
 
-    dtype = np.float32 if portable.schema.is_float32 else np.float64
-    inputs = [_declared("X", dtype, _ROWS, len(portable.schema))]
+    dtype = np.float32 if model.schema.is_float32 else np.float64
+    inputs = [_declared("X", dtype, _ROWS, len(model.schema))]
     return onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, name, inputs, graph.outputs, graph.constants),
         ir_version=_IR_VERSION,
@@ -89,10 +92,10 @@ def _declared(name: str, dtype: Any, *shape: int | str) -> Any:
     return onnx.helper.make_tensor_value_info(name, element, shape)
 
 
-def _find_leaves(graph: _Graph, rows: str, portable: Portable) -> str:
-    """int64 (rows, trees): each row's leaves, as indices into `leaf_values`."""
-    forest = portable.model.forest
-    nodes = Nodes(forest, portable.model.task)
+def _find_leaves(graph: _Graph, rows: str, model: Model) -> str:
+    """int64 (rows, trees): each row's leaves, counted through the whole forest."""
+    forest = model.trees.forest
+    nodes = Nodes(forest, model.trees.task)
     is_leaf = nodes.right == NO_NODE
     # Splits and leaves are numbered apart. A tree of one leaf is a split with it on both sides.
     number = np.where(is_leaf, is_leaf.cumsum(), (~is_leaf).cumsum()) - 1
@@ -140,30 +143,44 @@ def _tests(splits: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _scaled_sum(graph: _Graph, leaves: str, portable: Portable) -> str:
-    """float64 (rows, width). A scan over the trees holds only one tree's values at a time."""
-    width = portable.leaf_values.shape[1]
-    values = graph.add("Identity", portable.leaf_values)
+def _scaled_sum(graph: _Graph, leaves: str, model: Model) -> str:
+    """float64 (rows, columns). A scan over the rounds holds only one round's values at a time."""
+    addends, n_groups = combining.leaf_addends(model), model.n_groups
+    sizes = n_groups, addends.shape[1]
     step = onnx.helper.make_graph(
         [
-            onnx.helper.make_node("Gather", [values, "leaf"], ["value"]),
+            onnx.helper.make_node("Gather", [graph.add("Identity", addends), "leaf"], ["value"]),
             onnx.helper.make_node("Add", ["total", "value"], ["new_total"]),
         ],
-        "add_tree",
-        [_declared("total", np.float64, _ROWS, width), _declared("leaf", np.int64, _ROWS)],
-        [_declared("new_total", np.float64, _ROWS, width)],
+        "add_round",
+        [
+            _declared("total", np.float64, _ROWS, *sizes),
+            _declared("leaf", np.int64, _ROWS, n_groups),
+        ],
+        [_declared("new_total", np.float64, _ROWS, *sizes)],
     )
-    shape = graph.add("Concat", graph.add("Shape", leaves, end=1), [width], axis=0)
-    zeros = graph.add("Expand", 0.0, shape)
-    by_tree = graph.add("Transpose", leaves)
-    total = graph.add("Scan", zeros, by_tree, body=step, num_scan_inputs=1)
-    return graph.add("Div", total, portable.divisor)
+    shape = graph.add("Concat", graph.add("Shape", leaves, end=1), list(sizes), axis=0)
+    by_round = graph.add("Reshape", leaves, [0, model.n_members // n_groups, n_groups])
+    by_round = graph.add("Transpose", by_round, perm=[1, 0, 2])
+    total = graph.add(
+        "Scan", graph.add("Expand", 0.0, shape), by_round, body=step, num_scan_inputs=1
+    )
+    scores = graph.add("Div", graph.add("Flatten", total, axis=1), combining.divisor(model))
+    return graph.add("Add", scores, model.base) if model.base.any() else scores
 
 
-def _weighted_median(graph: _Graph, leaves: str, portable: Portable) -> str:
+def _linked(graph: _Graph, scores: str, model: Model) -> str:
+    """One output's probabilities, from a score for each class; or its values."""
+    if model.link == "identity":
+        return scores
+    scaled = graph.add("Div", scores, model.temperature)
+    return graph.add("Exp", scaled) if model.link == "exp" else graph.add("Softmax", scaled, axis=1)
+
+
+def _weighted_median(graph: _Graph, leaves: str, model: Model) -> str:
     """float64 (rows, 1): the least of a row's values with half the votes up to it."""
-    votes = np.asarray(portable.votes, np.int64)
-    values = graph.add("Gather", portable.leaf_values[:, 0], leaves)
+    votes = combining.integer_votes(model).astype(np.int64)
+    values = graph.add("Gather", combining.leaf_addends(model)[:, 0], leaves)
     ascending, order = graph.add("TopK", values, [len(votes)], largest=0, n_results=2)
     cumulative = graph.add("CumSum", graph.add("Gather", votes, order), 1)
     has_half = graph.add("GreaterOrEqual", cumulative, (votes.sum() + 1) // 2)
@@ -171,9 +188,11 @@ def _weighted_median(graph: _Graph, leaves: str, portable: Portable) -> str:
     return graph.add("GatherElements", ascending, middle, axis=1)
 
 
-def _classify(graph: _Graph, scores: str, portable: Portable) -> None:
+def _classify(graph: _Graph, scores: str, model: Model) -> None:
     """Put out the labels, and then each output's probabilities."""
-    spans, labels = portable.model.task.class_spans, _labels(np.concatenate(portable.classes))
+    spans, labels = model.class_spans, _labels(np.concatenate(model.classes))
+    if model.link == "logistic":  # the first class scores zero
+        scores = graph.add("Pad", scores, [0, 1, 0, 0])
     parts = [graph.add("Slice", scores, [span.start], [span.stop], [1]) for span in spans]
     best = [
         graph.add("Add", graph.add("ArgMax", part, axis=1), span.start)
@@ -184,11 +203,9 @@ def _classify(graph: _Graph, scores: str, portable: Portable) -> None:
         graph.output("labels", graph.add("Squeeze", predicted, [1]), labels.dtype)
     else:
         graph.output("labels", predicted, labels.dtype, len(spans))
-    for output, (part, classes) in enumerate(zip(parts, portable.classes, strict=True)):
-        if portable.combination == "softmax":
-            part = graph.add("Softmax", graph.add("Div", part, portable.temperature), axis=1)
+    for output, (part, classes) in enumerate(zip(parts, model.classes, strict=True)):
         name = "probabilities" if len(spans) == 1 else f"probabilities_{output}"
-        graph.output(name, part, np.float64, len(classes))
+        graph.output(name, _linked(graph, part, model), np.float64, len(classes))
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.exports.portable import Portable, members_of
+from gputrees.exports.common import members_of, refuse_large_integers
+from gputrees.model import combining
 from gputrees.model.forest import offsets_of
 from gputrees.model.nodes import NO_NODE, Nodes
+from gputrees.model.record import Model
 from gputrees.model.tree import Tree
 from gputrees.optional import require
 
@@ -19,52 +21,59 @@ treelite = require("treelite", extra="treelite")
 
 _WRITER_VERSION = (4, 0, 0)
 _FLOAT64 = 3
-_REGRESSOR, _CLASSIFIER = 1, 2
+_BINARY_CLASSIFIER, _REGRESSOR, _CLASSIFIER = 0, 1, 2
+_POSTPROCESSORS = {"exp": b"exponential", "logistic": b"sigmoid", "softmax": b"softmax"}
 _LEAF, _THRESHOLD_TEST, _CATEGORY_TEST = 0, 1, 2
 _LESS_OR_EQUAL = 3
 _ALL = -1  # as the target or the class that a tree adds to
 
 
-def to_treelite(portable: Portable) -> Any:
+def to_treelite(model: Model) -> Any:
     """A `treelite.Model` with float64 thresholds and leaves."""
-    if portable.combination == "median":
+    if model.combination == "median":
         raise ValueError(
             "Cannot export to Treelite: AdaBoostRegressor predicts the weighted median of its "
             "trees, and Treelite can only add them. Use to_onnx or to_sklearn."
         )
-    portable.refuse_large_integers("Treelite")
-    model, task = portable.model, portable.model.task
-    n_classes = np.array(task.n_classes or (1,) * task.n_outputs)
-    values = np.zeros((len(portable.leaf_values), task.n_outputs, n_classes.max()))
-    values[:, np.arange(n_classes.max()) < n_classes[:, None]] = portable.leaf_values
-    if portable.combination == "softmax":
-        values /= portable.divisor * portable.temperature
+    refuse_large_integers(model, "Treelite")
+    forest, task = model.trees.forest, model.trees.task
+    widths = np.array(task.n_classes or (1,) * task.n_outputs)  # of a leaf, for each output
+    addends = combining.leaf_addends(model)
+    values = np.zeros((len(addends), task.n_outputs, widths.max()))
+    values[:, np.arange(widths.max()) < widths[:, None]] = addends
+    if not _is_plain_mean(model):
+        values /= combining.divisor(model) * model.temperature
 
-    fields = list(_header(portable, n_classes))
-    for number, of_leaves in enumerate(np.split(values, model.forest.leaf_offsets[1:-1])):
-        tree = Tree(Nodes(model.forest[number : number + 1], task))
+    fields = list(_header(model, widths))
+    for number, of_leaves in enumerate(np.split(values, forest.leaf_offsets[1:-1])):
+        tree = Tree(Nodes(forest[number : number + 1], task))
         fields.extend(_tree(tree, of_leaves.reshape(len(of_leaves), -1)))
     return treelite.Model.deserialize_bytes(b"".join(fields))
 
 
-def _header(portable: Portable, n_classes: np.ndarray) -> Iterator[bytes]:
-    n_trees, n_targets, width = portable.model.n_trees, len(n_classes), n_classes.max()
-    is_mean = portable.combination == "mean"
-    unchanged = b"identity_multiclass" if width > 1 else b"identity"
+def _is_plain_mean(model: Model) -> bool:
+    return model.combination in ("mean", "vote") and model.link == "identity"
+
+
+def _header(model: Model, widths: np.ndarray) -> Iterator[bytes]:
+    n_trees, n_targets, n_classes = model.n_members, len(widths), widths * model.n_groups
+    kind = _CLASSIFIER if n_classes.max() > 1 else _REGRESSOR
+    unchanged = b"identity_multiclass" if kind == _CLASSIFIER else b"identity"
     yield _fixed(_WRITER_VERSION, np.int32)
     yield _fixed([_FLOAT64, _FLOAT64], np.uint8)
     yield _fixed(n_trees, np.uint64)
-    yield _fixed(len(portable.schema), np.int32)
-    yield _fixed(_CLASSIFIER if width > 1 else _REGRESSOR, np.uint8)
-    yield _fixed(is_mean, bool)
+    yield _fixed(len(model.schema), np.int32)
+    yield _fixed(_BINARY_CLASSIFIER if model.link == "logistic" else kind, np.uint8)
+    yield _fixed(_is_plain_mean(model), bool)
     yield _fixed(n_targets, np.int32)
     yield _array(n_classes, np.int32)
-    yield _array([n_targets, width], np.int32)  # the shape of a leaf
+    yield _array([n_targets, widths.max()], np.int32)  # the shape of a leaf
     yield _array([_ALL if n_targets > 1 else 0] * n_trees, np.int32)
-    yield _array([_ALL if width > 1 else 0] * n_trees, np.int32)
-    yield _array(list(unchanged if is_mean else b"softmax"), np.uint8)
-    yield _fixed([1.0, 1.0], np.float32)  # settings of other postprocessors
-    yield _array(np.zeros(n_targets * width), np.float64)  # base scores
+    groups = np.arange(n_trees) % model.n_groups
+    yield _array([_ALL] * n_trees if widths.max() > 1 else groups, np.int32)
+    yield _array(list(_POSTPROCESSORS.get(model.link, unchanged)), np.uint8)
+    yield _fixed([1.0, 1.0], np.float32)  # the sigmoid's slope, and another postprocessor's setting
+    yield _array(np.resize(model.base, n_targets * n_classes.max()), np.float64)
     yield _array(list(b"{}"), np.uint8)  # attributes
     yield _fixed(0, np.int32)  # no optional fields
 

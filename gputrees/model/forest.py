@@ -78,6 +78,12 @@ class Forest:
             self.leaf_moments[leaves],
         )
 
+    def group(self, number: int, n_groups: int) -> "Forest":
+        """Every `n_groups`-th tree, from tree `number` on."""
+        if n_groups == 1:
+            return self
+        return concatenate([self[t : t + 1] for t in range(number, self.n_trees, n_groups)])
+
     def placed(self, place: Callable[[Array], Array]) -> "Forest":
         """The same trees, with `place` applied to the splits and leaves."""
         return replace(self, **{name: place(getattr(self, name)) for name in _BULK_FIELDS})

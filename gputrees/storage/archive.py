@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from gputrees.storage.checks import VERSION, check_version, expect
-from gputrees.storage.document import PLAIN_KINDS
+from gputrees.checks import PLAIN_KINDS, expect
+from gputrees.storage.state import VERSION, check_version
 
 FORMAT = "gputrees"
 HEADER, DOCUMENT = "header.json", "model.json"
@@ -69,6 +69,11 @@ def listing_checksum(archive: zipfile.ZipFile) -> int:
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file beside `path`, which takes its place once it is whole and on the disk."""
+    if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a device must stay one
+        whole = io.BytesIO()
+        yield whole
+        path.write_bytes(whole.getvalue())
+        return
     target = path.resolve()  # write through a link, as `open` would
     draft = target.with_name(f".gputrees-{secrets.token_hex(8)}.tmp")
     try:

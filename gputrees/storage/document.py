@@ -13,10 +13,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from gputrees.storage.checks import check_integers, expect
-
-#: The dtype kinds that are nothing but their bytes: numbers, fixed-width text, dates, durations.
-PLAIN_KINDS = "biufSUMm"
+from gputrees.checks import PLAIN_KINDS, check_integers, expect
 
 _TWISTER_WORDS = 624  # the size of a RandomState's state
 _ROUTING = "_metadata_request"  # how a pipeline calls the estimator, which is no part of a model

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arrays import spans
+from gputrees.checks import check_array, check_finite, check_integers, expect
 from gputrees.data.schema import Schema
 from gputrees.data.table import MAX_ROWS
 from gputrees.model.forest import (
@@ -20,7 +22,6 @@ from gputrees.model.forest import (
 )
 from gputrees.model.task import Task
 from gputrees.model.trees import Trees
-from gputrees.storage.checks import check_array, check_finite, check_integers, expect
 
 _SPLITS_PER_PASS = 2**14  # few enough that a check's temporary arrays stay in the cache
 
@@ -36,13 +37,13 @@ def weight_dtype(bits: Any) -> np.dtype:
     return np.dtype(f"int{bits}")
 
 
-def pack_model(model: Trees) -> dict[str, Any]:
+def pack_trees(model: Trees) -> dict[str, Any]:
     """Plain values and arrays. Most splits are near the leaves, so most counts are small."""
     forest, task = model.forest, model.task
     return {
         "n_classes": list(task.n_classes),
         "n_outputs": task.n_outputs,
-        "logarithmic": task.criterion in ("entropy", "poisson"),
+        "criterion": task.criterion,
         "monotonic": task.monotonic,
         "tree_sizes": narrowed(np.diff(forest.split_offsets)),
         "weight_units": forest.weight_units,
@@ -56,8 +57,8 @@ def pack_model(model: Trees) -> dict[str, Any]:
     }
 
 
-def unpack_model(packed: dict[str, Any], schema: Schema) -> Trees:
-    """The model that `pack_model` was given, over the columns of `schema`."""
+def unpack_trees(packed: dict[str, Any], schema: Schema) -> Trees:
+    """The trees that `pack_trees` was given, over the columns of `schema`."""
     task = _unpack_task(packed, len(schema))
     cuts = check_array(packed["cuts"], "cuts", "u", (None,))
     sizes = check_integers(packed["tree_sizes"], "tree_sizes", (None,), len(cuts))
@@ -76,8 +77,10 @@ def _unpack_task(packed: dict[str, Any], n_features: int) -> Task:
     monotonic = check_integers(packed["monotonic"], "monotonic", (n_features,), 1, least=-1)
     has_one_direction = n_outputs == 1 and sum(n_classes) <= 2
     expect(has_one_direction or not monotonic.any(), "monotonic does not suit the outputs")
-    names = ("gini", "entropy") if n_classes else ("squared_error", "poisson")
-    return Task(n_classes, n_outputs, names[bool(packed["logarithmic"])], monotonic.astype(np.int8))
+    criterion = packed["criterion"]
+    is_known = criterion in CRITERIA and CRITERIA[criterion].of_classes == bool(n_classes)
+    expect(is_known, "criterion is unknown, or does not suit the outputs")
+    return Task(n_classes, n_outputs, criterion, monotonic.astype(np.int8))
 
 
 def _unpack_splits(

@@ -77,7 +77,7 @@ def test_every_estimator_is_equal(backends, estimator):
     X, signal = mixed_table(np.random.default_rng(0), 200, missing=0.1)
     y = signal if estimator in REGRESSORS else np.digitize(signal, [0, 1])
     first, *_ = fit_everywhere(seeded(estimator), backends, X, y)
-    assert first._model.forest.split_offsets[-1] >= 5
+    assert first._model.trees.forest.split_offsets[-1] >= 5
 
 
 @pytest.mark.parametrize("kind", [gt.RandomForestClassifier, gt.RandomForestRegressor])
@@ -101,7 +101,7 @@ def test_thread_count_changes_nothing(monkeypatch, estimator, n_jobs):
     if "n_jobs" in model.get_params():
         model.set_params(n_jobs=n_jobs)
     else:
-        model.set_params(estimator=model._base_estimator().set_params(n_jobs=n_jobs))
+        model.set_params(estimator=model._template().set_params(n_jobs=n_jobs))
     fit_everywhere(model, ["numpy", "numba"], X, y)
 
 

@@ -63,7 +63,7 @@ def assert_same_fit(estimator, local_data, spread_data):
     local = estimator.to_local().fit(*local_data)
     model = estimator.fit(*spread_data)
     assert model.fingerprint() == local.fingerprint()
-    assert model._schema == local._schema
+    assert model._model.schema == local._model.schema
     assert vars(model).keys() == vars(local).keys()
     for name in ("oob_score_", "oob_decision_function_", "oob_prediction_", "_kept_targets"):
         np.testing.assert_equal(vars(model).get(name), vars(local).get(name))

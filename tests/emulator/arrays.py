@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -114,6 +115,8 @@ class DeviceArray:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function.__name__ in NOT_IN_CUPY or not all(t is DeviceArray for t in types):
             return NotImplemented
+        if function is np.asarray:  # with `like=`, which moves a host array to the device
+            return sys.modules["tests.emulator.cupy"].CUPY.asarray(*args, **kwargs)
         return call(function, *args, **kwargs)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -77,8 +77,8 @@ def test_a_warm_start_equals_one_fit(kept_at_first):
     grown = forest(2, warm_start=True, keep_targets=kept_at_first).fit(X, Y)
     grown.set_params(n_estimators=6, keep_targets=True).fit(X, Y)
     whole = forest().fit(X, Y)
-    for name, kept in whole._kept_targets.items():
-        assert_array_equal(grown._kept_targets[name], kept)
+    for name, kept in whole._training.kept.items():
+        assert_array_equal(grown._training.kept[name], kept)
     with pytest.warns(UserWarning, match="without increasing"):
         grown.fit(X, Y)
     assert_array_equal(grown.predict_quantiles(NEW_X), whole.predict_quantiles(NEW_X))

@@ -14,7 +14,7 @@ from sklearn.linear_model import Ridge
 import gputrees as gt
 from gputrees.arrays import on_device, to_host
 from gputrees.backends import select_backend
-from gputrees.model import model as model_module
+from gputrees.model import trees as model_module
 from tests.explain_data import classes_of, encoded, mixed_table
 
 TOLERANCE = 1e-12  # for predictions of about one

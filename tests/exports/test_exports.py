@@ -178,7 +178,8 @@ def test_onnx_takes_the_type_that_fit_saw_and_any_number_of_rows():
 
 def test_treelite_reads_the_model_as_its_own_builder_would_make_it():
     X = np.array([[0.0], [0.0], [1.0]])
-    exported = gt.DecisionTreeClassifier().fit(X, ["a", "a", "b"]).to_treelite()
+    tree = gt.DecisionTreeClassifier().fit(X, ["a", "a", "b"])
+    exported = tree.to_treelite()
     make = treelite.model_builder
     builder = make.ModelBuilder(
         threshold_type="float64",
@@ -193,7 +194,9 @@ def test_treelite_reads_the_model_as_its_own_builder_would_make_it():
         builder.start_node(node)
         if leaf is None:
             children = {"left_child_key": 1, "right_child_key": 2}
-            builder.numerical_test(0, 0.5, default_left=True, opname="<=", **children)
+            builder.numerical_test(
+                0, tree.tree_.threshold[0], default_left=True, opname="<=", **children
+            )
         else:
             builder.leaf(leaf)
         builder.data_count(n_rows)

@@ -11,7 +11,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.neighbors import KNeighborsRegressor
 
 import gputrees as gt
-from gputrees.storage.checks import VERSION
+from gputrees.storage.state import VERSION
 from tests.files.models import TRANSFORMERS, answers_of, fitted, released_data
 
 SAVED = [

@@ -93,9 +93,9 @@ def test_foreign_files_are_refused(model, path):
 
 
 def test_a_newer_format_is_named(saved, path):
-    header = json.dumps({"format": "gputrees", "version": 2})
+    header = json.dumps({"format": "gputrees", "version": 3})
     repack(path, members_of(saved) | {archive.HEADER: header})
-    with pytest.raises(ValueError, match=r"version 2, which is newer.*upgrade gputrees"):
+    with pytest.raises(ValueError, match=r"version 3, which is newer.*upgrade gputrees"):
         gt.load(path)
 
 
@@ -159,7 +159,7 @@ def test_pickled_arrays_and_other_classes_are_not_built(saved, path):
         ("tree_sizes", 0),
         ("leaf_weights", 0),
         ("leaf_rows", 0),
-        ("estimators_features", X.shape[1]),
+        ("member_features", X.shape[1]),
     ],
 )
 def test_a_wrong_index_is_named(name, value, saved, path):
@@ -199,7 +199,7 @@ def assert_refused_or_usable(path):
         return
     loaded.set_params(backend="numpy")
     assert all(member.tree_.node_count == 2 * member.get_n_leaves() - 1 for member in loaded)
-    if loaded._schema == read_training_table(X, None, np.asarray).schema:
+    if loaded._model.schema == read_training_table(X, None, np.asarray).schema:
         assert set(loaded.predict(X)) <= set(loaded.classes_)
 
 

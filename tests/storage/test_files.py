@@ -316,8 +316,8 @@ def test_a_pickle_is_versioned_and_names_no_internal_class():
     words = [word for _, word, _ in pickletools.genops(pickle.dumps(model))]
     modules = {word for word in words if isinstance(word, str) and word.startswith("gputrees.")}
     assert modules == {"gputrees.estimators.forest", "gputrees.estimators.tree"}
-    with pytest.raises(ValueError, match="version 2, which is newer"):
-        gt.RandomForestClassifier().__setstate__(model.__getstate__() | {"_version": 2})
+    with pytest.raises(ValueError, match="version 3, which is newer"):
+        gt.RandomForestClassifier().__setstate__(model.__getstate__() | {"_version": 3})
 
 
 @pytest.mark.parametrize(

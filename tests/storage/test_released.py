@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gputrees as gt
-from gputrees.storage.checks import VERSION
+from gputrees.storage.state import VERSION
 from tests.files import models
 from tests.files.models import answers_of, released_data
 

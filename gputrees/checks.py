@@ -1,21 +1,11 @@
-"""The checks that every stage of loading makes."""
+"""The checks that show a file, and the records that are read from it, to be sound."""
 
 from typing import Any
 
 import numpy as np
 
-#: Raise it with any change that an earlier release would misread, and keep reading the old ones.
-VERSION = 1
-
-
-def check_version(version: Any) -> None:
-    """Refuse a format that this release does not know."""
-    expect(type(version) is int and version >= 1, f"{version!r} is not a format version")
-    expect(
-        version <= VERSION,
-        f"it has format version {version}, which is newer than this release reads ({VERSION}); "
-        "upgrade gputrees",
-    )
+#: The dtype kinds that are nothing but their bytes: numbers, fixed-width text, dates, durations.
+PLAIN_KINDS = "biufSUMm"
 
 
 def expect(condition: Any, fault: str) -> None:

@@ -1,0 +1,114 @@
+"""What a fit keeps about its training rows. Predicting needs none of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.arithmetic.hashing import tree_keys
+from gputrees.arrays import Array, spans, to_host
+from gputrees.backends.protocol import Backend
+from gputrees.builder.sampling import RowSampler
+from gputrees.checks import check_finite, check_integers, expect
+from gputrees.model.record import Model
+
+_COUNTS_PER_BATCH = 2**22  # rows × members
+
+#: For quantiles: `explain.quantiles` describes the arrays.
+KeptTargets = dict[str, np.ndarray]
+
+
+class Lot(NamedTuple):
+    """The members that one call of `fit` added, and how they drew their rows."""
+
+    members: range
+    rows: RowSampler
+
+
+@dataclass(frozen=True)
+class Training:
+    """Samples are drawn again from their keys when they are needed, so none is stored."""
+
+    #: With a member's number, it gives that member's key.
+    seed: int
+    #: Empty unless the members are independent.
+    lots: tuple[Lot, ...] = ()
+    #: Members before this one were fitted to other rows, so no row counts as out of their bag.
+    first_judge: int = 0
+    #: Tells the latest fit's rows from others. None in a model from before format version 2.
+    digest: str | None = None
+    kept: KeptTargets | None = None
+    #: float64 (rows, outputs): the errors that `calibrate` measured, in units of the spread.
+    calibration: np.ndarray | None = None
+
+    @property
+    def rows(self) -> RowSampler:
+        """How the latest members drew their rows."""
+        return self.lots[-1].rows
+
+    def extended(self, members: range, rows: RowSampler, digest: str) -> "Training":
+        """The record after a fit that adds `members`, to a table with this `digest`."""
+        is_same = bool(self.lots) and rows.n_rows == self.rows.n_rows
+        is_same = is_same and self.digest in (digest, None)
+        return replace(
+            self,
+            lots=(*self.lots, Lot(members, rows)) if members or not is_same else self.lots,
+            first_judge=self.first_judge if is_same else members.start,
+            digest=digest,
+            calibration=None,
+        )
+
+    def samples(self, backend: Backend) -> Iterator[Array]:
+        """The rows that each member drew, repeats included."""
+        for members, rows in self.lots:
+            for key in tree_keys(self.seed, members)[:, None]:
+                yield rows.indices(backend, key)[0]
+
+    def draws(self, backend: Backend, wanted: range | None = None) -> Iterator[tuple[range, Array]]:
+        """Runs of the members that can judge rows, with their (members, rows) draw counts."""
+        wanted = range(self.lots[-1].members.stop) if wanted is None else wanted
+        for members, rows in self.lots:
+            first = max(members.start, wanted.start, self.first_judge)
+            judges = range(first, min(members.stop, wanted.stop))
+            for run in spans(len(judges), _COUNTS_PER_BATCH // rows.n_rows):
+                counts = rows.counts(backend, tree_keys(self.seed, judges[run]))
+                yield judges[run], np.broadcast_to(counts, (len(judges[run]), rows.n_rows))
+
+    def masks(
+        self, backend: Backend, wanted: range, *, weightless: bool = False
+    ) -> Iterator[np.ndarray]:
+        """For each wanted member, on the host: the rows that it can judge.
+
+        A row of weight zero is in no sample, and is no test either, unless `weightless` is set.
+        """
+        counted = None if weightless else to_host(self.rows.weights.counted)
+        for _ in range(wanted.start, min(wanted.stop, self.first_judge)):
+            yield np.zeros(self.rows.n_rows, bool)
+        for _, counts in self.draws(backend, wanted):
+            yield from to_host(counts == 0) & (True if counted is None else counted)
+
+    def check(self, model: Model | None) -> None:
+        """Raise a ValueError that names any part which does not suit the model."""
+        expect(type(self.seed) is int and 0 <= self.seed < 2**64, "the seed is wrong")
+        if model is None or not self.lots:
+            return
+        starts, stops = zip(*((each.start, each.stop) for each, _ in self.lots), strict=True)
+        is_whole = (0, *stops) == (*starts, model.n_members) and list(stops) == sorted(stops)
+        expect(is_whole, "lots does not match the members")
+        expect(type(self.first_judge) is int and self.first_judge in starts, "first_judge is wrong")
+        judging = {rows.n_rows for members, rows in self.lots if members.stop > self.first_judge}
+        expect(judging <= {self.rows.n_rows}, "n_rows differs among the judges")
+        if self.calibration is not None:
+            check_finite(self.calibration, "calibration", (None, model.n_outputs))
+        if self.kept is not None:
+            _check_kept_targets(self.kept, model)
+
+
+def _check_kept_targets(kept: KeptTargets, model: Model) -> None:
+    n_rows = len(check_finite(kept["targets"], "targets", (None, model.n_outputs)))
+    check_integers(kept["weights"], "weights", (n_rows,), np.iinfo(np.int64).max, least=1)
+    members = check_integers(kept["members"], "members", (None,), n_rows - 1)
+    n_leaves = len(model.trees.forest.leaf_rows)
+    sizes = check_integers(kept["leaf_sizes"], "leaf_sizes", (n_leaves,), len(members), least=1)
+    expect(sizes.sum() == len(members), "leaf_sizes does not add up to the members")

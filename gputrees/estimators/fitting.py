@@ -1,0 +1,95 @@
+"""How every fit starts and ends, and how a method gets at the fitted model."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from tqdm.auto import tqdm
+
+from gputrees.backends import device_of
+from gputrees.builder.training import Training
+from gputrees.data.schema import Schema
+from gputrees.model.record import Model, Record, with_votes
+from gputrees.storage.state import RECORDS, derived_attributes
+
+
+class Start(NamedTuple):
+    """What a fit begins with: a seed and, in a warm start, all that earlier fits left."""
+
+    training: Training
+    model: Record | None = None
+
+
+@contextmanager
+def fitting(estimator: Any, X: Any) -> Iterator[Start]:
+    """Check the parameters and start a fit. A failure or Ctrl-C leaves the estimator as it was."""
+    estimator._check_parameters()
+    before = dict(vars(estimator))
+    try:
+        if getattr(estimator, "warm_start", False) and estimator.__sklearn_is_fitted__():
+            start = Start(estimator._training, fitted_record(estimator))
+        else:
+            for name in before:
+                if name in RECORDS or (name.endswith("_") and name[0] != "_"):
+                    delattr(estimator, name)
+            start = Start(Training(seed_from(estimator.random_state)))
+        with device_of(X):
+            yield start
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+def store(estimator: Any, learnt: Record | Schema, training: Training) -> None:
+    """Make the estimator fitted, with a model or (for a transformer) only the columns."""
+    name = "_model" if isinstance(learnt, Record) else "_schema"
+    vars(estimator).update({name: learnt, "_training": training}, **derived_attributes(learnt))
+
+
+def check_fitted(estimator: Any) -> None:
+    """scikit-learn's `check_is_fitted`, which takes longer than predicting a row."""
+    if not estimator.__sklearn_is_fitted__():
+        raise NotFittedError(
+            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' first."
+        )
+
+
+def fitted_record(estimator: Any) -> Record:
+    """The fitted model, as the three things that a user may set after `fit` now have it."""
+    check_fitted(estimator)
+    model, changes = estimator._model, dict[str, Any]()
+    if hasattr(estimator, "voting"):
+        changes["combination"] = "vote" if estimator.voting == "hard" else "mean"
+    if model.votes is not None:
+        votes = np.asarray(estimator.estimator_weights_, np.float64)
+        model = with_votes(model, votes[: model.n_members])
+    if model.classes:
+        by_output = estimator.classes_ if model.n_outputs > 1 else [estimator.classes_]
+        changes["classes"] = tuple(map(np.asarray, by_output))
+    return replace(model, **changes) if changes else model
+
+
+def fitted_model(estimator: Any) -> Model:
+    """`fitted_record`, for work that reads the trees."""
+    model = fitted_record(estimator)
+    if not isinstance(model, Model):
+        raise ValueError(
+            "Only ensembles of gputrees' own trees can be exported, but this one's estimator is "
+            f"{estimator.estimator_!r}."
+        )
+    return model
+
+
+def seed_from(random_state: Any) -> int:
+    """The one number that all of a fit's randomness comes from."""
+    return int(check_random_state(random_state).randint(2**64, dtype=np.uint64))
+
+
+def progress_bar(estimator: Any, total: int, members: Iterable[Any] | None = None) -> tqdm:
+    """A bar that counts members, shown if the estimator is `verbose`."""
+    is_quiet = not getattr(estimator, "verbose", 0)
+    return tqdm(members, type(estimator).__name__, total, unit="member", disable=is_quiet)

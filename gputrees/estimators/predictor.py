@@ -1,0 +1,194 @@
+"""What every estimator with a model of its own can do: explain it, export it and save it."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from gputrees.arrays import in_kind
+from gputrees.backends import device_of
+from gputrees.builder.training import Training
+from gputrees.checks import expect
+from gputrees.estimators import saving
+from gputrees.estimators.engine import Engine, TreeEngine
+from gputrees.estimators.fitting import fitted_model, fitted_record
+from gputrees.estimators.parameters import Options, check_estimator, check_parameters, count
+from gputrees.explain import interactions, outliers, proximity, shap
+from gputrees.exports.common import category_codes
+from gputrees.model.record import Record
+from gputrees.storage import state
+
+
+def has_own_trees(estimator: "Predictor") -> bool:
+    """True, or an AttributeError that says why a method that reads the trees is absent."""
+    return estimator._engine().require_trees()
+
+
+def _adds_up_trees(estimator: "Predictor") -> bool:
+    if not estimator._adds_up:
+        name = type(estimator).__name__
+        raise AttributeError(
+            f"SHAP values need a sum of trees, but {name} predicts a weighted median."
+        )
+    return has_own_trees(estimator)
+
+
+def ask_trees(estimator: "Predictor", question: Callable[..., Any], X: Any, *more: Any) -> Any:
+    """`question(backend, model, table, *more)`, in the kind of array that `X` is."""
+    model = fitted_model(estimator)
+    with device_of(X):
+        engine = estimator._engine()
+        return in_kind(question(engine.backend, model, engine.read(model, X), *more), X)
+
+
+class Predictor(BaseEstimator):
+    """Subclasses are dataclasses, whose fields are parameters. `fit` stores the two records."""
+
+    backend: str | None
+    n_features_in_: int
+    _model: Record
+    _training: Training
+
+    #: What trains and runs our trees. The Dask classes swap it.
+    _trainer: ClassVar[type[TreeEngine]] = TreeEngine
+    #: Parameters that mean something else here than in `parameters.OPTIONS`.
+    _options: ClassVar[Options] = {}
+    #: Whether the scores are a sum over the members, which must be known before `fit`.
+    _adds_up: ClassVar[bool] = True
+    #: The name of scikit-learn's counterpart, without "Classifier" or "Regressor".
+    _sklearn_family: ClassVar[str | None] = None
+
+    save = saving.save
+
+    @available_if(has_own_trees)
+    def fingerprint(self) -> str:
+        """A hex digest of the structure, thresholds and leaf values.
+
+        The same data, parameters and `random_state` give the same digest on every backend.
+        """
+        return fitted_model(self).fingerprint()
+
+    @available_if(_adds_up_trees)
+    def shap_values(self, X: Any) -> Any:
+        """Exact TreeSHAP: what each feature adds to `expected_value_`, in each row's prediction.
+
+        That prediction is `decision_function` for AdaBoost and gradient boosting, `predict_proba`
+        for any other classifier, and `predict` for a regressor, or its logarithm if the loss is
+        Poisson or gamma.
+
+        Returns
+        -------
+        The prediction's shape with an axis of features put second: (rows, features) for one
+        regression output, and (rows, features, classes) for probabilities.
+        """
+        return ask_trees(self, shap.shap_values, X)
+
+    @property
+    def expected_value_(self) -> Any:
+        """The prediction with no feature known: each tree's mean over its training sample."""
+        _adds_up_trees(self)
+        return shap.expected_value(fitted_model(self))
+
+    @available_if(has_own_trees)
+    def feature_interactions(self) -> np.ndarray:
+        """For each pair of features, the share of the training rows whose path tests both.
+
+        Returns
+        -------
+        Symmetric array of shape (features, features) with a zero diagonal, in the order of
+        `feature_names_in_`. It is the mean over the trees, by their say in the model.
+        """
+        model = fitted_model(self)
+        return interactions.shared_paths(model.trees, model.says)
+
+    @available_if(has_own_trees)
+    def proximity(self, X: Any, n_neighbors: int = 10) -> sparse.csr_matrix:
+        """The share of the trees in which two rows of `X` reach the same leaf.
+
+        Returns
+        -------
+        Sparse matrix of shape (rows, rows). Row i holds its `n_neighbors` largest proximities to
+        other rows; ties go to the earlier row. Where a large table has large leaves, the
+        neighbours come from an approximate search, and their proximities are still exact.
+        """
+        check_parameters({"n_neighbors": n_neighbors}, {"n_neighbors": (count(1),)}, "proximity")
+        return ask_trees(self, proximity.proximities, X, n_neighbors)
+
+    @available_if(has_own_trees)
+    def outlier_scores(self, X: Any, y: Any = None) -> np.ndarray:
+        """Breiman's measure of how far each row is from the other rows of its class.
+
+        It is 1 / Σ proximity² over those rows, less its median in the class, in robust standard
+        deviations. The classes are `y` or, without it, the predicted ones. A regressor ignores
+        `y`, and compares each row with all the others.
+        """
+        return ask_trees(self, outliers.outlier_scores, X, y)
+
+    def category_codes(self) -> dict[str | int, dict[Any, int]]:
+        """For each categorical column, by name or else by index: each category's code."""
+        return category_codes(fitted_model(self).schema)
+
+    def to_onnx(self) -> Any:
+        """The model as an `onnx.ModelProto`. It needs `gputrees[onnx]`.
+
+        The input is a matrix with the columns in their order at fit. Categories are their
+        `category_codes`, dates and durations are seconds, and missing values are NaN. It is
+        float32 if the training data was, and otherwise float64. A classifier puts out `labels`
+        and then (rows, classes) `probabilities`; a regressor, `predictions`.
+        """
+        from gputrees.exports.onnx import to_onnx
+
+        return to_onnx(fitted_model(self), type(self).__name__)
+
+    def to_treelite(self) -> Any:
+        """The model as a `treelite.Model`, with a column a class. It needs `gputrees[treelite]`."""
+        from gputrees.exports.treelite import to_treelite
+
+        return to_treelite(fitted_model(self))
+
+    def to_sklearn(self) -> Any:
+        """The model as a fitted scikit-learn estimator, which agrees with it on float32 input."""
+        from gputrees.exports.sklearn import to_sklearn
+
+        return to_sklearn(
+            fitted_model(self), self._sklearn_family, self.__dict__, vars(self._base())
+        )
+
+    def _base(self) -> Any:
+        """The estimator whose parameters say how members are fitted."""
+        return self
+
+    def _engine(self) -> Engine:
+        return self._trainer(self, self._base())
+
+    def _check_parameters(self) -> None:
+        check_estimator(self, self._options)
+
+    def _check_loaded(self) -> None:
+        """Raise a ValueError if what a file held beside the records does not suit them."""
+        is_classifier = self.__sklearn_tags__().estimator_type == "classifier"
+        expect(is_classifier == bool(self._model.classes), "classes does not suit the estimator")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __getstate__(self) -> dict[str, Any]:
+        current = {"_model": fitted_record(self)} if self.__sklearn_is_fitted__() else {}
+        return state.pack(super().__getstate__() | current)
+
+    def __setstate__(self, packed: dict[str, Any]) -> None:
+        saving.restore(self, packed)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+def feature_importances(self: Predictor) -> np.ndarray:
+    """Each feature's share of the fall in impurity, averaged over the members by their say."""
+    return self._engine().importances(fitted_record(self))

@@ -1,0 +1,39 @@
+"""Where rows go in fitted trees, by the node numbers of `tree_`."""
+
+import numpy as np
+from scipy import sparse
+
+from gputrees.arrays import Array, to_host
+from gputrees.backends.protocol import Backend
+from gputrees.builder.predict import find_leaves, map_rows, placed_forest
+from gputrees.data.table import Table
+from gputrees.model.nodes import NO_NODE, Nodes
+from gputrees.model.record import Model
+
+
+def leaf_nodes(backend: Backend, model: Model, table: Table) -> Array:
+    """int64 (rows, trees): the node number of each row's leaf in each tree."""
+    trees, forest = model.trees, placed_forest(backend, model.trees)
+    numbers = trees.cached(
+        ("leaf nodes", backend.place), lambda: backend.asarray(trees.leaf_node_numbers())
+    )
+    row_bytes = numbers.itemsize * trees.n_trees
+    return map_rows(backend, table, lambda x: numbers[find_leaves(backend, forest, x)], row_bytes)
+
+
+def decision_paths(
+    backend: Backend, model: Model, table: Table
+) -> tuple[sparse.csr_matrix, np.ndarray]:
+    """A (rows, nodes) indicator of the nodes that each row passes, and each tree's first."""
+    leaves = to_host(leaf_nodes(backend, model, table))
+    nodes = Nodes(model.trees.forest, model.trees.task)
+    node = (leaves + nodes.offsets[:-1]).ravel()
+    ends = np.cumsum(nodes.depth[node] + 1)
+    visited, place = np.empty(ends[-1], np.int64), ends - 1
+    while len(node):
+        visited[place] = node
+        climbing = nodes.parent[node] != NO_NODE
+        node, place = nodes.parent[node[climbing]], place[climbing] - 1
+    row_starts = np.concatenate([[0], ends.reshape(leaves.shape)[:, -1]])
+    shape = len(leaves), len(nodes)
+    return sparse.csr_matrix((np.ones_like(visited), visited, row_starts), shape), nodes.offsets

@@ -1,0 +1,71 @@
+"""A target to judge a model's scores against. Every backend gets the same figures."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gputrees.arrays import Array
+from gputrees.data import labels
+from gputrees.data.fixed_point import exact_sum
+from gputrees.model import combining
+from gputrees.model.record import Record
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The right answers for some rows."""
+
+    #: (rows, outputs): class numbers, or values.
+    encoded: Array
+    model: Record
+
+    @classmethod
+    def of(cls, model: Record, y: Any, n_rows: int, owner: str) -> "Truth":
+        """A user's `y`, on the host. A class that `fit` did not see is never predicted."""
+        y = labels.read_target(y, n_rows, owner).reshape(n_rows, -1)
+        if y.shape[1] != model.n_outputs:
+            raise ValueError(f"y has {y.shape[1]} outputs, but the model has {model.n_outputs}.")
+        if not model.classes:
+            return cls(labels.read_values(y), model)
+        found, codes = labels.number_classes(y)
+        for output, classes in enumerate(model.classes):
+            number_of = {label: number for number, label in enumerate(classes.tolist())}
+            numbers = np.array([number_of.get(label, -1) for label in found[output].tolist()])
+            if numbers.max() < 0:
+                raise ValueError(f"y holds none of the model's classes, {classes.tolist()}.")
+            codes[:, output] = numbers[codes[:, output]]
+        return cls(codes, model)
+
+    def __getitem__(self, rows: Array) -> "Truth":
+        return replace(self, encoded=self.encoded[rows])
+
+    def error(self, scores: Array) -> float:
+        """The share of wrong classes, or the mean squared error."""
+        return self.error_of(combining.predicted(self.model, scores))
+
+    def error_of(self, predicted: Array) -> float:
+        """`error`, from (rows, outputs) class numbers or values."""
+        if self.model.classes:
+            return int((predicted != self.encoded).sum()) / predicted.size
+        return _mean_square(predicted - self.encoded)
+
+    def score(self, scores: Array) -> float:
+        """The share of rows whose classes are all right, or the mean of the outputs' R²."""
+        predicted = combining.predicted(self.model, scores)
+        if self.model.classes:
+            return int((predicted == self.encoded).all(axis=1).sum()) / len(predicted)
+        return float(np.mean(list(map(_r2, self.encoded.T, predicted.T))))
+
+
+def _mean_square(values: Array) -> float:
+    squares = values * values
+    unit = float(squares.max()) * 2.0 ** (squares.size.bit_length() - 62) or 1.0
+    return int((squares / unit).astype(np.int64).sum()) * unit / squares.size
+
+
+def _r2(truth: Array, predicted: Array) -> float:
+    offsets = truth - truth[0]  # so that a constant has no variance at all
+    variance = _mean_square(offsets - exact_sum(offsets) / len(truth))
+    error = _mean_square(predicted - truth)
+    return 1.0 - error / variance if variance else float(error == 0)
