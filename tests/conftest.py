@@ -31,3 +31,10 @@ def backend(request):
     if request.param == "cuda":
         request.getfixturevalue("backends")
     return request.param
+
+
+@pytest.fixture
+def always_sparse(monkeypatch):
+    """Sparse matrices of any size and density stay sparse."""
+    for limit in ("_SMALL_CELLS", "_CELLS_PER_STORED", "_NARROW_COLUMNS"):
+        monkeypatch.setattr(f"gputrees.data.sparse.{limit}", 0)

@@ -117,7 +117,7 @@ def _bin_sparse(
     for index in table.schema.recoded:
         levels[index] = table.schema.columns[index].subset_levels
     for columns in runs_within(sizes, cells_per_pass):
-        group = CountedColumns.of(rows.by_column, columns, rows.blanks, counted)
+        group = CountedColumns(rows.by_column, columns, rows.blanks, counted)
         refuse_infinity(
             table.schema, np.bincount(columns.start + group.column[np.isinf(group.value)]) > 0
         )

@@ -12,7 +12,7 @@ from gputrees.arrays import Array
 
 _CELLS_PER_STORED = 10  # a matrix with fewer cells than this for each stored one is better dense
 _NARROW_COLUMNS = 16  # and so is one this narrow, whatever it stores,
-SMALL_CELLS = 2**20  # or this small
+_SMALL_CELLS = 2**20  # or this small
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def is_better_sparse(matrix: Any) -> bool:
         return False
     n_rows, n_columns = map(int, matrix.shape)
     dense_enough = _CELLS_PER_STORED * int(matrix.nnz) + _NARROW_COLUMNS * n_rows
-    return n_rows * n_columns > max(dense_enough, SMALL_CELLS)
+    return n_rows * n_columns > max(dense_enough, _SMALL_CELLS)
 
 
 def canonical(matrix: Any) -> sparse.csr_array:

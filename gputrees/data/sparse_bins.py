@@ -15,35 +15,33 @@ SPARSE_CELL = np.dtype(np.uint16)
 class CountedColumns:
     """`SortedColumns` that holds each distinct value of a column once, with its count."""
 
-    def __init__(self, column: np.ndarray, value: np.ndarray, count: np.ndarray, n_columns: int):
-        """From items in any order, each of which stands for `count` cells."""
-        is_kept = (count > 0) & ~np.isnan(value)
-        levels, level = np.unique(value[is_kept], return_inverse=True)
-        runs, run = np.unique(column[is_kept] * len(levels) + level, return_inverse=True)
+    def __init__(
+        self, cells: SparseColumns, columns: slice, blanks: np.ndarray, counted: np.ndarray
+    ) -> None:
+        """A run of columns, in the rows where `counted` is set."""
+        starts, blanks = cells.starts[columns.start : columns.stop + 1], blanks[columns]
+        stored, numbers = slice(starts[0], starts[-1]), np.arange(len(blanks))
+        is_counted = counted[cells.rows[stored]]
+        column = np.repeat(numbers, np.diff(starts))[is_counted]
+        n_blanks = np.count_nonzero(counted) - np.bincount(column, minlength=len(blanks))
+        has_blanks = (n_blanks > 0) & ~np.isnan(blanks)
+
+        # A key orders cells by column and then by value. One cell stands for a column's blanks.
+        column = np.concatenate([numbers[has_blanks], column])
+        value = np.concatenate([blanks[has_blanks], cells.stored[stored][is_counted]])
+        column, value = column[~np.isnan(value)], value[~np.isnan(value)]
+        distinct = np.unique(value)
+        keys = column * len(distinct) + np.searchsorted(distinct, value)
+        runs, counts = np.unique(keys, return_counts=True)
+        counts[np.searchsorted(runs, keys[: has_blanks.sum()])] += n_blanks[has_blanks] - 1
+
         #: Each run's column and value, in the order of both.
-        self.column, level = np.divmod(runs, max(len(levels), 1))
-        self.value = levels[level].astype(np.float64) + 0.0  # −0 becomes +0
-        counts = np.bincount(run, count[is_kept]).astype(np.int64)
-        self.sizes = np.bincount(self.column, counts, n_columns).astype(np.int64)
+        self.column, rank = np.divmod(runs, max(len(distinct), 1))
+        self.value = distinct[rank] + 0.0  # −0 becomes +0
+        self.sizes = np.bincount(self.column, counts, len(blanks)).astype(np.int64)
         # Ranks count on from column to column, so that one search serves them all.
         self._run_bounds = np.concatenate([[0], np.cumsum(counts)])
         self._first_ranks = (np.cumsum(self.sizes) - self.sizes)[:, None]
-
-    @classmethod
-    def of(
-        cls, cells: SparseColumns, columns: slice, blanks: np.ndarray, counted: np.ndarray
-    ) -> "CountedColumns":
-        """A run of columns, in the rows where `counted` is set."""
-        starts = cells.starts[columns.start : columns.stop + 1]
-        stored, numbers = slice(starts[0], starts[-1]), np.arange(len(starts) - 1)
-        column, count = np.repeat(numbers, np.diff(starts)), counted[cells.rows[stored]]
-        n_blank = np.count_nonzero(counted) - np.bincount(column[count], minlength=len(numbers))
-        return cls(
-            np.concatenate([column, numbers]),
-            np.concatenate([cells.stored[stored], blanks[columns]]),
-            np.concatenate([count, n_blank]),
-            len(numbers),
-        )
 
     def values_at(self, columns: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         return self.value[self._run_at(columns, ranks)]

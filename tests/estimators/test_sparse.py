@@ -21,14 +21,6 @@ ESTIMATORS = [
 ]
 
 
-@pytest.fixture
-def always_sparse(monkeypatch):
-    """Matrices of any size and density stay sparse."""
-    monkeypatch.setattr("gputrees.data.sparse.SMALL_CELLS", 0)
-    monkeypatch.setattr("gputrees.data.sparse._CELLS_PER_STORED", 0)
-    monkeypatch.setattr("gputrees.data.sparse._NARROW_COLUMNS", 0)
-
-
 @pytest.mark.usefixtures("always_sparse")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
 def test_the_model_is_that_of_the_dense_table(estimator, backend):
