@@ -24,6 +24,32 @@ DEVICE double widen(Float32 value) {
   return value.bits >> 31 ? -magnitude : magnitude;
 }
 
+// The largest float32 that is not above a number.
+DEVICE Float32 round_down(double value) {
+  constexpr int DROPPED_BITS = 52 - 23;
+  constexpr u64 EXPONENT_SHIFT = u64(1023 - 127) << 23;
+  constexpr u32 LARGEST = 0x7f7fffffu;
+  const double magnitude = value < 0 ? -value : value;
+  Float32 toward_zero;
+  if (magnitude < 0x1p-126) {
+    toward_zero.bits = u32(magnitude * 0x1p149);
+  } else if (magnitude < 0x1p128) {
+    toward_zero.bits = u32((u64(__double_as_longlong(magnitude)) >> DROPPED_BITS) - EXPONENT_SHIFT);
+  } else {
+    toward_zero.bits = LARGEST + (magnitude == infinity());
+  }
+  if (value >= 0) return toward_zero;
+  return {(toward_zero.bits + (widen(toward_zero) < magnitude)) | 1u << 31};
+}
+
+DEVICE bool is_nan(Float32 value) { return value.bits << 1 > 0xff000000u; }
+
+// Compares two numbers that are not NaN, by their signed magnitudes.
+DEVICE bool operator>(Float32 a, Float32 b) {
+  const auto rank = [](u32 bits) { return bits >> 31 ? -int(bits & 0x7fffffffu) : int(bits); };
+  return rank(a.bits) > rank(b.bits);
+}
+
 // An integer that sorts as the number does.
 DEVICE u64 ordered_key(double value) {
   const u64 bits = __double_as_longlong(value);

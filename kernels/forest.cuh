@@ -38,9 +38,39 @@ struct __align__(16) Split {
   }
 };
 
+// Within a tree: a split's left side has leaves [first, middle), and its right [middle, end).
+struct LeafSpan {
+  int first;
+  int middle;
+  int end;
+};
+
 struct Trees {
   const Split* splits;
   const i64* split_offsets;  // (trees + 1,)
 
   DEVICE i64 first_leaf(int tree) const { return split_offsets[tree] + tree; }
+  DEVICE int n_splits(int tree) const { return int(split_offsets[tree + 1] - split_offsets[tree]); }
+
+  DEVICE int tree_of_leaf(i64 leaf, int n_trees) const {
+    return first_where(0, n_trees, [&](int tree) { return first_leaf(tree + 1) > leaf; });
+  }
+
+  // Descends from the root: a split's number in pre-order says which side of another it is on.
+  DEVICE LeafSpan leaves_under(int tree, int split) const {
+    const Split* own = splits + split_offsets[tree];
+    LeafSpan span = {0, 0, n_splits(tree) + 1};
+    for (int above = 0;;) {
+      const int left_size = own[above].left_size;
+      span.middle = span.first + left_size + 1;
+      if (above == split) return span;
+      if (split <= above + left_size) {
+        span.end = span.middle;
+        above += 1;
+      } else {
+        span.first = span.middle;
+        above += 1 + left_size;
+      }
+    }
+  }
 };

@@ -15,6 +15,7 @@ from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
 from gputrees.model.forest import Forest
+from gputrees.model.layout import Layout
 
 UNLIMITED_DEPTH = 2**31 - 1
 
@@ -134,7 +135,7 @@ class Backend(Protocol):
     ) -> Session:
         """Start gradient boosting, with `spare_bytes` beyond `session_bytes` for histograms."""
 
-    def apply(self, forest: Forest, rows: Array | BinnedRows) -> Array:
+    def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:
         """int32 (rows, trees): the leaf that each row reaches, counted within its tree.
 
         Raw rows are float32 or float64, in C order. A binned cell stands for its bin's largest
@@ -142,11 +143,19 @@ class Backend(Protocol):
         """
 
     def accumulate(
-        self, forest: Forest, leaf_values: Array, rows: Array, n_groups: int = 1
+        self,
+        layout: Layout,
+        leaf_values: Array,
+        rows: Array,
+        n_groups: int = 1,
+        chosen: Array | None = None,
+        suspect: Array | None = None,
     ) -> Array:
         """float64 (rows, n_groups × width): zero plus the (leaves, width) values reached.
 
-        Tree t adds to the columns of group t % n_groups, in tree order.
+        Tree t adds to the columns of group t % n_groups, in tree order. Given uint8 (trees / 8,
+        rows) `chosen`, it walks only the rows that have bit t % 8 of `chosen[t // 8]` set.
+        The bool (1,) `suspect` is set if a cell is infinite, and may be if one is beyond float32.
         """
 
     def shap(self, branches: Branches, rows: Array) -> Array:

@@ -8,9 +8,9 @@ from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.reweighting import TOTAL_WEIGHT
 from gputrees.arrays import Array
 from gputrees.backends.protocol import Backend
-from gputrees.builder.predict import placed_forest
 from gputrees.builder.trainer import Trainer
 from gputrees.model.forest import Forest
+from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
 
 
@@ -57,7 +57,7 @@ class TreeLearner:
     def predict(self, member: Forest, *, hard: bool = False) -> Array:
         model = Trees(member, self.trainer.recipe.task)
         values = self.backend.asarray(model.leaf_votes() if hard else model.leaf_values())
-        leaves = self.backend.apply(placed_forest(self.backend, model), self.trainer.data)
+        leaves = self.backend.apply(Layout(member.placed(self.backend.asarray)), self.trainer.data)
         return values.take(leaves[:, 0], axis=0)
 
 

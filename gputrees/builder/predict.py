@@ -8,15 +8,17 @@ import numpy as np
 from gputrees.arrays import Array, on_device, spans, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.data.table import Table, refuse_infinity
-from gputrees.model.forest import Forest
+from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
 
 _LEAVES_PER_PASS = 2**22  # rows × trees
 
 
-def placed_forest(backend: Backend, model: Trees) -> Forest:
-    """The model's forest in the backend's memory, where it then stays."""
-    return model.cached(("forest", backend.place), lambda: model.grown.placed(backend.asarray))
+def placed_forest(backend: Backend, model: Trees) -> Layout:
+    """The model's forest in the backend's memory, ready to be walked, where it then stays."""
+    return model.cached(
+        ("layout", backend.place), lambda: Layout(model.grown.placed(backend.keep), backend.keep)
+    )
 
 
 def map_rows(
@@ -27,18 +29,33 @@ def map_rows(
     A block is float32 or float64, in C order, in the backend's memory. `result_bytes` is what
     `compute` needs for each row.
     """
-    keep = backend.asarray if on_device(table.matrix) else to_host
+
+    def checked(_: slice, block: Array, suspect: Array) -> Array:
+        suspect |= np.isinf(block).any()
+        return compute(block)
+
+    return _map_blocks(backend, table, checked, result_bytes, on_host=not on_device(table.matrix))
+
+
+def _map_blocks(
+    backend: Backend,
+    table: Table,
+    compute: Callable[[slice, Array, Array], Array],
+    result_bytes: int,
+    *,
+    on_host: bool,
+) -> Array:
+    """Join `compute(rows, block, suspect)`, which sets that flag if a cell may be infinite."""
     row_bytes = max(len(table.schema) * table.dtype.itemsize, result_bytes)
+    runs = list(spans(len(table), backend.block_bytes // row_bytes))
 
     def blocks() -> Iterator[Array]:
-        runs = spans(len(table), backend.block_bytes // row_bytes)
         return map(backend.xp.ascontiguousarray, backend.stream(map(table.block, runs)))
 
-    parts, has_infinity = [], False
-    for block in blocks():
-        has_infinity |= np.isinf(block).any()  # read only at the end: on a device, that is a wait
-        parts.append(keep(compute(block)))
-    if has_infinity:
+    place = to_host if on_host else backend.asarray
+    suspect = backend.xp.zeros(1, bool)  # read only at the end: on a device, that is a wait
+    parts = [place(compute(runs[index], block, suspect)) for index, block in enumerate(blocks())]
+    if suspect[0]:
         for block in blocks():
             refuse_infinity(table.schema, to_host(np.isinf(block).any(axis=0)))
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -59,13 +76,41 @@ def sum_over_trees(
     """
     forest = placed_forest(backend, model)
 
-    def compute(block: Array) -> Array:
-        return finish(backend.accumulate(forest, leaf_values, block, n_groups))
+    def compute(_: slice, block: Array, suspect: Array) -> Array:
+        return finish(backend.accumulate(forest, leaf_values, block, n_groups, suspect=suspect))
 
-    return map_rows(backend, table, compute, n_groups * leaf_values.shape[1] * leaf_values.itemsize)
+    sum_bytes = n_groups * leaf_values.shape[1] * leaf_values.itemsize
+    return _map_blocks(backend, table, compute, sum_bytes, on_host=not on_device(table.matrix))
 
 
-def find_leaves(backend: Backend, forest: Forest, rows: Array) -> Array:
+def sum_out_of_bag(
+    backend: Backend,
+    model: Trees,
+    leaf_values: Array,
+    table: Table,
+    batches: Iterable[tuple[range, Array]],
+) -> tuple[Array, Array]:
+    """Each row's summed leaf values in the trees that did not draw it, and how many those are.
+
+    `batches` has runs of trees with their (trees, rows) draw counts. Those, and the results, are
+    in the backend's memory. The counts shrink to a bit each, so that the table is read once.
+    """
+    forest, xp = placed_forest(backend, model), backend.xp
+    left_out = xp.zeros((-(-model.n_trees // 8), len(table)), np.uint8)
+    n_judges = xp.zeros(len(table), np.int32)
+    for trees, counts in batches:
+        for tree, is_out in zip(trees, counts == 0, strict=True):
+            left_out[tree // 8] |= is_out * np.uint8(1 << tree % 8)
+            n_judges += is_out
+
+    def compute(rows: slice, block: Array, suspect: Array) -> Array:
+        return backend.accumulate(forest, leaf_values, block, 1, left_out[:, rows], suspect)
+
+    sum_bytes = leaf_values.shape[1] * leaf_values.itemsize
+    return _map_blocks(backend, table, compute, sum_bytes, on_host=False), n_judges
+
+
+def find_leaves(backend: Backend, forest: Layout, rows: Array) -> Array:
     """int64 (rows, trees): each row's leaves, as indices into the forest's leaf arrays."""
     return backend.apply(forest, rows) + backend.asarray(forest.leaf_offsets[:-1])
 
@@ -80,26 +125,3 @@ def leaves_by_tree(backend: Backend, model: Trees, table: Table) -> Iterator[Arr
         leaves = map_rows(backend, table, partial(backend.apply, forest[trees]))
         for first_leaf, column in zip(first_leaves[trees], backend.asarray(leaves).T, strict=True):
             yield column.astype(np.int64) + int(first_leaf)
-
-
-def sum_out_of_bag(
-    backend: Backend,
-    model: Trees,
-    leaf_values: Array,
-    table: Table,
-    batches: Iterable[tuple[range, Array]],
-) -> tuple[Array, Array]:
-    """Each row's summed leaf values in the trees that did not draw it, and how many those are.
-
-    `batches` has runs of trees with their (trees, rows) draw counts. Those, and the results, are
-    in the backend's memory.
-    """
-    xp, first_leaves = backend.xp, model.grown.leaf_offsets
-    total, n_judges = xp.zeros((len(table), leaf_values.shape[1])), xp.zeros(len(table), np.int32)
-    for trees, counts in batches:
-        run = Trees(model.grown[trees.start : trees.stop], model.task)
-        for leaves, is_out in zip(leaves_by_tree(backend, run, table), counts == 0, strict=True):
-            values = leaf_values.take(leaves + int(first_leaves[trees.start]), axis=0)
-            total += values * is_out[:, None]
-            n_judges += is_out
-    return total, n_judges

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from gputrees.arrays import to_host
 from gputrees.backends import select_backend
-from gputrees.builder.predict import find_leaves, sum_over_trees
-from gputrees.data.table import read_training_table
+from gputrees.builder.predict import find_leaves, sum_out_of_bag, sum_over_trees
+from gputrees.data.table import Table, read_training_table
+from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
 from tests.cuda_cases import REFERENCE, make_case
 
@@ -21,7 +23,7 @@ def test_trees_add_to_their_groups_in_turn(backend, n_groups, width):
     backend, (model, table) = select_backend(backend), model_and_table(70)
     values = np.random.default_rng(0).lognormal(0, 9, (model.grown.leaf_offsets[-1], width))
     expected = np.zeros((len(table), n_groups, width))
-    for tree, leaves in enumerate(find_leaves(REFERENCE, model.grown, table.block()).T):
+    for tree, leaves in enumerate(find_leaves(REFERENCE, Layout(model.grown), table.block()).T):
         expected[:, tree % n_groups] += values[leaves]
     found = sum_over_trees(backend, model, backend.asarray(values), table, n_groups)
     np.testing.assert_array_equal(found, expected.reshape(len(table), -1))
@@ -40,3 +42,29 @@ def test_wide_sums_are_finished_a_few_rows_at_a_time(backend, monkeypatch):
     found = sum_over_trees(backend, model, values, table, finish=best)
     np.testing.assert_array_equal(found, expected)
     assert sizes == [8000] * 7
+
+
+def test_rows_are_summed_out_of_bag_across_blocks_and_batches(backend, monkeypatch):
+    backend, (model, table) = select_backend(backend), model_and_table(11)
+    random = np.random.default_rng(0)
+    values = random.lognormal(0, 9, (model.grown.leaf_offsets[-1], 2))
+    counts, expected = random.poisson(1, (11, len(table))).astype(np.int32), 0.0
+    for tree, leaves in enumerate(find_leaves(REFERENCE, Layout(model.grown), table.block()).T):
+        expected += values[leaves] * (counts[tree] == 0)[:, None]
+    monkeypatch.setattr(backend, "block_bytes", 1000)
+    batches = [(trees, backend.asarray(counts[trees])) for trees in (range(3), range(3, 11))]
+    sums, n_judges = sum_out_of_bag(backend, model, backend.asarray(values), table, batches)
+    np.testing.assert_array_equal(to_host(sums), expected)
+    np.testing.assert_array_equal(to_host(n_judges), (counts == 0).sum(axis=0))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_refuse_infinity_but_no_finite_value(backend, dtype):
+    backend, (model, table) = select_backend(backend), model_and_table(3)
+    values = backend.asarray(np.ones((model.grown.leaf_offsets[-1], 1)))
+    table = Table(table.matrix.astype(dtype), table.schema)
+    table.matrix[5, 1:3] = np.finfo(dtype).max, np.nan
+    assert (sum_over_trees(backend, model, values, table) == 3).all()
+    table.matrix[-1, 4] = -np.inf
+    with pytest.raises(ValueError, match="infinity in column 4"):
+        sum_over_trees(backend, model, values, table)

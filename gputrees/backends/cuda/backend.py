@@ -17,6 +17,7 @@ from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
 from gputrees.model.forest import Forest
+from gputrees.model.layout import Layout
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -121,14 +122,22 @@ class CudaBackend:
         return stumps.boost_stumps(self.device, data, targets, batch, rules, learning_rate)
 
     @_explains_memory
-    def apply(self, forest: Forest, rows: Array | BinnedRows) -> Array:
-        return predict.apply(self.device, forest, rows)
+    def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:
+        return predict.apply(self.device, layout, rows)
 
     @_explains_memory
     def accumulate(
-        self, forest: Forest, leaf_values: Array, rows: Array, n_groups: int = 1
+        self,
+        layout: Layout,
+        leaf_values: Array,
+        rows: Array,
+        n_groups: int = 1,
+        chosen: Array | None = None,
+        suspect: Array | None = None,
     ) -> Array:
-        return predict.accumulate(self.device, forest, leaf_values, rows, n_groups)
+        if suspect is not None:
+            suspect |= np.isinf(rows).any()
+        return predict.accumulate(self.device, layout, leaf_values, rows, n_groups, chosen)
 
     @_explains_memory
     def shap(self, branches: Branches, rows: Array) -> Array:

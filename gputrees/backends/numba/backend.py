@@ -16,6 +16,7 @@ from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
 from gputrees.model.forest import SPLIT_WORDS, Forest
+from gputrees.model.layout import Layout
 
 _ROWS_PER_THREAD = 2**21  # rows × trees in a batch: enough that threads seldom wait for the last
 
@@ -86,15 +87,21 @@ class NumbaBackend(HostMemory):
             grower = Grower(Problem.of(data, targets, rules), batch, threads)
             return stumps.boost(grower, learning_rate)
 
-    def apply(self, forest: Forest, rows: np.ndarray | BinnedRows) -> np.ndarray:
+    def apply(self, layout: Layout, rows: np.ndarray | BinnedRows) -> np.ndarray:
         with Threads(self.n_threads) as threads:
-            return predict.apply(forest, rows, threads)
+            return predict.apply(layout, rows, threads)
 
     def accumulate(
-        self, forest: Forest, leaf_values: np.ndarray, rows: np.ndarray, n_groups: int = 1
+        self,
+        layout: Layout,
+        leaf_values: np.ndarray,
+        rows: np.ndarray,
+        n_groups: int = 1,
+        chosen: np.ndarray | None = None,
+        suspect: np.ndarray | None = None,
     ) -> np.ndarray:
         with Threads(self.n_threads) as threads:
-            return predict.accumulate(forest, leaf_values, rows, n_groups, threads)
+            return predict.accumulate(layout, leaf_values, rows, n_groups, chosen, suspect, threads)
 
     def shap(self, branches: Branches, rows: np.ndarray) -> np.ndarray:
         with Threads(self.n_threads) as threads:

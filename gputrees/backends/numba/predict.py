@@ -1,150 +1,188 @@
-"""Walking rows down trees.
+"""Sending rows through a forest. Each thread takes a share of the rows.
 
-A tile of rows takes each step together, with no branch on the way taken, so the processor
-overlaps their cache misses. Rows that have reached a leaf drop out of the tile's list.
+It takes them a panel at a time, and walks each tree in turn with all the tiles of the panel.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.backends.numba.compiler import (
     Pointer,
     advance,
-    as_mask,
     inlined,
     kernel,
+    long_loop_kernel,
     on_stack,
     pointers,
-    prefetch,
-    reinterpret,
 )
+from gputrees.backends.numba.layout import LaidOut, nodes_for, wide_nodes
 from gputrees.backends.numba.state import constant
 from gputrees.backends.numba.threads import Threads
+from gputrees.backends.numba.walk import TILE_ROWS, Rows, walk_tile
 from gputrees.data.bins import BinnedRows
-from gputrees.model.forest import (
-    CATEGORICAL,
-    FLAG_BITS,
-    LEFT_SIZE_WORD,
-    MISSING_LEFT,
-    SPLIT_WORDS,
-    TEST_WORD,
-    Forest,
-)
+from gputrees.model.layout import Layout
 
-_TILE_ROWS = 256
-_WALKS_PER_THREAD = 2**13  # fewer than this are not worth a thread
+_WALKS_PER_THREAD = 2**14  # fewer than this are not worth a thread
+_CACHED_BYTES = 2**19  # what surely stays in a core's own cache
+_NARROW_ROW_BYTES = 256
+
+_NO_BINS = constant(np.empty(0)), constant(np.empty(0, np.int64))
+_ALL_ROWS = constant(np.empty(0, np.uint8))
 
 
-class _Rows(NamedTuple):
-    cells: Pointer  # (n_rows, n_features): values or, if `is_binned`, bins
-    n_rows: int
-    n_features: int
-    upper: Pointer  # the value that each bin stands for, as in `Bins`
-    bin_starts: Pointer
-    is_binned: bool
-
-    @classmethod
-    def of(cls, rows: np.ndarray | BinnedRows, part: slice) -> "_Rows":
-        if isinstance(rows, BinnedRows):
-            cells, upper, starts = rows.cells[part], rows.bins.upper, rows.bins.starts
-        else:
-            cells, upper, starts = rows[part], np.empty(0), np.empty(0, np.int64)
-        return cls(constant(cells), *cells.shape, constant(upper), constant(starts), len(upper) > 0)
-
-
-def apply(forest: Forest, rows: np.ndarray | BinnedRows, threads: Threads) -> np.ndarray:
+def apply(layout: Layout, rows: np.ndarray | BinnedRows, threads: Threads) -> np.ndarray:
     """int32 (rows, trees): the leaf that each row reaches, counted within its tree."""
-    n_rows = len(rows.cells if isinstance(rows, BinnedRows) else rows)
-    leaves = np.empty((forest.n_trees, n_rows), np.int32)
-    trees = constant(forest.splits), constant(forest.split_offsets)
-    shares = threads.shares(n_rows, _WALKS_PER_THREAD // forest.n_trees)
-    threads.map(lambda part: _apply(*trees, _Rows.of(rows, part), leaves, part.start), shares)
+    if isinstance(rows, BinnedRows):
+        nodes, cells = wide_nodes(layout, threads), rows.cells
+    else:
+        nodes, cells = nodes_for(layout, rows, threads), rows
+    leaves = np.empty((layout.n_trees, len(cells)), np.int32)
+
+    def find(part: slice) -> None:
+        share = _share_of(rows, part, nodes)
+        _apply(nodes, layout.trees.start, share, _panel_rows(layout, share), leaves, part.start)
+
+    threads.map(find, threads.shares(len(cells), _WALKS_PER_THREAD // layout.n_trees))
     return leaves.T
 
 
 def accumulate(
-    forest: Forest, leaf_values: np.ndarray, rows: np.ndarray, n_groups: int, threads: Threads
+    layout: Layout,
+    leaf_values: np.ndarray,
+    rows: np.ndarray,
+    n_groups: int,
+    chosen: np.ndarray | None,
+    suspect: np.ndarray | None,
+    threads: Threads,
 ) -> np.ndarray:
-    """The sum of the leaf values that each row reaches, added in tree order."""
-    total = np.zeros((len(rows), n_groups * leaf_values.shape[1]))
-    trees = constant(forest.splits), constant(forest.split_offsets), constant(leaf_values)
-    shares = threads.shares(len(rows), _WALKS_PER_THREAD // forest.n_trees)
-    threads.map(
-        lambda part: _accumulate(*trees, _Rows.of(rows, part), n_groups, total[part]), shares
-    )
-    return total
+    """The sums of the leaf values that each row reaches, added in tree order."""
+    nodes, values = nodes_for(layout, rows, threads), constant(leaf_values)
+    sums = np.zeros((len(rows), n_groups, leaf_values.shape[1]))
+    trees = nodes, layout.trees.start, layout.n_trees
+
+    def add(part: slice) -> bool:
+        share = _share_of(rows, part, nodes)
+        bits = _ALL_ROWS if chosen is None else constant(chosen[:, part])
+        return _accumulate(*trees, share, _panel_rows(layout, share), bits, values, sums[part])
+
+    shares = threads.shares(len(rows), _WALKS_PER_THREAD // layout.n_trees)
+    if any(threads.map(add, shares)) and suspect is not None:
+        suspect[...] = True
+    return sums.reshape(len(rows), n_groups * leaf_values.shape[1])
+
+
+def _share_of(rows: np.ndarray | BinnedRows, part: slice, nodes: LaidOut) -> Rows:
+    if isinstance(rows, BinnedRows):
+        cells, bins = rows.cells[part], (constant(rows.bins.upper), constant(rows.bins.starts))
+        return Rows(constant(cells), *cells.shape, *bins, True)
+    cells = rows[part]
+    if cells.dtype != nodes.floats.dtype:
+        with np.errstate(over="ignore", under="ignore"):  # infinity takes a huge value's branches
+            cells = cells.astype(nodes.floats.dtype)
+    return Rows(constant(cells), *cells.shape, *_NO_BINS, False)
+
+
+def _panel_rows(layout: Layout, rows: Rows) -> int:
+    """All the rows, so that a tree stays cached; or one tile, where that saves more loads."""
+    is_wide = rows.n_features * rows.cells.itemsize > _NARROW_ROW_BYTES
+    return TILE_ROWS if is_wide or layout.forest.splits.nbytes < _CACHED_BYTES else rows.n_rows
 
 
 @kernel
 def _apply(
-    splits: np.ndarray, offsets: np.ndarray, rows: _Rows, out: np.ndarray, first: int
+    nodes: LaidOut, first_tree: int, rows: Rows, panel_rows: int, out: np.ndarray, first_row: int
 ) -> None:
-    for tree in range(len(offsets) - 1):
-        root = advance(pointers(splits), offsets[tree] * SPLIT_WORDS)
-        for start in range(0, rows.n_rows, _TILE_ROWS):
-            leaves = advance(pointers(out[tree]), first + start)
-            _walk(root, offsets[tree + 1] - offsets[tree], pointers(rows), start, leaves)
+    tile, walked = on_stack(TILE_ROWS, np.int64), pointers(rows)
+    for top in range(0, rows.n_rows, panel_rows):
+        bottom = min(top + panel_rows, rows.n_rows)
+        is_odd = rows.is_binned or _count_not_finite(walked, top, bottom) > 0
+        for tree in range(len(out)):
+            for start in range(top, bottom, TILE_ROWS):
+                size = min(TILE_ROWS, bottom - start)
+                for index in range(size):
+                    tile[index] = start + index
+                leaves = advance(pointers(out), tree * out.shape[1] + first_row + start)
+                walk_tile(pointers(nodes), first_tree + tree, walked, tile, size, is_odd, leaves)
 
 
-@kernel
+@long_loop_kernel
 def _accumulate(
-    splits: np.ndarray,
-    offsets: np.ndarray,
+    nodes: LaidOut,
+    first_tree: int,
+    n_trees: int,
+    rows: Rows,
+    panel_rows: int,
+    chosen: np.ndarray,
     values: np.ndarray,
-    rows: _Rows,
-    n_groups: int,
-    out: np.ndarray,
-) -> None:
-    width, leaves = out.shape[1] // n_groups, on_stack(_TILE_ROWS, np.int32)
-    for tree in range(len(offsets) - 1):
-        root = advance(pointers(splits), offsets[tree] * SPLIT_WORDS)
-        tree_values = advance(pointers(values), (offsets[tree] + tree) * width)
-        for start in range(0, rows.n_rows, _TILE_ROWS):
-            size = _walk(root, offsets[tree + 1] - offsets[tree], pointers(rows), start, leaves)
-            for row in range(size):
-                prefetch(advance(tree_values, leaves[row] * width))
-            totals = advance(pointers(out), (start * n_groups + tree % n_groups) * width)
-            for row in range(size):
-                for column in range(width):
-                    totals[row * n_groups * width + column] += tree_values[
-                        leaves[row] * width + column
-                    ]
+    sums: np.ndarray,
+) -> bool:
+    """Add to `sums`, and return whether any cell is infinite. An empty `chosen` chooses all."""
+    tile, leaves = on_stack(TILE_ROWS, np.int64), on_stack(TILE_ROWS, np.int32)
+    width, stride, walked = sums.shape[2], sums.shape[1] * sums.shape[2], pointers(rows)
+    offsets, has_infinity = advance(pointers(nodes.split_offsets), first_tree), False
+    for top in range(0, rows.n_rows, panel_rows):
+        bottom = min(top + panel_rows, rows.n_rows)
+        is_odd = _count_not_finite(walked, top, bottom) > 0
+        has_infinity |= is_odd and _count_infinite(walked, top, bottom) > 0
+        for tree in range(n_trees):
+            own_values = advance(pointers(values), (offsets[tree] - offsets[0] + tree) * width)
+            own_sums = advance(pointers(sums), tree * width % stride)
+            bits = chosen[tree // 8 * rows.n_rows :]
+            for start in range(top, bottom, TILE_ROWS):
+                size = _list_rows(bits, tree % 8, start, min(start + TILE_ROWS, bottom), tile)
+                walk_tile(pointers(nodes), first_tree + tree, walked, tile, size, is_odd, leaves)
+                if width == 1:  # a constant width compiles to no inner loop
+                    _add(own_values, 1, leaves, tile, size, own_sums, stride)
+                elif width == 2:
+                    _add(own_values, 2, leaves, tile, size, own_sums, stride)
+                else:
+                    _add(own_values, width, leaves, tile, size, own_sums, stride)
+    return has_infinity
 
 
 @inlined
-def _walk(root: Pointer, n_splits: int, rows: _Rows, start: int, leaves: Pointer) -> int:
-    """Find the leaves of the tile of rows from `start` on. Returns how many rows it has."""
-    size = min(_TILE_ROWS, rows.n_rows - start)
-    walkers = on_stack(_TILE_ROWS, np.int32)
-    places, ends = on_stack(_TILE_ROWS, np.int32), on_stack(_TILE_ROWS, np.int32)
-    for row in range(size):
-        walkers[row], places[row], ends[row], leaves[row] = row, 0, n_splits, 0
-    cells = advance(rows.cells, start * rows.n_features)
-    n_walking = size if n_splits else 0
-    while n_walking:
-        n_before, n_walking = n_walking, 0
-        for index in range(n_before):
-            row, place = walkers[index], places[index]
-            split = advance(root, place * SPLIT_WORDS)
-            feature, left_size = split[TEST_WORD] >> FLAG_BITS, split[LEFT_SIZE_WORD]
-            cell = cells[row * rows.n_features + feature]
-            value = rows.upper[rows.bin_starts[feature] + int(cell)] if rows.is_binned else cell
-            if_right = as_mask(goes_right(split, np.float64(value)))
-            end = (ends[index] & if_right) | ((place + 1 + left_size) & ~if_right)
-            place += 1 + (left_size & if_right)
-            prefetch(advance(root, place * SPLIT_WORDS))
-            leaves[row] += (1 + left_size) & if_right
-            walkers[n_walking], places[n_walking], ends[n_walking] = row, place, end
-            n_walking += place < end
+def _list_rows(chosen: np.ndarray, bit: int, start: int, stop: int, tile: Pointer) -> int:
+    """List the rows of a range that have a bit set, and return how many they are."""
+    if not len(chosen):
+        for index in range(stop - start):
+            tile[index] = start + index
+        return stop - start
+    size, bits = 0, pointers(chosen)
+    for row in range(start, stop):
+        tile[size] = row
+        size += bits[row] >> bit & 1
     return size
 
 
 @inlined
-def goes_right(split: Pointer, value: float) -> bool:
-    """Whether a value (a number, a category code or NaN) takes a split's right branch."""
-    if np.isnan(value):
-        return split[TEST_WORD] & MISSING_LEFT == 0
-    if split[TEST_WORD] & CATEGORICAL:
-        return reinterpret(split, np.uint64)[0] >> np.uint64(value) & np.uint64(1) == 0
-    return value > reinterpret(split, np.float64)[0]
+def _add(
+    values: Pointer,
+    width: int,
+    leaves: Pointer,
+    tile: Pointer,
+    size: int,
+    sums: Pointer,
+    stride: int,
+) -> None:
+    for index in range(size):
+        added, row_sums = (
+            advance(values, leaves[index] * width),
+            advance(sums, tile[index] * stride),
+        )
+        for column in range(width):
+            row_sums[column] += added[column]
+
+
+@long_loop_kernel
+def _count_not_finite(rows: Rows, top: int, bottom: int) -> int:
+    count = 0
+    for cell in range(top * rows.n_features, bottom * rows.n_features):
+        count += not np.isfinite(rows.cells[cell])
+    return count
+
+
+@long_loop_kernel
+def _count_infinite(rows: Rows, top: int, bottom: int) -> int:
+    count = 0
+    for cell in range(top * rows.n_features, bottom * rows.n_features):
+        count += np.isinf(rows.cells[cell])
+    return count

@@ -20,6 +20,7 @@ from gputrees.backends.cuda.driver import Driver
 from gputrees.backends.cuda.plan import Plan
 from gputrees.backends.cuda.tuning import Tuning
 from gputrees.data.bins import BinnedRows, join_bins, make_bins
+from gputrees.model.layout import Layout
 from tests.backends import ON_REAL_GPU, SMALL_SIZES, cuda_backend
 from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
 from tests.emulator.card import CARD
@@ -298,8 +299,8 @@ def test_predicted_rows_past_2_to_the_32(roomy_cuda):
     forest, values = case.grow(REFERENCE), case.values.astype(np.float32)
     rows = cuda.xp.zeros((40, 2**27), np.float32)
     rows[:, :6] = cuda.asarray(values)
-    leaves = cuda.apply(forest.placed(cuda.asarray), rows)
-    np.testing.assert_array_equal(to_host(leaves), REFERENCE.apply(forest, values))
+    leaves = cuda.apply(Layout(forest.placed(cuda.asarray)), rows)
+    np.testing.assert_array_equal(to_host(leaves), REFERENCE.apply(Layout(forest), values))
 
 
 def test_drawn_counts_past_2_to_the_32(roomy_cuda):

@@ -10,6 +10,7 @@ from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import on_device, to_host
 from gputrees.backends.cuda import stage_times
 from gputrees.data.bins import BinnedRows, find_bounds, make_bins
+from gputrees.model.layout import Layout
 from tests.backends import SMALL_SIZES, cuda_backend
 from tests.cuda_cases import REFERENCE, make_case
 
@@ -139,10 +140,10 @@ def test_raw_rows_reach_the_reference_leaves(cuda, n_trees, max_depth, n_rows, d
     forest = case.grow(REFERENCE)
     rows = make_case(1, columns="categories", missing=0.2).values[:n_rows].astype(dtype)
     values = np.random.default_rng(0).lognormal(0, 9, (len(forest.leaf_rows), 3))
-    placed = forest.placed(cuda.asarray)
-    assert_same_bits(cuda.apply(placed, cuda.asarray(rows)), REFERENCE.apply(forest, rows))
+    placed = Layout(forest.placed(cuda.asarray))
+    assert_same_bits(cuda.apply(placed, cuda.asarray(rows)), REFERENCE.apply(Layout(forest), rows))
     totals = cuda.accumulate(placed, cuda.asarray(values), cuda.asarray(rows))
-    assert_same_bits(totals, REFERENCE.accumulate(forest, values, rows))
+    assert_same_bits(totals, REFERENCE.accumulate(Layout(forest), values, rows))
 
 
 @pytest.mark.parametrize("max_bins", [32, 500])
@@ -150,8 +151,8 @@ def test_binned_rows_reach_the_leaves_that_they_trained(cuda, max_bins):
     case = make_case(n_rows=500, max_bins=max_bins, missing=0.2, weights="ones")
     forest = case.grow(REFERENCE)[1:3]
     rows = BinnedRows(cuda.asarray(case.data.cells), case.data.bins)
-    leaves = cuda.apply(forest.placed(cuda.asarray), rows)
-    assert_same_bits(leaves, REFERENCE.apply(forest, case.data))
+    leaves = cuda.apply(Layout(forest.placed(cuda.asarray)), rows)
+    assert_same_bits(leaves, REFERENCE.apply(Layout(forest), case.data))
     reached = np.bincount((to_host(leaves) + forest.leaf_offsets[:-1]).ravel())
     np.testing.assert_array_equal(reached, forest.leaf_rows)
 
@@ -162,7 +163,7 @@ def test_float32_subnormals_are_told_apart_in_prediction(cuda):
     tiny = np.finfo(np.float32).smallest_subnormal
     stump.splits.view(np.float64)[0, 0] = 1.5 * float(tiny)
     rows = np.repeat(np.array([[-2], [0], [1], [2]], np.float32) * tiny, 6, axis=1)
-    leaves = cuda.apply(stump.placed(cuda.asarray), cuda.asarray(rows))
+    leaves = cuda.apply(Layout(stump.placed(cuda.asarray)), cuda.asarray(rows))
     assert to_host(leaves).ravel().tolist() == [0, 0, 0, 1]
 
 

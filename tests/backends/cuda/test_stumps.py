@@ -11,6 +11,7 @@ from gputrees.arrays import to_host
 from gputrees.backends.cuda import stage_times
 from gputrees.backends.cuda.tuning import Tuning
 from gputrees.model.forest import concatenate
+from gputrees.model.layout import Layout
 from tests.backends import SMALL_SIZES, cuda_backend
 from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
 
@@ -39,7 +40,7 @@ def boost_one_by_one(case, learning_rate):
     for number in range(len(case.batch.keys)):
         batch = replace(case.batch[number : number + 1], weights=weights[None])
         stumps.append(REFERENCE.grow(case.data, case.targets, batch, case.rules))
-        leaves = REFERENCE.apply(stumps[-1], case.data)[:, 0]
+        leaves = REFERENCE.apply(Layout(stumps[-1]), case.data)[:, 0]
         is_hit = stumps[-1].leaf_weights.argmax(axis=1)[leaves] == labels
         sums.append([weights[~is_hit].sum(), weights[is_hit].sum()])
         missed, hit = map(float, sums[-1])

@@ -1,0 +1,133 @@
+"""Walking a tile of rows down one tree of `gputrees.model.layout`.
+
+A few rows at a time take a burst of steps, with their places in registers and no branch on the
+way taken, so the processor overlaps their loads. Between bursts, rows at leaves drop out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.backends.numba.compiler import (
+    Pointer,
+    advance,
+    as_mask,
+    inlined,
+    long_loop_kernel,
+    on_stack,
+)
+from gputrees.backends.numba.layout import LaidOut
+from gputrees.data.bins import MAX_SUBSET_LEVELS
+from gputrees.model.forest import CATEGORICAL, FLAG_BITS, MISSING_LEFT
+from gputrees.model.layout import LINK_WORD, NODE_WORDS, THRESHOLD_WORD
+
+TILE_ROWS = 256
+_ABREAST = 8  # rows whose places are in registers together
+_LIST_ROOM = TILE_ROWS + _ABREAST
+_LATER_STEPS = 3  # in each burst after the first, which is as long as the tree's mean depth
+
+
+class Rows(NamedTuple):
+    """A block of raw or binned rows."""
+
+    cells: Pointer  # (n_rows, n_features): floats like the nodes' or, if `is_binned`, bins
+    n_rows: int
+    n_features: int
+    upper: Pointer  # the value that each bin stands for, as in `Bins`
+    bin_starts: Pointer
+    is_binned: bool
+
+
+class _Tree(NamedTuple):
+    words: Pointer
+    floats: Pointer
+    masks: Pointer
+    feature_bits: int
+    has_categories: bool
+
+
+@long_loop_kernel
+def walk_tile(
+    nodes: LaidOut,
+    number: int,
+    rows: Rows,
+    tile: Pointer,
+    size: int,
+    may_be_missing: bool,
+    leaves: Pointer,
+) -> None:
+    """Write the leaf of tree `number` that each of the `size` rows listed in `tile` reaches."""
+    first_split = nodes.split_offsets[number]
+    root = (2 * first_split + number) * NODE_WORDS
+    words, masks = advance(nodes.words, root), advance(nodes.masks, 2 * first_split)
+    tree = _Tree(
+        words, advance(nodes.floats, root), masks, nodes.feature_bits, nodes.has_categories
+    )
+    is_plain = not (may_be_missing or rows.is_binned or nodes.has_categories)
+    place_shift = nodes.feature_bits + FLAG_BITS
+
+    # For each row that is still walking: its index in the tile, its first cell and its place.
+    indices = on_stack(_LIST_ROOM, np.int32)
+    starts, places = on_stack(_LIST_ROOM, np.int64), on_stack(_LIST_ROOM, np.int64)
+    for index in range(size):
+        indices[index], starts[index], places[index] = index, tile[index] * rows.n_features, 0
+    n_walking, n_steps = size, nodes.mean_depths[number]
+    while n_walking:
+        for spare in range(n_walking, n_walking + _ABREAST):
+            starts[spare], places[spare] = starts[0], places[0]
+        if is_plain:  # the constant lets each call compile to its own loop
+            _burst(tree, rows, starts, places, n_walking, n_steps, True)
+        else:
+            _burst(tree, rows, starts, places, n_walking, n_steps, False)
+        n_before, n_walking, n_steps = n_walking, 0, _LATER_STEPS
+        for walker in range(n_before):
+            index, place = indices[walker], places[walker]
+            node = advance(words, place * NODE_WORDS)
+            leaves[index] = np.int64(node[THRESHOLD_WORD]) & nodes.leaf_mask
+            indices[n_walking], starts[n_walking], places[n_walking] = index, starts[walker], place
+            n_walking += np.int64(node[LINK_WORD]) >> place_shift != place
+
+
+@inlined
+def _burst(
+    tree: _Tree,
+    rows: Rows,
+    starts: Pointer,
+    places: Pointer,
+    n_walking: int,
+    n_steps: int,
+    is_plain: bool,
+) -> None:
+    held = on_stack(_ABREAST, np.int64)
+    for first in range(0, n_walking, _ABREAST):
+        for lane in range(_ABREAST):
+            held[lane] = places[first + lane]
+        for _ in range(n_steps):
+            for lane in range(_ABREAST):
+                cells = advance(rows.cells, starts[first + lane])
+                held[lane] = _step(tree, held[lane], rows, cells, is_plain)
+        for lane in range(_ABREAST):
+            places[first + lane] = held[lane]
+
+
+@inlined
+def _step(tree: _Tree, place: int, rows: Rows, cells: Pointer, is_plain: bool) -> int:
+    """A row's next place. If `is_plain` the row is raw, with no missing values or categories."""
+    link = np.int64(tree.words[place * NODE_WORDS + LINK_WORD])
+    threshold = tree.floats[place * NODE_WORDS + THRESHOLD_WORD]
+    left = link >> (tree.feature_bits + FLAG_BITS)
+    feature = link & ((1 << tree.feature_bits) - 1)
+    cell = cells[feature]
+    if is_plain:
+        return left + (cell > threshold)
+
+    value = rows.upper[rows.bin_starts[feature] + int(cell)] if rows.is_binned else np.float64(cell)
+    flags, is_missing = link >> tree.feature_bits, np.isnan(value)
+    goes_right = (value > threshold) | (is_missing & (flags & MISSING_LEFT == 0))
+    if tree.has_categories:
+        is_subset = (flags & CATEGORICAL != 0) & (not is_missing)
+        is_code = (value >= 0) & (value < MAX_SUBSET_LEVELS)
+        mask = np.int64(tree.masks[(left - 1) & as_mask(is_subset)]) & as_mask(is_code)
+        code = int(min(MAX_SUBSET_LEVELS - 1.0, max(0.0, value)))
+        goes_right |= is_subset & (mask >> code & 1 == 0)
+    return left + goes_right
