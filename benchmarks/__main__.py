@@ -14,9 +14,7 @@ from benchmarks import after_growth, report
 from benchmarks.contenders import CONTENDERS, PEERS, is_installed, offers
 from benchmarks.datasets import Dataset, read_file
 from benchmarks.measure import Effort, Result, measure
-from benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, SPARSE_WORKLOADS, WORKLOADS, Workload
-
-GROUPS = {"cpu": list(CPU_WORKLOADS), "gpu": list(GPU_WORKLOADS), "sparse": list(SPARSE_WORKLOADS)}
+from benchmarks.workloads import GROUPS, WORKLOADS, Workload
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -135,6 +133,8 @@ def main() -> None:
             save(results, machine, options)  # each time, in case a later workload fails
     except ValueError as error:
         parser.exit(1, f"error: {error}\n")
+    if leads := report.lead_over_boosters(results):
+        print("", *leads, sep="\n")
     if options.sweep:
         print(f"\n{report.crossover(results)}")
     if options.after_growth:

@@ -1,7 +1,8 @@
 """Held-out accuracy beside scikit-learn's, on real tables: `python -m benchmarks.accuracy FILE…`.
 
 gputrees gets each table as pandas reads it. scikit-learn gets categories as ordinal codes and,
-for AdaBoost, gaps filled with the median. Each seed has its own split, and default parameters.
+for AdaBoost, gaps filled with the median. Its booster is told which codes are categories, where it
+can take them. Each seed has its own split, and default parameters.
 """
 
 import argparse
@@ -15,7 +16,15 @@ from sklearn import ensemble
 import gputrees
 from benchmarks.datasets import Dataset, as_codes, read_file
 
-FAMILIES = ("RandomForest", "ExtraTrees", "Bagging", "AdaBoost", "HardExampleBoosting")
+FAMILIES = (
+    "RandomForest",
+    "ExtraTrees",
+    "Bagging",
+    "AdaBoost",
+    "HardExampleBoosting",
+    "HistGradientBoosting",
+)
+_MOST_LEVELS = 255
 
 
 def score(library: Any, family: str, data: Dataset, seed: int, **parameters: Any) -> float:
@@ -35,7 +44,15 @@ def scores(family: str, data: Dataset, seed: int) -> dict[str, float]:
             "hard_fraction=0": score(gputrees, family, data, seed, hard_fraction=0.0),
         }
     numbers = data.as_numbers(fill_gaps=family == "AdaBoost")
-    return ours | {"scikit-learn": score(ensemble, family, numbers, seed)}
+    marks = {"categorical_features": few_levels(data)} if family == "HistGradientBoosting" else {}
+    return ours | {"scikit-learn": score(ensemble, family, numbers, seed, **marks)}
+
+
+def few_levels(data: Dataset) -> np.ndarray:
+    """Which columns scikit-learn's booster can take as categories."""
+    frame = data.X_train
+    categories = frame.select_dtypes(exclude=["number", "bool"])
+    return frame.columns.isin(categories.columns[categories.nunique() <= _MOST_LEVELS])
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ PEERS = {
     "cuml": "cuml.ensemble",
     "xgboost": "xgboost",
     "xgboost-cuda": "xgboost",
+    "lightgbm": "lightgbm",
 }
 CONTENDERS = (*BACKEND_NAMES, *PEERS)
 GPU_PEERS = ("cuml", "xgboost-cuda")
@@ -22,6 +23,12 @@ GPU_PEERS = ("cuml", "xgboost-cuda")
 FAMILIES = {
     "RandomForest": dict.fromkeys(("scikit-learn", "scikit-learn-intelex", "cuml"), "RandomForest"),
     "AdaBoost": {"scikit-learn": "AdaBoost", "xgboost": "XGB", "xgboost-cuda": "XGB"},
+    "HistGradientBoosting": {
+        "scikit-learn": "HistGradientBoosting",
+        "xgboost": "XGB",
+        "xgboost-cuda": "XGB",
+        "lightgbm": "LGBM",
+    },
 }
 
 
@@ -54,4 +61,22 @@ def make_model(contender: str, workload: Workload, threads: int) -> Any:
     }
     if workload.family == "AdaBoost" and contender in BACKEND_NAMES:
         wanted["estimator"] = library.DecisionTreeClassifier(max_depth=1, n_jobs=threads)
-    return kind(**{name: wanted[name] for name in wanted.keys() & kind().get_params()})
+    if workload.family == "HistGradientBoosting":
+        wanted |= _boosting_parameters(workload)
+        if stem == "XGB":
+            wanted["max_depth"] = workload.max_depth or 0  # None would be its default of 6
+    model = kind(**{name: wanted[name] for name in wanted.keys() & kind().get_params()})
+    return model.set_params(verbose=-1) if contender == "lightgbm" else model
+
+
+def _boosting_parameters(workload: Workload) -> dict[str, Any]:
+    """The same rounds and trees, under every library's names for them."""
+    return {
+        "learning_rate": 0.1,
+        "max_iter": workload.trees,
+        "early_stopping": False,
+        "max_leaf_nodes": workload.max_leaves,
+        "max_leaves": workload.max_leaves,
+        "num_leaves": workload.max_leaves or 2 ** (workload.max_depth or 0),
+        "grow_policy": "lossguide" if workload.max_leaves else "depthwise",
+    }

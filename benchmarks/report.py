@@ -16,8 +16,12 @@ from benchmarks.contenders import CONTENDERS, PEERS, is_installed
 from benchmarks.measure import Result
 
 BASELINE = "scikit-learn"
-_PACKAGES = re.compile(r"numpy|numba|scikit-learn(-intelex)?|cupy.*|cuml.*|xgboost|torch|jax")
-_COLOURS = dict(zip(CONTENDERS, ("C2", "C0", "C9", "C1", "C5", "C4", "C6", "C3"), strict=True))
+_PACKAGES = re.compile(
+    r"numpy|numba|scikit-learn(-intelex)?|cupy.*|cuml.*|xgboost|lightgbm|torch|jax"
+)
+_COLOURS = dict(
+    zip(CONTENDERS, ("C2", "C0", "C9", "C1", "C5", "C4", "C6", "C3", "C8"), strict=True)
+)
 
 
 def machine(threads: int) -> dict[str, Any]:
@@ -84,6 +88,22 @@ def fit_time(result: Result) -> str:
     seconds = result.whole_fit_seconds
     figure = f"{seconds:,.0f}" if seconds >= 100 else f"{seconds:#.3g}"
     return f"about {figure}" if result.is_estimate else figure
+
+
+def lead_over_boosters(results: Sequence[Result]) -> list[str]:
+    """For each workload and backend, how many times as fast it is as XGBoost and LightGBM."""
+    lines = []
+    for own in (each for each in results if each.contender not in PEERS):
+        rivals = ("xgboost-cuda",) if own.contender == "cuda" else ("xgboost", "lightgbm")
+        leads = [
+            f"{each.contender} {each.fit_seconds / own.fit_seconds:.1f} to fit and "
+            f"{each.predict_again_seconds / own.predict_again_seconds:.1f} to predict"
+            for each in results
+            if each.workload == own.workload and each.contender in rivals
+        ]
+        if leads:
+            lines.append(f"{own.workload}, {own.contender}'s lead over {'; '.join(leads)}")
+    return lines
 
 
 def crossover(results: Sequence[Result]) -> str:

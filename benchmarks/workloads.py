@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,8 @@ class Workload:
     classes: int
     trees: int = 100
     max_depth: int | None = None
+    #: For gradient boosting, which then grows best first.
+    max_leaves: int | None = None
     #: A key of `contenders.FAMILIES`.
     family: str = "RandomForest"
     test_rows: int = 100_000
@@ -71,7 +74,11 @@ class Workload:
     def __str__(self) -> str:
         task = f"{self.classes} classes" if self.classes else "regression"
         depth = f" of depth {self.max_depth}" if self.max_depth else ""
-        return f"{self.rows:,} × {self.features}, {task}, {self.trees} trees{depth}"
+        size = f" of {self.max_leaves} leaves" if self.max_leaves else depth
+        return f"{self.rows:,} × {self.features}, {task}, {self.trees} trees{size}"
+
+
+_boosted = partial(Workload, family="HistGradientBoosting")
 
 
 CPU_WORKLOADS = {
@@ -81,6 +88,13 @@ CPU_WORKLOADS = {
     "cpu-small": Workload(10_000, 28, 2),
     "cpu-regression": Workload(100_000, 28, 0, trees=20),
     "cpu-adaboost": Workload(200_000, 28, 2, max_depth=1, family="AdaBoost"),
+}
+BOOSTING_WORKLOADS = {
+    "cpu-boost-small": _boosted(20_000, 28, 2, max_depth=6),
+    "cpu-boost": _boosted(200_000, 28, 2, max_depth=6),
+    "cpu-boost-large": _boosted(1_000_000, 28, 2, max_depth=6, test_rows=1_000_000),
+    "cpu-boost-leaves": _boosted(200_000, 28, 2, max_leaves=31),
+    "cpu-boost-regression": _boosted(200_000, 28, 0, max_leaves=31),
 }
 GPU_WORKLOADS = {
     "narrow": Workload(1_000_000, 28, 2, test_rows=1_000_000),
@@ -93,6 +107,9 @@ GPU_WORKLOADS = {
     "small": Workload(10_000, 28, 2),
     "adaboost": Workload(1_000_000, 28, 2, trees=200, max_depth=1, family="AdaBoost"),
     "adaboost-large": Workload(10_000_000, 28, 2, trees=200, max_depth=1, family="AdaBoost"),
+    "boost": _boosted(1_000_000, 28, 2, trees=500, max_depth=6, test_rows=1_000_000),
+    "boost-large": _boosted(10_000_000, 28, 2, trees=500, max_depth=6),
+    "boost-leaves": _boosted(1_000_000, 28, 2, trees=500, max_leaves=31),
 }
 _TEXTS = Workload(20_000, 200_000, 2, test_rows=20_000, maker=make_texts, memory_limit=5e8)
 SPARSE_WORKLOADS = {
@@ -100,7 +117,14 @@ SPARSE_WORKLOADS = {
 }
 WORKLOADS = {
     **CPU_WORKLOADS,
+    **BOOSTING_WORKLOADS,
     **SPARSE_WORKLOADS,
     **GPU_WORKLOADS,
     "huge16": Workload(100_000_000, 28, 2, max_depth=16),
+}
+GROUPS = {
+    "cpu": list(CPU_WORKLOADS),
+    "boosting": list(BOOSTING_WORKLOADS),
+    "sparse": list(SPARSE_WORKLOADS),
+    "gpu": list(GPU_WORKLOADS),
 }

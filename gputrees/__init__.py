@@ -1,4 +1,4 @@
-"""Decision trees, forests, bagging and AdaBoost that grow the same model on a GPU and a CPU."""
+"""Decision trees, forests, bagging and boosting that grow the same model on a GPU and a CPU."""
 
 from gputrees.backends.protocol import BackendUnavailableError
 from gputrees.bootstrap import bootstrap_counts, bootstrap_indices
@@ -11,6 +11,10 @@ from gputrees.estimators.forest import (
     ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
+)
+from gputrees.estimators.gradient_boosting import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
 )
 from gputrees.estimators.hard_examples import (
     HardExampleBoostingClassifier,
@@ -38,6 +42,8 @@ __all__ = [
     "ForestImputer",
     "HardExampleBoostingClassifier",
     "HardExampleBoostingRegressor",
+    "HistGradientBoostingClassifier",
+    "HistGradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "bootstrap_counts",

@@ -1,4 +1,4 @@
-"""Train the same forests on every tuned backend of this machine, and compare them."""
+"""Train the same forests and boosters on every tuned backend of this machine, and compare them."""
 
 import argparse
 import time
@@ -8,12 +8,18 @@ import numpy as np
 from sklearn.datasets import load_digits, make_classification
 from sklearn.model_selection import train_test_split
 
-from gputrees import RandomForestClassifier, __version__
+from gputrees import HistGradientBoostingClassifier, RandomForestClassifier, __version__
 from gputrees.backends import BACKEND_NAMES, why_unavailable
 
 _REFERENCE = BACKEND_NAMES[-1]
 _WARM_UP_ROWS = 500
-_ROW = "  {:<8} {:>8} {:>11} {:>9}  {}"
+#: Each model's class, its parameter for the number of rounds or trees, and that for small data.
+_MODELS = {
+    "forest": (RandomForestClassifier, "n_estimators", 100),
+    "booster": (HistGradientBoostingClassifier, "max_iter", 20),
+}
+_ROW = "  {:<8} {:<8} {:>8} {:>11} {:>9}  {}"
+_HEADINGS = "model", "backend", "fit, s", "warm-up, s", "accuracy", "fingerprint"
 
 
 def main() -> int:
@@ -36,10 +42,12 @@ def main() -> int:
         print(f"\n{title}: {len(X):,} rows, {X.shape[1]} features, {len(set(y))} classes")
         backends = [*tuned, _REFERENCE] if is_small else tuned
         if backends:
-            agree &= _compare(backends, X, y)
+            print(_ROW.format(*_HEADINGS), flush=True)
+            for name in _MODELS:
+                agree &= _compare(name, backends, X, y, is_small)
         else:
             print(f"  left out: it needs a tuned backend, and there is only {_REFERENCE}")
-    print("\nEvery backend grew the same forest." if agree else "\nThe backends DISAGREE.")
+    print("\nEvery backend grew the same models." if agree else "\nThe backends DISAGREE.")
     return 0 if agree else 1
 
 
@@ -51,20 +59,20 @@ def _data_sets(n_rows: int) -> Iterator[tuple[str, np.ndarray, np.ndarray, bool]
     yield "Synthetic", X.astype(np.float32), y, False
 
 
-def _compare(backends: list[str], X: np.ndarray, y: np.ndarray) -> bool:
-    """Print a line for each backend's forest of 100 trees. Returns whether they are the same."""
+def _compare(name: str, backends: list[str], X: np.ndarray, y: np.ndarray, is_small: bool) -> bool:
+    """Print a line for each backend's fit of one of the models. Returns whether they are equal."""
     X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
-    print(_ROW.format("backend", "fit, s", "warm-up, s", "accuracy", "fingerprint"), flush=True)
+    kind, size, small_size = _MODELS[name]
     fingerprints = set()
     for backend in backends:
-        forest = RandomForestClassifier(2, random_state=0, backend=backend)
+        model = kind(random_state=0, backend=backend).set_params(**{size: 2})
         start = time.perf_counter()
-        forest.fit(X_train[:_WARM_UP_ROWS], y_train[:_WARM_UP_ROWS])  # compiles, the first time
+        model.fit(X_train[:_WARM_UP_ROWS], y_train[:_WARM_UP_ROWS])  # compiles, the first time
         warmed = time.perf_counter()
-        forest.set_params(n_estimators=100).fit(X_train, y_train)
+        model.set_params(**{size: small_size if is_small else 100}).fit(X_train, y_train)
         times = f"{time.perf_counter() - warmed:.2f}", f"{warmed - start:.2f}"
-        accuracy, fingerprint = forest.score(X_test, y_test), forest.fingerprint()
-        print(_ROW.format(backend, *times, f"{accuracy:.4f}", fingerprint[:16]), flush=True)
+        accuracy, fingerprint = model.score(X_test, y_test), model.fingerprint()
+        print(_ROW.format(name, backend, *times, f"{accuracy:.4f}", fingerprint[:16]), flush=True)
         fingerprints.add(fingerprint)
     return len(fingerprints) == 1
 

@@ -30,13 +30,13 @@ class Examples:
         return len(self.targets)
 
     @classmethod
-    def of(cls, targets: np.ndarray, weights: np.ndarray | None, first_row: int = 0) -> "Examples":
-        """Rows on the host, with none held out, and with their weights as they were given."""
-        roles = np.full(len(targets), TRAINING, np.uint8)
+    def of(cls, targets: Array, weights: Array | None, first_row: int = 0) -> "Examples":
+        """Rows with none held out, and with their weights as they were given."""
+        roles = np.full_like(targets, TRAINING, np.uint8)
         if weights is not None:
             roles[weights == 0] = IGNORED
             weights = weights + 0.0  # −0 becomes +0
-        return cls(np.ascontiguousarray(targets, np.float64), weights, roles, first_row)
+        return cls(targets.astype(np.float64, order="C", copy=False), weights, roles, first_row)
 
     def numbers(self, xp: ModuleType) -> Array:
         """uint64 (rows,): each row's number in the whole table."""

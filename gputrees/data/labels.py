@@ -102,7 +102,8 @@ def read_weights(weights: Any, n_rows: int, place: Place = to_host) -> Array | N
     if weights is None:
         return None
     if not on_device(weights):
-        weights = np.full(n_rows, weights) if np.ndim(weights) == 0 else np.asarray(weights)
+        weights = np.asarray(weights)
+        weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
         weights = weights if weights.dtype.kind in "biuf" else weights.astype(np.float64)
     weights = as_float64(_placed(weights, "sample_weight", place))
     if weights.ndim != 1:

@@ -89,7 +89,9 @@ def seed_from(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**64, dtype=np.uint64))
 
 
-def progress_bar(estimator: Any, total: int, members: Iterable[Any] | None = None) -> tqdm:
+def progress_bar(
+    estimator: Any, total: int, members: Iterable[Any] | None = None, unit: str = "member"
+) -> tqdm:
     """A bar that counts members, shown if the estimator is `verbose`."""
     is_quiet = not getattr(estimator, "verbose", 0)
-    return tqdm(members, type(estimator).__name__, total, unit="member", disable=is_quiet)
+    return tqdm(members, type(estimator).__name__, total, unit=unit, disable=is_quiet)

@@ -145,7 +145,10 @@ class Predictor(BaseEstimator):
         return to_onnx(fitted_model(self), type(self).__name__)
 
     def to_treelite(self) -> Any:
-        """The model as a `treelite.Model`, with a column a class. It needs `gputrees[treelite]`."""
+        """The model as a `treelite.Model`, with a column a class. It needs `gputrees[treelite]`.
+
+        A gradient booster of two classes gives only the second's probability.
+        """
         from gputrees.exports.treelite import to_treelite
 
         return to_treelite(fitted_model(self))

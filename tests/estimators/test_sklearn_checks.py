@@ -4,9 +4,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gputrees as gt
+from gputrees.estimators.gradient_boosting import HistGradientBoosting
 
 AVERAGES = "Mean decision values and mean probabilities need not rank rows alike."
 RESAMPLES = "A bootstrap of weighted rows is not the bootstrap of repeated rows."
+COUNTS_ROWS = "min_samples_leaf counts rows, whatever they weigh."
 # scikit-learn's classes of the same names fail these too.
 EXPECTED_FAILURES = dict.fromkeys(
     [
@@ -38,12 +40,16 @@ ESTIMATORS = [
     gt.AdaBoostRegressor(n_estimators=5),
     gt.HardExampleBoostingClassifier(n_estimators=5),
     gt.HardExampleBoostingRegressor(n_estimators=5),
+    gt.HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=5),
+    gt.HistGradientBoostingRegressor(max_iter=5, min_samples_leaf=5),
 ]
 
 
 def expected_failures(estimator):
     if hasattr(estimator, "decision_function") and isinstance(estimator, gt.BaggingClassifier):
         return EXPECTED_FAILURES | {"check_decision_proba_consistency": AVERAGES}
+    if isinstance(estimator, HistGradientBoosting):
+        return dict.fromkeys(EXPECTED_FAILURES, COUNTS_ROWS)
     return EXPECTED_FAILURES if isinstance(estimator, RESAMPLING) else {}
 
 

@@ -39,17 +39,19 @@ def run_onnx(model, matrix):
 
 
 def assert_agrees(model, target, X, matrix=None):
-    """The export, given `matrix`, answers as the model does for `X`: exactly, but for AdaBoost."""
+    """The export, given `matrix`, answers as the model does for `X`: exactly, but for a link."""
     matrix = X if matrix is None else matrix
     predicted = model.predict(X)
     expected = model.predict_proba(X) if is_classifier(model) else predicted
     expected = expected if isinstance(expected, list) else [expected]
     if target == "onnx":
         answers = run_onnx(model, matrix)
-        np.testing.assert_array_equal(answers[0], predicted)
+        if is_classifier(model):
+            np.testing.assert_array_equal(answers[0], predicted)
         found = answers[1:] or answers
     elif target == "treelite":
         cube = treelite.gtil.predict(model.to_treelite(), matrix)  # (rows, outputs, classes)
+        expected = [expected[0][:, 1:]] if model._model.link == "logistic" else expected
         found = [cube[:, output, : each.shape[-1]] for output, each in enumerate(expected)]
         found = found if is_classifier(model) else [cube.reshape(predicted.shape)]
     else:
@@ -58,7 +60,7 @@ def assert_agrees(model, target, X, matrix=None):
         found = exported.predict_proba(matrix) if is_classifier(model) else predicted
         found = found if isinstance(found, list) else [found]
     # The targets have their own `exp`, and Treelite's softmax passes through float32.
-    tolerance = {"treelite": 1e-6}.get(target, 1e-14) * isinstance(model, gt.AdaBoostClassifier)
+    tolerance = {"treelite": 1e-6}.get(target, 1e-14) * (model._model.link != "identity")
     for one, wanted in zip(found, expected, strict=True):
         np.testing.assert_allclose(one, wanted, rtol=tolerance, atol=0, strict=True)
 
@@ -296,3 +298,16 @@ for use in (model.to_onnx, model.to_treelite, lambda: importlib.import_module("g
     for extra, line in zip(["onnx", "treelite", "dask"], lines, strict=True):
         assert f"gputrees[{extra}]" in line
         assert f'pip install ".[{extra}]"' in line
+
+
+@pytest.mark.parametrize("target", ["onnx", "treelite"])
+@pytest.mark.parametrize("kind", ["binary", "labels", "absolute_error", "poisson"])
+def test_gradient_boosters(kind, target):
+    X, labels, values, weights = mixed_frame()
+    X = X.drop(columns="serial")
+    y = {"binary": values > 3, "labels": labels}.get(kind, abs(values))
+    booster = gt.HistGradientBoostingClassifier()
+    if kind not in ("binary", "labels"):
+        booster = gt.HistGradientBoostingRegressor(kind)
+    model = fitted(booster.set_params(max_iter=4, min_samples_leaf=3), X, y, weights)
+    assert_agrees(model, target, X, as_matrix(model, X))

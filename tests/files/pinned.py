@@ -5,6 +5,7 @@ fingerprints with `python -m tests.files.pinned`.
 """
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,10 @@ FINGERPRINTS = Path(__file__).with_name("fingerprints.json")
 N_ROWS = 160
 
 _tree, _regression_tree = gt.DecisionTreeClassifier, gt.DecisionTreeRegressor
+_booster, _regression_booster = (
+    partial(kind, max_iter=3, max_leaf_nodes=8, min_samples_leaf=5)
+    for kind in (gt.HistGradientBoostingClassifier, gt.HistGradientBoostingRegressor)
+)
 
 #: Under each name: an estimator, and the kinds of table, target and weights that it is fitted to.
 FITS = {
@@ -81,6 +86,20 @@ FITS = {
     "hard examples, regression": (
         gt.HardExampleBoostingRegressor(n_estimators=3),
         "gaps values none",
+    ),
+    "booster": (_booster(), "float32 binary none"),
+    "booster, sampled": (
+        _booster(subsample=0.7, max_features=0.5, early_stopping=True, class_weight="balanced"),
+        "streets text real",
+    ),
+    "booster, constrained": (
+        _regression_booster(monotonic_cst=[1, 0, 0, -1, 0], interaction_cst="pairwise"),
+        "gaps values counts",
+    ),
+    "booster, quantile": (_regression_booster("quantile", quantile=0.8), "frame values real"),
+    "booster, poisson": (
+        _regression_booster("poisson", max_depth=3, l2_regularization=1.0),
+        "sparse amounts none",
     ),
     "embedding": (gt.ForestEmbedding(n_estimators=3), "frame text none"),
     "imputer": (gt.ForestImputer(2, max_iter=2, skip_complete=True), "gaps values none"),

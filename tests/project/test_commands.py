@@ -38,8 +38,11 @@ def test_the_main_job_shows_equal_fingerprints():
     assert result.returncode == 0, result.stderr
     assert re.search(r"cuda +(found|absent: .*cuda)", result.stdout)
     digits = result.stdout.split("Synthetic")[0]
-    numba, numpy = re.findall(r"(?:numba|numpy) .* (0\.9\d+) +([0-9a-f]{16})", digits)
-    assert numba == numpy
+    for model in ("forest", "booster"):
+        numba, numpy = re.findall(
+            rf"{model} +(?:numba|numpy) .* (0\.9\d+) +([0-9a-f]{{16}})", digits
+        )
+        assert numba == numpy
 
 
 def test_the_workloads_have_not_changed():

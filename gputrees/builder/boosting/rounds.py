@@ -8,12 +8,18 @@ import numpy as np
 from gputrees.arithmetic.losses import PINBALL
 from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.arrays import Array, spans
+from gputrees.backends.protocol import Backend
 from gputrees.backends.scores import in_sample
 from gputrees.backends.session import BoostRules, GrownTree
 from gputrees.builder.boosting.selection import select_quantiles
 from gputrees.builder.boosting.shards import Shard, Shards
-from gputrees.model.forest import LEFT_SIZE_WORD, Forest, offsets_of, pack_splits
+from gputrees.builder.predict import sum_over_trees
+from gputrees.data.table import Table
+from gputrees.model.forest import LEFT_SIZE_WORD, SPLIT_WORDS, Forest, offsets_of, pack_splits
+from gputrees.model.task import Task
+from gputrees.model.trees import Trees
 
+_LARGEST_OUTPUT = 1e120  # far beyond any target, and far from overflowing when squared
 _LEAF_BITS = 32  # of a refitted leaf's value, which leaves it six significant digits
 
 
@@ -59,7 +65,32 @@ def boost(
         forest, gains = _assemble(trees, categorical, rules.learning_rate)
         for index, own in enumerate(spans(len(trees), n_groups)):
             first, end = forest.split_offsets[[own.start, own.stop]]
-            yield Round(forest[own], gains[first:end], tallies[index])
+            found = Round(forest[own], gains[first:end], tallies[index])
+            if not np.abs(found.forest.leaf_moments).max() < _LARGEST_OUTPUT:
+                raise ValueError(
+                    f"The fit diverged in round {rounds[chunk][index] + 1}: each step overshoots "
+                    f"more than the last. Lower learning_rate, which is {rules.learning_rate}."
+                )
+            yield found
+
+
+def as_trees(forest: Forest, n_features: int) -> Trees:
+    """A booster's trees. Their values already keep any monotonic constraints."""
+    return Trees(forest, Task((), 1, "squared_error", np.zeros(n_features, np.int8)))
+
+
+def blank_round(n_groups: int) -> Forest:
+    """A tree for each group that adds nothing, to stand for a model that has no trees yet."""
+    rows, splits = np.ones(n_groups, np.int32), np.zeros((0, SPLIT_WORDS), np.int32)
+    offsets, moments = np.zeros(n_groups + 1, np.int64), np.zeros((n_groups, 2))
+    return Forest(offsets, np.ones(n_groups), splits, rows, rows[:, None], moments)
+
+
+def sums_of(backend: Backend, forest: Forest, table: Table, n_groups: int) -> Array:
+    """float64 (groups, rows), in the backend's memory: what some whole rounds add to raw rows."""
+    trees = as_trees(forest, len(table.schema))
+    values = backend.asarray(trees.leaf_values())
+    return backend.asarray(sum_over_trees(backend, trees, values, table, n_groups)).T
 
 
 def _refitted_round(

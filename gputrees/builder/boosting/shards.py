@@ -15,7 +15,7 @@ from gputrees.arrays import Array
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoostRules, Session
 from gputrees.builder.memory import Budget
-from gputrees.data.bins import BinnedRows
+from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.examples import Examples
 
 Answer = TypeVar("Answer")
@@ -35,8 +35,8 @@ class Shards(Protocol):
 class Shard:
     """A run of rows in this process. It is also the `Shards` of a fit that has no others."""
 
-    #: On the host until `open`, and then in the backend's memory.
     examples: Examples
+    #: The namespace of the examples' arrays. From `open` on, it is the backend's.
     xp: ModuleType = np
     session: Session = field(init=False)
     #: What a selection keeps between its passes: keys, their groups and their weights.
@@ -47,11 +47,24 @@ class Shard:
 
     def open(self, backend: Backend, data: BinnedRows, rules: BoostRules, budget: Budget) -> None:
         """Start a session on these rows' bins. `budget` is what is left beside `data`."""
-        n_rows = len(self.examples)
-        needed = backend.session_bytes(n_rows, data.bins, rules, data.n_stored)
-        budget = budget.after(needed + n_rows * (_EXAMPLE_BYTES + _STEP_BYTES), "boosting")
+        budget = reserve_session(
+            budget, backend, len(self.examples), data.bins, rules, data.n_stored
+        )
         self.examples, self.xp = self.examples.placed(backend.asarray), backend.xp
         self.session = backend.open_session(data, self.examples, rules, budget.spare)
+
+
+def reserve_session(
+    budget: Budget,
+    backend: Backend,
+    n_rows: int,
+    bins: Bins,
+    rules: BoostRules,
+    n_stored: int | None,
+) -> Budget:
+    """What is left of a budget beside a shard's rows and the least that its session takes."""
+    needed = backend.session_bytes(n_rows, bins, rules, n_stored)
+    return budget.after(needed + n_rows * (_EXAMPLE_BYTES + _STEP_BYTES), "growing one tree")
 
 
 def total(shards: Shards, step: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:

@@ -1,8 +1,9 @@
 """Where a boosted fit starts: the scale of its weights, its held-out rows and its base scores.
 
-These steps need no cells, and run on the host before the table is binned.
+These steps need no cells, and run before the table is binned.
 """
 
+import math
 from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -12,12 +13,13 @@ import numpy as np
 from gputrees.arithmetic import losses
 from gputrees.arithmetic.elementary import log
 from gputrees.arithmetic.hashing import HOLD_OUT, draw
-from gputrees.arithmetic.newton import unit_for
 from gputrees.arithmetic.tallies import tally, total_of
+from gputrees.arrays import Array, to_host
 from gputrees.builder.boosting.selection import select_keys, select_quantiles
 from gputrees.builder.boosting.shards import Shard, Shards, total
 from gputrees.data.examples import HELD_OUT, IGNORED, N_ROLES, TRAINING
 
+_SURVEYED_ROWS = 256  # of each shard
 _LEAST_SHARE = 1e-15  # of a class with no weight, whose score must still be finite
 _LEAST_MEAN = 1e-100  # likewise, where every count left in training is zero
 _LEAST_HESSIAN = 1e-3  # of a leaf, in typical rows
@@ -26,8 +28,8 @@ _LEAST_HESSIAN = 1e-3  # of a leaf, in typical rows
 class Preparation(NamedTuple):
     """What turns the rows as given into a session's. A lost shard can be rebuilt from it."""
 
-    #: Weights are divided by this power of two, so that the largest is over a half and at most one.
-    weight_unit: float
+    #: Weights are divided by two to this power, which leaves the largest in (½, 1].
+    weight_exponent: int
     seed: int
     #: uint64 (classes or 1,): a row is held out if its hash is under its class's.
     cutoffs: np.ndarray
@@ -51,27 +53,44 @@ def prepare(shards: Shards, n_classes: int, held_out: float, seed: int) -> Prepa
     n_strata = max(n_classes, 1)
     cutoffs = np.zeros(n_strata, np.uint64)
     if held_out:
-        sizes = _held_out_sizes(total(shards, _stratum_sizes, n_strata), held_out)
-        cutoffs = select_keys(shards, n_strata, sizes + 1, _hashes, n_strata, seed)
-    preparation = Preparation(unit_for(max(shards.each(_largest_weight)), 0), seed, cutoffs)
+        sizes = _held_out_sizes(total(shards, _stratum_sizes, n_strata, TRAINING), held_out)
+        cutoffs = select_keys(shards, n_strata, sizes + 1, _hashes, n_strata, seed, TRAINING)
+    mantissa, exponent = math.frexp(max(shards.each(_largest_weight)))
+    preparation = Preparation(exponent - (mantissa == 0.5), seed, cutoffs)
     shards.each(apply_preparation, preparation)
     return preparation
 
 
 def apply_preparation(shard: Shard, preparation: Preparation) -> None:
     """Give a shard's rows their final weights and roles."""
-    examples, roles = shard.examples, shard.examples.roles.copy()
-    if preparation.cutoffs.any():
-        hashes, strata, has_weight = _hashes(shard, len(preparation.cutoffs), preparation.seed)
-        roles[has_weight & (hashes < preparation.cutoffs[strata])] = HELD_OUT
-    weights = None if examples.weights is None else examples.weights / preparation.weight_unit
+    xp, examples, (exponent, seed, cutoffs) = shard.xp, shard.examples, preparation
+    roles, weights = examples.roles.copy(), examples.weights
+    if cutoffs.any():
+        hashes, strata, is_training = _hashes(shard, len(cutoffs), seed, TRAINING)
+        roles[is_training & (hashes < xp.asarray(cutoffs)[strata])] = HELD_OUT
+    if weights is not None:
+        weights = xp.ldexp(weights, np.int32(-exponent))
     shard.examples, shard.candidates = replace(examples, weights=weights, roles=roles), ()
+
+
+def sample_rows(shards: Shards, role: int, about: int, n_classes: int, seed: int) -> np.ndarray:
+    """The numbers of the rows in a role: all, or about this many with some from every class."""
+    n_strata = max(n_classes, 1)
+    sizes = total(shards, _stratum_sizes, n_strata, role)
+    ranks = np.minimum(-(-sizes * about // sizes.sum()), sizes)
+    last = select_keys(shards, n_strata, ranks, _hashes, n_strata, seed, role)
+    return np.sort(np.concatenate(shards.each(_rows_up_to, last, seed, role)))
+
+
+def survey_targets(shards: Shards) -> np.ndarray:
+    """A few targets from all over the table, with the least and the greatest that have weight."""
+    return np.concatenate(shards.each(_some_targets))
 
 
 def find_start(shards: Shards, loss: int, quantile: float, n_classes: int) -> Start:
     """Look over the prepared rows."""
     weights = [total_of(each) for each in total(shards, _role_weights)]
-    n_training = int(total(shards, _stratum_sizes, 1)[0])
+    n_training = int(total(shards, _stratum_sizes, 1, TRAINING)[0])
     typical_hessian = float(weights[TRAINING] / n_training)
     if n_classes:
         totals = total(shards, _class_weights, n_classes)
@@ -110,38 +129,54 @@ def _held_out_sizes(sizes: np.ndarray, held_out: float) -> np.ndarray:
     return np.minimum(given, spare)
 
 
-def _strata(shard: Shard, n_strata: int) -> np.ndarray:
+def _strata(shard: Shard, n_strata: int) -> Array:
     targets = shard.examples.targets
-    return targets.astype(np.int32) if n_strata > 1 else np.zeros(len(targets), np.int8)
+    return targets.astype(np.int32) if n_strata > 1 else shard.xp.zeros(len(targets), np.int8)
 
 
-def _stratum_sizes(shard: Shard, n_strata: int) -> np.ndarray:
-    is_training = shard.examples.roles == TRAINING
-    return np.bincount(_strata(shard, n_strata)[is_training], minlength=n_strata)
+def _stratum_sizes(shard: Shard, n_strata: int, role: int) -> np.ndarray:
+    strata = _strata(shard, n_strata)[shard.examples.roles == role]
+    if n_strata == 1 or not len(strata):
+        return np.full(n_strata, len(strata))
+    return to_host(shard.xp.bincount(strata, minlength=n_strata))
 
 
-def _hashes(shard: Shard, n_strata: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    hashes = draw(np.uint64(seed), HOLD_OUT + shard.examples.numbers(np))
-    return hashes, _strata(shard, n_strata), shard.examples.roles != IGNORED
+def _hashes(shard: Shard, n_strata: int, seed: int, role: int) -> tuple[Array, Array, Array]:
+    hashes = draw(np.uint64(seed), HOLD_OUT + shard.examples.numbers(shard.xp))
+    return hashes, _strata(shard, n_strata), shard.examples.roles == role
+
+
+def _rows_up_to(shard: Shard, last: np.ndarray, seed: int, role: int) -> np.ndarray:
+    hashes, strata, has_role = _hashes(shard, len(last), seed, role)
+    rows = shard.xp.flatnonzero(has_role & (hashes <= shard.xp.asarray(last)[strata]))
+    return to_host(rows) + shard.examples.first_row
+
+
+def _some_targets(shard: Shard) -> np.ndarray:
+    targets = shard.examples.targets[shard.examples.roles != IGNORED]
+    if not len(targets):
+        return np.zeros(0)
+    few = to_host(targets[:: -(-len(targets) // _SURVEYED_ROWS)])
+    return np.append(few, [float(targets.min()), float(targets.max())])
 
 
 def _largest_weight(shard: Shard) -> float:
     weights = shard.examples.weights
-    return 1.0 if weights is None else float(weights.max(initial=0.0))
+    return 1.0 if weights is None else float(weights.max()) if len(weights) else 0.0
 
 
 def _role_weights(shard: Shard) -> np.ndarray:
-    examples = shard.examples
-    return tally(np, examples.weighted(np.ones(len(examples))), examples.roles, N_ROLES)
+    xp, examples = shard.xp, shard.examples
+    return to_host(tally(xp, examples.weighted(xp.ones(len(examples))), examples.roles, N_ROLES))
 
 
 def _class_weights(shard: Shard, n_classes: int) -> np.ndarray:
     examples = shard.examples
-    weights = examples.weighted((examples.roles == TRAINING).astype(float))
-    return tally(np, weights, examples.targets, n_classes)
+    weights = examples.weighted((examples.roles == TRAINING).astype(np.float64))
+    return to_host(tally(shard.xp, weights, examples.targets, n_classes))
 
 
-def _training_targets(shard: Shard) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _training_targets(shard: Shard) -> tuple[Array, Array, Array]:
     return shard.examples.targets, _strata(shard, 1), shard.examples.roles == TRAINING
 
 
@@ -150,4 +185,4 @@ def _deviations(shard: Shard, centre: float) -> np.ndarray:
     examples = shard.examples
     distances = examples.weighted(np.abs(examples.targets - centre))
     distances[examples.roles != TRAINING] = 0.0
-    return tally(np, distances, examples.targets < centre, 2)
+    return to_host(tally(shard.xp, distances, examples.targets < centre, 2))

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
-from gputrees.arithmetic.tallies import total_of
-from gputrees.arrays import Array
-from gputrees.backends.scores import row_losses
+from gputrees.arithmetic.tallies import tally, total_of
+from gputrees.arrays import Array, to_host
+from gputrees.backends.protocol import Backend
+from gputrees.backends.scores import loss_tallies, row_losses
 from gputrees.backends.session import BoostRules
+from gputrees.builder.boosting.rounds import sums_of
 from gputrees.builder.boosting.selection import select_quantiles
-from gputrees.builder.boosting.shards import Shard, Shards
-from gputrees.data.examples import TRAINING
+from gputrees.builder.boosting.shards import Shard, Shards, total
+from gputrees.data.examples import N_ROLES, TRAINING, Examples
+from gputrees.data.table import Table
+from gputrees.model.forest import Forest
 
 #: A loss is kept as a fraction, so that a huge part that never changes hides no progress.
 Score = Fraction | float
@@ -32,10 +37,42 @@ def should_stop(scores: Sequence[Score], patience: int, tolerance: Score) -> boo
     return not any(score - scores[-patience - 1] > tolerance for score in scores[-patience:])
 
 
-def loss_scale(shards: Shards, rules: BoostRules, first_loss: float) -> float:
-    """What a regression's tolerance is a share of: the first loss, unless a few rows make it up."""
+def loss_scale(shards: Shards, rules: BoostRules, weight: Fraction) -> float:
+    """What a regression's tolerance is a share of: the first loss, unless a few rows make it up.
+
+    `weight` is that of the training rows.
+    """
+    first_loss = -loss_score(total(shards, _first_tally, rules), weight)
     (typical,) = select_quantiles(shards, 1, _TYPICAL_SHARE, 32, _first_losses, rules)
-    return min(first_loss, _MOST_TYPICAL_LOSSES * float(typical))
+    return min(float(first_loss), _MOST_TYPICAL_LOSSES * float(typical))
+
+
+class Watched:
+    """Raw rows that take no part in a fit, and whose sums follow its trees."""
+
+    def __init__(self, backend: Backend, table: Table, examples: Examples, n_groups: int) -> None:
+        self.backend, self.table, self.examples = backend, table, examples.placed(backend.asarray)
+        #: float64 (groups, rows), in the backend's memory.
+        self.sums = backend.xp.zeros((n_groups, len(table)))
+
+    def add(self, forest: Forest) -> None:
+        """Add one round, or all the rounds of an earlier fit."""
+        self.sums += sums_of(self.backend, forest, self.table, len(self.sums))
+
+    def loss_score(self, rules: BoostRules) -> Fraction:
+        """Minus the rows' mean loss."""
+        tallies = to_host(loss_tallies(self.backend.xp, self.examples, rules, self.sums))
+        return loss_score(tallies[TRAINING], self._weight)
+
+    @cached_property
+    def _weight(self) -> Fraction:
+        xp, examples = self.backend.xp, self.examples
+        weights = examples.weighted(xp.ones(len(examples)))
+        return total_of(to_host(tally(xp, weights, examples.roles, N_ROLES))[TRAINING])
+
+
+def _first_tally(shard: Shard, rules: BoostRules) -> np.ndarray:
+    return to_host(loss_tallies(shard.xp, shard.examples, rules, shard.xp.zeros((1, 1))))[TRAINING]
 
 
 def _first_losses(shard: Shard, rules: BoostRules) -> tuple[Array, Array, Array]:

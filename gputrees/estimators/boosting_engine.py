@@ -1,0 +1,82 @@
+"""All of a gradient booster's work on rows, for a table that one backend holds."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from gputrees.arrays import on_device, to_host
+from gputrees.backends.session import BoostRules
+from gputrees.builder import binning
+from gputrees.builder.boosting.rounds import Grower, sums_of
+from gputrees.builder.boosting.shards import Shard, reserve_session
+from gputrees.builder.memory import Budget
+from gputrees.data import ordering
+from gputrees.data.bins import make_bins
+from gputrees.data.examples import IGNORED, TRAINING, Examples
+from gputrees.data.table import Table
+from gputrees.estimators.engine import TrainingSet, TreeEngine
+from gputrees.estimators.growth import class_factors, combined_weights
+from gputrees.model.forest import Forest
+
+
+class BoostEngine(TreeEngine):
+    """The fit itself sees no rows, so a subclass can keep them on a cluster."""
+
+    def shards(self, data: TrainingSet) -> Any:
+        """The `Shards` of the targets, whose weights include the class weights."""
+        factors = class_factors(getattr(self.owner, "class_weight", None), data.target)
+        weights = combined_weights(data.target, factors)
+        return Shard(Examples.of(data.target.encoded[:, 0], weights), self.backend.xp)
+
+    def ordered(self, shards: Any, data: TrainingSet) -> TrainingSet:
+        """The table with its many categories in the order that the training rows' targets give."""
+        schema, is_warm = data.table.schema, data.start.model is not None
+        if self.owner.many_categories == "sorted" and not is_warm:
+            ordering.warn_of_shared_bins(schema, self.tree.max_bins)
+            return data
+        if not ordering.orderable(schema, keep_order=is_warm):
+            return data
+        part = ordering.Part(data.table, to_host(data.target.encoded), _training_weights(shards))
+        n_classes = tuple(map(len, data.target.classes))
+        found = ordering.learn_ordering(part.each, schema, n_classes, data.seed, keep_order=is_warm)
+        return data._replace(table=found.training_table(part, self.backend.asarray))
+
+    def open(
+        self, shards: Any, data: TrainingSet, rules: BoostRules, earlier: Forest | None
+    ) -> tuple[Grower, np.ndarray]:
+        """Bin the table, and take up after any `earlier` trees. Also gives `Bins.categorical`."""
+        backend, table, max_bins = self.backend, data.table, int(self.tree.max_bins)
+        budget = Budget.of(backend, self.tree.memory_limit)
+        budget = binning.reserve_table(budget, table, max_bins)
+        if not table.stays_sparse:  # refuses a hopeless fit before the sort
+            one_bin_each = np.zeros((len(table.schema), 1))
+            coarsest = make_bins(one_bin_each, one_bin_each, [0] * len(table.schema))
+            reserve_session(budget, backend, len(table), coarsest, rules, None)
+        has_weight = shards.examples.roles != IGNORED
+        counted = None if has_weight.all() else to_host(has_weight)
+        binned = binning.bin_table(backend, table, max_bins, counted, budget, rules.min_leaf_rows)
+        shards.open(backend, binned, rules, budget)
+        if earlier is not None:
+            shards.session.sums[...] = sums_of(backend, earlier, table, len(rules.base))
+        return shards.session, binned.bins.categorical
+
+    def take(self, shards: Any, data: TrainingSet, rows: np.ndarray) -> tuple[Table, Examples]:
+        """Some numbered rows, for a scorer."""
+        placed = self.backend.asarray(rows)
+        return data.table.take(rows), shards.examples.placed(lambda array: array[placed])
+
+    def take_as_given(self, X: Any, rows: np.ndarray) -> Any:
+        """Some numbered rows of the `X` that `fit` was given, for a scorer that predicts."""
+        if isinstance(X, Table):
+            return X.take(rows)
+        if sparse.issparse(X):
+            return X.tocsr()[rows]
+        return X[rows] if on_device(X) else _safe_indexing(X, rows)
+
+
+def _training_weights(shard: Shard) -> np.ndarray:
+    """Each row's weight in training, on the host."""
+    examples = shard.examples
+    return to_host(examples.weighted((examples.roles == TRAINING).astype(np.float64)))

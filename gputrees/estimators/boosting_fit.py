@@ -1,0 +1,90 @@
+"""A gradient booster's fit while it is under way."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.builder.boosting import rounds, start
+from gputrees.builder.boosting.rounds import Round
+from gputrees.estimators.boosting_engine import BoostEngine
+from gputrees.estimators.boosting_rules import (
+    check_domain,
+    loss_of,
+    make_rules,
+    warn_of_wild_targets,
+)
+from gputrees.estimators.engine import TrainingSet
+from gputrees.estimators.fitting import store
+from gputrees.model.forest import Forest, concatenate, features_of
+from gputrees.model.record import Model, Record
+
+
+class Fit:
+    """The prepared rows, the rules, and the trees so far. Call `open`, and then `boost`."""
+
+    def __init__(
+        self, booster: Any, engine: BoostEngine, data: TrainingSet, held_out: float
+    ) -> None:
+        """`held_out` is a share of the rows or, if it is an int, a number of them."""
+        self.booster, self.engine = booster, engine
+        n_classes = sum(map(len, data.target.classes))
+        self.loss = loss_of(booster, n_classes)
+        self.shards = engine.shards(data)
+        if not n_classes:
+            surveyed = start.survey_targets(self.shards)
+            check_domain(self.loss, surveyed)
+            warn_of_wild_targets(self.loss, surveyed)
+        preparation = start.prepare(self.shards, n_classes, held_out, data.seed)
+        found = start.find_start(self.shards, self.loss.formula, self.loss.quantile, n_classes)
+        #: The total weights of the training rows and the held-out ones.
+        self.weights = found.weights
+        self.data = engine.ordered(self.shards, data)
+        self.rules = make_rules(booster, self.data, self.loss, preparation, found)
+        self._fields = self.data.outputs | {
+            "combination": "sum",
+            "base": self.rules.base,
+            "link": self.loss.link,
+        }
+        #: The model, without its trees.
+        self.record = Record(**self._fields)
+        earlier = data.start.model
+        self._forests: list[Forest] = [earlier.trees.forest] if isinstance(earlier, Model) else []
+        self._n_earlier = len(self._forests)
+        self._gains: list[np.ndarray] = []
+
+    def open(self, with_losses: bool) -> Round:
+        """Bin the table. Returns the trees of earlier fits, or blank ones, as if a round's."""
+        earlier = self._forests[0] if self._forests else None
+        self._grower, self._categorical = self.engine.open(
+            self.shards, self.data, self.rules, earlier
+        )
+        tallies = self._grower.loss_tallies() if with_losses else np.zeros((2, BUCKETS), np.int64)
+        return Round(self._forest(), np.zeros(0), tallies)
+
+    def boost(self, numbers: range, with_losses: bool) -> Iterator[Round]:
+        """The numbered rounds. Each is part of the model from when it is yielded."""
+        arguments = self.shards, self.rules, self._categorical, numbers, with_losses
+        for latest in rounds.boost(self._grower, *arguments):
+            self._forests.append(latest.forest)
+            self._gains.append(latest.gains)
+            yield latest
+
+    def store(self) -> None:
+        """Make the booster predict with the trees that it has now."""
+        trees = rounds.as_trees(self._forest(), len(self.record.schema))
+        model = Model(**self._fields, trees=trees, backend=self.engine.backend.name)
+        store(self.booster, model, self.data.start.training)
+
+    def gains(self) -> np.ndarray:
+        """How far this fit's splits on each feature lower the mean loss, at full steps."""
+        n_features = len(self.record.schema)
+        if not self._gains:
+            return np.zeros(n_features)
+        features = [features_of(forest.splits) for forest in self._forests[self._n_earlier :]]
+        totals = np.bincount(np.concatenate(features), np.concatenate(self._gains), n_features)
+        return totals / float(self.weights[0])
+
+    def _forest(self) -> Forest:
+        return concatenate(self._forests or [rounds.blank_round(len(self.rules.base))])
