@@ -1,5 +1,6 @@
 // Keys for sorting columns, questions about sorted columns, and turning values into bins.
 #include "forest.cuh"
+#include "warp.cuh"
 
 // A (rows, columns) array of any strides, which are counted in elements.
 struct Matrix {
@@ -73,18 +74,66 @@ struct Run {
   i64 end;
 };
 
-// The run of equal values around each asked place, a thread to a question.
-//   keys    (columns, rows), each column sorted
+// A table's keys, in pieces of consecutive rows. A piece is (columns, its rows), each column sorted.
+struct SortedKeys {
+  const u64* keys;
+  i64 n_rows;
+  i64 piece_rows;  // the last piece may have fewer
+  int n_columns;
+  int were_float32;
+
+  // Zero for a piece past the last.
+  DEVICE int rows_in(int piece) const {
+    return int(greater<i64>(0, lesser(piece_rows, n_rows - piece * piece_rows)));
+  }
+
+  DEVICE const u64* column(int piece, i64 number) const {
+    return keys + lesser(piece * piece_rows, n_rows) * n_columns + number * rows_in(piece);
+  }
+};
+
+// The run of equal values around each asked place in a table of one piece, a thread to a question.
 //   places  (questions,): column × rows + rank
-KERNEL void find_runs(const u64* keys, i64 n_rows, int were_float32, const i64* places,
-                      i64 n_questions, Run* runs) {
+KERNEL void find_runs(SortedKeys table, const i64* places, i64 n_questions, Run* runs) {
   for (i64 question = grid_thread(); question < n_questions; question += grid_threads()) {
-    const i64 rank = places[question] % n_rows;
-    const u64* column = keys + (places[question] - rank);
+    const i64 rank = places[question] % table.n_rows;
+    const u64* column = table.column(0, places[question] / table.n_rows);
     const u64 key = column[rank];
     const i64 start = first_where(i64(0), rank, [&](i64 at) { return column[at] == key; });
-    const i64 end = first_where(rank, n_rows, [&](i64 at) { return column[at] != key; });
-    runs[question] = {sorted_value(key, were_float32), start, end};
+    const i64 end = first_where(rank, table.n_rows, [&](i64 at) { return column[at] != key; });
+    runs[question] = {sorted_value(key, table.were_float32), start, end};
+  }
+}
+
+// The same for up to 32 pieces: a warp to a question, and a lane to a piece.
+//
+// Each lane keeps the range of its piece that may hold the answer. The warp tries the middle key of
+// the longest range, and its rank among all the pieces tells every lane which side to drop.
+KERNEL void find_runs_in_pieces(SortedKeys table, const i64* places, i64 n_questions, Run* runs) {
+  for (i64 question = grid_warp(); question < n_questions; question += grid_warps()) {
+    const i64 rank = places[question] % table.n_rows;
+    const u64* column = table.column(lane_index(), places[question] / table.n_rows);
+    int low = 0;
+    int high = table.rows_in(lane_index());
+    while (true) {
+      const int longest = greatest_of(whole_warp(), high - low);
+      const int owner = first_lane(lanes_where(high - low == longest));
+      const u64 key = shuffle(lane_index() == owner ? column[low + longest / 2] : 0, owner);
+      const int below = first_where(low, high, [&](int at) { return column[at] >= key; });
+      const bool has_key = below < high && column[below] == key;
+      const int through =
+          first_where(below, has_key ? high : below, [&](int at) { return column[at] > key; });
+      const int start = sum_of(whole_warp(), below);
+      const int end = sum_of(whole_warp(), through);
+      if (rank < start) {
+        high = below;
+      } else if (rank >= end) {
+        low = through;
+      } else {
+        if (lane_index() == 0) runs[question] = {sorted_value(key, table.were_float32), start, end};
+        break;
+      }
+    }
   }
 }
 

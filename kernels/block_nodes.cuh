@@ -4,8 +4,8 @@
 #include "partition.cuh"
 #include "search.cuh"
 
-// Three blocks of the largest size fit a multiprocessor, which leaves each thread 80 registers.
-#define SEARCH_BOUNDS __launch_bounds__(MAX_THREADS, 3)
+// So many blocks of the largest size fit a multiprocessor, which limits each thread's registers.
+#define SEARCH_BOUNDS __launch_bounds__(MAX_THREADS, SEARCH_BLOCKS)
 
 // Split `nodes`, and put their children in the `next` level's queues.
 KERNEL void SEARCH_BOUNDS split_nodes(Problem problem, Growth growth, Scratch scratch,

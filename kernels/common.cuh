@@ -82,10 +82,14 @@ DEVICE void add_shared(int* sum, int amount) { atomicAdd(sum, amount); }
 
 // Shared memory has no native 64-bit addition. Whichever thread wraps the low word carries one
 // into the high word, so the sum is exact once every thread has finished.
+DEVICE void add_in_halves(u32* low_word, u32* high_word, i64 amount) {
+  const u32 low = u32(amount);
+  const u32 carry = atomicAdd(low_word, low) + low < low;
+  const u32 high = u32(amount >> 32) + carry;
+  if (high != 0) atomicAdd(high_word, high);
+}
+
 DEVICE void add_shared(i64* sum, i64 amount) {
   u32* words = reinterpret_cast<u32*>(sum);
-  const u32 low = u32(amount);
-  const u32 carry = atomicAdd(words, low) + low < low;
-  const u32 high = u32(amount >> 32) + carry;
-  if (high != 0) atomicAdd(words + 1, high);
+  add_in_halves(words, words + 1, amount);
 }

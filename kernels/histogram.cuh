@@ -78,14 +78,10 @@ DEVICE void reset(const Problem& problem, const Channels& channels, Histogram hi
 
 enum class Memory { SHARED, GLOBAL };
 
-template <Memory memory>
-DEVICE void add_entry(const Problem& problem, Histogram histogram, int bin, Entry entry,
-                      Sum first_amount) {
+// Calls `add(plane, amount)` for all that an entry adds to its bin.
+template <class Add>
+DEVICE void for_each_amount(const Problem& problem, Entry entry, Sum first_amount, Add add) {
   const Targets& targets = problem.targets;
-  const auto add = [&](int plane, Sum amount) {
-    if (memory == Memory::SHARED) add_shared(&histogram.at(plane, bin), amount);
-    if (memory == Memory::GLOBAL) add_global(&histogram.at(plane, bin), amount);
-  };
   if (targets.are_classes()) {
     add(entry.label(), entry.weight);
   } else {
@@ -100,20 +96,10 @@ DEVICE void add_entry(const Problem& problem, Histogram histogram, int bin, Entr
   if (problem.rules.min_leaf_rows > 1) add(rows_plane(problem), entry.weight > 0);
 }
 
-// A block adds entries to the histograms of `n_slots` features. It holds no barrier.
-//
-// Neighbouring threads take the same entry and different features. So a row is fetched in one
-// wide transaction rather than once a feature, and a warp's additions rarely meet in one bin.
-template <Memory memory>
-DEVICE void fill(const Problem& problem, const Entry* entries, int n_entries, const int* features,
-                 int n_slots, Sum* table) {
-  const int slot = threadIdx.x % n_slots;
-  const int team = threadIdx.x / n_slots;
-  const int n_teams = blockDim.x / n_slots;
-  if (team == n_teams) return;  // the threads left over
-  const int feature = features[slot];
-  const Histogram histogram = histogram_at(problem, table, slot);
-
+// A thread calls `add(plane, bin, amount)` for one feature of one in every `n_teams` entries.
+template <class Add>
+DEVICE void count_share(const Problem& problem, const Entry* entries, int n_entries, int feature,
+                        int team, int n_teams, Add add) {
 #pragma unroll 1
   for (int first = team; first < n_entries; first += ENTRIES_IN_FLIGHT * n_teams) {
     Entry held[ENTRIES_IN_FLIGHT];
@@ -128,14 +114,27 @@ DEVICE void fill(const Problem& problem, const Entry* entries, int n_entries, co
 #pragma unroll
     for (int i = 0; i < ENTRIES_IN_FLIGHT; ++i) {
       if (first + i * n_teams >= n_entries) break;
-      add_entry<memory>(problem, histogram, bins[i], held[i], amounts[i]);
+      const auto add_to_bin = [&](int plane, Sum amount) { add(plane, bins[i], amount); };
+      for_each_amount(problem, held[i], amounts[i], add_to_bin);
     }
   }
 }
 
-// A block adds a table in shared memory to one in global memory.
-DEVICE void flush(const Sum* table, int n_sums, Sum* stored) {
-  for (int index = threadIdx.x; index < n_sums; index += blockDim.x) {
-    if (table[index] != 0) add_global(stored + index, table[index]);
-  }
+// A block adds entries to the histograms of `n_slots` features. It holds no barrier.
+//
+// Neighbouring threads take the same entry and different features. So a row is fetched in one
+// wide transaction rather than once a feature, and a warp's additions rarely meet in one bin.
+template <Memory memory>
+DEVICE void fill(const Problem& problem, const Entry* entries, int n_entries, const int* features,
+                 int n_slots, Sum* table) {
+  const int slot = threadIdx.x % n_slots;
+  const int team = threadIdx.x / n_slots;
+  const int n_teams = blockDim.x / n_slots;
+  if (team == n_teams) return;  // the threads left over
+  const Histogram histogram = histogram_at(problem, table, slot);
+  const auto add = [&](int plane, int bin, Sum amount) {
+    if (memory == Memory::SHARED) add_shared(&histogram.at(plane, bin), amount);
+    if (memory == Memory::GLOBAL) add_global(&histogram.at(plane, bin), amount);
+  };
+  count_share(problem, entries, n_entries, features[slot], team, n_teams, add);
 }

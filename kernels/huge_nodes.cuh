@@ -5,18 +5,17 @@
 // its parent's less its sibling's.
 #pragma once
 #include "block_nodes.cuh"
+#include "counters.cuh"
 
 DEVICE i64 sums_per_node(const Problem& problem) {
   return i64(problem.rules.max_features) * histogram_size(problem);
 }
 
 // A block counts one chunk for `n_slots` features, and adds that to `stored`, zero on entry.
-// It counts in dynamic shared memory, or straight into `stored` if `is_spilled`.
-KERNEL void __launch_bounds__(MAX_THREADS)
-    count_chunks(Problem problem, Growth growth, Queues level, int n_chunks, int n_slots,
-                 int is_spilled, Sum* stored) {
+template <class Counter>
+DEVICE void count_chunks_with(const Problem& problem, const Growth& growth, const Queues& level,
+                              int n_chunks, int n_slots, Sum* stored) {
   __shared__ int features[MAX_SLOTS];
-  Sum* table = reinterpret_cast<Sum*>(shared_bytes);
   const int n_passes = groups_of(problem.rules.max_features, n_slots);
   for (i64 job = blockIdx.x; job < i64(n_chunks) * n_passes; job += gridDim.x) {
     const Chunk chunk = level.chunks[job / n_passes];
@@ -28,23 +27,39 @@ KERNEL void __launch_bounds__(MAX_THREADS)
     const int n_taken = lesser(n_slots, problem.rules.max_features - first_slot);
     Sum* node_sums = stored + chunk.huge_node * sums_per_node(problem);
     Sum* result = histogram_at(problem, node_sums, first_slot).sums;
+    const Counter counter = {shared_bytes, n_taken, result};
 
     __syncthreads();
     for (int slot = warp_index(); slot < n_taken; slot += warps_in_block()) {
       const int feature = drawn_feature(problem, huge.node, first_slot + slot, whole_warp());
       if (lane_index() == 0) features[slot] = feature;
     }
-    if (ANY_TASK && is_spilled) {
-      __syncthreads();
-      fill<Memory::GLOBAL>(problem, entries, count, features, n_taken, result);
-      continue;
-    }
-    const int n_sums = n_taken * histogram_size(problem);
-    for (int index = threadIdx.x; index < n_sums; index += blockDim.x) table[index] = 0;
+    counter.clear(problem);
     __syncthreads();
-    fill<Memory::SHARED>(problem, entries, count, features, n_taken, table);
+    counter.count(problem, entries, count, features);
     __syncthreads();
-    flush(table, n_sums, result);
+    counter.flush(problem);
+  }
+}
+
+KERNEL void __launch_bounds__(MAX_THREADS)
+    count_chunks(Problem problem, Growth growth, Queues level, int n_chunks, int n_slots,
+                 Sum* stored) {
+  count_chunks_with<CompactCounter>(problem, growth, level, n_chunks, n_slots, stored);
+}
+
+KERNEL void __launch_bounds__(MAX_COUNTING_THREADS)
+    count_chunks_banked(Problem problem, Growth growth, Queues level, int n_chunks, int n_slots,
+                        Sum* stored) {
+  count_chunks_with<BankedCounter>(problem, growth, level, n_chunks, n_slots, stored);
+}
+
+// The host picks the general variant where it spills.
+KERNEL void __launch_bounds__(MAX_THREADS)
+    count_chunks_spilled(Problem problem, Growth growth, Queues level, int n_chunks, int n_slots,
+                         Sum* stored) {
+  if constexpr (ANY_TASK) {
+    count_chunks_with<SpilledCounter>(problem, growth, level, n_chunks, n_slots, stored);
   }
 }
 

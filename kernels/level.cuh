@@ -13,6 +13,7 @@
 //   CHANNELS   1 for one regression output, 2 for two classes, 0 for any task
 //   FORMULA    the criterion's; see `gputrees/arithmetic/criteria.py`
 //   SPARSE     1 where the cells are compressed rows, which take u16 cells and any task
+// It also defines SEARCH_BLOCKS; see `block_nodes.cuh`.
 #pragma once
 #include "arithmetic.cuh"
 #include "forest.cuh"

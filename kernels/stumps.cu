@@ -5,9 +5,8 @@
 //   scan_features  the best cut of each feature
 //   finish_round   the best of those, its leaves, and the factors for the next pass
 // Sums are 64-bit. Histogram number f is that of feature f, and "tree" numbers are rounds.
+#include "counters.cuh"
 #include "search.cuh"
-
-constexpr int MAX_COUNTING_THREADS = 1024;
 
 // What a round's stump means for the rows' weights.
 struct Outcome {
@@ -70,23 +69,22 @@ DEVICE void add_block_total(T* total, T own) {
 // thread reweights one row into shared memory, and then all of them count the tile. Where the
 // features need several passes, each works out the weights and the first one records them.
 //
-// Dynamic shared memory holds the tile's entries and then, unless `is_spilled`, the histograms.
-KERNEL void __launch_bounds__(MAX_COUNTING_THREADS)
-    count_rows(Problem problem, Rounds rounds, int round, const i64* old_weights, i64* weights,
-               int n_slots, int n_parts, int is_spilled, Sum* stored) {
+// Dynamic shared memory holds the tile's entries, and then the counter's table.
+template <class Counter>
+DEVICE void count_rows_with(const Problem& problem, const Rounds& rounds, int round,
+                            const i64* old_weights, i64* weights, int n_slots, int n_parts,
+                            Sum* stored) {
   __shared__ int features[MAX_SLOTS];
   Entry* tile = reinterpret_cast<Entry*>(shared_bytes);
-  Sum* table = reinterpret_cast<Sum*>(tile + blockDim.x);
-  const bool counts_globally = ANY_TASK && is_spilled;
   const int n_passes = groups_of(problem.bins.n_features, n_slots);
 
   for (i64 job = blockIdx.x; job < i64(n_parts) * n_passes; job += gridDim.x) {
     const int first_feature = int(job % n_passes) * n_slots;
     const int n_taken = lesser(n_slots, problem.bins.n_features - first_feature);
-    const int n_sums = counts_globally ? 0 : n_taken * histogram_size(problem);
     Sum* result = histogram_at(problem, stored, first_feature).sums;
+    const Counter counter = {reinterpret_cast<u8*>(tile + blockDim.x), n_taken, result};
     if (threadIdx.x < n_taken) features[threadIdx.x] = first_feature + threadIdx.x;
-    for (int index = threadIdx.x; index < n_sums; index += blockDim.x) table[index] = 0;
+    counter.clear(problem);
 
     i64 weight = 0;
     int rows = 0;
@@ -103,19 +101,40 @@ KERNEL void __launch_bounds__(MAX_COUNTING_THREADS)
         rows += entry.weight > 0;
       }
       __syncthreads();
-      if (counts_globally) {
-        fill<Memory::GLOBAL>(problem, tile, height, features, n_taken, result);
-      } else {
-        fill<Memory::SHARED>(problem, tile, height, features, n_taken, table);
-      }
+      counter.count(problem, tile, height, features);
       __syncthreads();
     }
 
-    flush(table, n_sums, result);
+    counter.flush(problem);
+    __syncthreads();  // before the next job clears the table
     if (first_feature != 0) continue;
     add_block_total(rounds.total_weights + round, weight);
     add_block_total(rounds.total_rows + round, rows);
     if (round > 0) add_block_total(rounds.right_rows + round - 1, right_rows);
+  }
+}
+
+KERNEL void __launch_bounds__(MAX_COUNTING_THREADS)
+    count_rows(Problem problem, Rounds rounds, int round, const i64* old_weights, i64* weights,
+               int n_slots, int n_parts, Sum* stored) {
+  count_rows_with<CompactCounter>(problem, rounds, round, old_weights, weights, n_slots, n_parts,
+                                  stored);
+}
+
+KERNEL void __launch_bounds__(MAX_COUNTING_THREADS)
+    count_rows_banked(Problem problem, Rounds rounds, int round, const i64* old_weights,
+                      i64* weights, int n_slots, int n_parts, Sum* stored) {
+  count_rows_with<BankedCounter>(problem, rounds, round, old_weights, weights, n_slots, n_parts,
+                                 stored);
+}
+
+// The host picks the general variant where it spills.
+KERNEL void __launch_bounds__(MAX_COUNTING_THREADS)
+    count_rows_spilled(Problem problem, Rounds rounds, int round, const i64* old_weights,
+                       i64* weights, int n_slots, int n_parts, Sum* stored) {
+  if constexpr (ANY_TASK) {
+    count_rows_with<SpilledCounter>(problem, rounds, round, old_weights, weights, n_slots, n_parts,
+                                    stored);
   }
 }
 

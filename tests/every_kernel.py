@@ -1,5 +1,7 @@
 """Launches every CUDA kernel, for compute-sanitizer: `python -m tests.every_kernel`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import gputrees as gt
@@ -24,6 +26,20 @@ def launch_all():
                 model.shap_values(X[:9]), reference.shap_values(X[:9]), atol=1e-12
             )
             np.testing.assert_array_equal(model[0].apply(X), reference[0].apply(X))
+    return set(stages) | _launch_alternatives(X[:120], y[:120])
+
+
+def _launch_alternatives(X, y):
+    """The kernels that other sizes choose."""
+    estimators = [
+        gt.DecisionTreeClassifier(max_depth=2, max_bins=8),
+        gt.AdaBoostClassifier(gt.DecisionTreeClassifier(max_depth=1, max_bins=8), n_estimators=2),
+    ]
+    with stage_times() as stages:
+        for sizes in ({"banked_counts": True, "transit_bytes": 2048}, {"spill_bytes": 0}):
+            with cuda_backend(replace(SMALL_SIZES, **sizes)):
+                for estimator in estimators:
+                    fit_everywhere(seeded(estimator), ["numpy", "cuda"], X, y)
     return set(stages)
 
 

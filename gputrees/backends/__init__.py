@@ -20,7 +20,7 @@ def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
     if name == "auto":
         name, source = os.environ.get(ENVIRONMENT_VARIABLE) or "auto", ENVIRONMENT_VARIABLE
     if name == "auto":
-        name = _first_available()
+        name = _first_available(os.getpid())
     if name not in BACKEND_NAMES:
         raise ValueError(f"{source} must be 'auto' or one of {BACKEND_NAMES}, not {name!r}.")
     return _load(name, thread_count(n_jobs))
@@ -48,7 +48,8 @@ def _load(name: str, n_threads: int) -> Backend:
 
 
 @functools.cache
-def _first_available() -> str:
+def _first_available(process: int) -> str:
+    """Asked again in a forked process, which cannot use a GPU that its parent did."""
     for name in BACKEND_NAMES[:-1]:
         error = why_unavailable(name)
         if error is None:

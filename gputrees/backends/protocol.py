@@ -1,6 +1,7 @@
 """What a backend does, and what it is told. `backends/numpy` defines the right answers."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -18,6 +19,7 @@ from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
 
 UNLIMITED_DEPTH = 2**31 - 1
+MOST_SORTED_PIECES = 32
 
 
 class BackendUnavailableError(RuntimeError):
@@ -87,6 +89,8 @@ class Backend(Protocol):
     xp: ModuleType
     #: How many bytes of raw input it likes to sort, bin or predict at a time.
     block_bytes: int
+    #: The same for input that `stream` brings from the host.
+    transit_bytes: int
 
     def asarray(self, array: Array) -> Array:
         """A host array, or any library's device array, in this backend's memory."""
@@ -99,6 +103,12 @@ class Backend(Protocol):
 
     def stream(self, blocks: Iterable[Array]) -> Generator[Array, None, None]:
         """`asarray` of each block in turn. A device fetches the next while one is in use."""
+
+    def fetch(self, results: Iterable[Array]) -> Iterator[np.ndarray]:
+        """Each result on the host, to be copied from. A device computes the next meanwhile."""
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Inside, a fit may use the free memory: other threads' fits on that device wait."""
 
     def free_bytes(self) -> int:
         """How much of this backend's memory is free."""
@@ -162,6 +172,17 @@ class Backend(Protocol):
         """float64 (rows, features, width): the Shapley values of raw rows, summed over the trees.
 
         Backends add in different orders, so they agree only to rounding.
+        """
+
+
+@runtime_checkable
+class SortsPieces(Protocol):
+    """A backend that sorts one piece of a table's rows while the next is on its way."""
+
+    def sort_pieces(self, pieces: Iterable[Array], shape: tuple[int, int]) -> SortedColumns:
+        """`sort` of the table whose rows are those of the pieces, in the backend's memory.
+
+        There are at most `MOST_SORTED_PIECES`, and all but the last have the same size.
         """
 
 

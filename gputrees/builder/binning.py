@@ -1,19 +1,33 @@
 """Binning a table a block at a time: first groups of columns for the edges, then the rows."""
 
 from contextlib import closing
+from functools import partial
+from itertools import tee
 
 import numpy as np
 from scipy import sparse
 
-from gputrees.arrays import spans
-from gputrees.backends.protocol import Backend
-from gputrees.builder.memory import Budget
-from gputrees.data.bins import BinnedRows, Bins, cell_dtype, find_bounds, join_bins, make_bins
+from gputrees.arrays import on_device, spans
+from gputrees.backends.protocol import MOST_SORTED_PIECES, Backend, SortsPieces
+from gputrees.builder.memory import Budget, shrinking
+from gputrees.data.bins import (
+    BinnedRows,
+    Bins,
+    SortedColumns,
+    cell_dtype,
+    find_bounds,
+    join_bins,
+    make_bins,
+)
+from gputrees.data.schema import Schema
 from gputrees.data.sparse import runs_within
 from gputrees.data.sparse_bins import CountedColumns, bin_sparse_rows, without_rare_columns
 from gputrees.data.table import Table, refuse_infinity
 
-_BLOCK_COPIES = 4  # a block, its transpose, its sort keys and the sort's scratch space
+# Sorting a block takes about this many times its size, and at worst twice that: the block, the next
+# one, its counted rows, its sort keys, and workspace of up to three times the keys.
+_BLOCK_COPIES = 4
+_KEY_BYTES = 8
 _BOUNDS_BYTES = 160  # a bin's two bounds, and the policy's temporary arrays
 _SORTED_CELLS = 2**17  # stored cells that are sorted at a time, which keeps them in the cache
 _RAW_CELL_BYTES = 48  # a stored value and its place, in the copies that binning makes
@@ -55,13 +69,49 @@ def bin_table(
         data = _bin_sparse(table, max_bins, counted, budget)
         data = without_rare_columns(data, min_leaf_rows) if min_leaf_rows else data
         return data.placed(backend.asarray)
-    budget.after(_BLOCK_COPIES * len(table) * table.dtype.itemsize, "sorting one column")
-    if not sparse.issparse(table.matrix) and table.matrix.nbytes <= budget.spare // 2:
-        is_float = table.matrix.dtype == table.dtype  # else each block is converted on its way
-        table = Table(backend.asarray(table.matrix), table.schema) if is_float else table
-    block_bytes = budget.spare // (2 * _BLOCK_COPIES)
+    least = _BLOCK_COPIES * len(table) * table.dtype.itemsize
+    budget.after(least, "sorting one column")
+    return shrinking(partial(_bin_within, backend, table, max_bins, counted), budget.spare, least)
+
+
+def _bin_within(
+    backend: Backend, table: Table, max_bins: int, counted: np.ndarray | None, spare: int
+) -> BinnedRows:
+    is_dense = not sparse.issparse(table.matrix)
+    if is_dense and counted is None and (runs := _pieces(backend, table, max_bins, spare)):
+        return _bin_on_arrival(backend, table, max_bins, runs)
+    # A table that is not of floats stays where it is, and each block is converted on its way.
+    if is_dense and table.matrix.nbytes <= spare // 2 and table.matrix.dtype == table.dtype:
+        placed = backend.asarray(table.matrix)
+        spare -= placed.nbytes * (on_device(placed) and not on_device(table.matrix))
+        table = Table(placed, table.schema)
+    block_bytes = spare // (2 * _BLOCK_COPIES)
     bins = find_bins(backend, table, max_bins, counted, block_bytes)
     return BinnedRows(bin_rows(backend, table, bins, block_bytes), bins)
+
+
+def _pieces(backend: Backend, table: Table, max_bins: int, spare: int) -> list[slice]:
+    """The rows in which to sort a table as it arrives; none if it is small, there, or too large."""
+    (n_rows, n_features), item_bytes = table.matrix.shape, table.dtype.itemsize
+    rows = max(backend.transit_bytes // (n_features * item_bytes), -(-n_rows // MOST_SORTED_PIECES))
+    column_bytes = n_rows * (item_bytes + _KEY_BYTES) + 3 * rows * _KEY_BYTES
+    fits = n_features * (column_bytes + min(max_bins, n_rows + 1) * _BOUNDS_BYTES) <= spare
+    gains = rows < n_rows and not on_device(table.matrix) and isinstance(backend, SortsPieces)
+    return list(spans(n_rows, rows)) if fits and gains else []
+
+
+def _bin_on_arrival(backend: Backend, table: Table, max_bins: int, runs: list[slice]) -> BinnedRows:
+    """Send the table once. Each piece is sorted while the next crosses, and kept to be binned."""
+    assert isinstance(backend, SortsPieces)
+    with closing(backend.stream(map(table.block, runs))) as pieces:
+        to_sort, to_bin = tee(pieces)
+        group = backend.sort_pieces(to_sort, table.matrix.shape)
+    bins = _bins_of(group, table.schema, slice(0, None), min(max_bins, len(table) + 1))
+    del group
+    cells = backend.xp.empty(table.matrix.shape, bins.cell_dtype)
+    for rows, piece in zip(runs, to_bin, strict=True):
+        backend.bin(piece, bins, cells[rows])
+    return BinnedRows(cells, bins)
 
 
 def find_bins(
@@ -75,20 +125,24 @@ def find_bins(
     column_bytes = n_rows * table.dtype.itemsize + max_bins * _BOUNDS_BYTES // _BLOCK_COPIES
     kept = slice(None) if counted is None else backend.asarray(np.flatnonzero(counted))
     by_column = table.by_column()
-    levels, found = [column.subset_levels for column in table.schema.columns], []
-    has_infinity = np.zeros(n_features, bool)
-    groups = list(spans(n_features, wanted // column_bytes))
+    groups, found = list(spans(n_features, wanted // column_bytes)), []
     with closing(backend.stream(by_column.block(columns=each) for each in groups)) as blocks:
         for columns in groups:
             group = backend.sort(next(blocks)[kept])  # `zip` would hold on to the block
-            filled = np.flatnonzero(group.sizes)
-            if len(filled):
-                extremes = group.values_at(filled, np.outer(group.sizes[filled] - 1, [0, 1]))
-                has_infinity[columns.start + filled] = np.isinf(extremes).any(axis=1)
-                refuse_infinity(table.schema, has_infinity)
-            found.append(make_bins(*find_bounds(group, max_bins), levels[columns]))
+            found.append(_bins_of(group, table.schema, columns, max_bins))
             del group  # before the next one is sorted
     return join_bins(found)
+
+
+def _bins_of(group: SortedColumns, schema: Schema, columns: slice, max_bins: int) -> Bins:
+    filled = np.flatnonzero(group.sizes)
+    if len(filled):
+        extremes = group.values_at(filled, np.outer(group.sizes[filled] - 1, [0, 1]))
+        has_infinity = np.zeros(len(schema), bool)
+        has_infinity[columns.start + filled] = np.isinf(extremes).any(axis=1)
+        refuse_infinity(schema, has_infinity)
+    levels = [column.subset_levels for column in schema.columns[columns]]
+    return make_bins(*find_bounds(group, max_bins), levels)
 
 
 def bin_rows(backend: Backend, table: Table, bins: Bins, most_bytes: int) -> np.ndarray:

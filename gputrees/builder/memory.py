@@ -1,9 +1,13 @@
 """Fitting the work into a memory budget. The plan never changes the model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from gputrees.backends.protocol import Backend
 from gputrees.machine import free_host_bytes
+
+T = TypeVar("T")
 
 _SHARE_OF_FREE = 0.85
 
@@ -39,6 +43,19 @@ class Budget:
             f"but {self.limit:,} bytes are free {source}. Raise memory_limit, lower max_depth or "
             "max_samples, keep max_bins at 256 or less, or fit fewer rows or columns."
         )
+
+
+def shrinking(attempt: Callable[[int], T], size: int, least: int = 1) -> T:
+    """`attempt(size)`, with the size halved, down to `least`, each time that memory runs out.
+
+    Memory that was free when a fit was planned may have gone to another fit or process since.
+    """
+    while size > least:
+        try:
+            return attempt(size)
+        except MemoryError:
+            size = max(size // 2, least)
+    return attempt(size)
 
 
 def check_model_fits(grown_bytes: int, n_grown: int, n_trees: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -47,18 +48,35 @@ def _map_blocks(
 ) -> Array:
     """Join `compute(rows, block, suspect)`, which sets that flag if a cell may be infinite."""
     row_bytes = max(len(table.schema) * table.dtype.itemsize, result_bytes)
-    runs = list(spans(len(table), backend.block_bytes // row_bytes))
+    block_bytes = (
+        min(backend.block_bytes, backend.transit_bytes) if on_host else backend.block_bytes
+    )
+    runs = list(spans(len(table), block_bytes // row_bytes))
 
     def blocks() -> Iterator[Array]:
         return map(backend.xp.ascontiguousarray, backend.stream(map(table.block, runs)))
 
-    place = to_host if on_host else backend.asarray
     suspect = backend.xp.zeros(1, bool)  # read only at the end: on a device, that is a wait
-    parts = [place(compute(runs[index], block, suspect)) for index, block in enumerate(blocks())]
+    parts = (compute(runs[index], block, suspect) for index, block in enumerate(blocks()))
+    if len(runs) == 1:
+        (result,) = map(to_host if on_host else backend.asarray, parts)
+    elif on_host:
+        result = _joined(backend.fetch(parts), runs)
+    else:
+        result = np.concatenate([backend.asarray(part) for part in parts])
     if suspect[0]:
         for block in blocks():
             refuse_infinity(table.schema, to_host(np.isinf(block).any(axis=0)))
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return result
+
+
+def _joined(parts: Iterator[np.ndarray], runs: list[slice]) -> np.ndarray:
+    """Each part copied to its rows as soon as it comes."""
+    first = next(parts)
+    joined = np.empty_like(first, shape=(runs[-1].stop, *first.shape[1:]))
+    for rows, part in zip(runs, chain([first], parts), strict=True):
+        joined[rows] = part
+    return joined
 
 
 def sum_over_trees(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend, Rules, TreeBatch
 from gputrees.builder import binning
-from gputrees.builder.memory import Budget, check_model_fits
+from gputrees.builder.memory import Budget, check_model_fits, shrinking
 from gputrees.builder.pruning import Pruning, best_first, prune
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.data.bins import BinnedRows, Bins, make_bins
@@ -66,27 +67,41 @@ class Trainer:
         cls, backend: Backend, recipe: Recipe, table: Table, memory_limit: float | None
     ) -> "Trainer":
         """Bin a table."""
-        budget = Budget.of(backend, memory_limit)
-        budget = binning.reserve_table(budget, table, recipe.max_bins)
-        one_bin_each = np.zeros((len(table.schema), 1))
-        coarsest = make_bins(one_bin_each, one_bin_each, [0] * len(table.schema))
-        n_stored = 0 if table.stays_sparse else None
-        _room_to_grow(backend, recipe, coarsest, budget, n_stored)  # refuses a hopeless fit now
-        data = binning.bin_table(backend, table, recipe.max_bins, recipe.counted_rows, budget)
-        return cls(backend, recipe, data, budget)
+        with backend.turn():
+            budget = Budget.of(backend, memory_limit)
+            budget = binning.reserve_table(budget, table, recipe.max_bins)
+            one_bin_each = np.zeros((len(table.schema), 1))
+            coarsest = make_bins(one_bin_each, one_bin_each, [0] * len(table.schema))
+            n_stored = 0 if table.stays_sparse else None
+            _room_to_grow(backend, recipe, coarsest, budget, n_stored)  # refuses a hopeless fit
+            data = binning.bin_table(backend, table, recipe.max_bins, recipe.counted_rows, budget)
+            return cls(backend, recipe, data, budget)
 
     def grow(self, trees: range, progress: Callable[[int], object] = int) -> Forest:
         """The numbered trees, each on its own sample. `progress` hears each batch's size."""
-        keys, parts = tree_keys(self.recipe.seed, trees), []
-        for batch in spans(len(keys), self.batch_size):
-            counts = self.recipe.rows.counts(self.backend, keys[batch])
-            parts.append(self.grow_weighted(keys[batch], counts, self.recipe.rows.weight_unit))
+        keys, n_grown = tree_keys(self.recipe.seed, trees), 0
+        parts: list[Forest] = []
+        while n_grown < len(keys):
+            attempt = partial(self._grow_first, keys[n_grown:])
+            parts.append(shrinking(attempt, min(self.batch_size, len(keys) - n_grown)))
+            n_grown += parts[-1].n_trees
             grown_bytes = sum(part.nbytes for part in parts)
-            check_model_fits(grown_bytes, batch.stop, len(keys))
+            check_model_fits(grown_bytes, n_grown, len(keys))
             if grown_bytes > self._finished_bytes:
                 parts = [part.placed(to_host) for part in parts]
-            progress(len(keys[batch]))
-        return concatenate(parts)
+            progress(parts[-1].n_trees)
+        try:
+            return concatenate(parts)
+        except MemoryError:
+            return concatenate([part.placed(to_host) for part in parts])
+
+    def _grow_first(self, keys: np.ndarray, n_trees: int) -> Forest:
+        """The trees of the first few keys. Later batches are no larger than the last one tried."""
+        if n_trees < len(keys):
+            self.batch_size = n_trees
+        with self.backend.turn():
+            counts = self.recipe.rows.counts(self.backend, keys[:n_trees])
+            return self.grow_weighted(keys[:n_trees], counts, self.recipe.rows.weight_unit)
 
     def grow_weighted(self, keys: np.ndarray, weights: Array, unit: float) -> Forest:
         """A pruned tree for each key, on integer (keys or 1, rows) `weights`."""

@@ -1,6 +1,7 @@
 """A fitted forest, with everything that is derived from it and kept for the next call."""
 
 import hashlib
+import os
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -21,8 +22,7 @@ class Trees:
 
     def __init__(self, forest: Forest, task: Task) -> None:
         self.task = task
-        #: The forest in whichever memory it was given.
-        self.grown = forest
+        self._given, self._process = forest, os.getpid()
         self._cache: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -37,12 +37,17 @@ class Trees:
     @property
     def n_trees(self) -> int:
         """How many trees there are."""
-        return self.grown.n_trees
+        return self._given.n_trees
+
+    @property
+    def grown(self) -> Forest:
+        """The forest in whichever memory it was given; a forked process has only the host's."""
+        return self._given if self._process == os.getpid() else self.forest
 
     @property
     def forest(self) -> Forest:
         """The forest on the host."""
-        return self.cached("host", lambda: self.grown.placed(to_host))
+        return self.cached("host", lambda: self._given.placed(to_host))
 
     def nodes_by_run(self) -> Iterator[tuple[slice, Nodes]]:
         """Runs of trees with their `Nodes`, which take too much memory to build all at once."""

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from unittest import mock
 
 from gputrees import backends
@@ -27,12 +28,13 @@ SMALL_SIZES = Tuning(
     medium_threads=64,
     stump_threads=64,
     threads=64,
+    banked_threads=64,
     long_column_rows=100,
     many_rows=64,
     piece_bytes=4096,
 )
 
-_real_device = probe.current_device
+_open_real_device = probe._open_device
 
 
 @contextmanager
@@ -41,16 +43,21 @@ def cuda_backend(tuning: Tuning | None = None) -> Iterator[CudaBackend]:
 
     The emulator defaults to `SMALL_SIZES`, and a real card to the sizes that users get.
     """
-    device = _device(tuning or (Tuning() if ON_REAL_GPU else SMALL_SIZES))
-    device.serve_downloads()  # with this tuning, rather than that of the newest device
+    tuning = tuning or (Tuning() if ON_REAL_GPU else SMALL_SIZES)
+    find_cupy = probe._find_cupy if ON_REAL_GPU else lambda: CUPY
     backends._first_available.cache_clear()
     try:
-        with mock.patch.object(probe, "current_device", return_value=device):
+        with (
+            mock.patch.object(probe, "_find_cupy", find_cupy),
+            mock.patch.object(probe, "_open_device", functools.partial(_device, tuning)),
+        ):
+            device = probe.current_device()
+            device.serve_downloads()  # with this tuning, rather than that of the newest device
             yield CudaBackend(device, n_threads=2)
     finally:
         backends._first_available.cache_clear()
 
 
 @functools.cache
-def _device(tuning: Tuning) -> Device:
-    return Device(_real_device().driver if ON_REAL_GPU else Driver(CUPY), tuning)
+def _device(tuning: Tuning, cupy: ModuleType, number: int) -> Device:
+    return Device(_open_real_device(cupy, number).driver if ON_REAL_GPU else Driver(cupy), tuning)

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tests.emulator.card import CARD, POISON, Device, KernelError
+from tests.emulator.card import CARD, POISON, Allocation, Device
+from tests.emulator.errors import KernelError
+from tests.emulator.habits import compute, flushed, workspace_bytes
 
-_DLPACK_CPU, _DLPACK_CUDA = (1, 0), (2, 0)
+_DLPACK_CPU, _DLPACK_CUDA = (1, 0), 2
 _MOST_CUB_BINS = 2**20  # CUB keeps every bin in every block, and indexes them in 32 bits
 
 # NumPy's functions that CuPy 14 lacks.
@@ -27,6 +29,8 @@ _ALIASING = frozenset(
     """asarray ascontiguousarray astype broadcast_to ravel reshape squeeze swapaxes transpose
     view""".split()  # noqa: SIM905
 )
+# These do not touch the data, and so work from any device or stream.
+_VIEWING = frozenset(("broadcast_to", "squeeze", "swapaxes", "transpose", "view"))
 _UFUNC_METHODS = {
     "reduce": ("add", "multiply", "maximum", "minimum"),
     "accumulate": ("add", "multiply"),
@@ -35,7 +39,7 @@ _UFUNC_METHODS = {
 }
 _ATTRIBUTES = ("T", "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides")
 _METHODS = """
-    all any argmax argmin argsort astype clip copy cumprod cumsum diagonal dot fill flatten max
+    all any argmax argmin argsort astype clip cumprod cumsum diagonal dot fill flatten max
     mean min nonzero prod ravel repeat reshape round searchsorted sort squeeze std sum swapaxes
     take transpose var view
 """.split()  # noqa: SIM905
@@ -48,20 +52,30 @@ class DeviceArray:
 
     __array_priority__ = 100
     __hash__ = None
-    device = Device()
 
     def __init__(self, memory: np.ndarray) -> None:
         if memory.dtype.kind not in "biufc" or not memory.dtype.isnative:
             raise ValueError(f"Unsupported dtype {memory.dtype}")
-        CARD.track(memory)
+        self._allocation = CARD.track(memory)
         self._memory = memory
-        self._made_at = CARD.default_stream.clock
+
+    @property
+    def device(self) -> Device:
+        return Device(self._allocation.device)
 
     @property
     def data(self) -> "MemoryPointer":
-        return MemoryPointer(self._memory.ctypes.data, self._made_at)
+        self._allocation.require_usable()
+        return MemoryPointer(self._memory.ctypes.data, self._allocation)
+
+    def copy(self, order: str = "C") -> "DeviceArray":
+        """On the current device, wherever the original is."""
+        self._allocation.require_ready()
+        CARD.array_calls += 1
+        return DeviceArray(self._memory.copy(order))
 
     def get(self) -> np.ndarray:
+        self._allocation.require_ready()
         CARD.stream.synchronize()
         CARD.bytes_out += self._memory.nbytes
         return self._memory.copy(order="A")
@@ -95,14 +109,18 @@ class DeviceArray:
 
     def __getitem__(self, index: Any) -> "DeviceArray":
         result = self._memory[_index(index)]
-        CARD.array_calls += isinstance(result, np.ndarray) and not _is_view(result, self)
+        if isinstance(result, np.ndarray) and not _is_view(result, self):
+            self._allocation.require_usable()
+            CARD.array_calls += 1
         return wrap(result)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(value, list | tuple):
             raise TypeError("A device array cannot be filled from a host sequence.")
         CARD.array_calls += 1
-        self._memory[_index(index)] = unwrap(value)
+        given = unwrap(value)
+        is_converted = getattr(given, "dtype", self.dtype) != self.dtype
+        unwrap(self)[_index(index)] = flushed(given) if is_converted else given
 
     def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
@@ -120,7 +138,8 @@ class DeviceArray:
         return call(function, *args, **kwargs)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CUDA
+        CARD.start()  # CuPy asks CUDA whether the memory is managed
+        return _DLPACK_CUDA, self._allocation.device
 
     def __dlpack__(self, *, dl_device: Any = None, copy: Any = None, **kwargs: Any) -> Any:
         if dl_device != _DLPACK_CPU or copy is False:
@@ -131,30 +150,23 @@ class DeviceArray:
 class MemoryPointer:
     """Stands in for `cupy.cuda.MemoryPointer`."""
 
-    def __init__(self, ptr: int, made_at: int) -> None:
-        self.ptr, self._made_at = ptr, made_at
+    def __init__(self, ptr: int, allocation: Allocation) -> None:
+        self.ptr, self.mem, self._allocation = ptr, allocation.mem, allocation
 
     def __add__(self, offset: int) -> "MemoryPointer":
-        return MemoryPointer(self.ptr + offset, self._made_at)
+        return MemoryPointer(self.ptr + offset, self._allocation)
 
     def copy_from_host_async(self, mem: int, size: int) -> None:
-        """From another stream than the kernels', the bytes arrive only once they are awaited."""
         pinned = _pinned_bytes(mem, size)
         sent = pinned.tobytes()
         CARD.bytes_in += size
-        is_aside = CARD.stream is not CARD.default_stream
-        if is_aside and CARD.default_stream.reached < self._made_at:
-            raise KernelError("Kernels may still be using this memory for an earlier array.")
-        if not is_aside:
-            ctypes.memmove(self.ptr, sent, size)
+        ctypes.memmove(self.ptr, sent, size)
 
         def finish() -> None:
             if pinned.tobytes() != sent:
                 raise KernelError("Pinned memory was reused while it was being copied.")
-            if is_aside:
-                ctypes.memmove(self.ptr, sent, size)
 
-        CARD.stream.enqueue(finish)
+        self._allocation.stream, self._allocation.time = CARD.stream, CARD.stream.enqueue(finish)
 
     def copy_to_host_async(self, mem: int, size: int) -> None:
         pinned = _pinned_bytes(mem, size)
@@ -186,7 +198,10 @@ def unwrap(value: Any) -> Any:
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
     if isinstance(value, list | tuple):
         return type(value)(map(unwrap, value))
-    return value._memory if isinstance(value, DeviceArray) else value
+    if not isinstance(value, DeviceArray):
+        return value
+    value._allocation.require_usable()
+    return value._memory
 
 
 def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -200,8 +215,11 @@ def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         CARD.stream.synchronize()
     if "initial" in kwargs or "where" in kwargs:
         raise TypeError(f"CuPy's {name} takes neither `initial` nor `where`.")
+    if name in _VIEWING and isinstance(args[0], DeviceArray):
+        return wrap(function(args[0]._memory, *args[1:], **kwargs))
+    operands = unwrap(args)
     with np.errstate(all="ignore"):  # a GPU gives no warnings
-        result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+        result = compute(function, operands, {key: unwrap(value) for key, value in kwargs.items()})
     if name == "bincount" and result.dtype.kind == "i" and len(result) > _MOST_CUB_BINS:
         raise KernelError("Without weights, CuPy's bincount is unsafe with so many bins.")
     if name == "count_nonzero":
@@ -211,7 +229,10 @@ def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     for argument in args:  # what is changed in place comes back as the same object
         if isinstance(argument, DeviceArray) and result is argument._memory:
             return argument
-    return wrap(result)
+    wrapped = wrap(result)
+    if operands and (n_bytes := workspace_bytes(name, operands[0])):
+        CARD.borrow(n_bytes)
+    return wrapped
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 // The part of CUDA C++ that the kernels use, for g++.
 #pragma once
+#include "banks.h"
 #include "threads.h"
 
 #define __device__
@@ -87,25 +88,21 @@ T shuffle_from(unsigned mask, T value, int source, const void* site) {
 
 // Fibers never run at once, so plain updates are atomic. Only CUDA's own overloads exist.
 template <class T>
-T add_and_return_old(T* address, T amount) {
+T add_and_return_old(T* address, T amount, int line) {
+  emulator::note_addition(address, line);
   const T old = *address;
   *address = old + amount;
   return old;
 }
 
-inline int atomicAdd(int* address, int amount) { return add_and_return_old(address, amount); }
-
-inline double atomicAdd(double* address, double amount) {
-  return add_and_return_old(address, amount);
-}
-
-inline unsigned atomicAdd(unsigned* address, unsigned amount) {
-  return add_and_return_old(address, amount);
-}
-
-inline unsigned long long atomicAdd(unsigned long long* address, unsigned long long amount) {
-  return add_and_return_old(address, amount);
-}
+#define ATOMIC_ADD(T)                                                     \
+  inline T atomicAdd(T* address, T amount, int line = __builtin_LINE()) { \
+    return add_and_return_old(address, amount, line);                     \
+  }
+ATOMIC_ADD(int)
+ATOMIC_ADD(double)
+ATOMIC_ADD(unsigned)
+ATOMIC_ADD(unsigned long long)
 
 inline unsigned long long atomicMax(unsigned long long* address, unsigned long long value) {
   const unsigned long long old = *address;

@@ -1,25 +1,20 @@
 """`CUPY` stands in for the `cupy` module: its array functions, and the calls in `driver.py`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tests.emulator.arrays import NOT_IN_CUPY, DeviceArray, call, call_ufunc, wrap
-from tests.emulator.card import CARD, POISON, Device, OutOfMemoryError, Stream
+from tests.emulator.card import CARD, N_DEVICES, POISON, Device, Stream
+from tests.emulator.errors import CUDARuntimeError, OutOfMemoryError
 from tests.emulator.kernels import RawModule
+from tests.emulator.memory import Allocator, Pool, PooledMemory
 
 _SECONDS_PER_OPERATION = 1e-6
-
-
-class CUDARuntimeError(RuntimeError):
-    """As `cupy.cuda.runtime.CUDARuntimeError`."""
-
-    def __init__(self, status: int) -> None:
-        super().__init__(f"CUDA error {status}")
-        self.status = status
 
 
 class Event:
@@ -60,6 +55,21 @@ def _alloc_pinned_memory(size: int) -> np.ndarray:
     return buffer
 
 
+@contextmanager
+def _using_allocator(allocator: Allocator | None = None) -> Iterator[None]:
+    before = getattr(CARD.chosen, "allocator", None)
+    CARD.chosen.allocator = allocator or CARD.heap.malloc
+    try:
+        yield
+    finally:
+        CARD.chosen.allocator = before
+
+
+def _count_devices() -> int:
+    CARD.start()
+    return N_DEVICES
+
+
 def _allocate(shape: Any, dtype: Any, *, poisoned: bool) -> DeviceArray:
     sizes = tuple(map(int, shape)) if isinstance(shape, tuple | list) else (int(shape),)
     return DeviceArray(CARD.allocate(sizes, np.dtype(dtype), poisoned=poisoned))
@@ -68,24 +78,29 @@ def _allocate(shape: Any, dtype: Any, *, poisoned: bool) -> DeviceArray:
 class Cupy(ModuleType):
     """The module. Functions that are not listed here are NumPy's, where CuPy has them too."""
 
+    __version__ = "14.1.1"
     ndarray = DeviceArray
     RawModule = RawModule
     cuda = SimpleNamespace(
         Device=Device,
         Event=Event,
         Stream=Stream,
+        alloc=lambda n_bytes: CARD.allocator(n_bytes),
         alloc_pinned_memory=_alloc_pinned_memory,
+        get_allocator=lambda: CARD.allocator,
+        get_current_stream=lambda: CARD.stream,
         get_elapsed_time=_milliseconds_between,
-        memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+        using_allocator=_using_allocator,
+        memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError, PooledMemory=PooledMemory),
         runtime=SimpleNamespace(
-            CUDARuntimeError=CUDARuntimeError, getDevice=lambda: 0, getDeviceCount=lambda: 1
+            CUDARuntimeError=CUDARuntimeError,
+            getDevice=lambda: CARD.device,
+            getDeviceCount=_count_devices,
         ),
     )
 
-    def get_default_memory_pool(self) -> SimpleNamespace:
-        return SimpleNamespace(
-            free_bytes=lambda: 0, used_bytes=lambda: CARD.used_bytes, get_limit=lambda: 0
-        )
+    def get_default_memory_pool(self) -> Pool:
+        return CARD.pool
 
     def empty(self, shape: Any, dtype: Any = float) -> DeviceArray:
         return _allocate(shape, dtype, poisoned=True)
@@ -98,7 +113,8 @@ class Cupy(ModuleType):
 
     def asarray(self, array: Any, dtype: Any = None) -> DeviceArray:
         if isinstance(array, DeviceArray):
-            return call(np.asarray, array, dtype)
+            is_here = array.device.id == CARD.device
+            return call(np.asarray, array if is_here else array.copy("K"), dtype)
         host = np.asarray(array, dtype)
         if host.flags.f_contiguous and not host.flags.c_contiguous:
             return self.asarray(host.T).T

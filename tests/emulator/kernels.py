@@ -8,7 +8,8 @@ import numpy as np
 
 from tests.emulator.arrays import DeviceArray
 from tests.emulator.build import build
-from tests.emulator.card import CARD, KernelError
+from tests.emulator.card import CARD
+from tests.emulator.errors import KernelError
 
 _WARP_SIZE, _MAX_THREADS = 32, 1024
 _DEFAULT_SHARED_BYTES = 48 * 2**10
@@ -40,6 +41,8 @@ class RawKernel:
         describe, self._launch = library[f"describe_{name}"], library[f"launch_{name}"]
         describe.restype = self._launch.restype = ctypes.c_char_p
         self._launch.argtypes = (*[ctypes.c_uint] * 3, ctypes.c_uint64, ctypes.c_void_p)
+        self._conflicts = library["take_bank_conflicts"]
+        self._conflicts.restype = ctypes.c_uint64
         self._parameters = json.loads(describe())[:-1]
         self._checked: set[tuple[int, np.dtype]] = set()
 
@@ -56,6 +59,7 @@ class RawKernel:
 
         CARD.launches[self.name] += 1
         failure = self._launch(blocks, threads, shared_mem, CARD.stream.enqueue(), addresses)
+        CARD.bank_conflicts += self._conflicts()
         self._require(not failure, failure and failure.decode())
 
     def _bytes_of(self, index: int, argument: Any) -> bytes:

@@ -80,6 +80,7 @@ static Warp warps[MAX_BLOCK / LANES];
 static void (*run_kernel)();
 static bool gathered_votes, block_vote;
 static uint64_t random_state;
+static uint64_t meetings = 1;  // counts the times that all the lanes of a warp have stopped
 static sigjmp_buf abort_launch;
 static const char* failure;
 
@@ -115,6 +116,7 @@ static void stop(Stop reason, const void* site) {
   }
   if (++warp.turn == LANES) {
     warp.turn = 0;
+    ++meetings;
     warp.set ^= 1;
     warp.votes[warp.set] = 0;
     if (reason >= BLOCK_BARRIER) return switch_context(&fibers[thread], &scheduler);

@@ -9,9 +9,10 @@ from typing import Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from gputrees.arrays import Array
-from gputrees.backends.cuda import binning, grow, plan, predict, shap, stumps
+from gputrees.backends.cuda import allocation, binning, grow, plan, predict, shap, stumps
 from gputrees.backends.cuda.arguments import Int64
 from gputrees.backends.cuda.device import Device
+from gputrees.backends.cuda.transfer import download_each
 from gputrees.backends.protocol import Rules, TreeBatch, Workspace
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.targets import Targets
@@ -23,18 +24,23 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
+class DeviceMemoryError(MemoryError):
+    """The GPU ran out of memory."""
+
+
 @contextmanager
 def _explaining_memory(backend: "CudaBackend") -> Iterator[None]:
     """Turn running out of device memory into an error that says what to do."""
     try:
         yield
     except MemoryError as error:
-        if not backend.device.driver.is_out_of_memory(error):
+        if not allocation.is_out_of_memory(backend.device.driver, error):
             raise
         # A kept traceback, as in a notebook, would otherwise hold the stage's arrays.
         traceback.clear_frames(error.__traceback__)
-        raise MemoryError(
-            f"The GPU ran out of memory ({error}); {backend.free_bytes():,} bytes are free now. "
+        free = allocation.free_bytes(backend.device.driver)
+        raise DeviceMemoryError(
+            f"The GPU ran out of memory ({error}); {free:,} bytes are free now. "
             "Set a lower memory_limit, lower max_depth or max_samples, free other arrays on "
             "the GPU, or use backend='numba'."
         ) from None
@@ -62,22 +68,31 @@ class CudaBackend:
     def __init__(self, device: Device, n_threads: int = 1) -> None:
         self.device, self.xp, self._n_threads = device, device.xp, n_threads
         self.place = (self.name, device.driver.number)
+        self.transit_bytes = device.tuning.transit_bytes
 
     @_explains_memory
     def asarray(self, array: Array) -> Array:
         return self.device.asarray(array, self._n_threads)
 
+    @_explains_memory
     def keep(self, array: Array) -> Array:
-        kept = self.asarray(array)
-        self.device.driver.record().synchronize()
-        return kept
+        return self.device.keep(array, self._n_threads)
 
     def stream(self, blocks: Iterable[Array]) -> Generator[Array, None, None]:
         with _explaining_memory(self):
             yield from self.device.stream(blocks, self._n_threads)
 
+    def fetch(self, results: Iterable[Array]) -> Iterator[np.ndarray]:
+        return download_each(results, self.device.driver, 2 * self.transit_bytes)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self.device.turn, _explaining_memory(self):
+            yield
+
     def free_bytes(self) -> int:
-        return self.device.driver.free_bytes()
+        with self.device.turn:  # what another fit takes during its turn is soon free again
+            return allocation.free_bytes(self.device.driver)
 
     def workspace(
         self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
@@ -86,7 +101,11 @@ class CudaBackend:
 
     @_explains_memory
     def sort(self, block: Array) -> SortedColumns:
-        return binning.sort(self.device, self.asarray(block))
+        return binning.sort(self.device, [self.asarray(block)], block.shape)
+
+    @_explains_memory
+    def sort_pieces(self, pieces: Iterable[Array], shape: tuple[int, int]) -> SortedColumns:
+        return binning.sort(self.device, pieces, shape)
 
     @_explains_memory
     def bin(self, block: Array, bins: Bins, out: Array) -> None:
@@ -108,7 +127,8 @@ class CudaBackend:
 
     @_explains_memory
     def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
-        return grow.grow(self.device, data, targets, batch, rules)
+        with self.device.turn:
+            return grow.grow(self.device, data, targets, batch, rules)
 
     @_explains_memory
     def boost_stumps(
@@ -119,7 +139,8 @@ class CudaBackend:
         rules: Rules,
         learning_rate: float,
     ) -> tuple[Forest, np.ndarray]:
-        return stumps.boost_stumps(self.device, data, targets, batch, rules, learning_rate)
+        with self.device.turn:
+            return stumps.boost_stumps(self.device, data, targets, batch, rules, learning_rate)
 
     @_explains_memory
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:

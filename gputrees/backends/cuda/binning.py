@@ -1,5 +1,7 @@
 """Sorting columns, and turning values into bins. See kernels/binning.cu."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from gputrees.arrays import Array, to_host
@@ -13,13 +15,14 @@ _VALUE, _START, _END = range(3)  # the words of a `Run`
 
 
 class DeviceColumns:
-    """`SortedColumns` over (columns, rows) integer keys, which sort as the values do, NaN last."""
+    """`SortedColumns` over integer keys, which sort as the values do, NaN last."""
 
-    def __init__(self, device: Device, keys: Array, were_float32: bool) -> None:
-        self._device, self._keys, self._were_float32 = device, keys, were_float32
-        n_columns, n_rows = keys.shape
+    def __init__(self, device: Device, keys: Struct) -> None:
+        """`keys` is a `SortedKeys` of kernels/binning.cu."""
+        self._device, self._keys = device, keys
+        n_columns, n_rows = keys["n_columns"], keys["n_rows"].value
         self.sizes = np.zeros(n_columns, np.int64)
-        if keys.size:
+        if n_columns and n_rows:
             last = self._find_runs(np.arange(n_columns), np.array([[n_rows - 1]]))[:, 0]
             is_missing = np.isnan(last[:, _VALUE].view(np.float64))
             self.sizes = np.where(is_missing, last[:, _START], n_rows)
@@ -32,35 +35,50 @@ class DeviceColumns:
         return runs[..., _START], runs[..., _END]
 
     def _find_runs(self, columns: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-        device, n_rows = self._device, self._keys.shape[1]
+        device, n_rows = self._device, self._keys["n_rows"].value
         places = device.contiguous(columns.astype(np.int64)[:, None] * n_rows + ranks)
         runs = device.xp.empty((*places.shape, 3), np.int64)
-        device.kernels("binning").spread(
-            "find_runs",
-            places.size,
-            *(self._keys, Int64(n_rows), self._were_float32, places, Int64(places.size), runs),
-        )
+        kernels, arguments = device.kernels("binning"), (self._keys, places, Int64(places.size))
+        if self._keys["piece_rows"].value == n_rows:
+            kernels.spread("find_runs", places.size, *arguments, runs)
+        else:
+            kernels.spread("find_runs_in_pieces", places.size * WARP_SIZE, *arguments, runs)
         return to_host(runs)
 
 
-def sort(device: Device, block: Array) -> DeviceColumns:
-    """Sort each column of a (rows, columns) block."""
+def sort(device: Device, pieces: Iterable[Array], shape: tuple[int, int]) -> DeviceColumns:
+    """Sort each column of each piece of a (rows, columns) table. Pieces are never merged."""
+    n_rows, n_columns = shape
+    keys = device.xp.empty(n_rows * n_columns, np.uint64)
+    start, piece_rows, were_float32 = 0, 0, False
+    for piece in pieces:
+        _sort_piece(device, piece, keys[start : start + piece.size].reshape(n_columns, len(piece)))
+        start += piece.size
+        piece_rows, were_float32 = max(piece_rows, len(piece)), piece.dtype == np.float32
+    sorted_keys = Struct(
+        keys=keys,
+        n_rows=Int64(n_rows),
+        piece_rows=Int64(piece_rows),
+        n_columns=n_columns,
+        were_float32=were_float32,
+    )
+    return DeviceColumns(device, sorted_keys)
+
+
+def _sort_piece(device: Device, block: Array, keys: Array) -> None:
     n_rows, n_columns = block.shape
-    keys = device.xp.empty((n_columns, n_rows), np.uint64)
     n_tiles = groups_of(n_rows, WARP_SIZE) * groups_of(n_columns, WARP_SIZE)
     device.kernels("binning").launch("make_sort_keys", n_tiles, _matrix(block), keys)
 
     # CuPy sorts a flat array by radix, and the rows of a matrix by a much slower merge.
-    is_float32 = block.dtype == np.float32
     with device.stage("sort"):
-        if is_float32:  # the keys start with their column's number
+        if block.dtype == np.float32:  # the keys start with their column's number
             keys.reshape(-1).sort()
         elif n_rows >= device.tuning.long_column_rows:
             for column in range(n_columns):
                 keys[column].sort()
         else:
             keys.sort(axis=1)
-    return DeviceColumns(device, keys, is_float32)
 
 
 def bin_block(device: Device, block: Array, bins: Bins, out: Array) -> None:

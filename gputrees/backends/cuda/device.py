@@ -1,6 +1,7 @@
 """A GPU as the stages see it: arrays, and kernels to launch on them."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.arrays import Array, on_device, to_host
+from gputrees.backends.cuda.allocation import outside_pool
 from gputrees.backends.cuda.arguments import to_argument
 from gputrees.backends.cuda.driver import Driver, Event
 from gputrees.backends.cuda.sources import OPTIONS, source_of
@@ -50,6 +52,8 @@ class Device:
     def __init__(self, driver: Driver, tuning: Tuning | None = None) -> None:
         self.driver, self.xp, self.properties = driver, driver.xp, driver.properties
         self.tuning = tuning or Tuning()
+        #: Held by the fit that is planning with this GPU's free memory, or using it.
+        self.turn = threading.RLock()
         self._uploader = Uploader(driver, self.tuning.piece_bytes)
         self._modules: dict[tuple[str, ...], Kernels] = {}
         self.serve_downloads()
@@ -73,31 +77,49 @@ class Device:
         with self.stage("upload"):
             return self._uploader.upload(np.asarray(array), n_threads)
 
+    def keep(self, array: Array, n_threads: int = 1) -> Array:
+        """`asarray`, outside the pool, and complete for every stream."""
+        kept = outside_pool(self.driver, self.asarray(array, n_threads))
+        self.driver.record().synchronize()
+        return kept
+
     def stream(self, blocks: Iterable[Array], n_threads: int) -> Iterator[Array]:
         """Each block on this device. While the caller works on one, a thread sends the next."""
-        with ThreadPoolExecutor(1) as courier:
-            arrivals: list[Callable[[], Array]] = []
-            for block in blocks:
-                arrivals.append(self._send(block, courier, n_threads))
-                if len(arrivals) > 1:
-                    yield arrivals.pop(0)()
-            while arrivals:
-                yield arrivals.pop()()
+        arrivals: list[Callable[[], Array]] = []
+        try:
+            with ThreadPoolExecutor(1) as courier:
+                for block in blocks:
+                    arrivals.append(self._send(block, courier, n_threads))
+                    if len(arrivals) > 1:
+                        yield arrivals.pop(0)()
+                while arrivals:
+                    yield arrivals.pop()()
+        except BaseException:
+            self.driver.await_copies()  # before the pool gets back the memory that they write
+            raise
 
     def _send(self, block: Array, courier: Executor, n_threads: int) -> Callable[[], Array]:
-        """Set a block on its way. Calling the result waits until it has arrived."""
+        """Set a block on its way. Work that is queued after calling the result finds it there."""
         if on_device(block) or self._uploader.is_small(block):
             return functools.partial(self.asarray, block)
-        # The pool may hand out memory that queued kernels still use, so the copy waits for those.
-        room, vacated = self._uploader.room_for(block), self.driver.record()
+        driver = self.driver
+        # The pool may hand out memory that queued kernels still use, so the copy follows those.
+        room, vacated = self._uploader.room_for(block), driver.record()
 
-        def deliver() -> Array:
-            with self.driver.beside_the_kernels():
-                vacated.synchronize()
+        def deliver() -> Event:
+            with driver.beside_the_kernels():
+                driver.follow(vacated)
                 with self.stage("upload"):
-                    return self._uploader.copy(block, room, n_threads)
+                    self._uploader.copy(block, room, n_threads)
+                return driver.record()
 
-        return courier.submit(copy_context().run, deliver).result
+        delivery = courier.submit(copy_context().run, deliver)
+
+        def arrive() -> Array:
+            driver.follow(delivery.result())
+            return room
+
+        return arrive
 
     def contiguous(self, array: Array, dtype: Any = None) -> Array:
         """An array as kernels take it: on this device, in C order."""

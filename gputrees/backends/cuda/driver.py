@@ -1,9 +1,10 @@
-"""Every call into CuPy, apart from its NumPy-like array functions.
+"""Every call into CuPy, apart from its NumPy-like array functions and those in `allocation.py`.
 
 All work goes to CuPy's current stream, so copies, kernels and the pool's reuse of memory happen
 in the order in which they were asked for. The one exception is `Driver.beside_the_kernels`.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gputrees.arrays import Array, detached
+
+NOT_INITIALISED, NO_DEVICE = 3, 100  # CUDA's numbers for these errors
+FORK_ADVICE = (
+    'Start processes with "spawn", as in multiprocessing.get_context("spawn"), or save the model '
+    "and load it in the new process."
+)
 
 #: Marks a point in the stream; `synchronize()` waits until the device has reached it.
 Event: TypeAlias = Any
@@ -36,7 +43,7 @@ class Driver:
     """The GPU that was current when this was made."""
 
     def __init__(self, cupy: ModuleType) -> None:
-        self.xp = cupy
+        self.xp, self._process = cupy, os.getpid()
         self._device = cupy.cuda.Device()
         self.number: int = self._device.id
         self._copy_stream = cupy.cuda.Stream(non_blocking=True)
@@ -66,16 +73,14 @@ class Driver:
 
         return find
 
-    def free_bytes(self) -> int:
-        """What the device has free, and what CuPy's pool holds unused, within the pool's limit."""
-        pool = self.xp.get_default_memory_pool()
-        free = self._device.mem_info[0] + pool.free_bytes()
-        limit = pool.get_limit()
-        return min(free, max(limit - pool.used_bytes(), 0)) if limit else free
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the GPU, and so cannot use it."""
+        return self._process != os.getpid()
 
-    def is_out_of_memory(self, error: BaseException) -> bool:
-        """Whether it is the device's memory that ran out, rather than the host's."""
-        return isinstance(error, self.xp.cuda.memory.OutOfMemoryError)
+    def unclaimed_bytes(self) -> int:
+        """The device memory that no pool or process holds."""
+        return self._device.mem_info[0]
 
     def adopt(self, array: Array) -> Array:
         """Any library's device array as CuPy's; a copy only if it is on another GPU."""
@@ -98,14 +103,19 @@ class Driver:
 
     @contextmanager
     def beside_the_kernels(self) -> Iterator[None]:
-        """Inside, a worker thread's copies go to a stream of their own. On exit they are done."""
+        """Inside, a worker thread's copies go to a stream of their own."""
         # Not `with`: going back to GPU 0, where a new thread starts, would open a context there.
         self._device.use()
         with self._copy_stream:
-            try:
-                yield
-            finally:
-                self._copy_stream.synchronize()
+            yield
+
+    def follow(self, event: Event) -> None:
+        """Later work on the current stream waits for another stream's event. The host does not."""
+        self.xp.cuda.get_current_stream().wait_event(event)
+
+    def await_copies(self) -> None:
+        """Wait for every copy that was started `beside_the_kernels`."""
+        self._copy_stream.synchronize()
 
     def record(self, *, timed: bool = False) -> Event:
         """An event after all the work asked for so far."""
@@ -136,11 +146,10 @@ def gpu(cupy: ModuleType, number: int) -> Any:
 
 def count_devices(cupy: ModuleType) -> int:
     """How many GPUs CUDA can see. It raises where the driver is missing or too old."""
-    no_device = 100  # cudaErrorNoDevice
     try:
         return cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
-        if error.status == no_device:
+        if error.status == NO_DEVICE:
             return 0
         raise
 

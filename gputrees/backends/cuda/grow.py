@@ -132,12 +132,13 @@ class _Levels:
         stored = self._stored[:n_nodes]
         stored.fill(0)
 
-        n_slots = plan.counting_slots()
+        counter, threads = plan.chunk_counter(searches_all=self._subtracts)
         kernels.launch(
-            "count_chunks",
-            n_chunks * groups_of(self._n_drawn, n_slots),
-            *(problem, growth, *chunks, n_slots, plan.is_spilled, stored),
-            shared_bytes=0 if plan.is_spilled else n_slots * plan.histogram_bytes,
+            f"count_chunks{counter.suffix}",
+            n_chunks * groups_of(self._n_drawn, counter.n_slots),
+            *(problem, growth, *chunks, counter.n_slots, stored),
+            threads=threads,
+            shared_bytes=counter.shared_bytes,
         )
         if self._subtracts:
             kernels.spread("subtract_siblings", stored.size, problem, *nodes, self._parents, stored)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.backends.cuda.device import Device, groups_of
-from gputrees.backends.cuda.tuning import WARP_SIZE
+from gputrees.backends.cuda.tuning import MAX_THREADS, WARP_SIZE, Tuning
 from gputrees.backends.protocol import Rules, Workspace
 from gputrees.data.bins import Bins
 from gputrees.data.sparse_bins import SPARSE_CELL
@@ -27,7 +27,6 @@ STATIC_SHARED_BYTES = 2048  # at least what a searching kernel declares, and wha
 
 _ALIGNMENT = 16
 _STUMP_TILE_BYTES = 1024 * 16  # the entries that share memory with histograms in kernels/stumps.cu
-_SEARCHING_THREADS = 768  # on one multiprocessor, given the registers that SEARCH_BOUNDS allows
 _BLOCKS_TO_FILL = 4  # how many blocks keep a multiprocessor busy
 _SPILL_SHARE = 64  # spilled working memory takes one part in this many of the device's
 _USEFUL_ENTRIES = 2**27
@@ -42,6 +41,7 @@ class Variant(NamedTuple):
     channels: int
     formula: int
     is_sparse: bool = False
+    search_blocks: int = Tuning.search_blocks
 
     @property
     def sum_dtype(self) -> np.dtype:
@@ -59,6 +59,7 @@ class Variant(NamedTuple):
             "CHANNELS": self.channels,
             "FORMULA": self.formula,
             "SPARSE": int(self.is_sparse),
+            "SEARCH_BLOCKS": self.search_blocks,
             "ENTRY_BYTES": self.entry_bytes,
             "NODE_BYTES": NODE_BYTES,
             "HUGE_NODE_BYTES": HUGE_NODE_BYTES,
@@ -78,6 +79,15 @@ class BlockShape(NamedTuple):
     cells_offset: int
     channels_offset: int
     n_bytes: int
+
+
+class Counter(NamedTuple):
+    """How blocks count into stored histograms. See kernels/counters.cuh."""
+
+    #: Ends the names of the kernels that count this way.
+    suffix: str
+    n_slots: int
+    shared_bytes: int
 
 
 class NodeCounts(NamedTuple):
@@ -126,24 +136,48 @@ class Plan:
         channels = ANY_TASK
         if targets.n_outputs == 1 and self._cell_bytes == 1 and not self.is_spilled:
             channels = {(): ONE_VALUE, (2,): TWO_CLASSES}.get(tuple(targets.n_classes), ANY_TASK)
-        formula = rules.criterion.formula
-        self.variant = Variant(self._cell_bytes, sum_bytes, channels, formula, is_sparse)
+        formula, blocks = rules.criterion.formula, self._tuning.search_blocks
+        self.variant = Variant(self._cell_bytes, sum_bytes, channels, formula, is_sparse, blocks)
 
     def block_shape(self, threads: int) -> BlockShape:
         """A searching block, with as many histograms as leave room for the other blocks."""
         if self.is_spilled:
             return self.layout(threads, min(threads // WARP_SIZE, self._n_drawn))
-        share = self._properties.shared_bytes_per_multiprocessor * threads // _SEARCHING_THREADS
+        resident_threads = self._tuning.search_blocks * MAX_THREADS
+        share = self._properties.shared_bytes_per_multiprocessor * threads // resident_threads
+        share = min(share, self._properties.shared_bytes_per_block)
         return self.layout(threads, self.slots_in(share - self.layout(threads, 0).n_bytes))
 
-    def counting_slots(self) -> int:
-        """How many features a block counts at a time in a chunk of a huge node."""
-        return self.slots_in(self._properties.shared_bytes_per_multiprocessor // _BLOCKS_TO_FILL)
+    def chunk_counter(self, searches_all: bool) -> tuple[Counter, int]:
+        """How a block counts a chunk of a huge node, and its threads."""
+        properties, tuning = self._properties, self._tuning
+        if searches_all and (banked := self._banked_counter(properties.shared_bytes_per_block)):
+            return banked, tuning.banked_threads
+        room = properties.shared_bytes_per_multiprocessor // _BLOCKS_TO_FILL
+        return self._compact_counter(room), tuning.threads
+
+    def stump_counter(self, shared_bytes: int) -> Counter:
+        """How a block that has so much shared memory to spare counts rows for a stump."""
+        return self._banked_counter(shared_bytes) or self._compact_counter(shared_bytes)
+
+    def _compact_counter(self, shared_bytes: int) -> Counter:
+        n_slots = self.slots_in(shared_bytes)
+        if self.is_spilled:
+            return Counter("_spilled", n_slots, 0)
+        return Counter("", n_slots, n_slots * self.histogram_bytes)
+
+    def _banked_counter(self, shared_bytes: int) -> Counter | None:
+        n_bytes = WARP_SIZE * self.histogram_bytes
+        if not self._tuning.banked_counts or n_bytes > shared_bytes - STATIC_SHARED_BYTES:
+            return None
+        return Counter("_banked", self._even_slots(MAX_SLOTS), n_bytes)
 
     def slots_in(self, shared_bytes: int) -> int:
         """The histograms in each of the fewest even passes that fit. A lone one may overstep."""
         fitting = (shared_bytes - STATIC_SHARED_BYTES) // self.histogram_bytes
-        most = MAX_SLOTS if self.is_spilled else min(max(fitting, 1), MAX_SLOTS)
+        return self._even_slots(MAX_SLOTS if self.is_spilled else min(max(fitting, 1), MAX_SLOTS))
+
+    def _even_slots(self, most: int) -> int:
         return groups_of(self._n_drawn, groups_of(self._n_drawn, most))
 
     def spill_bytes(self, n_nodes: int) -> int:

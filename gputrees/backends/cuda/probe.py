@@ -4,6 +4,7 @@ import functools
 import glob
 import importlib
 import os
+import re
 import shutil
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
@@ -16,11 +17,13 @@ _INSTALL = (
     'gputrees[cuda13] brings CuPy and its compiler: in a checkout, pip install ".[cuda13]". '
     "Take gputrees[cuda12] for a driver older than 580, or a GPU older than Turing."
 )
+_FORKED = f"CUDA was started before this process was forked. {driver.FORK_ADVICE}"
+_LEAST_CUPY = "14.1.1"
 
 
 def current_device() -> Device:
     """CuPy's current GPU, or a `BackendUnavailableError` that says what is missing."""
-    found = _find_cupy()
+    found = _usable_cupy()
     if isinstance(found, ModuleType):
         opened = _open_device(found, driver.current_device_number(found))
         if isinstance(opened, Device):
@@ -32,8 +35,21 @@ def current_device() -> Device:
 
 def selecting(number: int) -> AbstractContextManager[object]:
     """Inside, this GPU is the thread's current one. Without CuPy there is nothing to select."""
-    found = _find_cupy()
+    found = _usable_cupy()
     return driver.gpu(found, number) if isinstance(found, ModuleType) else nullcontext()
+
+
+def _usable_cupy() -> ModuleType | BackendUnavailableError:
+    found = _find_cupy()
+    if isinstance(found, ModuleType) and _starting_process() != os.getpid():
+        return _unavailable(_FORKED, True)
+    return found
+
+
+@functools.cache
+def _starting_process() -> int:
+    """The process that started CUDA. A forked child inherits the answer."""
+    return os.getpid()
 
 
 @functools.cache
@@ -44,9 +60,15 @@ def _find_cupy() -> ModuleType | BackendUnavailableError:
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         problem = "CuPy is not installed" if is_absent else f"CuPy fails to import ({error})"
         return _unavailable(f"{problem}. {_INSTALL}", _has_gpu())
+    if _release(cupy.__version__) < _release(_LEAST_CUPY):
+        problem = f"CuPy {cupy.__version__} sorts wrongly when memory is short"
+        return _unavailable(f"{problem}; {_LEAST_CUPY} or later is needed. {_INSTALL}", _has_gpu())
     try:
         n_devices = driver.count_devices(cupy)
     except Exception as error:
+        if getattr(error, "status", None) == driver.NOT_INITIALISED:
+            problem = f"CUDA does not start ({error}), as in a process forked after it has started."
+            return _unavailable(f"{problem} {driver.FORK_ADVICE}", _has_gpu())
         advice = f"It needs an NVIDIA GPU and a driver as new as CuPy's CUDA. {_INSTALL}"
         return _unavailable(f"CUDA does not start ({error}). {advice}", _has_gpu())
     return cupy if n_devices else _unavailable("CUDA finds no GPU.", False)
@@ -64,6 +86,10 @@ def _open_device(cupy: ModuleType, number: int) -> Device | BackendUnavailableEr
     except Exception as error:
         return _unavailable(f"kernels fail to compile for GPU {number} ({error}). {_INSTALL}", True)
     return device
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
 def _unavailable(reason: str, hardware_present: bool) -> BackendUnavailableError:

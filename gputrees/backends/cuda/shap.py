@@ -3,6 +3,7 @@
 import numpy as np
 
 from gputrees.arrays import Array, spans
+from gputrees.backends.cuda.allocation import free_bytes
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device
 from gputrees.model.branches import Branches
@@ -20,7 +21,7 @@ def shap(device: Device, branches: Branches, rows: Array) -> Array:
     walk_bytes = 8 * (_ARRAYS_PER_LEVEL * branches.n_levels + n_features)
     most_walks = min(
         device.properties.multiprocessors * _WALKS_PER_MULTIPROCESSOR,
-        device.driver.free_bytes() // _SHARE_OF_FREE // walk_bytes,
+        free_bytes(device.driver) // _SHARE_OF_FREE // walk_bytes,
     )
 
     result = xp.empty((n_rows, n_features, branches.width), np.float64)

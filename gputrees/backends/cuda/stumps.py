@@ -34,11 +34,9 @@ def boost_stumps(
 
     # One large block to a multiprocessor: it holds the most features, and flushes the least.
     tile_bytes = threads * plan.variant.entry_bytes
-    room = properties.shared_bytes_per_block - tile_bytes
-    n_slots = plan.slots_in(room)
-    n_passes = groups_of(n_features, n_slots)
+    counter = plan.stump_counter(properties.shared_bytes_per_block - tile_bytes)
+    n_passes = groups_of(n_features, counter.n_slots)
     n_parts = min(groups_of(n_rows, threads), max(properties.multiprocessors // n_passes, 1))
-    table_bytes = 0 if plan.is_spilled else n_slots * plan.histogram_bytes
 
     spilled = xp.empty(plan.spill_bytes(n_features), np.uint8)
     scanners = Searchers(plan.layout(WARP_SIZE, n_slots=1), spilled)
@@ -48,12 +46,12 @@ def boost_stumps(
     for number in range(n_rounds):
         stored.fill(0)
         kernels.launch(
-            "count_rows",
+            f"count_rows{counter.suffix}",
             n_parts * n_passes,
             *(problem, rounds, number, old_weights, weights),
-            *(n_slots, n_parts, plan.is_spilled, stored),
+            *(counter.n_slots, n_parts, stored),
             threads=threads,
-            shared_bytes=tile_bytes + table_bytes,
+            shared_bytes=tile_bytes + counter.shared_bytes,
         )
         kernels.launch(
             "scan_features",

@@ -7,15 +7,16 @@ device works on the others.
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from gputrees.arrays import Array, spans
-from gputrees.backends.cuda.driver import Driver, Event, gpu_of
+from gputrees.arrays import Array, spans, to_host
+from gputrees.backends.cuda.driver import FORK_ADVICE, Driver, Event, gpu_of
 
 _RING_SIZE = 8
 _HOST_SHARE = _RING_SIZE // 2  # buffers that host threads work on; the device has the rest
@@ -94,6 +95,10 @@ def download(array: Array, driver: Driver, piece_bytes: int) -> np.ndarray:
 
     Touching fresh host memory is the slowest step, so several threads share it.
     """
+    if driver.is_inherited:
+        raise RuntimeError(
+            f"This model or array is on a GPU, which a forked process cannot use. {FORK_ADVICE}"
+        )
     if _is_by_column(array):
         return download(array.T, driver, piece_bytes).T
     if array.nbytes <= piece_bytes:
@@ -116,11 +121,31 @@ def download(array: Array, driver: Driver, piece_bytes: int) -> np.ndarray:
     return result.reshape(array.shape)
 
 
+def download_each(results: Iterable[Array], driver: Driver, most_bytes: int) -> Iterator[Array]:
+    """Each result on the host. The next one's kernels are queued before a copy is awaited.
+
+    Results of up to `most_bytes` come in pinned memory, so the caller should not keep them.
+    """
+    arrivals: deque[Callable[[], Array]] = deque()
+    try:
+        for result in results:
+            pins = isinstance(result, driver.xp.ndarray) and 0 < result.nbytes <= most_bytes
+            arrivals.append(start_download(driver, result) if pins else partial(to_host, result))
+            if len(arrivals) > 1:
+                yield arrivals.popleft()()
+        while arrivals:
+            yield arrivals.popleft()()
+    finally:
+        for arrival in arrivals:  # pinned memory must not be reused while the device writes it
+            arrival()
+
+
 def start_download(driver: Driver, array: Array) -> Callable[[], np.ndarray]:
-    """Start copying a small contiguous array. Calling the result waits for that copy alone.
+    """Start copying a small array. Calling the result waits for that copy alone.
 
     The copy is in CuPy's pool of pinned memory, and goes back there when it is dropped.
     """
+    array = driver.xp.ascontiguousarray(array)
     pinned = driver.pinned(array.nbytes)
     copied = driver.start_copy_out(array, pinned)
 

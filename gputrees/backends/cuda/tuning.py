@@ -28,6 +28,15 @@ class Tuning:
     stump_threads: int = 1024
     threads: int = MAX_THREADS
 
+    #: Searching blocks of the largest size on a multiprocessor. Three leave a thread 80 registers,
+    #: and a few values spill; two leave it 128.
+    search_blocks: int = 3
+    #: Where every feature is searched, count huge nodes and stumps with a bank of shared memory for
+    #: each lane, if such a table fits. No additions conflict, but a multiprocessor holds fewer
+    #: tables, so a block that counts a chunk has `banked_threads`.
+    banked_counts: bool = False
+    banked_threads: int = 1024
+
     #: A block's working memory moves from shared to global memory above this size.
     spill_bytes: int = 48 * 2**10
     #: float64 columns of at least this many rows are radix-sorted one by one.
@@ -36,3 +45,5 @@ class Tuning:
     many_rows: int = 2**14
     #: The size of each pinned buffer that large arrays cross through.
     piece_bytes: int = 4 * 2**20
+    #: Host rows cross in blocks of about this size, each while the last is sorted or predicted.
+    transit_bytes: int = 16 * 2**20

@@ -1,6 +1,7 @@
 """The `Backend` protocol, in NumPy."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 
 import numpy as np
@@ -20,7 +21,7 @@ class HostMemory:
     """What the backends that run on the CPU have in common."""
 
     xp: ModuleType = np
-    block_bytes = 16 * 2**20
+    block_bytes = transit_bytes = 16 * 2**20
 
     def asarray(self, array: Array) -> np.ndarray:
         return np.asarray(to_host(array))
@@ -30,6 +31,12 @@ class HostMemory:
 
     def stream(self, blocks: Iterable[Array]) -> Generator[np.ndarray, None, None]:
         yield from map(self.asarray, blocks)
+
+    def fetch(self, results: Iterable[Array]) -> Iterator[np.ndarray]:
+        return iter(results)
+
+    def turn(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def free_bytes(self) -> int:
         return free_host_bytes()

@@ -68,8 +68,8 @@ def test_module_compiles(module, variant, architecture):
     assert set(reports) == set(kernel_names(source))
     for kernel, report in reports.items():
         assert int(re.search(r"(\d+) bytes spill stores", report)[1]) <= MOST_SPILLED_BYTES, kernel
-        if kernel in ("split_nodes", "choose_splits", "count_chunks", "count_rows"):
-            shared_bytes = int(re.search(r"(\d+) bytes smem", report)[1])
+        if kernel.startswith(("split_nodes", "choose_splits", "count_chunks", "count_rows")):
+            shared_bytes = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
             assert shared_bytes + RESERVED_SHARED_BYTES <= STATIC_SHARED_BYTES, kernel
 
 

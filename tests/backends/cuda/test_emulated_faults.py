@@ -7,8 +7,9 @@ from gputrees.arrays import in_kind, on_device, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device, Kernels
 from gputrees.backends.cuda.driver import Driver
-from tests.emulator.card import CARD, KernelError
+from tests.emulator.card import CARD
 from tests.emulator.cupy import CUPY
+from tests.emulator.errors import KernelError
 
 FAULTY = """
 #define KERNEL extern "C" __global__
@@ -117,16 +118,47 @@ def test_pinned_memory_is_busy_until_its_copy_is_awaited(device):
 
 def test_another_streams_copy_must_wait_and_be_awaited(device):
     driver, pinned = device.driver, device.driver.pinned(8)
-    earlier_work = driver.record()
     array = CUPY.zeros(8, np.uint8)
-    with driver.beside_the_kernels(), pytest.raises(KernelError, match="earlier array"):
-        driver.start_copy_in(pinned, array, 0)
-
-    earlier_work.synchronize()
+    earlier_work = driver.record()
     with driver.beside_the_kernels():
-        driver.start_copy_in(pinned, array, 0)
-        assert not array._memory.any()
+        with pytest.raises(KernelError, match="Another stream"):
+            driver.start_copy_in(pinned, array, 0)
+        driver.follow(earlier_work)
+        copied = driver.start_copy_in(pinned, array, 0)
+
+    with pytest.raises(KernelError, match="Another stream"):
+        array.all()
+    driver.follow(copied)
     assert array.all()
+
+
+def test_arrays_are_used_only_on_their_own_device():
+    with CUPY.cuda.Device(1):
+        array = CUPY.arange(3)
+    with pytest.raises(ValueError, match="GPU 1"):
+        array.sum()
+    assert (array[1:].device.id, int(CUPY.asarray(array).sum())) == (1, 3)
+
+
+def test_float32_subnormals_are_moved_but_read_as_zero():
+    array = CUPY.asarray(np.float32([1e-44, 1.0]))
+    assert np.concatenate([array[::-1].copy(), array]).tolist()[1] > 0
+    assert array.astype(np.float64).tolist() == (array * 1).tolist() == [0, 1]
+    assert (array > 0).tolist() == [False, True]
+
+
+def test_a_sort_takes_workspace():
+    array = CUPY.zeros(1000)
+    with CARD.capped(4000), pytest.raises(MemoryError, match="bad_alloc"):
+        array.sort()
+
+
+def test_a_small_array_ties_up_the_block_that_it_was_split_from():
+    with CARD.pooling() as pool:
+        CUPY.zeros(2**20, np.uint8)
+        small = CUPY.zeros(512, np.uint8)
+        pool.free_all_blocks()
+        assert (pool.used_bytes(), pool.total_bytes()) == (small.nbytes, 2**20)
 
 
 @pytest.mark.parametrize(

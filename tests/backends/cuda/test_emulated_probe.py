@@ -11,7 +11,8 @@ from gputrees.backends import select_backend, why_unavailable
 from gputrees.backends.cuda import probe, sources
 from gputrees.backends.protocol import BackendUnavailableError
 from tests.backends import cuda_backend
-from tests.emulator.cupy import CUPY, CUDARuntimeError
+from tests.emulator.cupy import CUPY
+from tests.emulator.errors import NOT_INITIALISED, CUDARuntimeError
 
 DRIVER_TOO_OLD, NO_DEVICE = 35, 100
 
@@ -86,6 +87,7 @@ def test_a_broken_cupy_is_not_called_missing(monkeypatch):
     [
         (DRIVER_TOO_OLD, True, "driver", 1),
         (DRIVER_TOO_OLD, False, "driver", 0),
+        (NOT_INITIALISED, True, "spawn", 1),
         (NO_DEVICE, True, "finds no GPU", 0),
     ],
 )
@@ -96,6 +98,12 @@ def test_when_cuda_does_not_start(monkeypatch, status, has_gpu, message, n_warni
     assert message in str(why_unavailable("cuda"))
     assert len(auto_warnings()) == n_warnings
     assert count.call_count == 1
+
+
+@pytest.mark.usefixtures("with_cupy")
+def test_a_cupy_whose_sorts_fail_silently_is_refused(monkeypatch):
+    monkeypatch.setattr(CUPY, "__version__", "14.0.1")
+    assert "14.1.1 or later" in str(why_unavailable("cuda"))
 
 
 @pytest.mark.usefixtures("with_cupy")

@@ -70,6 +70,7 @@ def test_predicting_device_rows_waits_once_for_all_blocks(cuda):
     case = make_case(n_rows=100)
     forest = RandomForestClassifier(2, backend="cuda").fit(case.values, case.targets.labels[:, 0])
     rows = cuda.asarray(case.values)
+    forest.predict_proba(rows[:1])  # what the model keeps is awaited once
     before = CARD.waits
     with mock.patch.object(CudaBackend, "block_bytes", rows.nbytes // 5):
         forest.predict_proba(rows)
@@ -211,13 +212,6 @@ def test_a_fit_plans_its_batches_within_what_is_free(cuda):
     assert found == forest.set_params(backend="numpy").fit(X, y).fingerprint()
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(0, 1300), (5000, 1000), (3000, 0)])
-def test_free_memory_counts_the_pool_and_its_limit(cuda, limit, expected):
-    pool = mock.Mock(free_bytes=lambda: 300, used_bytes=lambda: 4000, get_limit=lambda: limit)
-    with CARD.capped(1000), mock.patch.object(CUPY, "get_default_memory_pool", return_value=pool):
-        assert cuda.free_bytes() == expected
-
-
 def test_an_interrupt_between_levels_leaves_the_backend_usable(cuda):
     case = make_case()
     interrupt = mock.patch(
@@ -252,7 +246,7 @@ def test_launch_shapes_for_a_large_card(task):
 
 def test_a_histogram_too_large_to_index_is_refused(cuda):
     case = make_case()
-    bins = replace(case.data.bins, upper=np.empty((6, 2**16)))
+    bins = replace(case.data.bins, counts=np.full(6, 2**16, np.int32))
     with pytest.raises(MemoryError, match="max_bins"):
         Plan(cuda.device, bins, replace(case.targets, n_classes=(40_000,)), case.rules, 4)
 

@@ -1,0 +1,188 @@
+"""A card that is shared: with other processes, allocators, fits, streams and cards."""
+
+import gc
+import multiprocessing
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import gputrees as gt
+from gputrees.arrays import as_float64, to_host
+from gputrees.backends import device_of, select_backend
+from gputrees.backends.cuda import binning, grow
+from tests.backends import ON_REAL_GPU, cuda_backend
+from tests.emulator.card import CARD
+from tests.emulator.cupy import CUPY
+from tests.emulator.memory import Pool
+from tests.support import noisy
+
+pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="sets up the emulator's memory")
+
+MIB = 2**20
+X, Y = noisy(300, classes=2)
+
+
+@pytest.fixture
+def cuda():
+    gc.collect()
+    with cuda_backend() as backend:
+        yield backend
+
+
+def forest(n_trees=3, backend="cuda"):
+    return gt.RandomForestClassifier(
+        n_trees, max_depth=3, max_bins=16, random_state=0, backend=backend
+    )
+
+
+def in_forked_child(job):
+    """What a job returns there, or the error that it raises."""
+
+    def report():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                sender.send(job())
+        except Exception as error:
+            sender.send(f"{type(error).__name__}: {error}")
+
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=report)
+    child.start()
+    sender.close()
+    result = receiver.recv()
+    child.join()
+    return result
+
+
+def test_a_forked_child_chooses_the_cpu(cuda):
+    assert select_backend().name == "cuda"
+    assert in_forked_child(lambda: select_backend().name) == "numba"
+    assert "spawn" in in_forked_child(lambda: select_backend("cuda"))
+
+
+def test_a_forked_child_predicts_only_from_trees_on_the_host(cuda):
+    model = forest().fit(X, Y)
+    expected = model.predict_proba(X)
+    model.set_params(backend="numpy")
+    refusal = in_forked_child(lambda: model.predict_proba(X))
+    assert "spawn" in refusal
+    assert "save the model" in refusal
+
+    model.fingerprint()  # fetches the trees
+    np.testing.assert_array_equal(in_forked_child(lambda: model.predict_proba(X)), expected)
+
+
+def test_split_blocks_are_not_counted_as_free(cuda):
+    with CARD.pooling(), CARD.capped(10 * MIB):
+        CUPY.zeros(6 * MIB, np.uint8)
+        assert cuda.free_bytes() == 10 * MIB
+        CUPY.zeros(6 * MIB, np.uint8)
+        held = CUPY.zeros(512, np.uint8)
+        assert cuda.free_bytes() == 4 * MIB
+        assert not held.any()
+
+
+def test_free_memory_is_within_the_pools_limit(cuda):
+    with CARD.pooling() as pool:
+        pool.set_limit(3 * MIB)
+        held = CUPY.zeros(MIB, np.uint8)
+        assert cuda.free_bytes() == 3 * MIB - held.nbytes
+
+
+def test_a_pool_with_plenty_of_room_keeps_its_blocks(cuda):
+    with CARD.pooling() as pool:
+        CUPY.zeros(MIB, np.uint8)
+        cuda.free_bytes()
+        assert pool.free_bytes() == MIB
+
+
+def test_another_allocators_pool_is_found_without_growing_it(cuda):
+    other = Pool(CARD.heap)
+    other.malloc(cuda.free_bytes() - 4096)
+    held = other.total_bytes()
+    with mock.patch.object(CARD, "other_allocator", other.malloc):
+        assert 0.75 * held < cuda.free_bytes() <= held
+        found = forest().fit(X, Y).fingerprint()
+    assert other.total_bytes() == held
+    gc.collect()
+    other.free_all_blocks()
+    assert found == forest(backend="numpy").fit(X, Y).fingerprint()
+
+
+def test_a_kept_array_is_outside_the_pool_and_is_copied_once(cuda):
+    with CARD.pooling() as pool:
+        kept = cuda.keep(np.arange(5))
+        assert pool.used_bytes() == 0
+        assert cuda.keep(kept) is kept
+        with CARD.capped(0):  # the block that the pool has cached is all there is
+            held = CUPY.arange(3)
+            assert cuda.keep(held).tolist() == [0, 1, 2]
+
+
+def test_fits_at_the_same_time_take_turns(cuda):
+    expected = forest(12, "numpy").fit(X, Y).fingerprint()
+    with CARD.capped(400_000), ThreadPoolExecutor(4) as threads:
+        found = threads.map(lambda _: forest(12).fit(X, Y).fingerprint(), range(4))
+        assert set(found) == {expected}
+
+
+def test_no_other_thread_plans_during_a_turn(cuda):
+    with ThreadPoolExecutor(1) as other, cuda.turn():
+        assert not other.submit(cuda.device.turn.acquire, blocking=False).result()
+
+
+@pytest.mark.parametrize(
+    ("stage", "room"), [((grow, "grow"), 150_000), ((binning, "sort"), 60_000)]
+)
+def test_a_fit_shrinks_its_work_when_memory_goes_elsewhere(cuda, stage, room):
+    rows, labels = noisy(1500, features=8, classes=2)
+    expected = forest(8, "numpy").fit(rows, labels).fingerprint()
+    run, failures = getattr(*stage), []
+
+    def squeezed(*arguments):
+        with CARD.capped(room):
+            failures.append(True)
+            result = run(*arguments)
+            failures.pop()
+            return result
+
+    with mock.patch.object(*stage, squeezed):
+        assert forest(8).fit(rows, labels).fingerprint() == expected
+    assert failures
+
+
+def test_a_sort_without_room_for_its_workspace_is_explained(cuda):
+    block = cuda.asarray(np.zeros((1000, 4), np.float32))
+    with CARD.capped(40_000), pytest.raises(MemoryError, match=r"GPU.*bad_alloc.*memory_limit"):
+        cuda.sort(block)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "limit"),
+    [((90, 400), "f8", 600_000), ((3000, 30), "f4", 900_000), ((4000, 2), "f4", 750_000)],
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_memory_limit_covers_the_workspace_of_sorts(cuda, shape, dtype, limit, weighted):
+    rows = np.random.default_rng(0).random(shape).astype(dtype)
+    tree = gt.DecisionTreeClassifier(max_depth=1, max_bins=4, memory_limit=limit)
+    model = gt.BaggingClassifier(tree, 2, max_samples=80, bootstrap=False, backend="cuda")
+    CARD.peak_bytes = before = CARD.used_bytes
+    model.fit(rows, rows[:, 0] > 0.5, np.arange(len(rows)) % 50 if weighted else None)
+    assert CARD.peak_bytes - before <= limit
+
+
+def test_the_inputs_gpu_is_selected(cuda):
+    with CUPY.cuda.Device(1):
+        rows = CUPY.asarray(X)
+    with device_of(rows):
+        assert select_backend("cuda").place == ("cuda", 1)
+    with device_of(X):
+        assert select_backend("cuda").place == ("cuda", 0)
+
+
+def test_float32_is_widened_exactly(cuda):
+    values = np.float32([0.0, -0.0, 1e-45, -1e-40, 1.2e-38, 3.5, np.nan, -np.inf])
+    assert to_host(as_float64(cuda.asarray(values))).tobytes() == values.astype(float).tobytes()
