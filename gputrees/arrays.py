@@ -26,6 +26,7 @@ def on_device(data: object) -> bool:
 
 def gpu_number(data: Any) -> int | None:
     """Which GPU holds `data`; None for the host, and for managed memory, which all GPUs share."""
+    data = data.data if is_device_sparse(data) else data
     if not on_device(data):
         return None
     kind, number = data.__dlpack_device__()

@@ -2,10 +2,12 @@
 //
 // A warp walks neighbouring rows down one tree, so the nodes near its root are read only once.
 #include "layout.cuh"
+#include "sparse.cuh"
 
 // (rows, features) in C order: raw float32 or float64 values, or u8 or u16 bins.
 struct Rows {
-  const void* data;
+  const void* data;  // null where they are `sparse`
+  SparseRows sparse;
   const double* bin_values;  // what each bin stands for; null for raw rows
   const i64* bin_starts;     // (features,): where each one's bins start among those
   i64 count;
@@ -54,12 +56,20 @@ DEVICE int walk_bins(const Nodes& nodes, int tree, const Rows& rows, const Cell*
   });
 }
 
+DEVICE int walk_sparse(const Nodes& nodes, int tree, const Rows& rows, i64 row) {
+  return descend<u64>(nodes, tree, [&](int feature) {
+    if (!rows.bin_values) return rows.sparse.at<double>(row, feature);
+    return rows.bin_values[rows.bin_starts[feature] + rows.sparse.at<u16>(row, feature)];
+  });
+}
+
 // Narrow nodes come only with float32 rows.
 DEVICE int walk(const Nodes& nodes, int tree, const Rows& rows, i64 row) {
   if (nodes.word_bytes == 4) {
     const Float32* values = row_of<Float32>(rows, row);
     return descend<u32>(nodes, tree, [&](int feature) { return values[feature]; });
   }
+  if (rows.sparse.starts) return walk_sparse(nodes, tree, rows, row);
   if (rows.item_bytes == 1) return walk_bins(nodes, tree, rows, row_of<u8>(rows, row));
   if (rows.item_bytes == 2) return walk_bins(nodes, tree, rows, row_of<u16>(rows, row));
   if (rows.item_bytes == 4) return walk_values(nodes, tree, row_of<Float32>(rows, row));

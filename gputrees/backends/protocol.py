@@ -148,8 +148,8 @@ class Backend(Protocol):
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:
         """int32 (rows, trees): the leaf that each row reaches, counted within its tree.
 
-        Raw rows are float32 or float64, in C order. A binned cell stands for its bin's largest
-        value.
+        Raw rows are float32 or float64 in C order, or else `SparseRows` of float64. A binned cell
+        stands for its bin's largest value.
         """
 
     def accumulate(
@@ -166,6 +166,7 @@ class Backend(Protocol):
         Tree t adds to the columns of group t % n_groups, in tree order. Given uint8 (trees / 8,
         rows) `chosen`, it walks only the rows that have bit t % 8 of `chosen[t // 8]` set.
         The bool (1,) `suspect` is set if a cell is infinite, and may be if one is beyond float32.
+        Sparse rows come without it.
         """
 
     def shap(self, branches: Branches, rows: Array) -> Array:

@@ -7,7 +7,7 @@ from itertools import tee
 import numpy as np
 from scipy import sparse
 
-from gputrees.arrays import on_device, spans
+from gputrees.arrays import on_device, spans, to_host
 from gputrees.backends.protocol import MOST_SORTED_PIECES, Backend, SortsPieces
 from gputrees.builder.memory import Budget, shrinking
 from gputrees.data.bins import (
@@ -166,7 +166,7 @@ def _bin_sparse(
     sizes = np.diff(rows.by_column.starts) + 1  # with the blank
     budget.after(int(sizes.max()) * _SORTED_CELL_BYTES, "sorting one column")
 
-    counted = np.ones(len(table), bool) if counted is None else counted
+    counted = np.ones(len(table), bool) if counted is None else to_host(counted)
     levels, found = np.zeros(len(sizes), np.int32), []
     for index in table.schema.recoded:
         levels[index] = table.schema.columns[index].subset_levels

@@ -8,11 +8,13 @@ import numpy as np
 
 from gputrees.arrays import Array, on_device, spans, to_host
 from gputrees.backends.protocol import Backend
+from gputrees.data.sparse import runs_within
 from gputrees.data.table import Table, refuse_infinity
 from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
 
 _LEAVES_PER_PASS = 2**22  # rows × trees
+_STORED_BYTES = 12  # a sparse cell's value and column
 
 
 def placed_forest(backend: Backend, model: Trees) -> Layout:
@@ -23,19 +25,26 @@ def placed_forest(backend: Backend, model: Trees) -> Layout:
 
 
 def map_rows(
-    backend: Backend, table: Table, compute: Callable[[Array], Array], result_bytes: int = 0
+    backend: Backend,
+    table: Table,
+    compute: Callable[[Array], Array],
+    result_bytes: int = 0,
+    *,
+    dense: bool = False,
 ) -> Array:
     """`compute` on each block of rows, joined where the table is: on the host or the device.
 
-    A block is float32 or float64, in C order, in the backend's memory. `result_bytes` is what
-    `compute` needs for each row.
+    A block is in the backend's memory: float32 or float64 in C order or, unless `dense` is set,
+    perhaps `SparseRows`. `result_bytes` is what `compute` needs for each row.
     """
 
     def checked(_: slice, block: Array, suspect: Array) -> Array:
-        suspect |= np.isinf(block).any()
+        if suspect is not None:
+            suspect |= np.isinf(block).any()
         return compute(block)
 
-    return _map_blocks(backend, table, checked, result_bytes, on_host=not on_device(table.matrix))
+    on_host = not on_device(table.matrix)
+    return _map_blocks(backend, table, checked, result_bytes, on_host=on_host, dense=dense)
 
 
 def _map_blocks(
@@ -45,8 +54,23 @@ def _map_blocks(
     result_bytes: int,
     *,
     on_host: bool,
+    dense: bool = False,
 ) -> Array:
-    """Join `compute(rows, block, suspect)`, which sets that flag if a cell may be infinite."""
+    """Join `compute(rows, block, suspect)`, which sets that flag if a cell may be infinite.
+
+    Sparse blocks are checked beforehand, and come with None for it.
+    """
+    place = to_host if on_host else backend.asarray
+    if table.stays_sparse and not dense:
+        matrix = table.matrix
+        refuse_infinity(table.schema, np.bincount(matrix.indices[np.isinf(matrix.data)]) > 0)
+        sizes = np.diff(matrix.indptr).astype(np.int64) * _STORED_BYTES + max(result_bytes, 8)
+        return np.concatenate(
+            [
+                place(compute(rows, table.sparse_rows(rows).placed(backend.asarray), None))
+                for rows in runs_within(sizes, backend.block_bytes)
+            ]
+        )
     row_bytes = max(len(table.schema) * table.dtype.itemsize, result_bytes)
     block_bytes = (
         min(backend.block_bytes, backend.transit_bytes) if on_host else backend.block_bytes

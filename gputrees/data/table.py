@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from gputrees.arrays import Array, is_device_sparse, on_device
+from gputrees.arrays import Array, is_device_sparse, on_device, to_host
 from gputrees.data import advice, frames, records
 from gputrees.data.columns import Column, RawColumn, describe, encode
 from gputrees.data.schema import Schema, column_label, marked_columns, matching_positions
@@ -51,13 +51,25 @@ class Table:
         """Whether to read it as `sparse_rows`, rather than in dense blocks."""
         return is_better_sparse(self.matrix)
 
-    def sparse_rows(self) -> SparseRows:
-        """A sparse table as float64."""
-        return SparseRows.of(self.matrix, self.schema.encoded_zeros)
+    def sparse_rows(self, rows: slice | None = None) -> SparseRows:
+        """A sparse table, or a run of its rows, as float64."""
+        part = self.matrix if rows is None else self.matrix[rows]
+        return SparseRows.of(part, self.schema.encoded_zeros)
 
     def take(self, rows: np.ndarray) -> "Table":
         """A copy of some rows."""
         return Table(self.matrix[rows], self.schema)
+
+    def differences_from_zero(self) -> sparse.coo_array:
+        """Each cell less its column's encoded zero, with π for NaN: the same, dense or sparse."""
+        zeros = np.nan_to_num(self.schema.encoded_zeros, nan=np.pi)
+        if sparse.issparse(self.matrix):
+            cells = self.matrix.astype(np.float64).tocoo()
+            cells.data = np.nan_to_num(cells.data, nan=np.pi) - zeros[cells.col]
+            cells.eliminate_zeros()
+            return cells
+        values = to_host(self.matrix).astype(np.float64)
+        return sparse.coo_array(np.nan_to_num(values, nan=np.pi) - zeros)
 
     def by_column(self) -> "Table":
         """The same table, stored so that blocks of columns are quick to take."""

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import get_tags
@@ -141,11 +140,8 @@ class TreeEngine:
 
     def digest(self, table: Any) -> str:
         rows = np.linspace(0, len(table) - 1, min(len(table), _DIGEST_ROWS)).astype(np.int64)
-        few = table.take(rows).matrix
-        cells = sparse.coo_array(to_host(few).astype(np.float64))
-        cells.sum_duplicates()
-        cells.eliminate_zeros()
-        listed = np.vstack([*cells.coords, np.nan_to_num(cells.data, nan=np.pi)])
+        cells = table.take(rows).differences_from_zero()
+        listed = np.vstack([*cells.coords, cells.data])
         return hashlib.sha256(listed.tobytes()).hexdigest()[:16]
 
     def recipe(

@@ -45,16 +45,19 @@ def permutation_rises(
             continue
         rows = rows[draw_distinct_rows(np, key, len(rows), len(rows), None, SHUFFLE)[0]]
         tree, answers = forest[one], values[first_leaves[number] : first_leaves[number + 1]]
-        tested = np.unique(features_of(model.trees.forest[one].splits)).tolist()
+        tested = np.unique(features_of(model.trees.forest[one].splits))
         rise = np.zeros(n_features)
         for part in spans(len(rows), _CELLS_PER_BLOCK // n_features):
-            block = backend.asarray(map_rows(backend, table.take(rows[part]), lambda block: block))
+            block = map_rows(backend, table.take(rows[part]), lambda block: block, dense=True)
+            block = backend.asarray(block)
+            # Shuffling a constant changes nothing, and in a sparse block most columns are.
+            varying = tested[to_host((block != block[:1]).any(axis=0))[tested]].tolist()
             known = replace(truth, encoded=backend.asarray(truth.encoded[rows[part]]))
             first, *others = (
                 loss(known, answers.take(backend.apply(tree, shuffled)[:, 0], axis=0))
-                for shuffled in _shuffles(backend, block, tested)
+                for shuffled in _shuffles(backend, block, varying)
             )
-            rise[tested] += (np.array(others) - first) * (len(block) / len(rows))
+            rise[varying] += (np.array(others) - first) * (len(block) / len(rows))
         rises.append(rise)
     if not rises:
         raise ValueError("No tree left any row out of its sample, so there is nothing to test on.")

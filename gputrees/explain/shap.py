@@ -41,7 +41,7 @@ def shap_values(backend: Backend, model: Model, table: Table) -> Any:
         return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
     row_cells = len(table.schema) * len(groups) * groups[0][0].width
-    parts = _by_output(model, map_rows(backend, table, explain, 8 * row_cells))
+    parts = _by_output(model, map_rows(backend, table, explain, 8 * row_cells, dense=True))
     return parts if len(parts) > 1 else parts[0]
 
 

@@ -111,7 +111,9 @@ def test_gaps_seconds_and_missing_values_are_split_as_in_a_tree():
 def test_identical_columns_share_the_splits():
     X, y = noisy()
     model = Classifier(max_iter=1000, max_depth=1, learning_rate=0.001, random_state=0)
-    assert model.fit(X[:, :1].repeat(10, axis=1), y).feature_importances_ == pytest.approx(0.1, abs=0.04)
+    assert model.fit(X[:, :1].repeat(10, axis=1), y).feature_importances_ == pytest.approx(
+        0.1, abs=0.04
+    )
 
 
 @pytest.mark.parametrize("n_levels", [64, 65, 200])

@@ -8,8 +8,10 @@ import numpy as np
 from gputrees.arrays import Array
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device, groups_of
+from gputrees.backends.cuda.problem import sparse_struct
 from gputrees.backends.cuda.tuning import WARP_SIZE
 from gputrees.data.bins import BinnedRows
+from gputrees.data.sparse import SparseRows
 from gputrees.model.forest import Forest
 from gputrees.model.layout import NODE_WORDS, WIDE_FEATURE_BITS, Layout, count_nodes
 
@@ -88,9 +90,10 @@ def _lay_out(
 
 def _rows_struct(device: Device, rows: Array | BinnedRows) -> Struct:
     is_binned = isinstance(rows, BinnedRows)
-    data = device.contiguous(rows.cells if is_binned else rows)
+    data = rows.cells if is_binned else rows
     return Struct(
-        data=data,
+        data=None if isinstance(data, SparseRows) else device.contiguous(data),
+        sparse=sparse_struct(device, data),
         bin_values=device.contiguous(rows.bins.upper) if is_binned else None,
         bin_starts=device.contiguous(rows.bins.starts) if is_binned else None,
         count=Int64(len(data)),

@@ -29,7 +29,7 @@ def sparse_struct(device: Device, rows: Array) -> Struct:
     """`SparseRows`, in kernels/sparse.cuh: null pointers for rows that are dense."""
     if not isinstance(rows, SparseRows):
         return Struct(starts=None, features=None, stored=None, blanks=None)
-    return Struct(**vars(rows.placed(device.contiguous)))
+    return Struct(**vars(rows.placed(device.contiguous)))  # its fields are in the same order
 
 
 def targets_struct(device: Device, targets: Targets) -> Struct:

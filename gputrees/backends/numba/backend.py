@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gputrees.backends.numba import binning, predict, sampling, shap, stumps
+from gputrees.arrays import Array
+from gputrees.backends.numba import binning, predict, sampling, shap, sparse_predict, stumps
 from gputrees.backends.numba.boosting import session
 from gputrees.backends.numba.grow import SHARED_TABLE_BYTES, Grower
 from gputrees.backends.numba.sparse import lists_bytes
@@ -13,6 +14,7 @@ from gputrees.backends.protocol import Rules, TreeBatch, Workspace
 from gputrees.backends.session import BoostRules, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
+from gputrees.data.sparse import SparseRows
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
 from gputrees.model.forest import SPLIT_WORDS, Forest
@@ -87,20 +89,26 @@ class NumbaBackend(HostMemory):
             grower = Grower(Problem.of(data, targets, rules), batch, threads)
             return stumps.boost(grower, learning_rate)
 
-    def apply(self, layout: Layout, rows: np.ndarray | BinnedRows) -> np.ndarray:
+    def apply(self, layout: Layout, rows: Array | BinnedRows) -> np.ndarray:
         with Threads(self.n_threads) as threads:
+            if isinstance(rows.cells if isinstance(rows, BinnedRows) else rows, SparseRows):
+                return sparse_predict.apply(layout, rows, threads)
             return predict.apply(layout, rows, threads)
 
     def accumulate(
         self,
         layout: Layout,
         leaf_values: np.ndarray,
-        rows: np.ndarray,
+        rows: Array,
         n_groups: int = 1,
         chosen: np.ndarray | None = None,
         suspect: np.ndarray | None = None,
     ) -> np.ndarray:
         with Threads(self.n_threads) as threads:
+            if isinstance(rows, SparseRows):
+                return sparse_predict.accumulate(
+                    layout, leaf_values, rows, n_groups, chosen, threads
+                )
             return predict.accumulate(layout, leaf_values, rows, n_groups, chosen, suspect, threads)
 
     def shap(self, branches: Branches, rows: np.ndarray) -> np.ndarray:

@@ -38,12 +38,24 @@ class Rows(NamedTuple):
     is_binned: bool
 
 
-class _Tree(NamedTuple):
+class LaidOutTree(NamedTuple):
+    """One tree of `LaidOut`."""
+
     words: Pointer
     floats: Pointer
     masks: Pointer
     feature_bits: int
     has_categories: bool
+
+
+@inlined
+def tree_of(nodes: LaidOut, number: int) -> LaidOutTree:
+    """Where a numbered tree's nodes start."""
+    first_split = nodes.split_offsets[number]
+    root = (2 * first_split + number) * NODE_WORDS
+    words, floats = advance(nodes.words, root), advance(nodes.floats, root)
+    masks = advance(nodes.masks, 2 * first_split)
+    return LaidOutTree(words, floats, masks, nodes.feature_bits, nodes.has_categories)
 
 
 @long_loop_kernel
@@ -57,12 +69,7 @@ def walk_tile(
     leaves: Pointer,
 ) -> None:
     """Write the leaf of tree `number` that each of the `size` rows listed in `tile` reaches."""
-    first_split = nodes.split_offsets[number]
-    root = (2 * first_split + number) * NODE_WORDS
-    words, masks = advance(nodes.words, root), advance(nodes.masks, 2 * first_split)
-    tree = _Tree(
-        words, advance(nodes.floats, root), masks, nodes.feature_bits, nodes.has_categories
-    )
+    tree = tree_of(nodes, number)
     is_plain = not (may_be_missing or rows.is_binned or nodes.has_categories)
     place_shift = nodes.feature_bits + FLAG_BITS
 
@@ -82,7 +89,7 @@ def walk_tile(
         n_before, n_walking, n_steps = n_walking, 0, _LATER_STEPS
         for walker in range(n_before):
             index, place = indices[walker], places[walker]
-            node = advance(words, place * NODE_WORDS)
+            node = advance(tree.words, place * NODE_WORDS)
             leaves[index] = np.int64(node[THRESHOLD_WORD]) & nodes.leaf_mask
             indices[n_walking], starts[n_walking], places[n_walking] = index, starts[walker], place
             n_walking += np.int64(node[LINK_WORD]) >> place_shift != place
@@ -90,7 +97,7 @@ def walk_tile(
 
 @inlined
 def _burst(
-    tree: _Tree,
+    tree: LaidOutTree,
     rows: Rows,
     starts: Pointer,
     places: Pointer,
@@ -105,13 +112,13 @@ def _burst(
         for _ in range(n_steps):
             for lane in range(_ABREAST):
                 cells = advance(rows.cells, starts[first + lane])
-                held[lane] = _step(tree, held[lane], rows, cells, is_plain)
+                held[lane] = step(tree, held[lane], rows, cells, is_plain)
         for lane in range(_ABREAST):
             places[first + lane] = held[lane]
 
 
 @inlined
-def _step(tree: _Tree, place: int, rows: Rows, cells: Pointer, is_plain: bool) -> int:
+def step(tree: LaidOutTree, place: int, rows: Rows, cells: Pointer, is_plain: bool) -> int:
     """A row's next place. If `is_plain` the row is raw, with no missing values or categories."""
     link = np.int64(tree.words[place * NODE_WORDS + LINK_WORD])
     threshold = tree.floats[place * NODE_WORDS + THRESHOLD_WORD]
