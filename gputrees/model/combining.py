@@ -87,7 +87,13 @@ def linked(model: Record, scores: Array) -> Array:
         return scores
     if model.link == "exp":
         return exp(scores / model.temperature)
-    scores = _by_class(model, scores)
+    if model.link == "logistic":  # the softmax of zero and the score, with one `exp`
+        odds = exp(-np.abs(scores) / model.temperature)
+        likelier, other = 1.0 / (1.0 + odds), odds / (1.0 + odds)
+        is_second = scores > 0
+        return np.hstack(
+            [np.where(is_second, other, likelier), np.where(is_second, likelier, other)]
+        )
     powers = exp((scores - scores.max(axis=1, keepdims=True)) / model.temperature)
     return powers / reduce(operator.add, powers.T)[:, None]  # in class order, on every backend
 

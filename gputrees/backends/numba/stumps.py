@@ -136,7 +136,7 @@ def _choose(
     weight = float(scratch.totals[WEIGHT])
     entries, allowed = pointers(rows.entries), pointers(rows.allowed)
     limits = rules.min_leaf_weight * weight, rules.min_gain * weight
-    tree = Tree(entries, rows.n_entries, allowed, rows.n_allowed, *limits)
+    tree = Tree(entries, rows.n_entries, allowed, rows.n_allowed, None, *limits)
     node = Node(entries, tree.n_entries, key, -np.inf, np.inf, n_channels, n_added)
 
     cut = _ALL_LEFT
