@@ -1,5 +1,7 @@
 """Decision trees, forests, bagging and boosting that grow the same model on a GPU and a CPU."""
 
+from gputrees import ensemble as ensemble
+from gputrees import tree as tree
 from gputrees.backends.protocol import BackendUnavailableError
 from gputrees.bootstrap import bootstrap_counts, bootstrap_indices
 from gputrees.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
@@ -21,9 +23,16 @@ from gputrees.estimators.hard_examples import (
     HardExampleBoostingRegressor,
 )
 from gputrees.estimators.imputer import ForestImputer
-from gputrees.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputrees.estimators.tree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+)
+from gputrees.estimators.unsupervised import IsolationForest, RandomTreesEmbedding
 from gputrees.explain.plots import plot_importances, plot_learning_curve, plot_tree
 from gputrees.explain.text import export_graphviz, export_text
+from gputrees.inspection import partial_dependence, plot_partial_dependence
 from gputrees.loading import load
 
 __version__ = "0.1.0"
@@ -36,6 +45,8 @@ __all__ = [
     "BaggingRegressor",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "ExtraTreeClassifier",
+    "ExtraTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "ForestEmbedding",
@@ -44,15 +55,19 @@ __all__ = [
     "HardExampleBoostingRegressor",
     "HistGradientBoostingClassifier",
     "HistGradientBoostingRegressor",
+    "IsolationForest",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "RandomTreesEmbedding",
     "bootstrap_counts",
     "bootstrap_indices",
     "export_graphviz",
     "export_text",
     "load",
     "outlier_scores",
+    "partial_dependence",
     "plot_importances",
     "plot_learning_curve",
+    "plot_partial_dependence",
     "plot_tree",
 ]

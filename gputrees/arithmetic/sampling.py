@@ -8,6 +8,8 @@ from gputrees.arithmetic.elementary import log
 from gputrees.arithmetic.hashing import ROW_SAMPLE, below, draw, uniform
 from gputrees.arrays import Array
 
+_FEW_DRAWS = 16  # with under one row in this many drawn, only the earliest clocks are sorted
+
 
 def random_bits(xp: ModuleType, keys: np.ndarray, purpose: np.uint64, count: int) -> Array:
     """uint64 (keys, count): each key's first `count` draws for one purpose."""
@@ -47,4 +49,7 @@ def draw_distinct_rows(
     if weights is not None:
         waits = 0.0 - log(1.0 - uniform(clocks))
         clocks = xp.where(weights > 0, waits / xp.maximum(weights, 1), np.inf)
-    return xp.argsort(clocks, axis=1, kind="stable")[:, :n_draws]
+    if len(keys) > 1 or n_draws * _FEW_DRAWS > n_rows:
+        return xp.argsort(clocks, axis=1, kind="stable")[:, :n_draws]
+    early = xp.flatnonzero(clocks[0] <= xp.partition(clocks[0], n_draws - 1)[n_draws - 1])
+    return early[xp.argsort(clocks[0][early], kind="stable")][None, :n_draws]

@@ -79,10 +79,10 @@ def _fills(raw: RawColumn, column: Column, encoded: np.ndarray) -> tuple[np.ndar
     is_gap[slice(None) if raw.present is None else raw.present] = raw.values != raw.values
     gaps = np.flatnonzero(is_gap & ~np.isnan(encoded))
     held = raw.values[raw.values == raw.values]
-    return gaps, _like(held, _decoded(column, encoded[gaps]), column)
+    return gaps, _like(held, decoded(column, encoded[gaps]), column)
 
 
-def _decoded(column: Column, values: np.ndarray) -> np.ndarray:
+def decoded(column: Column, values: np.ndarray) -> np.ndarray:
     """The reverse of `columns.encode`."""
     if column.categories is not None:
         levels = np.array(column.categories, object if column.kind == "text" else None)

@@ -104,7 +104,10 @@ def read_weights(weights: Any, n_rows: int, place: Place = to_host) -> Array | N
     if not on_device(weights):
         weights = np.asarray(weights)
         weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
-        weights = weights if weights.dtype.kind in "biuf" else weights.astype(np.float64)
+        try:
+            weights = weights if weights.dtype.kind in "biuf" else weights.astype(np.float64)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ValueError(f"sample_weight must hold numbers: {error}") from error
     weights = as_float64(_placed(weights, "sample_weight", place))
     if weights.ndim != 1:
         raise ValueError(f"Sample weights must be 1D array or scalar, not {weights.shape}.")

@@ -81,7 +81,8 @@ class Ensemble(Predictor):
 
     def _member(self, number: int) -> DecisionTree:
         model = fitted_model(self).member(number)
-        tree = type(self.estimator_)(**self.estimator_.get_params())
+        tree = type(self.estimator_)()
+        vars(tree).update(self.estimator_.get_params())
         tree.backend = self.backend or tree.backend
         tree.max_features_ = feature_count(tree.max_features, len(model.schema))
         store(tree, model, Training(self._training.seed))
@@ -107,4 +108,6 @@ def tree_like(ensemble: Any, kind: type[DecisionTree], **changes: Any) -> Decisi
     """
     shared = kind.__dataclass_fields__.keys() & ensemble.__dataclass_fields__.keys()
     shared -= {"class_weight", "random_state"}
-    return kind(**{name: getattr(ensemble, name) for name in shared} | changes)
+    tree = kind()  # and not through `__init__`, which would repeat the ensemble's warnings
+    vars(tree).update({name: getattr(ensemble, name) for name in shared}, **changes)
+    return tree

@@ -17,12 +17,14 @@ from gputrees.estimators.averaging import new_members, store_members
 from gputrees.estimators.ensemble import Ensemble, tree_like
 from gputrees.estimators.fitting import fitting
 from gputrees.estimators.growth import class_factors, combined_weights, draw_count
-from gputrees.estimators.parameters import OPTIONS, words
+from gputrees.estimators.parameters import OPTIONS, warn_of_old_criterion, words
 from gputrees.estimators.predictor import ask_trees, feature_importances
 from gputrees.estimators.tree import (
     DecisionTree,
     DecisionTreeClassifier,
     DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
     with_multi_label,
 )
 from gputrees.explain import paths
@@ -57,11 +59,13 @@ class BaseForest(MultiOutputMixin, Ensemble):
     warm_start: bool = False
     verbose: int = 0
 
-    _splitter: ClassVar[str] = "best"
+    _tree_kind: ClassVar[type[DecisionTree]]
     _sklearn_family = "RandomForest"
     _options = {  # noqa: RUF012
         "class_weight": (words("balanced_subsample"), *OPTIONS["class_weight"])
     }
+
+    __post_init__ = warn_of_old_criterion
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the forest on a table `X` and a target `y`, which may have several columns.
@@ -92,6 +96,11 @@ class BaseForest(MultiOutputMixin, Ensemble):
     estimators_samples_ = property(out_of_bag.estimators_samples)
     feature_importances_ = property(feature_importances)
 
+    @property
+    def estimator(self) -> DecisionTree:
+        """An unfitted tree of the members' class."""
+        return self._tree_kind()
+
     def _sampling(self, target: Target) -> tuple[RowSampler, bool]:
         """How trees draw their rows, and whether each then balances the classes in its sample."""
         if self.max_samples is not None and not self.bootstrap:
@@ -108,10 +117,7 @@ class BaseForest(MultiOutputMixin, Ensemble):
         return RowSampler(fixed_weights(weights, len(target)), n_draws), balance_samples
 
     def _template(self) -> DecisionTree:
-        kind = (
-            DecisionTreeClassifier if isinstance(self, ClassifierMixin) else DecisionTreeRegressor
-        )
-        return tree_like(self, kind, splitter=self._splitter)
+        return tree_like(self, self._tree_kind)
 
     def _base(self) -> DecisionTree:
         return self._template()  # so that `backend` and `n_jobs` take effect when they are set
@@ -140,6 +146,8 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
     chi2_alpha: float | None = None
     voting: str = "soft"
 
+    _tree_kind = DecisionTreeClassifier
+
     predict_proba = answers.predict_proba
     predict_log_proba = answers.predict_log_proba
     score = answers.score
@@ -167,7 +175,11 @@ class RandomForestRegressor(RegressorMixin, BaseForest):
     max_features: int | float | str | None = 1.0
     keep_targets: bool = False
 
+    _tree_kind = DecisionTreeRegressor
+
     predict_quantiles = quantiles.predict_quantiles
+    predict_interval = quantiles.predict_interval
+    calibrate = quantiles.calibrate
     score = answers.score
 
 
@@ -181,7 +193,7 @@ class ExtraTreesClassifier(ClassifierMixin, BaseForest):
     chi2_alpha: float | None = None
     voting: str = "soft"
 
-    _splitter = "random"
+    _tree_kind = ExtraTreeClassifier
     _sklearn_family = "ExtraTrees"
 
     predict_proba = answers.predict_proba
@@ -202,8 +214,10 @@ class ExtraTreesRegressor(RegressorMixin, BaseForest):
     bootstrap: bool = False
     keep_targets: bool = False
 
-    _splitter = "random"
+    _tree_kind = ExtraTreeRegressor
     _sklearn_family = "ExtraTrees"
 
     predict_quantiles = quantiles.predict_quantiles
+    predict_interval = quantiles.predict_interval
+    calibrate = quantiles.calibrate
     score = answers.score

@@ -1,6 +1,7 @@
 """What each parameter may be. A name means the same in every estimator that has it."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -97,6 +98,17 @@ OPTIONS: Options = {
     "voting": (words("soft", "hard"),),
     "warm_start": (FLAG,),
 }
+
+
+def warn_of_old_criterion(self: Any) -> None:
+    """For `__post_init__`: scikit-learn gives this warning when the estimator is made."""
+    if isinstance(self.criterion, str) and self.criterion == "friedman_mse":
+        warnings.warn(
+            'Value `"friedman_mse"` for `criterion` is deprecated, as it is in scikit-learn. Use '
+            '`criterion="squared_error"`, which gives the same trees.',
+            FutureWarning,
+            stacklevel=3,
+        )
 
 
 def check_estimator(estimator: Any, own_options: Options) -> None:

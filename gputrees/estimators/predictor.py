@@ -18,6 +18,7 @@ from gputrees.estimators.engine import Engine, TreeEngine
 from gputrees.estimators.fitting import fitted_model, fitted_record
 from gputrees.estimators.parameters import Options, check_estimator, check_parameters, count
 from gputrees.explain import interactions, outliers, proximity, shap
+from gputrees.explain.explanation import explanation
 from gputrees.exports.common import category_codes
 from gputrees.model.record import Record
 from gputrees.storage import state
@@ -86,6 +87,16 @@ class Predictor(BaseEstimator):
         regression output, and (rows, features, classes) for probabilities.
         """
         return ask_trees(self, shap.shap_values, X)
+
+    @available_if(_adds_up_trees)
+    def explain(self, X: Any) -> Any:
+        """`shap_values` as a `shap.Explanation`, for shap's plots. It needs `gputrees[shap]`.
+
+        Its columns are in their order at `fit`, whatever their order in `X`. Its `data` is numbers,
+        and its `display_data` has the categories' names and the dates. Where the values have an
+        axis of classes, take one before plotting, as in `model.explain(X)[:, :, 1]`.
+        """
+        return ask_trees(self, explanation, X)
 
     @property
     def expected_value_(self) -> Any:

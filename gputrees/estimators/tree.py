@@ -14,6 +14,7 @@ from gputrees.data.fixed_point import fixed_weights
 from gputrees.estimators import answers
 from gputrees.estimators.fitting import fitted_model, fitting, store
 from gputrees.estimators.growth import class_factors, combined_weights
+from gputrees.estimators.parameters import warn_of_old_criterion
 from gputrees.estimators.predictor import Predictor, ask_trees, feature_importances
 from gputrees.explain import paths
 from gputrees.loading import loadable
@@ -53,6 +54,8 @@ class DecisionTree(MultiOutputMixin, Predictor):
 
     _sklearn_family = "DecisionTree"
     __metadata_request__fit = __metadata_request__predict = _NOT_METADATA
+
+    __post_init__ = warn_of_old_criterion
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on a table `X` and a target `y`, which may have several columns."""
@@ -156,3 +159,25 @@ class DecisionTreeRegressor(RegressorMixin, DecisionTree):
     criterion: str = "squared_error"
 
     score = answers.score
+
+
+@loadable
+@dataclass(kw_only=True, repr=False, eq=False)
+class ExtraTreeClassifier(DecisionTreeClassifier):
+    """A classification tree that tries one random cut for each feature."""
+
+    splitter: str = "random"
+    max_features: int | float | str | None = "sqrt"
+
+    _sklearn_family = "ExtraTree"
+
+
+@loadable
+@dataclass(kw_only=True, repr=False, eq=False)
+class ExtraTreeRegressor(DecisionTreeRegressor):
+    """A regression tree that tries one random cut for each feature."""
+
+    splitter: str = "random"
+    max_features: int | float | str | None = 1.0
+
+    _sklearn_family = "ExtraTree"

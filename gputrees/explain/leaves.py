@@ -10,6 +10,7 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import map_rows, placed_forest
 from gputrees.data.table import Table
 from gputrees.model.forest import offsets_of
+from gputrees.model.record import Model
 from gputrees.model.trees import Trees
 
 _ENTRIES_PER_BLOCK = 2**22
@@ -20,6 +21,12 @@ def leaf_matrix(backend: Backend, model: Trees, table: Table) -> np.ndarray:
     forest, row_bytes = placed_forest(backend, model), np.dtype(np.int32).itemsize * model.n_trees
     leaves = map_rows(backend, table, lambda block: backend.apply(forest, block), row_bytes)
     return np.ascontiguousarray(to_host(leaves))
+
+
+def one_hot_leaves(backend: Backend, model: Model, table: Table) -> sparse.csr_matrix:
+    """`memberships` of a table's rows, as float64."""
+    leaves = leaf_matrix(backend, model.trees, table)
+    return sparse.csr_matrix(memberships(leaves, model.trees.grown.leaf_offsets), dtype=np.float64)
 
 
 def memberships(leaves: np.ndarray, first_leaves: np.ndarray | None = None) -> sparse.csr_array:
@@ -51,10 +58,10 @@ def meetings_by_block(
         yield rows[block], members[rows[block]] @ by_leaf
 
 
-def blocks_by_size(sizes: np.ndarray) -> Iterator[slice]:
-    """Consecutive runs of rows whose `sizes` add up to a few million, or a single larger row."""
+def blocks_by_size(sizes: np.ndarray, most: int = _ENTRIES_PER_BLOCK) -> Iterator[slice]:
+    """Consecutive runs of rows whose `sizes` add up to about `most`, or a single larger row."""
     ends, start = np.cumsum(sizes), 0
     while start < len(sizes):
-        stop = int(np.searchsorted(ends, ends[start] + _ENTRIES_PER_BLOCK))
+        stop = int(np.searchsorted(ends, ends[start] + most))
         yield slice(start, stop)
         start = stop

@@ -11,7 +11,7 @@ from gputrees.data.schema import default_names
 from gputrees.explain.wording import OR_MISSING, TreeWording, check_count, chosen_names, described
 from gputrees.optional import require
 
-_AS_TEXT = {"parse_math": False, "usetex": False}  # so that "$" in a name is only a dollar sign
+AS_TEXT = {"parse_math": False, "usetex": False}  # so that "$" in a name is only a dollar sign
 _LINE_CHARACTERS = 26
 _FONT_POINTS = 10
 _SMALLEST_FONT_POINTS = 1  # FreeType's limit
@@ -64,7 +64,7 @@ def plot_tree(
             va="center",
             fontsize=fontsize or _FONT_POINTS,
             bbox={"boxstyle": "round" if rounded else "square", "facecolor": colors[node]},
-            **_AS_TEXT,
+            **AS_TEXT,
         )
 
     n_across, n_down = np.max(list(centres.values()), axis=0) + 1
@@ -155,10 +155,10 @@ def plot_importances(
     labels = chosen_names(feature_names, known, "feature_names")
 
     top = np.argsort(-values, kind="stable")[:max_features][::-1]
-    ax = _axes(ax, height=1.0 + 0.25 * len(top))
+    ax = axes_or_new(ax, height=1.0 + 0.25 * len(top))
     errors = None if spread is None else spread[top]
     ax.barh(range(len(top)), values[top], xerr=errors, ecolor="0.25")
-    ax.set_yticks(range(len(top)), [labels[feature] for feature in top], **_AS_TEXT)
+    ax.set_yticks(range(len(top)), [labels[feature] for feature in top], **AS_TEXT)
     ax.set(xlabel=title, ylim=(-0.7, len(top) - 0.3))
     return ax
 
@@ -174,18 +174,19 @@ def plot_learning_curve(
     if not hasattr(estimator, "error_curve"):
         raise TypeError(f"Expected one of gputrees' ensembles, not {described(estimator)}.")
     curve = estimator.error_curve(X, y, out_of_bag=out_of_bag)
-    ax = _axes(ax, height=3.6)
+    ax = axes_or_new(ax, height=3.6)
     line.setdefault("label", "out-of-bag" if curve.out_of_bag else "staged")
     ax.plot(np.arange(1, len(curve.errors) + 1), curve.errors, **line)
     ax.set_xlabel("number of trees" if hasattr(estimator, "fingerprint") else "number of members")
     ax.set_ylabel("error rate" if is_classifier(estimator) else "mean squared error")
     ax.xaxis.get_major_locator().set_params(integer=True)
     for text in ax.legend().get_texts():
-        text.set(**_AS_TEXT)
+        text.set(**AS_TEXT)
     return ax
 
 
-def _axes(ax: Any, height: float) -> Any:
+def axes_or_new(ax: Any, height: float) -> Any:
+    """`ax`, or those of a new figure of this height in inches."""
     if ax is not None:
         return ax
     pyplot = require("matplotlib.pyplot", "plot")

@@ -25,7 +25,8 @@ from gputrees.explain.leaves import blocks_by_size, memberships
 from gputrees.model.forest import offsets_of
 from gputrees.model.record import Model
 
-_LEAF_BYTES = 16  # a leaf number, and its entry in a sparse matrix
+_LEAF_BYTES = 16  # about what a block needs for each row in each tree
+_ENTRIES_PER_SORT = 2**15  # few enough for the cache, and for a row, a rank and a place in 63 bits
 # Shares are integers, so that a row's quantiles cannot depend on the rows predicted beside it.
 _LARGEST_SAY = 2**38
 
@@ -87,30 +88,43 @@ class LeafDistributions:
         #: The distinct targets, ascending.
         self.values, ranks = np.unique(kept["targets"][:, output], return_inverse=True)
         says = sizes / leaf_rows
-        #: int64 (leaves,).
-        self.says = (says / says.max() * _LARGEST_SAY).astype(np.int64)
+        says = (says / says.max() * _LARGEST_SAY).astype(np.int64)
         weights = kept["weights"][kept["members"]]
         totals = np.repeat(np.add.reduceat(weights, starts[:-1]), sizes)
         # Rounding up lets a quantile that falls exactly on a step take that step.
-        shares = np.ceil(weights / totals * np.repeat(self.says, sizes)).astype(np.int64)
-        #: int64 (leaves, values): each value's share of the leaf's say.
-        self.shares = sparse.csr_array(
+        shares = np.ceil(weights / totals * np.repeat(says, sizes)).astype(np.int64)
+        by_value = sparse.csr_array(
             (shares, ranks[kept["members"]], starts), (len(sizes), len(self.values))
         )
-        self.shares.sum_duplicates()
+        by_value.sum_duplicates()
+        # What is read together lies together, since a large forest's arrays are not in the cache.
+        #: int64 (leaves, 3): a leaf's first entry, how many it has, and its say.
+        self.leaves = np.column_stack([by_value.indptr[:-1], np.diff(by_value.indptr), says])
+        #: int64 (entries, 2): a value's rank, and its share of its leaf's say.
+        self.entries = np.column_stack([by_value.indices, by_value.data])
 
     def quantiles(
         self, leaves: np.ndarray, first_leaves: np.ndarray, levels: np.ndarray
     ) -> np.ndarray:
         """float64 (rows, levels): the least value at which a row's mixture reaches a level."""
-        members = memberships(leaves, first_leaves)
-        wanted = np.maximum(np.outer(members @ self.says, levels), 1).astype(np.int64)
-        result = np.empty((len(leaves), len(levels)))
-        for rows in blocks_by_size(members @ np.diff(self.shares.indptr).astype(np.int64)):
-            mixture = members[rows] @ self.shares
-            mixture.sort_indices()
-            cumulative = offsets_of(mixture.data)
-            before = cumulative[mixture.indptr[:-1], None]
-            reached = np.searchsorted(cumulative, before + wanted[rows])
-            result[rows] = self.values[mixture.indices[reached - 1]]
+        # Tree by tree, so that each tree's part of the table is read while it is in the cache.
+        starts, sizes, says = self.leaves.take(leaves.T + first_leaves[:-1, None], axis=0).T
+        wanted = np.maximum(np.outer(says.sum(axis=1), levels), 1).astype(np.int64)
+        result, row_sizes = np.empty((len(leaves), len(levels))), sizes.sum(axis=1)
+        for rows in blocks_by_size(row_sizes, _ENTRIES_PER_SORT):
+            ranks, shares = self._sorted_entries(starts[rows], sizes[rows])
+            cumulative = offsets_of(shares)
+            before = cumulative[offsets_of(row_sizes[rows])[:-1], None]
+            result[rows] = self.values[ranks[cumulative.searchsorted(before + wanted[rows]) - 1]]
         return result
+
+    def _sorted_entries(self, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """(2, entries): those of (rows, trees) leaves, row after row and then by value."""
+        firsts = offsets_of(sizes.ravel())
+        places = np.arange(firsts[-1])
+        entries = self.entries.take(
+            places + np.repeat(starts.ravel() - firsts[:-1], sizes.ravel()), 0
+        )
+        row = np.repeat(np.arange(len(sizes)), sizes.sum(axis=1))
+        keys = (row * len(self.values) + entries[:, 0]) * len(places) + places
+        return entries.take(np.sort(keys) % len(places), axis=0).T

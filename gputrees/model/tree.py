@@ -1,8 +1,19 @@
 """One tree in the arrays of scikit-learn's `tree_`."""
 
-import numpy as np
+from typing import Any
 
-from gputrees.model.forest import CATEGORICAL, MISSING_LEFT, categories_of, has_flag, thresholds_of
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from gputrees.model.forest import (
+    CATEGORICAL,
+    MISSING_LEFT,
+    categories_of,
+    goes_left,
+    has_flag,
+    thresholds_of,
+)
 from gputrees.model.nodes import NO_NODE, Nodes
 
 UNDEFINED = -2  # scikit-learn's feature and threshold at a leaf
@@ -47,3 +58,46 @@ class Tree:
         self.value = np.zeros((len(nodes), self.n_outputs, self.max_n_classes))
         is_real = np.arange(self.max_n_classes) < self.n_classes[:, None]
         self.value[:, is_real] = nodes.values
+        self._nodes = nodes
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The number of each row's leaf. `X` is a matrix of numbers and category codes."""
+        return np.maximum.reduceat(*self._paths(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The `value` of each row's leaf, without the axis of outputs if there is only one."""
+        values = self.value[self.apply(X)]
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def decision_path(self, X: Any) -> sparse.csr_matrix:
+        """A sparse (rows, nodes) indicator of the nodes that each row passes through."""
+        visited, starts = self._paths(X)
+        parts = np.ones_like(visited), visited, np.append(starts, len(visited))
+        return sparse.csr_matrix(parts, (len(starts), self.node_count))
+
+    def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
+        """Each feature's fall in impurity, as a share of the total if `normalize` is set."""
+        nodes, splits = self._nodes, self._nodes.split_nodes
+        gains = np.bincount(nodes.feature[splits], nodes.gain[splits], self.n_features)
+        return gains / (gains.sum() if normalize and gains.any() else nodes.weight[0])
+
+    def compute_node_depths(self) -> np.ndarray:
+        """Each node's depth, counting the root as one."""
+        return self._nodes.depth + 1
+
+    def _paths(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes that the rows pass, row after row from the root, and where each row starts."""
+        X = check_array(X, "csr", ensure_all_finite="allow-nan")
+        if X.shape[1] != self.n_features:
+            raise ValueError(f"X has {X.shape[1]} features, but the tree has {self.n_features}.")
+        nodes = self._nodes
+        row, node = np.arange(X.shape[0]), np.zeros(X.shape[0], np.int64)
+        keys = [row * self.node_count]
+        while (going := nodes.right[node] != NO_NODE).any():
+            row, node = row[going], node[going]
+            splits = nodes.forest.splits[nodes.split_nodes.searchsorted(node)]
+            values = np.asarray(X[row, nodes.feature[node]], np.float64).ravel()
+            node = np.where(goes_left(splits, values), node + 1, nodes.right[node])
+            keys.append(row * self.node_count + node)
+        visited = np.sort(np.concatenate(keys)) % self.node_count
+        return visited, np.flatnonzero(visited == 0)

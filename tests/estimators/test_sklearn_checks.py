@@ -23,11 +23,16 @@ RESAMPLING = (
     gt.BaggingClassifier,
     gt.BaggingRegressor,
     gt.AdaBoostRegressor,
+    gt.IsolationForest,
 )
 
 ESTIMATORS = [
     gt.DecisionTreeClassifier(),
     gt.DecisionTreeRegressor(),
+    gt.ExtraTreeClassifier(),
+    gt.ExtraTreeRegressor(),
+    gt.IsolationForest(n_estimators=5),
+    gt.RandomTreesEmbedding(5),
     gt.RandomForestClassifier(5),
     gt.RandomForestRegressor(5),
     gt.ExtraTreesClassifier(5),

@@ -1,0 +1,218 @@
+"""Ensembles of wholly random trees, which need no target."""
+
+import math
+import warnings
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import OutlierMixin, TransformerMixin
+
+from gputrees.arithmetic.hashing import SHUFFLE, tree_keys, uniform
+from gputrees.arithmetic.sampling import random_bits
+from gputrees.arrays import Array, to_host
+from gputrees.builder.isolation import as_isolation_forest
+from gputrees.builder.sampling import ColumnSampler, RowSampler
+from gputrees.checks import expect
+from gputrees.data.fixed_point import fixed_weights
+from gputrees.data.labels import Target, read_weights
+from gputrees.estimators import answers, out_of_bag
+from gputrees.estimators.averaging import new_members, store_members
+from gputrees.estimators.bagging import column_sampler, estimators_features
+from gputrees.estimators.engine import TrainingSet
+from gputrees.estimators.ensemble import Ensemble, tree_like
+from gputrees.estimators.exploring import input_names
+from gputrees.estimators.fitting import Start, fitted_model, fitting
+from gputrees.estimators.forest import BaseForest
+from gputrees.estimators.parameters import FLAG, OPTIONS, count, real, words
+from gputrees.estimators.predictor import ask_trees, feature_importances
+from gputrees.estimators.tree import DecisionTree, ExtraTreeRegressor
+from gputrees.explain.leaves import one_hot_leaves
+from gputrees.loading import loadable
+from gputrees.model import combining
+from gputrees.model.record import Record
+
+_USUAL_SAMPLE = 256  # rows for each isolation tree, as its authors advise
+_ISOLATION_BINS = 4096  # outliers lie where rows are rare, and there a bin is wide
+_USUAL_OFFSET = -0.5
+
+
+def _read_table(engine: Any, X: Any, sample_weight: Any, start: Start) -> TrainingSet:
+    """`X`, with a random target. A tree that tries one random cut then only needs it to vary."""
+    table = engine.read_training_table(X, start.model.schema if start.model else None)
+    key = tree_keys(start.training.seed, range(1))
+    noise = uniform(random_bits(engine.backend.xp, key, SHUFFLE, len(table))).T
+    weights = read_weights(sample_weight, len(table), engine.backend.asarray)
+    return TrainingSet(table, Target(noise, (), weights), start)
+
+
+@loadable
+@dataclass(kw_only=True, repr=False, eq=False)
+class IsolationForest(OutlierMixin, Ensemble):
+    """An outlier detector: a row is unusual if random cuts part it from the others quickly.
+
+    The model's own output, which its exports give, is the anomaly score of Liu, Ting and Zhou
+    (2008): minus `score_samples`. Its SHAP values add up to a row's mean depth in the trees.
+    """
+
+    n_estimators: int = 100
+    max_samples: int | float | str = "auto"
+    contamination: float | str = "auto"
+    max_features: int | float = 1.0
+    bootstrap: bool = False
+    n_jobs: int | None = None
+    random_state: Any = None
+    verbose: int = 0
+    warm_start: bool = False
+    categorical_features: Any = None
+    backend: str | None = "auto"
+    memory_limit: float | None = None
+
+    _options = {  # noqa: RUF012
+        "contamination": (words("auto"), real("(0, 0.5]")),
+        "max_features": OPTIONS["max_features"][:2],
+        "max_samples": (words("auto"), count(1), real("(0, 1]", or_int=False)),
+    }
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Grow each tree on a small sample of `X`. `y` is ignored."""
+        with fitting(self, X) as start:
+            members, self.estimator_ = new_members(self, start), self._template()
+            data = _read_table(self._engine(), X, sample_weight, start)
+            rows = self._row_sampler(data.target)
+            self.estimator_.max_depth = math.ceil(math.log2(max(self.max_samples_, 2)))
+            engine = self._trainer(self, self.estimator_)
+            recipe = engine.recipe(data, rows, column_sampler(self, len(data.table.schema)))
+            model = as_isolation_forest(engine.train(recipe, data, members), self.max_samples_)
+            store_members(self, engine, model, data, rows)
+            self.offset_ = _USUAL_OFFSET
+            if self.contamination != "auto":
+                scores = to_host(engine.scores(model, data.table, _normality))
+                self.offset_ = float(np.percentile(scores, 100.0 * float(self.contamination)))
+        return self
+
+    def score_samples(self, X: Any) -> Any:
+        """Minus each row's anomaly score, so the lower, the more unusual."""
+        return answers.answer(self, X, _normality)
+
+    def decision_function(self, X: Any) -> Any:
+        """`score_samples` less `offset_`. It is negative for outliers."""
+        return answers.answer(self, X, _normality, lambda _, scores: scores - self.offset_)
+
+    def predict(self, X: Any) -> Any:
+        """1 for each usual row, and −1 for each outlier."""
+        return answers.answer(
+            self, X, _normality, lambda _, scores: np.where(scores < self.offset_, -1, 1)
+        )
+
+    estimators_samples_ = property(out_of_bag.estimators_samples)
+    estimators_features_ = property(estimators_features)
+
+    def _row_sampler(self, target: Target) -> RowSampler:
+        """It also sets `max_samples_`."""
+        wanted, n_rows = self.max_samples, len(target)
+        if isinstance(wanted, Integral) and int(wanted) > n_rows:
+            warnings.warn(
+                f"max_samples ({wanted}) is greater than the total number of samples ({n_rows}). "
+                "max_samples will be set to n_samples for estimation.",
+                UserWarning,
+                stacklevel=3,
+            )
+        elif not isinstance(wanted, Integral):
+            wanted = _USUAL_SAMPLE if wanted == "auto" else float(wanted) * n_rows
+        weights = fixed_weights(target.sample_weight, n_rows)
+        most = n_rows if self.bootstrap or weights.counted is None else int(weights.counted.sum())
+        self.max_samples_ = min(max(int(wanted), 1), most)
+        return RowSampler(weights, self.max_samples_, self.bootstrap)
+
+    def _template(self) -> DecisionTree:
+        return tree_like(self, ExtraTreeRegressor, max_features=1, max_bins=_ISOLATION_BINS)
+
+    def _base(self) -> DecisionTree:
+        return self._template()
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        expect(self._training.lots and math.isfinite(self.offset_), "offset_ or lots is wrong")
+
+
+def _normality(model: Record, scores: Array) -> Array:
+    return -combining.linked(model, scores)[:, 0]
+
+
+@loadable
+@dataclass(repr=False, eq=False)
+class RandomTreesEmbedding(TransformerMixin, Ensemble):
+    """A sparse code for each row: a column for every leaf of some random trees, one where it lands.
+
+    Rows that are alike share most of their leaves, so a linear model can learn curves from it.
+    """
+
+    n_estimators: int = 100
+    _: KW_ONLY
+    max_depth: int | None = 5
+    min_samples_split: int | float = 2
+    min_samples_leaf: int | float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    sparse_output: bool = True
+    n_jobs: int | None = None
+    random_state: Any = None
+    verbose: int = 0
+    warm_start: bool = False
+    categorical_features: Any = None
+    max_bins: int = 256
+    backend: str | None = "auto"
+    memory_limit: float | None = None
+
+    # scikit-learn's class has these two, although they are not parameters.
+    criterion = "squared_error"
+    max_features = 1
+
+    _options = {"sparse_output": (FLAG,)}  # noqa: RUF012
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Grow the trees on all of `X`. `y` is ignored."""
+        with fitting(self, X) as start:
+            members, engine = new_members(self, start), self._start_members()
+            data = _read_table(engine, X, sample_weight, start)
+            rows = RowSampler(fixed_weights(data.target.sample_weight, len(data.table)))
+            recipe = engine.recipe(data, rows, ColumnSampler(len(data.table.schema)))
+            store_members(self, engine, engine.train(recipe, data, members), data, rows)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """`fit`, and then `transform` of the same rows."""
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def transform(self, X: Any) -> sparse.csr_matrix | np.ndarray:
+        """float64 (rows, leaves of all trees), on the host: one where a row is in the leaf."""
+        coded = ask_trees(self, one_hot_leaves, X)
+        return coded if self.sparse_output else coded.toarray()
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A name for each leaf, with the numbers of its tree and of its node."""
+        model = fitted_model(self)
+        input_names(model.schema, input_features)
+        tree = np.repeat(np.arange(len(self)), np.diff(model.trees.grown.leaf_offsets))
+        leaves = zip(tree, model.trees.leaf_node_numbers(), strict=True)
+        return np.array([f"randomtreesembedding_{tree}_{node}" for tree, node in leaves], object)
+
+    apply = BaseForest.apply
+    decision_path = BaseForest.decision_path
+    estimators_samples_ = property(out_of_bag.estimators_samples)
+    feature_importances_ = property(feature_importances)
+
+    @property
+    def estimator(self) -> DecisionTree:
+        """An unfitted tree of the members' class."""
+        return ExtraTreeRegressor()
+
+    def _template(self) -> DecisionTree:
+        return tree_like(self, ExtraTreeRegressor, max_features=1)
+
+    def _base(self) -> DecisionTree:
+        return self._template()

@@ -1,0 +1,64 @@
+"""Partial dependence: a model's mean answer with one or two columns set to each value of a grid."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from scipy.stats.mstats import mquantiles
+
+from gputrees.arrays import Array, spans, to_host
+from gputrees.backends.protocol import Backend
+from gputrees.builder.scores import Finish, scores
+from gputrees.data.columns import Column
+from gputrees.data.fixed_point import exact_sum
+from gputrees.data.table import Table
+from gputrees.model.record import Model
+
+# The same on every backend, because each block's sum is rounded.
+_CELLS_PER_BLOCK = 2**25
+
+
+def grid_of(
+    column: Column, values: np.ndarray, resolution: int, percentiles: Sequence[float]
+) -> np.ndarray:
+    """The encoded values to try for a column, with NaN last if it has gaps.
+
+    A column with few values gets them all. Otherwise categories get the most common ones, and
+    numbers an even grid between two percentiles.
+    """
+    known = values[~np.isnan(values)]
+    grid, counts = np.unique(known, return_counts=True)
+    if len(grid) >= resolution and column.categories is not None:
+        grid = np.sort(grid[np.argsort(-counts, kind="stable")[:resolution]])
+    elif len(grid) >= resolution:
+        low, high = mquantiles(known, percentiles)
+        grid = np.linspace(*((low, high) if low < high else grid[[0, -1]]), resolution)
+    return np.append(grid, np.nan) if len(known) < len(values) else grid
+
+
+def dependence(
+    backend: Backend,
+    model: Model,
+    table: Table,
+    grids: dict[int, np.ndarray],
+    response: Finish,
+    weights: Array | None,
+    keeps_rows: bool,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The (outputs, *grid sizes) mean `response` and, if asked, (outputs, rows, *grid sizes)."""
+    totals, curves, sizes = [], [], [len(grid) for grid in grids.values()]
+    for rows in spans(len(table), _CELLS_PER_BLOCK // len(table.schema)):
+        block = backend.asarray(table.block(rows)).copy(order="C")  # moved to the backend once
+        sums, kept = [], []
+        for point in product(*grids.values()):
+            for feature, value in zip(grids, point, strict=True):
+                block[:, feature] = float(value)
+            answers = scores(backend, model, Table(block, table.schema), response)
+            kept += [to_host(answers).T] if keeps_rows else []
+            weighted = answers if weights is None else answers * weights[rows, None]
+            sums.append([exact_sum(output) for output in weighted.T])
+        totals.append(np.array(sums).T)
+        curves += [np.stack(kept, axis=2)] if keeps_rows else []
+    means = np.sum(totals, axis=0) / (len(table) if weights is None else exact_sum(weights))
+    individual = np.hstack(curves).reshape(-1, len(table), *sizes) if keeps_rows else None
+    return means.reshape(-1, *sizes), individual

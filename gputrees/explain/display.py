@@ -1,0 +1,28 @@
+"""Encoded values in the user's own terms, for results and pictures."""
+
+import numpy as np
+
+from gputrees.data.columns import Column
+from gputrees.data.filling import decoded
+
+MISSING = "missing"
+
+
+def as_given(column: Column, values: np.ndarray) -> np.ndarray:
+    """Numbers, levels, dates in UTC or durations. A missing one is NaN, None or NaT."""
+    if column.is_plain:
+        return values
+    is_known = ~np.isnan(values)
+    known = decoded(column, values[is_known])
+    dtype = known.dtype if column.is_time else object
+    given = np.full(len(values), None, dtype)
+    given[is_known] = known
+    return given
+
+
+def as_text(given: np.ndarray) -> list[str]:
+    """What `as_given` returned, as short labels."""
+    if given.dtype.kind == "M":
+        texts = np.datetime_as_string(given, "auto").tolist()
+        return [MISSING if text == "NaT" else text for text in texts]
+    return [MISSING if value is None or value != value else str(value) for value in given.tolist()]

@@ -1,0 +1,93 @@
+"""Out-of-bag results leave out what they cannot judge, and say so."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import RidgeClassifier
+from sklearn.metrics import r2_score
+from sklearn.neighbors import KNeighborsClassifier
+
+import gputrees as gt
+from tests.support import noisy
+
+NEVER_OUT = "never out of bag.*balanced_subsample"
+
+
+def rare_class(n_rows=600):
+    X = np.random.default_rng(0).normal(size=(n_rows, 3))
+    return X, X[:, 0] > 1.65
+
+
+def pure_noise(n_rows):
+    generator = np.random.default_rng(0)
+    return generator.normal(size=(1100, 5))[:n_rows], generator.integers(2, size=1100)[:n_rows]
+
+
+def test_heavy_rows_count_in_no_score(backend):
+    X, y = noisy(150, classes=0)
+    weights = np.random.default_rng(0).lognormal(0, 1.5, len(y))
+    model = gt.RandomForestRegressor(
+        8, max_depth=4, oob_score=True, random_state=0, backend=backend
+    )
+    with pytest.warns(UserWarning, match=NEVER_OUT):
+        model.fit(X, y + 1000, weights)
+    is_judged = sum(~np.isin(np.arange(len(y)), rows) for rows in model.estimators_samples_) > 0
+    assert not is_judged.all()
+    expected = r2_score(y[is_judged] + 1000, model.oob_prediction_[is_judged])
+    assert model.oob_score_ == pytest.approx(expected, abs=1e-9)
+
+
+def test_each_tool_warns_of_a_balanced_class_that_is_never_out_of_bag():
+    X, y = rare_class()
+    model = gt.RandomForestClassifier(30, class_weight="balanced", random_state=0, backend="numpy")
+    model.fit(X, y)
+    for tool in (model.oob_permutation_importance, model.error_curve):
+        with pytest.warns(UserWarning, match=f"never out of bag, and {tool.__name__} leaves"):
+            tool(X, y)
+    with pytest.warns(UserWarning, match=NEVER_OUT):
+        gt.BaggingClassifier(RidgeClassifier(), 20, oob_score=True).fit(X, y, np.where(y, 20, 1))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_scorer_sees_the_rare_class_that_the_error_rate_misses():
+    X, y = rare_class()
+    model = gt.RandomForestClassifier(
+        30, class_weight="balanced_subsample", random_state=0, backend="numpy"
+    ).fit(X, np.where(y, "yes", "no"))
+    by_error, by_auc, by_accuracy = (
+        model.oob_permutation_importance(X, np.where(y, "yes", "no"), scoring=name).importances_mean
+        for name in (None, "roc_auc", "accuracy")
+    )
+    assert by_error[0] < 0.12 < 0.3 < by_auc[0]
+    assert abs(by_auc[1:]).max() < 0.05
+    np.testing.assert_allclose(by_accuracy, by_error, atol=1e-12)
+    with pytest.raises(ValueError, match="scoring"):
+        model.oob_permutation_importance(X, np.where(y, "yes", "no"), scoring="luck")
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [gt.RandomForestClassifier(backend="numpy"), gt.BaggingClassifier(KNeighborsClassifier(1))],
+    ids=["forest", "foreign"],
+)
+@pytest.mark.parametrize("change", ["more rows", "shuffled"])
+def test_a_warm_start_never_scores_a_member_on_rows_that_it_saw(estimator, change):
+    X, y = pure_noise(300)
+    model = estimator.set_params(n_estimators=20, oob_score=True, warm_start=False, random_state=0)
+    samples = model.fit(X, y).estimators_samples_
+    X, y = pure_noise(330) if change == "more rows" else (X[::-1], y[::-1])
+    with pytest.warns(UserWarning, match="first 20 members were fitted to other rows"):
+        model.set_params(n_estimators=45, warm_start=True).fit(X, y)
+    assert abs(model.oob_score_ - 0.5) < 0.1
+    np.testing.assert_equal(model.estimators_samples_[:20], samples)
+    with pytest.warns(UserWarning, match="other rows"):
+        assert abs(model.error_curve(X, y, out_of_bag=True).errors[-1] - 0.5) < 0.1
+
+
+def test_earlier_trees_keep_their_samples_when_the_sampling_changes(tmp_path):
+    X, y = pure_noise(300)
+    model = gt.RandomForestClassifier(20, warm_start=True, random_state=0, backend="numpy")
+    samples = model.fit(X, y).estimators_samples_
+    model.set_params(n_estimators=25, max_samples=30, oob_score=True).fit(X, y, 1.0 + y)
+    assert abs(model.oob_score_ - 0.5) < 0.1
+    model.save(tmp_path / "model")
+    np.testing.assert_equal(gt.load(tmp_path / "model").estimators_samples_[:20], samples)

@@ -1,0 +1,116 @@
+"""Partial dependence and shap's Explanation, on the frame that a model was trained on."""
+
+import matplotlib
+import numpy as np
+import pytest
+import shap
+from matplotlib import pyplot
+from sklearn import inspection
+
+import gputrees as gt
+from tests.files.models import mixed_frame
+from tests.support import noisy
+
+matplotlib.use("agg")
+FRAME, LABELS, VALUES, WEIGHTS = mixed_frame(120)
+
+
+@pytest.fixture(scope="module")
+def forest():
+    return gt.RandomForestRegressor(4, max_depth=5, random_state=0, backend="numpy").fit(
+        FRAME, VALUES
+    )
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.parametrize("features", [[0], [4, 1]])
+def test_numbers_give_what_scikit_learn_gives(classes, features):
+    X, y = noisy(120, classes=classes)
+    kind = gt.RandomForestClassifier if classes else gt.RandomForestRegressor
+    model = kind(3, max_depth=4, random_state=0, backend="numpy").fit(X, y)
+    settings = {"kind": "both", "grid_resolution": 4}
+    ours = gt.partial_dependence(model, X, features, **settings)
+    theirs = inspection.partial_dependence(model, X, features, **settings)
+    for name in ("grid_values", "average", "individual"):
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-12)
+
+
+@pytest.mark.parametrize("feature", FRAME.columns)
+def test_each_kind_of_column_is_set_in_its_own_terms(forest, feature):
+    found = gt.partial_dependence(forest, FRAME, feature, grid_resolution=4, sample_weight=WEIGHTS)
+    (grid,) = found.grid_values
+    assert (grid[-1] is None or grid[-1] != grid[-1]) == FRAME[feature].isna().any()
+    for value, mean in zip(grid, found.average[0], strict=True):
+        predicted = forest.predict(FRAME.assign(**{feature: value}))
+        assert mean == pytest.approx(np.average(predicted, weights=WEIGHTS))
+
+
+def test_every_backend_gives_the_same_bits(backends):
+    model = gt.ExtraTreesClassifier(2, max_depth=3, random_state=0, backend="numpy").fit(
+        FRAME, LABELS
+    )
+    first, *others = (
+        gt.partial_dependence(model.set_params(backend=name), FRAME, "size", kind="both")
+        for name in backends
+    )
+    for other in others:
+        np.testing.assert_array_equal(other.average, first.average)
+        np.testing.assert_array_equal(other.individual, first.individual)
+
+
+@pytest.mark.parametrize(
+    "features", ["number", "town", "day", ("day", "floor"), ("number", "size")]
+)
+def test_it_is_drawn(forest, features):
+    kind = "both" if isinstance(features, str) else "average"
+    ax = gt.plot_partial_dependence(forest, FRAME, features, kind=kind, grid_resolution=5)
+    ax.figure.canvas.draw()
+    texts = [*ax.get_xticklabels(), *(ax.get_legend().get_texts() if ax.get_legend() else [])]
+    assert "missing" in [text.get_text() for text in texts]
+
+
+def test_mistakes_are_named(forest):
+    with pytest.raises(ValueError, match="'height', which is not a column"):
+        gt.partial_dependence(forest, FRAME, "height")
+    with pytest.raises(ValueError, match="one column or two different"):
+        gt.partial_dependence(forest, FRAME, ["day", "day"])
+    model = gt.DecisionTreeClassifier(max_depth=2, backend="numpy").fit(FRAME, LABELS)
+    with pytest.raises(ValueError, match=r"target must be one of \['high', 'low', 'middle'\]"):
+        gt.plot_partial_dependence(model, FRAME, "size")
+    assert (
+        gt.plot_partial_dependence(model, FRAME, "size", target="low").get_ylabel() == "class low"
+    )
+
+
+def test_an_explanation_matches_columns_by_name(forest):
+    explained = forest.explain(FRAME[FRAME.columns[::-1]])
+    assert explained.feature_names == list(FRAME.columns)
+    np.testing.assert_array_equal(explained.values, forest.shap_values(FRAME))
+    np.testing.assert_allclose(
+        explained.values.sum(1) + explained.base_values, forest.predict(FRAME)
+    )
+    assert explained.display_data[:, 1].tolist() == FRAME["town"].fillna("missing").tolist()
+
+
+@pytest.mark.parametrize("of_classes", [False, True])
+def test_shaps_plots_draw_an_explanation(forest, of_classes):
+    if of_classes:
+        model = gt.DecisionTreeClassifier(max_depth=4, backend="numpy").fit(FRAME, LABELS)
+    explained = model.explain(FRAME[:30])[:, :, "low"] if of_classes else forest.explain(FRAME[:30])
+    shap.plots.beeswarm(explained, show=False)
+    shap.plots.bar(explained, show=False)
+    shap.plots.bar(explained[0], show=False)
+    for name in ("number", "day", "serial", "size"):
+        ax = shap.plots.scatter(explained[:, name], color=explained, show=False)
+    assert "medium" in [label.get_text() for label in ax.get_xticklabels()]
+    pyplot.close("all")
+    shap.plots.waterfall(explained[0], show=False)
+    labels = " ".join(label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels())
+    assert FRAME["town"][0] in labels
+    assert str(FRAME["day"][0].date()) in labels
