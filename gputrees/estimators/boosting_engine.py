@@ -48,16 +48,19 @@ class BoostEngine(TreeEngine):
     ) -> tuple[Grower, np.ndarray]:
         """Bin the table, and take up after any `earlier` trees. Also gives `Bins.categorical`."""
         backend, table, max_bins = self.backend, data.table, int(self.tree.max_bins)
-        budget = Budget.of(backend, self.tree.memory_limit)
-        budget = binning.reserve_table(budget, table, max_bins)
-        if not table.stays_sparse:  # refuses a hopeless fit before the sort
-            one_bin_each = np.zeros((len(table.schema), 1))
-            coarsest = make_bins(one_bin_each, one_bin_each, [0] * len(table.schema))
-            reserve_session(budget, backend, len(table), coarsest, rules, None)
-        has_weight = shards.examples.roles != IGNORED
-        counted = None if has_weight.all() else to_host(has_weight)
-        binned = binning.bin_table(backend, table, max_bins, counted, budget, rules.min_leaf_rows)
-        shards.open(backend, binned, rules, budget)
+        with backend.turn():
+            budget = Budget.of(backend, self.tree.memory_limit)
+            budget = binning.reserve_table(budget, table, max_bins)
+            if not table.stays_sparse:  # refuses a hopeless fit before the sort
+                one_bin_each = np.zeros((len(table.schema), 1))
+                coarsest = make_bins(one_bin_each, one_bin_each, [0] * len(table.schema))
+                reserve_session(budget, backend, len(table), coarsest, rules, None)
+            has_weight = shards.examples.roles != IGNORED
+            counted = None if has_weight.all() else to_host(has_weight)
+            binned = binning.bin_table(
+                backend, table, max_bins, counted, budget, rules.min_leaf_rows
+            )
+            shards.open(backend, binned, rules, budget)
         if earlier is not None:
             shards.session.sums[...] = sums_of(backend, earlier, table, len(rules.base))
         return shards.session, binned.bins.categorical

@@ -42,7 +42,7 @@ class Fit:
         self.weights = found.weights
         self.data = engine.ordered(self.shards, data)
         self.rules = make_rules(booster, self.data, self.loss, preparation, found)
-        self._fields = self.data.outputs | {
+        self._fields: dict[str, Any] = self.data.outputs | {
             "combination": "sum",
             "base": self.rules.base,
             "link": self.loss.link,

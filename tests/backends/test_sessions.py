@@ -39,3 +39,18 @@ def test_steps_on_shards_give_the_same_trees(case, monkeypatch):
     pieces = Pieces(shards, data.bins, rules, Waves(64, subtracts=True))
     expected = reference(data, examples, rules)[:-1]
     assert_same_arrays(outcome(pieces, pieces, data, rules)[1], expected)
+
+
+def test_a_thread_that_fails_leaves_no_other_waiting(monkeypatch):
+    monkeypatch.setattr(session, "_CELLS_PER_THREAD", 1)
+    _, data, examples, rules = problem(**CASES["logistic"])
+    shard, boost = opened(select_backend("numba", 2), data, examples, rules), session.grow.boost
+
+    def fail_on_the_second_thread(*arguments):
+        if arguments[-1].thread:
+            raise MemoryError
+        boost(*arguments)
+
+    monkeypatch.setattr(session.grow, "boost", fail_on_the_second_thread)
+    with pytest.raises(MemoryError):
+        shard.session.boost(range(2), with_losses=True)

@@ -1,5 +1,7 @@
 """The gradient boosters: their agreement with scikit-learn's, and what each parameter does."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -188,3 +190,19 @@ def test_a_booster_is_explained_and_saved(classes, loss, tmp_path):
 def test_verbose_shows_the_score(capsys):
     small(Classifier, verbose=1).fit(*noisy())
     assert "score=-0." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("backend", "loss", "limit"), [("numba", "absolute_error", 8e6), ("numpy", "poisson", 25e6)]
+)
+def test_a_fit_keeps_to_its_memory_limit(backend, loss, limit):
+    X, y = noisy(50_000, 8, classes=0)
+    model = small(Regressor, loss=loss, backend=backend, max_iter=2, max_leaf_nodes=200)
+    model.set_params(early_stopping=True, memory_limit=limit, n_jobs=1).fit(X[:99], abs(y[:99]))
+    y = abs(y)
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        assert tracemalloc.get_traced_memory()[1] < limit
+    finally:
+        tracemalloc.stop()

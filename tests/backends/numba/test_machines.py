@@ -47,7 +47,9 @@ for n_jobs in (1, 2):
     stumps = gt.AdaBoostClassifier(gt.DecisionTreeClassifier(max_depth=1, n_jobs=n_jobs))
     forest.set_params(n_jobs=n_jobs)
     uses = lambda X, y: forest.predict(X), lambda X, y: forest.shap_values(X[:9])
-    for job in (forest.fit, stumps.fit, *uses):
+    booster = gt.HistGradientBoostingClassifier(max_iter=20, n_jobs=n_jobs)
+    boost = lambda X, y: booster.fit(np.tile(X, 4), y)  # enough cells for two threads
+    for job in (forest.fit, stumps.fit, boost, *uses):
         for seconds in (0.003, 0.011, 0.037):  # on a first call, it is compiling or loading
             interrupt(lambda: job(X, y), seconds)
         job(X, y)

@@ -71,9 +71,9 @@ def quantise(
             if scores.subsample < 1.0:
                 bits = hashing.draw(key, hashing.ROW_SAMPLE + np.uint64(scores.first_row + row))
                 is_counted &= hashing.uniform(bits) < scores.subsample
-            mask = -np.int64(is_counted)
-            gradient = np.int64(np.rint(gradients[row - first] * per_gradient)) & mask
-            hessian = max(np.int64(np.rint(hessians[row - first] * per_hessian)), 1) & mask
+            mask = -int(is_counted)
+            gradient = int(np.rint(gradients[row - first] * per_gradient)) & mask
+            hessian = max(int(np.rint(hessians[row - first] * per_hessian)), 1) & mask
             scores.amounts[2 * row], scores.amounts[2 * row + 1] = gradient, hessian
             total_gradient += gradient
             total_hessian += hessian

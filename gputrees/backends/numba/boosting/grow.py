@@ -17,6 +17,7 @@ from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.scan import beats, scan
 from gputrees.backends.numba.boosting.state import (
     Cells,
+    Job,
     Node,
     Places,
     Scores,
@@ -42,28 +43,6 @@ inlined(newton.unit_for)
 
 _NO_SLOT = -1
 _NODE_BYTES = NODE.itemsize
-
-
-class Job(NamedTuple):
-    """The trees to grow, and where the threads leave what others read."""
-
-    first_tree: int
-    n_trees: int
-    is_best_first: bool
-    #: The loss's `KNOWN_BOUNDS`, or zeros.
-    bounds: tuple[float, float]
-    #: Whether to add each tree to the sums, and to tally the losses after each round.
-    adds: bool
-    with_losses: bool
-    learning_rate: float
-    largest: Pointer  #: float64 (shares, 2)
-    root_sums: Pointer  #: int64 (trees, shares, 3)
-    proposals: Pointer  #: NODE (threads, 2), as bytes: each thread's best splits of two nodes
-    #: The results: NODE (trees, capacity) as bytes, how many of each are used, and their units.
-    nodes: Pointer
-    sizes: Pointer
-    units: Pointer
-    tallies: Pointer  #: int64 (rounds, threads, 2, BUCKETS), of zeros
 
 
 class _Grove(NamedTuple):

@@ -174,7 +174,7 @@ def _sort_levels(
             sums[kind * _LEVEL_STRIDE + 1 + place] = total
             total -= _in_bin(running, kind, bins[place])
         sums[kind * _LEVEL_STRIDE], sums[kind * _LEVEL_STRIDE + 1] = 0, total
-    return _Running(advance(sums, 1), np.int64(_LEVEL_STRIDE), size)
+    return _Running(advance(sums, 1), _LEVEL_STRIDE, size)
 
 
 @inlined

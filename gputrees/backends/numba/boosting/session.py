@@ -1,6 +1,7 @@
 """The `Session` protocol, over the kernels of this package."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gputrees.backends.numba.boosting.state import (
     MOST_SHARE_ROWS,
     N_SIGNALS,
     Cells,
+    Job,
     Places,
     Scores,
     Scratch,
@@ -79,7 +81,8 @@ class NumbaSession:
         self._search = _search(self._team.size, bins, rules, n_rows, spare_bytes)
         self._capacity = 2 * rules.most_leaves(n_rows) - 1
         runs = np.empty((self._team.n_shares, self._capacity, 2), np.int32)
-        self._places = Places(*np.empty((2, n_rows), np.int32), runs, self._capacity)
+        order, spare = np.empty((2, n_rows), np.int32)
+        self._places = Places(order, spare, runs, self._capacity)
         self._scratch = [
             _scratch(thread, bins, self._search, self._capacity)
             for thread in range(self._team.size)
@@ -138,7 +141,7 @@ class NumbaSession:
     ) -> tuple[list[GrownTree], np.ndarray]:
         team, rules = self._team, self.rules
         nodes = np.empty((len(trees), self._capacity), NODE)
-        job = grow.Job(
+        job = Job(
             first_tree=trees.start,
             n_trees=len(trees),
             is_best_first=rules.max_leaves != UNLIMITED_LEAVES,
@@ -166,9 +169,20 @@ class NumbaSession:
         self._together(lambda thread: step(thread, self._team, *arguments))
 
     def _together(self, part: Callable[[int], None]) -> None:
-        """Run every thread's part at once. If one fails to, the others must not wait for it."""
+        """Run every thread's part at once."""
+
+        def run(thread: int) -> None:
+            with self._abandoning():
+                part(thread)
+
+        with self._abandoning():
+            self._threads.map(run, range(self._team.size))
+
+    @contextmanager
+    def _abandoning(self) -> Iterator[None]:
+        """After an error or Ctrl-C, no thread waits for one that may never come."""
         try:
-            self._threads.map(part, range(self._team.size))
+            yield
         except BaseException:
             self._team.signals[ABANDONED] = True
             raise

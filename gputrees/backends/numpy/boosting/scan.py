@@ -93,16 +93,15 @@ def _gains(
     """The gain of each candidate whose left child has the (..., 3) sums `left`, or zero."""
     total = np.array([node["gradient"], node["hessian"], node["rows"]])
     right = total - left
-    sides = [
-        side[..., index].astype(float) for index in (GRADIENT, HESSIAN) for side in (left, right)
-    ]
+    left_sums, right_sums = (np.moveaxis(side, -1, 0).astype(float) for side in (left, right))
+    sides = left_sums[GRADIENT], right_sums[GRADIENT], left_sums[HESSIAN], right_sums[HESSIAN]
     gradient, hessian, _ = total.astype(float)
     l2 = rules.l2 / units.hessian
-    gain = newton.free_gain(*sides, l2, newton.split_penalty(gradient, hessian, l2))  # type: ignore[call-arg]
+    gain = newton.free_gain(*sides, l2, newton.split_penalty(gradient, hessian, l2))
     if rules.monotonic.any():
         unsplit_gain = newton.step_gain(gradient, hessian, l2, node["value"])
         limits = l2, node["low"], node["high"], direction, unsplit_gain
-        gain = newton.bounded_gain(gain, *sides, *limits)  # type: ignore[call-arg]
+        gain = newton.bounded_gain(gain, *sides, *limits)
     smaller = np.minimum(left, right)
     allowed = smaller[..., ROWS] >= rules.min_leaf_rows
     allowed &= smaller[..., HESSIAN].astype(float) >= rules.min_leaf_hessian / units.hessian
