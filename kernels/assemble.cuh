@@ -42,18 +42,28 @@ KERNEL void offset_trees(LeafIndex index, const i64* tree_starts, int n_trees, i
   }
 }
 
+// Where the split stored at `position` goes, and how many splits its left subtree has.
+struct Placement {
+  i64 place;
+  int left_size;
+};
+
+DEVICE Placement place_of(const Growth& growth, const LeafIndex& index, i64 position, int left_rows) {
+  const i64 first_leaf = index.leaves_before(position - left_rows);
+  return {first_leaf + growth.ancestry[position], int(index.leaves_before(position) - first_leaf - 1)};
+}
+
 // Move each split to its place, and note which buffer holds each leaf, a thread to a position.
 KERNEL void place_splits(Growth growth, LeafIndex index, Split* splits, u8* leaf_buffers) {
   for (i64 position = grid_thread(); position < index.n_entries; position += grid_threads()) {
     const int mark = growth.leaf_marks[position];
     if (mark == 0) continue;
-    const i64 leaf = index.leaves_before(position);
-    leaf_buffers[leaf] = mark - 1;
+    leaf_buffers[index.leaves_before(position)] = mark - 1;
 
     Split split = growth.splits[position];
     if (split.left_size == 0) continue;  // a tree starts here
-    const i64 first_leaf = index.leaves_before(position - split.left_size);
-    split.left_size = int(leaf - first_leaf - 1);
-    splits[first_leaf + growth.ancestry[position]] = split;
+    const Placement placed = place_of(growth, index, position, split.left_size);
+    split.left_size = placed.left_size;
+    splits[placed.place] = split;
   }
 }

@@ -8,5 +8,6 @@
 #include "block_nodes.cuh"  // one block to a node,
 #include "tiny_nodes.cuh"   // or one warp to a whole subtree
 
+#include "best_first.cuh"   // under a limit on leaves, only the best splits stay
 #include "assemble.cuh"     // splits move into canonical order
 #include "leaves.cuh"       // leaves get their weights and moments

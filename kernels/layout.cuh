@@ -67,3 +67,17 @@ KERNEL void lay_out(Nodes nodes, int n_trees, i64 n_leaves) {
     write(2 + 2 * i64(split), split + 1 + left_size, span.end - span.middle - 1, span.middle);
   }
 }
+
+// The leaves under each split, a thread to a split.
+//   spans  (3, splits): the first, the middle and the end, among all the forest's leaves
+KERNEL void span_leaves(Trees trees, int n_trees, i64* spans) {
+  const i64* offsets = trees.split_offsets;
+  const i64 n_splits = offsets[n_trees];
+  for (i64 split = grid_thread(); split < n_splits; split += grid_threads()) {
+    const int tree = first_where(0, n_trees, [&](int other) { return offsets[other + 1] > split; });
+    const LeafSpan span = trees.leaves_under(tree, int(split - offsets[tree]));
+    spans[split] = trees.first_leaf(tree) + span.first;
+    spans[n_splits + split] = trees.first_leaf(tree) + span.middle;
+    spans[2 * n_splits + split] = trees.first_leaf(tree) + span.end;
+  }
+}

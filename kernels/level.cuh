@@ -149,6 +149,7 @@ struct Growth {
   Split* splits;    // until assembly, `left_size` counts the left child's entries
   int* ancestry;    // beside each split: its node's left turns, less its tree's number
   u8* leaf_marks;   // zero, or one more than the buffer of the leaf that starts here
+  double* gains;    // beside each split; null unless the trees are to be cut back, best first
 
   DEVICE Entry* entries(int buffer) const { return buffer ? odd_entries : even_entries; }
   DEVICE Entry* entries_of(const Node& node) const { return entries(node.buffer()) + node.begin; }

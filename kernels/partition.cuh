@@ -57,6 +57,7 @@ DEVICE void record_split(const Problem& problem, const Growth& growth, const Nod
   split.left_size = left_rows;
   growth.splits[node.begin + left_rows] = split;
   growth.ancestry[node.begin + left_rows] = node.left_turns - node.tree;
+  if (growth.gains) growth.gains[node.begin + left_rows] = choice.gain;
 }
 
 DEVICE Node child_of(const Rules& rules, const Node& parent, const Choice& choice, int left_rows,

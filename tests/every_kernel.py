@@ -16,7 +16,7 @@ def launch_all():
     X[:, 2], X[::7, 1] = X[:, 2].round(), np.nan
     estimators = [
         gt.RandomForestClassifier(2, categorical_features=[2]),
-        gt.RandomForestRegressor(2, min_samples_leaf=2),
+        gt.RandomForestRegressor(2, min_samples_leaf=2, max_leaf_nodes=60),
         gt.AdaBoostClassifier(n_estimators=3),
     ]
     with cuda_backend(SMALL_SIZES), stage_times() as stages:
@@ -26,6 +26,9 @@ def launch_all():
                 model.shap_values(X[:9]), reference.shap_values(X[:9]), atol=1e-12
             )
             np.testing.assert_array_equal(model[0].apply(X), reference[0].apply(X))
+            np.testing.assert_array_equal(
+                model.feature_importances_, reference.feature_importances_
+            )
     return set(stages) | _launch_alternatives(X[:120], y[:120])
 
 

@@ -1,16 +1,16 @@
 """What a backend does, and what it is told. `backends/numpy` defines the right answers."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
 from gputrees.arithmetic.criteria import Criterion
 from gputrees.arrays import Array
-from gputrees.backends.session import BoostRules, Session
+from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
@@ -19,6 +19,9 @@ from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
 
 UNLIMITED_DEPTH = 2**31 - 1
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 MOST_SORTED_PIECES = 32
 
 
@@ -47,6 +50,17 @@ class Rules(NamedTuple):
     random_cuts: bool
     #: int8 (features,), on the host: +1 or −1 where the last channel's mean must rise or fall.
     monotonic: np.ndarray
+    #: Trees grow best first to this many leaves: the highest gain is next, and then the leftmost.
+    max_leaves: int = UNLIMITED_LEAVES
+
+    def most_leaves(self, n_rows: int) -> int:
+        """How many leaves a tree on `n_rows` rows can have."""
+        room = max(n_rows // self.min_leaf_rows, 1)
+        return min(room, 2 ** min(self.max_depth, 31), self.max_leaves)
+
+    def is_best_first(self, n_rows: int) -> bool:
+        """Whether `max_leaves` can stop a tree. If not, the order of the splits does not matter."""
+        return self.max_leaves < self._replace(max_leaves=UNLIMITED_LEAVES).most_leaves(n_rows)
 
 
 @dataclass(frozen=True)
@@ -168,6 +182,15 @@ class Backend(Protocol):
         The bool (1,) `suspect` is set if a cell is infinite, and may be if one is beyond float32.
         Sparse rows come without it.
         """
+
+    def leaf_spans(self, forest: Forest) -> Array:
+        """int64 (3, splits): where each split's left leaves start, its right ones start, and end.
+
+        They index the leaf arrays of a forest that is in the backend's memory.
+        """
+
+    def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Each item's result, in order. Jobs of array operations run side by side if that pays."""
 
     def shap(self, branches: Branches, rows: Array) -> Array:
         """float64 (rows, features, width): the Shapley values of raw rows, summed over the trees.

@@ -4,47 +4,60 @@ import heapq
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtri
 
-from gputrees.arrays import to_host
-from gputrees.model.forest import Forest
+from gputrees.arrays import spans, to_host
+from gputrees.backends.protocol import Backend
+from gputrees.model.forest import Forest, concatenate
 from gputrees.model.nodes import NO_NODE, Nodes
 from gputrees.model.task import Task
 
 ROUNDING_SLACK = 1e-12  # so that a limit copied from a computed gain counts as equal to it
+_CELLS_PER_RUN = 2**18  # leaves × channels: long enough arrays that threads seldom need the GIL
 
 
 @dataclass(frozen=True)
 class Pruning:
     """The limits that apply to whole trees, in the order that they are applied."""
 
-    max_leaf_nodes: int | None = None
     chi2_alpha: float | None = None
     ccp_alpha: float = 0.0
 
 
-def prune(forest: Forest, task: Task, pruning: Pruning) -> Forest:
-    """Apply χ² pruning and then cost-complexity pruning, where they are asked for."""
-    if pruning.chi2_alpha is not None:
-        nodes = Nodes(forest.placed(to_host), task)
-        is_significant = chi2_p_values(nodes) <= pruning.chi2_alpha
-        forest = nodes.keep_splits(nodes.add_up(0, is_significant) > 0)
-    if pruning.ccp_alpha:
-        nodes = Nodes(forest.placed(to_host), task)
-        forest = nodes.keep_splits(_pays_for_its_leaves(nodes, pruning.ccp_alpha))
-    return forest
+def prune(backend: Backend, forest: Forest, task: Task, pruning: Pruning) -> Forest:
+    """Apply χ² pruning and then cost-complexity pruning, where they are asked for, on the host."""
+    if pruning.chi2_alpha is None and not pruning.ccp_alpha:
+        return forest
+    forest = forest.placed(to_host)
+
+    def cut_back(trees: slice) -> Forest:
+        run = forest[trees]
+        if pruning.chi2_alpha is not None:
+            nodes = Nodes(run, task)
+            run = nodes.keep_splits(nodes.add_up(0, _is_significant(nodes, pruning.chi2_alpha)) > 0)
+        if pruning.ccp_alpha:
+            nodes = Nodes(run, task)
+            run = nodes.keep_splits(_pays_for_its_leaves(nodes, pruning.ccp_alpha))
+        return run
+
+    cells = forest.leaf_weights.size + forest.leaf_moments.size
+    runs = spans(forest.n_trees, _CELLS_PER_RUN * forest.n_trees // cells)
+    return concatenate(backend.map(cut_back, runs))
 
 
-def chi2_p_values(nodes: Nodes) -> np.ndarray:
+def _is_significant(nodes: Nodes, alpha: float) -> np.ndarray:
     """For each split, Pearson's test of children against classes, with weights as counts."""
     node = nodes.split_nodes
-    statistic = np.zeros(len(node))
-    for child in (node + 1, nodes.right[node]):
-        for share in nodes.means.T:
-            expected = np.where(share[node] > 0, share[node], 1.0)
-            statistic += nodes.weight[child] * (share[child] - share[node]) ** 2 / expected
-    freedom = np.count_nonzero(nodes.integer_weights[node], axis=1) - nodes.task.n_outputs
-    return chdtrc(freedom, statistic)
+    children = [(child, nodes.weight[child]) for child in (node + 1, nodes.right[node])]
+    statistic, freedom = np.zeros(len(node)), np.full(len(node), -nodes.task.n_outputs)
+    for shares in nodes.means.T:
+        share = shares[node]
+        freedom += share > 0
+        expected = np.where(share > 0, share, 1.0)
+        for child, weight in children:
+            statistic += weight * (shares[child] - share) ** 2 / expected
+    critical = chdtri(np.arange(freedom.max(initial=0) + 1), alpha)
+    return statistic >= critical[freedom] * (1 - ROUNDING_SLACK)
 
 
 def _pays_for_its_leaves(nodes: Nodes, alpha: float) -> np.ndarray:
@@ -83,22 +96,3 @@ def weakest_links(nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
         alphas.append(max(alpha, alphas[-1]))
         impurities.append(impurities[-1] + gain)
     return np.array(alphas), np.array(impurities)
-
-
-def best_first(nodes: Nodes, max_leaves: int) -> tuple[np.ndarray, int]:
-    """The splits that best-first growth makes, and the depth of the deepest node it weighs."""
-    wanted, deepest = np.zeros(len(nodes), bool), 0
-    for root in nodes.offsets[:-1].tolist():
-        frontier: list[tuple[float, int]] = []
-        arrivals: tuple[int, ...] = (root,)
-        for _ in range(max_leaves - 1):
-            deepest = max(deepest, int(nodes.depth[arrivals[0]]))
-            for node in arrivals:
-                if nodes.right[node] != NO_NODE:
-                    heapq.heappush(frontier, (-float(nodes.gain[node]), node))
-            if not frontier:
-                break
-            _, node = heapq.heappop(frontier)
-            wanted[node] = True
-            arrivals = (node + 1, int(nodes.right[node]))
-    return wanted, deepest

@@ -7,18 +7,17 @@ from functools import partial
 import numpy as np
 
 from gputrees.arithmetic.hashing import tree_keys
-from gputrees.arrays import Array, spans, to_host
+from gputrees.arrays import Array, to_host
 from gputrees.backends.protocol import Backend, Rules, TreeBatch
 from gputrees.builder import binning
 from gputrees.builder.memory import Budget, check_model_fits, shrinking
-from gputrees.builder.pruning import Pruning, best_first, prune
+from gputrees.builder.pruning import Pruning, prune
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.data.bins import BinnedRows, Bins, make_bins
 from gputrees.data.fixed_point import TOTAL_BITS
 from gputrees.data.table import Table
 from gputrees.data.targets import Targets
 from gputrees.model.forest import Forest, concatenate
-from gputrees.model.nodes import Nodes
 from gputrees.model.task import Task
 
 _SAMPLE_BYTES = 4  # a row's count in one tree
@@ -108,33 +107,12 @@ class Trainer:
         batch = self.batch(keys, weights, unit)
         if self.recipe.balance_samples or self.recipe.row_factors is not None:
             batch = self._with_class_weights(batch)
-        if self.recipe.pruning.max_leaf_nodes is None:
-            forest = self.backend.grow(self.data, self.targets, batch, self.recipe.rules)
-        else:
-            forest = self._grow_best_first(batch, self.recipe.pruning.max_leaf_nodes)
-        return prune(forest, self.recipe.task, self.recipe.pruning)
+        forest = self.backend.grow(self.data, self.targets, batch, self.recipe.rules)
+        return prune(self.backend, forest, self.recipe.task, self.recipe.pruning)
 
     def batch(self, keys: np.ndarray, weights: Array, unit: float) -> TreeBatch:
         """The trees with these keys, on these weights."""
         return TreeBatch(keys, weights, np.full(len(keys), unit), self.recipe.columns.indices(keys))
-
-    def _grow_best_first(self, batch: TreeBatch, max_leaves: int) -> Forest:
-        """Grow ahead to a trial depth and select, deepening until no selection meets the edge."""
-        rules = self.recipe.rules
-        depth = 2 * max_leaves.bit_length()
-        while True:
-            depth = min(depth, max_leaves - 1, rules.max_depth)
-            trial = self.backend.grow(
-                self.data, self.targets, batch, rules._replace(max_depth=depth)
-            )
-            nodes = Nodes(trial.placed(to_host), self.recipe.task)
-            wanted, deepest = best_first(nodes, max_leaves)
-            if deepest < depth or depth == rules.max_depth:
-                return nodes.keep_splits(wanted)
-            if len(batch.keys) > 1:  # a tree's means must not depend on how deep its batch grew
-                trees = spans(len(batch.keys), 1)
-                return concatenate([self._grow_best_first(batch[one], max_leaves) for one in trees])
-            depth *= 2
 
     def _with_class_weights(self, batch: TreeBatch) -> TreeBatch:
         """Multiply each tree's weights by the class weights, and return them to fixed point."""

@@ -10,6 +10,7 @@ import numpy as np
 from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
 from gputrees.arrays import Array, beside, to_host
 from gputrees.backends.protocol import UNLIMITED_DEPTH, Rules
+from gputrees.backends.session import UNLIMITED_LEAVES
 from gputrees.builder.pruning import ROUNDING_SLACK, Pruning
 from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
 from gputrees.builder.trainer import Recipe
@@ -50,9 +51,9 @@ def make_recipe(
         min_gain=float(min_gain * (1 - ROUNDING_SLACK)),
         random_cuts=tree.splitter == "random",
         monotonic=monotonic,
+        max_leaves=int(min(tree.max_leaf_nodes or UNLIMITED_LEAVES, UNLIMITED_LEAVES)),
     )
-    max_leaves = None if tree.max_leaf_nodes is None else int(tree.max_leaf_nodes)
-    pruning = Pruning(max_leaves, getattr(tree, "chi2_alpha", None), tree.ccp_alpha)
+    pruning = Pruning(getattr(tree, "chi2_alpha", None), tree.ccp_alpha)
     task = Task(targets.n_classes, targets.n_outputs, name, monotonic)
     return Recipe(seed, task, targets, rules, pruning, rows, columns, int(tree.max_bins))
 

@@ -84,18 +84,6 @@ class Trees:
             ]
         )
 
-    def importances(self, tree_weights: np.ndarray | None = None) -> np.ndarray:
-        """Each feature's share of the gain, averaged over trees; all zero if there is no gain."""
-        n_features = len(self.task.monotonic)
-        tree_weights = np.ones(self.n_trees) if tree_weights is None else tree_weights
-        total = np.zeros(n_features)
-        for trees, run in self.nodes_by_run():
-            tree, gain = run.tree[run.split_nodes], run.gain[run.split_nodes]
-            tree_gain = np.bincount(tree, gain)[tree]
-            shares = gain / np.where(tree_gain > 0, tree_gain, 1.0) * tree_weights[trees][tree]
-            total += np.bincount(run.feature[run.split_nodes], shares, n_features)
-        return total / total.sum() if total.any() else total
-
     def fingerprint(self, *extras: np.ndarray) -> str:
         """A SHA-256 digest of the structure, the tests, the leaf values and any `extras`."""
         digest = hashlib.sha256()

@@ -5,7 +5,7 @@ import numpy as np
 from gputrees.arrays import Array, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device, Kernels, groups_of
-from gputrees.backends.cuda.plan import TALLY_BYTES, Plan
+from gputrees.backends.cuda.plan import BUD_BYTES, OPTION_BYTES, TALLY_BYTES, Plan
 from gputrees.backends.cuda.tuning import WARP_SIZE
 from gputrees.backends.protocol import TreeBatch
 from gputrees.data.targets import Targets
@@ -25,10 +25,7 @@ def assemble(
     """Put splits in pre-order, and describe the leaves from left to right."""
     xp, n_trees, n_entries = device.xp, len(batch.keys), int(tree_starts[-1])
     index = _index_leaves(device, kernels, growth["leaf_marks"])
-    offsets = xp.empty(n_trees + 1, np.int64)
-    starts = device.contiguous(tree_starts)
-    kernels.spread("offset_trees", n_trees + 1, index, starts, n_trees, offsets)
-    split_offsets = to_host(offsets)
+    split_offsets = to_host(_offset_trees(device, kernels, index, device.contiguous(tree_starts)))
     n_leaves = int(split_offsets[-1]) + n_trees
 
     splits = xp.empty((n_leaves - n_trees, SPLIT_WORDS), np.int32)
@@ -48,6 +45,32 @@ def assemble(
         moments = _moments(device, kernels, problem, leaves, weights, targets)
     weights = weights.astype(batch.weights.dtype, copy=False)
     return Forest(split_offsets, batch.weight_units, splits, rows, weights, moments)
+
+
+def keep_best_first(
+    device: Device, kernels: Kernels, growth: Struct, tree_starts: np.ndarray, max_leaves: int
+) -> None:
+    """Leave only the leaf marks of the splits that best-first growth makes. See best_first.cuh."""
+    xp, n_trees, n_entries = device.xp, len(tree_starts) - 1, int(tree_starts[-1])
+    index = _index_leaves(device, kernels, growth["leaf_marks"])
+    starts = device.contiguous(tree_starts)
+    offsets = _offset_trees(device, kernels, index, starts)
+    # Room for a leaf an entry spares a wait for their number.
+    options, buffers = device.records(n_entries, OPTION_BYTES), xp.empty(n_entries, np.uint8)
+    kernels.spread("list_options", n_entries, growth, index, options, buffers)
+    kernels.spread("unite_buffers", n_entries, growth, index, buffers)
+    growth["leaf_marks"].fill(0)
+    heaps = device.records(n_trees * max_leaves, BUD_BYTES)
+    trees = starts, offsets, n_trees
+    kernels.launch(
+        "mark_best_first", n_trees, growth, *trees, options, max_leaves, heaps, threads=WARP_SIZE
+    )
+
+
+def _offset_trees(device: Device, kernels: Kernels, index: Struct, tree_starts: Array) -> Array:
+    offsets, n_trees = device.xp.empty(len(tree_starts), np.int64), len(tree_starts) - 1
+    kernels.spread("offset_trees", n_trees + 1, index, tree_starts, n_trees, offsets)
+    return offsets
 
 
 def _index_leaves(device: Device, kernels: Kernels, marks: Array) -> Struct:

@@ -13,7 +13,7 @@ from gputrees.backends.cuda import allocation, binning, grow, plan, predict, sha
 from gputrees.backends.cuda.arguments import Int64
 from gputrees.backends.cuda.device import Device
 from gputrees.backends.cuda.transfer import download_each
-from gputrees.backends.protocol import Rules, TreeBatch, Workspace
+from gputrees.backends.protocol import Item, Result, Rules, TreeBatch, Workspace
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
@@ -159,6 +159,13 @@ class CudaBackend:
         if suspect is not None:
             suspect |= np.isinf(rows).any()
         return predict.accumulate(self.device, layout, leaf_values, rows, n_groups, chosen)
+
+    @_explains_memory
+    def leaf_spans(self, forest: Forest) -> Array:
+        return predict.leaf_spans(self.device, forest)
+
+    def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        return [job(item) for item in items]  # the device and the stream are this thread's
 
     @_explains_memory
     def shap(self, branches: Branches, rows: Array) -> Array:

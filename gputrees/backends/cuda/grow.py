@@ -9,7 +9,7 @@ import numpy as np
 from gputrees.arrays import Array, to_host
 from gputrees.backends.cuda import plan as sizes
 from gputrees.backends.cuda.arguments import Int64, Struct
-from gputrees.backends.cuda.assemble import assemble
+from gputrees.backends.cuda.assemble import assemble, keep_best_first
 from gputrees.backends.cuda.device import Device, Kernels, groups_of
 from gputrees.backends.cuda.plan import NodeCounts, Plan, queue_capacities
 from gputrees.backends.cuda.problem import Searchers, problem_struct
@@ -28,17 +28,27 @@ def grow(
     device: Device, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules
 ) -> Forest:
     """Grow whole trees, and leave them on the device."""
+    is_best_first = rules.is_best_first(batch.weights.shape[1])
+    if is_best_first:
+        rules = rules._replace(max_depth=min(rules.max_depth, rules.max_leaves - 1))
     plan = Plan(device, data.bins, targets, rules, batch.weights.dtype.itemsize, data.is_sparse)
     kernels = device.kernels("grow", plan.variant.defines)
     root_weights = device.xp.zeros(len(batch.keys), np.int64)
     problem = problem_struct(device, plan, data, targets, rules, batch.features, root_weights)
-    growth, tree_starts = _gather_entries(device, kernels, plan, problem, batch)
+    growth, tree_starts = _gather_entries(device, kernels, plan, problem, batch, is_best_first)
     _Levels(device, kernels, plan, problem, growth, tree_starts).grow(batch.keys)
+    if is_best_first:
+        keep_best_first(device, kernels, growth, tree_starts, rules.max_leaves)
     return assemble(device, kernels, plan, problem, growth, tree_starts, targets, batch)
 
 
 def _gather_entries(
-    device: Device, kernels: Kernels, plan: Plan, problem: Struct, batch: TreeBatch
+    device: Device,
+    kernels: Kernels,
+    plan: Plan,
+    problem: Struct,
+    batch: TreeBatch,
+    with_gains: bool,
 ) -> tuple[Struct, np.ndarray]:
     """The `Growth` that holds each tree's rows, and the position where each tree starts."""
     xp, weights = device.xp, device.contiguous(batch.weights)
@@ -65,6 +75,7 @@ def _gather_entries(
         splits=device.records(n_entries, sizes.SPLIT_BYTES),
         ancestry=xp.empty(n_entries, np.int32),
         leaf_marks=xp.zeros(n_entries, np.uint8),
+        gains=xp.empty(n_entries, np.float64) if with_gains else None,
     )
     kernels.spread("gather_entries", n_threads, rows, problem["targets"], strip_ends, growth)
     return growth, tree_starts

@@ -17,6 +17,8 @@ HUGE_NODE_BYTES = 80
 CHOICE_BYTES = 56
 CHUNK_BYTES = 8
 TALLY_BYTES = 32
+OPTION_BYTES = 16
+BUD_BYTES = 12
 OUTCOME_BYTES = 88
 SPLIT_BYTES = 16
 
@@ -66,6 +68,8 @@ class Variant(NamedTuple):
             "CHOICE_BYTES": CHOICE_BYTES,
             "CHUNK_BYTES": CHUNK_BYTES,
             "TALLY_BYTES": TALLY_BYTES,
+            "OPTION_BYTES": OPTION_BYTES,
+            "BUD_BYTES": BUD_BYTES,
             "OUTCOME_BYTES": OUTCOME_BYTES,
         }
         return tuple(f"-D{name}={value}" for name, value in values.items())
@@ -251,14 +255,17 @@ def _tree_bytes(plan: Plan, n_rows: int, targets: Targets, rules: Rules) -> int:
     queues = sum(room[:4]) * NODE_BYTES + room.chunks * CHUNK_BYTES
     queues += room.huge * (HUGE_NODE_BYTES + CHOICE_BYTES + stored)
 
-    n_leaves = min(max(n_rows // rules.min_leaf_rows, 1), 2 ** min(rules.max_depth, 31))
+    n_leaves, selection = rules.most_leaves(n_rows), 0
+    if rules.is_best_first(n_rows):
+        entries += 8 * n_rows  # the gains
+        selection = n_rows * (OPTION_BYTES + 1) + n_leaves * BUD_BYTES
     leaf_bytes = SPLIT_BYTES + 4 + 1  # its rows, and its buffer's number
     if targets.n_classes:
         leaf_bytes += plan.variant.sum_bytes * targets.n_channels
     else:  # its weight in both widths, and its moments
         leaf_bytes += 8 + 4 + TALLY_BYTES + 8 * (targets.n_outputs + 1)
     leaf_index = groups_of(n_rows, WARP_SIZE) * (4 + 4 + 2 * 8)
-    return entries + max(2 * queues, n_leaves * leaf_bytes + leaf_index)
+    return entries + max(2 * queues, max(selection, n_leaves * leaf_bytes) + leaf_index)
 
 
 def _aligned(n_bytes: int) -> int:

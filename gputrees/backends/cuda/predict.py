@@ -50,6 +50,15 @@ def accumulate(
     return totals
 
 
+def leaf_spans(device: Device, forest: Forest) -> Array:
+    """int64 (3, splits): the first, middle and end leaf under each split."""
+    splits, offsets = device.contiguous(forest.splits), device.contiguous(forest.split_offsets)
+    found = device.xp.empty((3, len(splits)), np.int64)
+    arguments = Struct(splits=splits, split_offsets=offsets), forest.n_trees, found
+    device.kernels("predict").spread("span_leaves", len(splits), *arguments)
+    return found
+
+
 def _group_bounds(device: Device, forest: Forest, nodes: Struct, n_rows: int) -> list[int]:
     """Where to cut the trees into groups, each of which stays cached while all rows walk it."""
     if n_rows < device.tuning.many_rows:

@@ -1,16 +1,27 @@
 """The `Backend` protocol, over Numba kernels and a pool of threads."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 
 from gputrees.arrays import Array
-from gputrees.backends.numba import binning, predict, sampling, shap, sparse_predict, stumps
+from gputrees.backends.numba import (
+    best_first,
+    binning,
+    predict,
+    sampling,
+    shap,
+    spans,
+    sparse_predict,
+    stumps,
+)
 from gputrees.backends.numba.boosting import session
 from gputrees.backends.numba.grow import SHARED_TABLE_BYTES, Grower
 from gputrees.backends.numba.sparse import lists_bytes
 from gputrees.backends.numba.state import ENTRY_SIZE, Problem, slot_bytes
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.numpy.backend import HostMemory
-from gputrees.backends.protocol import Rules, TreeBatch, Workspace
+from gputrees.backends.protocol import Item, Result, Rules, TreeBatch, Workspace
 from gputrees.backends.session import BoostRules, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
@@ -36,11 +47,13 @@ class NumbaBackend(HostMemory):
     def workspace(
         self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
     ) -> Workspace:
-        n_leaves = min(n_rows // rules.min_leaf_rows, 2 ** min(rules.max_depth, 32))
+        n_leaves = rules.most_leaves(n_rows)
         leaf_bytes = 4 * (SPLIT_WORDS + 1) + 8 * (targets.n_channels + 2)
         scratch_bytes = min(rules.max_features * slot_bytes(bins, targets), 2 * SHARED_TABLE_BYTES)
         scratch_bytes = max(scratch_bytes, slot_bytes(bins, targets))
         scratch_bytes += 9 * len(bins.counts) + 3 * 8 * rules.max_features  # for drawing features
+        if rules.is_best_first(n_rows):
+            scratch_bytes += best_first.trial_bytes(n_leaves, targets.n_channels)
         if n_stored is not None:
             scratch_bytes += lists_bytes(n_rows, len(bins.counts), n_stored)
         return Workspace(
@@ -110,6 +123,13 @@ class NumbaBackend(HostMemory):
                     layout, leaf_values, rows, n_groups, chosen, threads
                 )
             return predict.accumulate(layout, leaf_values, rows, n_groups, chosen, suspect, threads)
+
+    def leaf_spans(self, forest: Forest) -> np.ndarray:
+        return spans.leaf_spans(forest)
+
+    def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        with Threads(self.n_threads) as threads:
+            return threads.map(job, items)
 
     def shap(self, branches: Branches, rows: np.ndarray) -> np.ndarray:
         with Threads(self.n_threads) as threads:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gputrees.backends.numba import subtree
+from gputrees.backends.numba import best_first, subtree
 from gputrees.backends.numba.state import (
     ENTRY_SIZE,
     FIRST_CHANNEL,
@@ -68,7 +68,9 @@ class Grower:
     def grow(self) -> Forest:
         """The batch's forest."""
         numbers = range(len(self.batch.keys))
-        if len(numbers) >= self.threads.count or self.batch.weights.shape[1] < SHARED_ROWS:
+        if self.problem.rules.is_best_first(self.batch.weights.shape[1]):
+            trees = self.threads.map(self._grow_best_first, numbers)
+        elif len(numbers) >= self.threads.count or self.batch.weights.shape[1] < SHARED_ROWS:
             trees = self.threads.map(self._grow_alone, numbers)
         else:
             trees = [self._grow_together(number) for number in numbers]
@@ -93,7 +95,7 @@ class Grower:
             constant(self.batch.features[number]),
         )
         limits = rules.min_leaf_weight * weight, rules.min_gain * weight
-        root = np.array((0, n_entries, 0, self.batch.keys[number], -np.inf, np.inf, -1), PENDING)
+        root = np.array((0, n_entries, 0, self.batch.keys[number], -np.inf, np.inf, -1, 0), PENDING)
         is_allowed = None
         if self.problem.sparse:
             is_allowed = np.zeros(self.problem.n_features, np.uint8)
@@ -108,6 +110,13 @@ class Grower:
     def _grow_alone(self, number: int) -> list[Output]:
         tree, root = self.plant(number)
         return self._finish(tree, _Part(root)).in_pre_order()
+
+    def _grow_best_first(self, number: int) -> list[Output]:
+        tree, root = self.plant(number)
+        output = self._output(self.problem.rules.most_leaves(tree.n_entries))
+        arrays = self.problem, tree, self._own_scratch(), output
+        progress = best_first.grow(arrays, root, _visits_per_call(self.problem), self.threads)
+        return [_trimmed(output, progress)]
 
     def _grow_together(self, number: int) -> list[Output]:
         tree, root = self.plant(number)
@@ -168,8 +177,7 @@ class Grower:
         stack = np.empty(depth + 2, PENDING)  # mostly untouched, like the output, and so unmapped
         stack[0], sums = part.root, self._sums(len(stack))
         arrays, progress = (self.problem, tree, self._own_scratch(), output), Progress()
-        row_cells = min(rules.max_features, _mean_row_cells(self.problem))
-        most_visits = 1 + _CELLS_PER_CALL // (row_cells * self.problem.n_sums)
+        most_visits = _visits_per_call(self.problem)
         while progress.n_pending and not self.threads.stopping.is_set():
             counts = subtree.grow_pending(arrays, stack, sums, progress, most_visits, False)
             progress = Progress(*counts)
@@ -207,6 +215,11 @@ class Grower:
 def fits_shared_table(problem: Problem) -> bool:
     """Whether each thread can hold the histograms of all of a node's features."""
     return problem.rules.max_features * problem.n_sums * problem.bin_width * 8 <= SHARED_TABLE_BYTES
+
+
+def _visits_per_call(problem: Problem) -> int:
+    row_cells = min(problem.rules.max_features, _mean_row_cells(problem))
+    return 1 + _CELLS_PER_CALL // (row_cells * problem.n_sums)
 
 
 def _mean_row_cells(problem: Problem) -> int:

@@ -36,6 +36,7 @@ PENDING = np.dtype(
         ("low", np.float64),  # the bounds that monotonicity puts on its means
         ("high", np.float64),
         ("parent", np.int64),  # for a right child, the split whose `left_size` it settles; or −1
+        ("parent_gain", np.float64),  # for a right child
     ]
 )
 

@@ -136,6 +136,7 @@ def grow_pending(
                 right, left = pending, stack[n_pending + 1]
                 left.begin, left.end, left.depth, left.parent = begin, middle, depth + 1, -1
                 right.begin, right.depth, right.parent = middle, depth + 1, n_splits
+                right.parent_gain = cut.gain
                 left.key, right.key = draw(node.key, CHILD), draw(node.key, CHILD + np.uint64(1))
                 left.low, left.high = node.low, node.high
                 if direction_of(problem, cut.feature) > 0:
@@ -147,7 +148,7 @@ def grow_pending(
                     sums[problem.n_sums + which] = scratch.left_sums[which]
                 n_pending, n_splits = n_pending + 2, n_splits + 1
                 continue
-        _write_leaf(problem, node, scratch.totals, output, n_leaves)
+        write_leaf(problem, node, scratch.totals, output, n_leaves)
         n_leaves += 1
     return n_pending, n_splits, n_leaves
 
@@ -221,7 +222,8 @@ def _wall(problem: Problem, scratch: Scratch) -> float:
 
 
 @inlined
-def _write_leaf(problem: Problem, node: Node, totals: Pointer, output: Output, leaf: int) -> None:
+def write_leaf(problem: Problem, node: Node, totals: Pointer, output: Output, leaf: int) -> None:
+    """Record a node with these sums as the numbered leaf."""
     output.leaf_rows[leaf] = node.n_rows
     if is_regression(problem):
         output.leaf_weights[leaf] = totals[WEIGHT]

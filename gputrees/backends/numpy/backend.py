@@ -1,6 +1,6 @@
 """The `Backend` protocol, in NumPy."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 
@@ -11,7 +11,7 @@ from gputrees.arrays import Array, to_host
 from gputrees.backends.numpy import binning, grow, predict, shap, sparse
 from gputrees.backends.numpy.boosting import session
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
-from gputrees.backends.protocol import Rules, Workspace
+from gputrees.backends.protocol import Item, Result, Rules, Workspace
 from gputrees.data.bins import Bins
 from gputrees.data.targets import Targets
 from gputrees.machine import free_host_bytes
@@ -54,19 +54,31 @@ class NumpyBackend(HostMemory):
     open_session = staticmethod(session.NumpySession)
     apply = staticmethod(predict.apply)
     accumulate = staticmethod(predict.accumulate)
+    leaf_spans = staticmethod(predict.leaf_spans)
     shap = staticmethod(shap.shap)
+
+    def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        return [job(item) for item in items]
 
     def workspace(
         self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
     ) -> Workspace:
-        bytes_per_cell = 200 + 48 * targets.n_channels
+        entry_bytes, cell_bytes = 200, 48 * targets.n_channels
         cells_per_pass = CELLS_PER_PASS // (2 + targets.n_channels)
         cells_per_tree = max(n_rows, min(n_rows * rules.max_features, cells_per_pass))
+        # Classes take room only in occupied bins, and best first searches two nodes at a time.
+        n_leaves = rules.most_leaves(n_rows)
+        n_searched = 2 if rules.is_best_first(n_rows) else n_leaves
+        n_occupied = (
+            min(n_rows, n_searched * bins.width + n_leaves) if targets.n_classes else n_rows
+        )
+        most_occupied = max(n_occupied, min(n_occupied * rules.max_features, cells_per_pass))
         n_listed = 0 if n_stored is None else max(n_stored + len(bins.counts), sparse.LISTED_CELLS)
         return Workspace(
-            fixed_bytes=(cells_per_tree - n_rows) * bytes_per_cell
+            fixed_bytes=(cells_per_tree - n_rows) * entry_bytes
+            + (most_occupied - n_occupied) * cell_bytes
             + n_listed * sparse.LISTED_CELL_BYTES,
-            bytes_per_tree=n_rows * bytes_per_cell,
+            bytes_per_tree=n_rows * entry_bytes + n_occupied * cell_bytes,
             useful_trees=max(1, cells_per_pass // n_rows),
         )
 

@@ -1,5 +1,7 @@
-"""Growing a batch of trees, a level at a time."""
+"""Growing a batch of trees: a level at a time or, best first, a split of each tree at a time."""
 
+import heapq
+from itertools import compress, count, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from gputrees.backends.numpy.level import (
     Level,
     add_up,
     is_pure,
+    joined,
+    single_nodes,
 )
 from gputrees.backends.numpy.scan import Cuts, scan
 from gputrees.backends.protocol import Rules, TreeBatch
@@ -42,21 +46,77 @@ class _Finished(NamedTuple):
 
 def grow(data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
     """Grow whole trees."""
-    level, search = _roots(batch, targets), sparse.search if data.is_sparse else _search
-    finished: list[_Finished] = []
-    while len(level):
-        is_split = (level.sums[ROWS] >= rules.min_split_rows) & ~is_pure(level, targets)
-        is_split &= len(finished) < rules.max_depth
-        parents = level[is_split]
-        cuts = search(parents, data, targets, batch.features, rules)
-        succeeded = cuts.gain >= rules.min_gain * parents.root_weight
-        is_split[is_split] = succeeded
-
-        ended, splits = level[~is_split], cuts.splits[succeeded]
+    if rules.is_best_first(batch.weights.shape[1]):
+        return _grow_best_first(data, targets, batch, rules)
+    level, finished = _roots(batch, targets), []
+    for depth in count():
+        is_split, parents, cuts = _try_splits(level, depth, data, targets, batch, rules)
+        ended = level[~is_split]
         moments = leaves.moments(ended, targets, rules.criterion.formula)
-        finished.append(_Finished(is_split, splits, ended.sums, moments))
-        level = _children(parents[succeeded], splits, data, targets, rules)
+        finished.append(_Finished(is_split, cuts.splits, ended.sums, moments))
+        if not len(parents):
+            break
+        level = _children(parents, cuts.splits, data, targets, rules)
     return _assemble(finished, targets, batch)
+
+
+#: A node's turns from its root, 0 for left and 1 for right. These sort from left to right.
+_Path = tuple[int, ...]
+
+
+def _grow_best_first(data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
+    """In each round, every tree splits its leaf of the highest gain."""
+    level = _roots(batch, targets)
+    names: list[tuple[int, _Path]] = [(tree, ()) for tree in range(len(level))]  # of its nodes
+    heaps: list[list[tuple[float, _Path, np.ndarray]]] = [[] for _ in names]
+    ends, made = dict(zip(names, single_nodes(level), strict=True)), {}
+    for _ in range(rules.max_leaves - 1):
+        depths = np.array([len(path) for _, path in names])
+        is_split, _, cuts = _try_splits(level, depths, data, targets, batch, rules)
+        for index, (tree, path) in enumerate(compress(names, is_split)):
+            heapq.heappush(heaps[tree], (-cuts.gain[index], path, cuts.splits[index]))
+        bests = ((tree, *heapq.heappop(heap)) for tree, heap in enumerate(heaps) if heap)
+        if not (chosen := {(tree, path): split for tree, _, path, split in bests}):
+            break
+        made.update(chosen)
+        parents = joined([ends.pop(name) for name in chosen])
+        level = _children(parents, np.array([*chosen.values()]), data, targets, rules)
+        names = [(tree, (*path, side)) for tree, path in chosen for side in (0, 1)]
+        ends.update(zip(names, single_nodes(level), strict=True))
+
+    finished = []
+    for _, group in groupby(sorted([*made, *ends], key=_breadth_first), lambda name: len(name[1])):
+        names = list(group)
+        is_split = np.array([name in made for name in names])
+        splits = np.array([made[name] for name in compress(names, is_split)], np.int32)
+        nodes = [ends.pop(name) for name in compress(names, ~is_split)]
+        ended = joined(nodes) if nodes else level[np.zeros(len(level), bool)]
+        moments = leaves.moments(ended, targets, rules.criterion.formula)
+        finished.append(_Finished(is_split, splits.reshape(-1, SPLIT_WORDS), ended.sums, moments))
+    return _assemble(finished, targets, batch)
+
+
+def _breadth_first(name: tuple[int, _Path]) -> tuple[int, int, _Path]:
+    return len(name[1]), *name
+
+
+def _try_splits(
+    level: Level,
+    depth: int | np.ndarray,
+    data: BinnedRows,
+    targets: Targets,
+    batch: TreeBatch,
+    rules: Rules,
+) -> tuple[np.ndarray, Level, Cuts]:
+    """Which nodes have a split that the rules allow; those nodes; and their best splits."""
+    is_split = (level.sums[ROWS] >= rules.min_split_rows) & ~is_pure(level, targets)
+    is_split &= depth < rules.max_depth
+    parents, search = level[is_split], sparse.search if data.is_sparse else _search
+    cuts = search(parents, data, targets, batch.features, rules)
+    succeeded = cuts.gain >= rules.min_gain * parents.root_weight
+    is_split[is_split] = succeeded
+    kept = Cuts(cuts.gain[succeeded], cuts.splits[succeeded], cuts.varies[succeeded])
+    return is_split, parents[succeeded], kept
 
 
 def _roots(batch: TreeBatch, targets: Targets) -> Level:

@@ -1,6 +1,7 @@
 """The nodes of one depth, across all the trees of a batch, and the rows in them."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -52,6 +53,30 @@ class Level:
             self.sums[:, kept],
             Entries(renumbered, entries.row, entries.weight),
         )
+
+
+def single_nodes(level: Level) -> list[Level]:
+    """Each node as a level of its own."""
+    entries = level.entries[np.argsort(level.entries.node, kind="stable")]
+    ends, nodes = np.cumsum(level.sums[ROWS]), []
+    for node, end in enumerate(ends):
+        one, own = slice(node, node + 1), np.arange(end - level.sums[ROWS, node], end)
+        facts = level.tree[one], level.key[one], level.root_weight[one], level.bounds[:, one]
+        rows = Entries(np.zeros_like(own), entries.row[own], entries.weight[own])
+        nodes.append(Level(*facts, level.sums[:, one], rows))
+    return nodes
+
+
+def joined(nodes: list[Level]) -> Level:
+    """One level from some single nodes."""
+
+    def join(name: str) -> np.ndarray:
+        return np.concatenate(list(map(attrgetter(name), nodes)), axis=-1)
+
+    sums = join("sums")
+    node = np.repeat(np.arange(len(nodes)), sums[ROWS])
+    entries = Entries(node, join("entries.row"), join("entries.weight"))
+    return Level(join("tree"), join("key"), join("root_weight"), join("bounds"), sums, entries)
 
 
 def add_up(entries: Entries, targets: Targets, group: np.ndarray, n_groups: int) -> np.ndarray:

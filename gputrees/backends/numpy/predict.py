@@ -46,6 +46,19 @@ def accumulate(
     return total.reshape(len(rows), n_groups * width)
 
 
+def leaf_spans(forest: Forest) -> np.ndarray:
+    """int64 (3, splits): the first, middle and end leaf under each split."""
+    found = np.empty((3, len(forest.splits)), np.int64)
+    split, first, end = forest.split_offsets[:-1], forest.leaf_offsets[:-1], forest.leaf_offsets[1:]
+    while (is_split := end - first > 1).any():
+        split, first, end = split[is_split], first[is_split], end[is_split]
+        middle = first + 1 + forest.splits[split, LEFT_SIZE_WORD]
+        found[:, split] = first, middle, end
+        split = np.concatenate([split + 1, split + middle - first])
+        first, end = np.concatenate([first, middle]), np.concatenate([middle, end])
+    return found
+
+
 def _walk(
     forest: Forest, tree: np.ndarray, rows: np.ndarray | BinnedRows, row: np.ndarray
 ) -> np.ndarray:
