@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import gputrees
 from gputrees.dask.engine import ClusterEngine, NoForeignEngine
+from gputrees.estimators import bagging, forest
+from gputrees.glossary import documented
 
 
 def to_local(self: Any) -> Any:
@@ -13,42 +14,48 @@ def to_local(self: Any) -> Any:
     return local
 
 
-class RandomForestClassifier(gputrees.RandomForestClassifier):
+@documented
+class RandomForestClassifier(forest.RandomForestClassifier):
     """`gputrees.RandomForestClassifier` on a Dask cluster, with the same parameters and result."""
 
     _trainer = ClusterEngine
     to_local = to_local
 
 
-class RandomForestRegressor(gputrees.RandomForestRegressor):
+@documented
+class RandomForestRegressor(forest.RandomForestRegressor):
     """`gputrees.RandomForestRegressor` on a Dask cluster, with the same parameters and result."""
 
     _trainer = ClusterEngine
     to_local = to_local
 
 
-class ExtraTreesClassifier(gputrees.ExtraTreesClassifier):
+@documented
+class ExtraTreesClassifier(forest.ExtraTreesClassifier):
     """`gputrees.ExtraTreesClassifier` on a Dask cluster, with the same parameters and result."""
 
     _trainer = ClusterEngine
     to_local = to_local
 
 
-class ExtraTreesRegressor(gputrees.ExtraTreesRegressor):
+@documented
+class ExtraTreesRegressor(forest.ExtraTreesRegressor):
     """`gputrees.ExtraTreesRegressor` on a Dask cluster, with the same parameters and result."""
 
     _trainer = ClusterEngine
     to_local = to_local
 
 
-class BaggingClassifier(gputrees.BaggingClassifier):
+@documented
+class BaggingClassifier(bagging.BaggingClassifier):
     """`gputrees.BaggingClassifier` on a Dask cluster. `estimator` must be one of our trees."""
 
     _trainer, _foreign_trainer = ClusterEngine, NoForeignEngine
     to_local = to_local
 
 
-class BaggingRegressor(gputrees.BaggingRegressor):
+@documented
+class BaggingRegressor(bagging.BaggingRegressor):
     """`gputrees.BaggingRegressor` on a Dask cluster. `estimator` must be one of our trees."""
 
     _trainer, _foreign_trainer = ClusterEngine, NoForeignEngine

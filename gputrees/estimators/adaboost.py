@@ -16,6 +16,7 @@ from gputrees.estimators import answers
 from gputrees.estimators.ensemble import Ensemble
 from gputrees.estimators.fitting import fitting, progress_bar, store
 from gputrees.estimators.predictor import feature_importances
+from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model.record import with_votes
 
@@ -70,13 +71,10 @@ class AdaBoost(Ensemble):
         expect(len(votes) >= self._model.n_members, "estimator_weights_ lacks a member's vote")
 
 
+@documented
 @loadable
 class AdaBoostClassifier(ClassifierMixin, AdaBoost):
-    """SAMME, with scikit-learn's parameters: members vote, weighted by their accuracy.
-
-    `estimator` is by default a `DecisionTreeClassifier` of depth 1. Any other classifier must take
-    `sample_weight`. `backend` overrides the base tree's, and `verbose` shows a progress bar.
-    """
+    """SAMME: each member weighs the last one's mistakes more, and votes by its accuracy."""
 
     _default_depth = 1
 
@@ -96,14 +94,11 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
         return samme(learner, sample_weight, self.n_estimators, float(self.learning_rate))
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class AdaBoostRegressor(RegressorMixin, AdaBoost):
-    """AdaBoost.R2, with scikit-learn's parameters: the weighted median of the members.
-
-    `estimator` is by default a `DecisionTreeRegressor` of depth 3, and needs no `sample_weight`.
-    `backend` overrides the base tree's, and `verbose` shows a progress bar.
-    """
+    """AdaBoost.R2: the weighted median of members that each dwell on the last one's errors."""
 
     loss: str = "linear"
 

@@ -20,6 +20,7 @@ from gputrees.estimators.ensemble import Ensemble
 from gputrees.estimators.fitting import fitted_record, fitting
 from gputrees.estimators.growth import draw_count
 from gputrees.estimators.predictor import has_own_trees
+from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 
@@ -100,20 +101,13 @@ class Bagging(Ensemble):
         expect(self._training.lots, "the row sampler is missing")
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class BaggingClassifier(ClassifierMixin, Bagging):
-    """Classifiers fitted to random samples of rows and columns, with scikit-learn's parameters.
+    """Classifiers fitted to random samples of the rows and the columns.
 
-    `estimator` is by default a `DecisionTreeClassifier`. Such trees grow in batches, as a
-    forest's do; any other estimator is fitted through joblib, on `n_jobs` processes.
-
-    Parameters
-    ----------
-    voting : {"soft", "hard"}, default="soft"
-        Average the members' probabilities, or count their votes.
-    backend : {"auto", "cuda", "numba", "numpy"} or None, default=None
-        Overrides the base tree's backend.
+    gputrees' trees grow in batches, as a forest's do. Any other estimator is fitted through joblib.
     """
 
     voting: str = "soft"
@@ -134,11 +128,12 @@ class BaggingClassifier(ClassifierMixin, Bagging):
         return total / len(self)
 
 
+@documented
 @loadable
 class BaggingRegressor(RegressorMixin, Bagging):
-    """The mean of regressors fitted to random samples, with scikit-learn's parameters.
+    """The mean of regressors fitted to random samples of the rows and the columns.
 
-    `estimator` is by default a `DecisionTreeRegressor`; `backend` overrides that tree's.
+    gputrees' trees grow in batches, as a forest's do. Any other estimator is fitted through joblib.
     """
 
     score = answers.score

@@ -20,12 +20,14 @@ from gputrees.estimators.fitting import check_fitted, fitted_model, fitting
 from gputrees.estimators.parameters import NONE, OPTIONS, count
 from gputrees.explain.embedding import leaf_coordinates
 from gputrees.explain.leaves import leaf_matrix, memberships
+from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 _LABELLED_LEAF_ROWS = 1  # pure leaves are already large
 _OTHER_LEAF_ROWS = 5  # smaller leaves join too few rows
 
 
+@documented
 @loadable
 @dataclass(repr=False, eq=False)
 class ForestEmbedding(ForestTransformer):
@@ -34,22 +36,6 @@ class ForestEmbedding(ForestTransformer):
     They are a degree-normalised spectral embedding of a random forest's proximities. The forest
     learns class labels, or a continuous target (any float `y`), or with no `y` to tell the table
     from a copy whose columns are shuffled.
-
-    Parameters
-    ----------
-    n_components : int, default=2
-        The number of coordinates.
-    min_samples_leaf : int, float or None, default=None
-        As in a forest. None means 1 with class labels, and otherwise 5.
-    n_estimators, max_depth, max_features, max_samples, categorical_features, random_state, \
-n_jobs, backend
-        As in `RandomForestClassifier`.
-
-    Attributes
-    ----------
-    forest_ : RandomForestClassifier or RandomForestRegressor
-    eigenvalues_ : array of shape (n_components,)
-        Descending. One near 1 marks a direction in which the rows nearly fall apart into groups.
     """
 
     n_components: int = 2

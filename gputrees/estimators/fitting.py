@@ -54,7 +54,8 @@ def check_fitted(estimator: Any) -> None:
     """scikit-learn's `check_is_fitted`, which takes longer than predicting a row."""
     if not estimator.__sklearn_is_fitted__():
         raise NotFittedError(
-            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' first."
+            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' with "
+            "appropriate arguments before using this estimator."
         )
 
 

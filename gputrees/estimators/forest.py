@@ -28,6 +28,7 @@ from gputrees.estimators.tree import (
     with_multi_label,
 )
 from gputrees.explain import paths
+from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 
@@ -127,20 +128,11 @@ class BaseForest(MultiOutputMixin, Ensemble):
         expect(self._training.lots, "the row sampler is missing")
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class RandomForestClassifier(ClassifierMixin, BaseForest):
-    """Classification trees on bootstrap samples, with scikit-learn's parameters.
-
-    It takes `chi2_alpha`, `categorical_features`, `max_bins`, `backend`, `n_jobs` and
-    `memory_limit` as `DecisionTreeClassifier` does, and one more.
-
-    Parameters
-    ----------
-    voting : {"soft", "hard"}, default="soft"
-        Average the trees' probabilities, or count their votes. With "hard", `predict_proba`
-        gives each class's share of the votes.
-    """
+    """Classification trees on bootstrap samples, with their probabilities averaged."""
 
     class_weight: Any = None
     chi2_alpha: float | None = None
@@ -156,20 +148,11 @@ class RandomForestClassifier(ClassifierMixin, BaseForest):
         return with_multi_label(super().__sklearn_tags__())
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class RandomForestRegressor(RegressorMixin, BaseForest):
-    """Regression trees on bootstrap samples, with scikit-learn's parameters.
-
-    It takes `categorical_features`, `max_bins`, `backend`, `n_jobs` and `memory_limit` as
-    `DecisionTreeClassifier` does, and one more.
-
-    Parameters
-    ----------
-    keep_targets : bool, default=False
-        Record the training targets in each leaf, for `predict_quantiles`. That takes four bytes
-        a row a tree.
-    """
+    """The mean of regression trees on bootstrap samples."""
 
     criterion: str = "squared_error"
     max_features: int | float | str | None = 1.0
@@ -183,10 +166,11 @@ class RandomForestRegressor(RegressorMixin, BaseForest):
     score = answers.score
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class ExtraTreesClassifier(ClassifierMixin, BaseForest):
-    """A forest that tries one random cut a feature, with `RandomForestClassifier`'s parameters."""
+    """A forest of classification trees that try one random cut for each feature."""
 
     bootstrap: bool = False
     class_weight: Any = None
@@ -204,10 +188,11 @@ class ExtraTreesClassifier(ClassifierMixin, BaseForest):
         return with_multi_label(super().__sklearn_tags__())
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class ExtraTreesRegressor(RegressorMixin, BaseForest):
-    """A forest that tries one random cut a feature, with `RandomForestRegressor`'s parameters."""
+    """A forest of regression trees that try one random cut for each feature."""
 
     criterion: str = "squared_error"
     max_features: int | float | str | None = 1.0

@@ -19,6 +19,7 @@ from gputrees.estimators.ensemble import Ensemble, tree_like
 from gputrees.estimators.fitting import fitted_record, fitting, progress_bar
 from gputrees.estimators.parameters import FLAG, NONE, Option, Options, count, real, words
 from gputrees.estimators.tree import DecisionTree, DecisionTreeRegressor
+from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 _AUTO_STOPPING_ROWS = 10_000
@@ -211,26 +212,11 @@ class HistGradientBoosting(Ensemble):
         check_finite(self.feature_gains_, "feature_gains_", (self.n_features_in_,), least=0.0)
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class HistGradientBoostingClassifier(ClassifierMixin, HistGradientBoosting):
-    """Gradient boosting of the log loss, with scikit-learn's parameters.
-
-    `max_bins` counts the bin of missing values. It takes `many_categories`, `backend`, `n_jobs`
-    and `memory_limit` as `DecisionTreeClassifier` does, and one more.
-
-    Parameters
-    ----------
-    subsample : float, default=1.0
-        The chance that a training row takes part in a tree.
-
-    Attributes
-    ----------
-    estimators_ : list of DecisionTreeRegressor
-        The trees, round by round. Each predicts what it adds to a score.
-    feature_gains_ : ndarray of shape (features,)
-        How far the splits on each feature would lower the mean loss at a learning rate of one.
-    """
+    """Gradient boosting for classes: each round adds small trees that lower the log loss."""
 
     class_weight: Any = None
 
@@ -248,15 +234,11 @@ class HistGradientBoostingClassifier(ClassifierMixin, HistGradientBoosting):
     score = answers.score
 
 
+@documented
 @loadable
 @dataclass(repr=False, eq=False)
 class HistGradientBoostingRegressor(RegressorMixin, HistGradientBoosting):
-    """Gradient boosting for values, with scikit-learn's parameters.
-
-    `loss` is "squared_error", "absolute_error", "quantile", "poisson" or "gamma". Where the score
-    is the loss, `tol` is a share of the first loss, so that the unit of `y` cannot end a fit. The
-    other parameters and the attributes are those of `HistGradientBoostingClassifier`.
-    """
+    """Gradient boosting for values: each round adds a small tree that lowers the loss."""
 
     loss: str = "squared_error"
     _: KW_ONLY

@@ -66,8 +66,9 @@ def draw_count(max_samples: Any, n_rows: int, weights: Array | None) -> int:
         n_draws = max(int(max_samples * total), 1)
         if n_draws < max(10, n_rows ** (1 / 3)):
             warnings.warn(
-                f"{max_samples=} of a total weight of {total} is only {n_draws} rows a sample; "
-                "consider passing max_samples as an integer.",
+                f"Using the fractional value {max_samples=} when the total sum of sample weights "
+                f"is {total} results in a low number ({n_draws}) of bootstrap samples. We "
+                "recommend passing `max_samples` as an integer.",
                 UserWarning,
                 stacklevel=2,
             )
@@ -138,7 +139,9 @@ def _targets(
             "Some value(s) of y are negative which is not allowed for Poisson regression."
         )
     if needs_positive and not target.encoded.any():
-        raise ValueError("Sum of y is not positive, which Poisson regression needs.")
+        raise ValueError(
+            "Sum of y is not strictly positive which is necessary for Poisson regression."
+        )
     return value_targets(target.encoded, rows.weights, limits, centred=not needs_positive)
 
 
@@ -162,10 +165,14 @@ def monotonic_directions(constraints: Any, schema: Schema, target: Target) -> np
             (index,) = marked_columns([mark], schema.names, len(schema), "monotonic_cst")
             constraints[index] = direction
     directions = np.asarray(constraints)
-    if directions.shape != (len(schema),) or not np.isin(directions, (-1, 0, 1)).all():
+    if directions.ndim == 1 and len(directions) != len(schema):
         raise ValueError(
-            f"monotonic_cst must hold -1, 0 or 1 for each of the {len(schema)} features of X, "
-            f"but it is {constraints!r}."
+            f"monotonic_cst has shape {len(directions)} but the input data X has {len(schema)} "
+            "features."
+        )
+    if directions.ndim != 1 or not np.isin(directions, (-1, 0, 1)).all():
+        raise ValueError(
+            f"monotonic_cst must be None or an array-like of -1, 0 or 1, but it is {constraints!r}."
         )
     for index in np.flatnonzero(directions).tolist():
         if schema.columns[index].categories and not schema.columns[index].ordered:

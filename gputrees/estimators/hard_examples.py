@@ -11,6 +11,7 @@ from gputrees.estimators.ensemble import Ensemble
 from gputrees.estimators.fitting import fitting, progress_bar, store
 from gputrees.estimators.growth import draw_count
 from gputrees.estimators.predictor import feature_importances
+from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 
@@ -49,29 +50,12 @@ class HardExampleBoosting(Ensemble):
     feature_importances_ = property(feature_importances)
 
 
+@documented
 @loadable
 class HardExampleBoostingClassifier(ClassifierMixin, HardExampleBoosting):
     """The mean probabilities of classifiers that each saw the last one's hardest rows.
 
     A row's error is one minus the probability that the latest member gave its true class.
-
-    Parameters
-    ----------
-    estimator : classifier or None, default=None
-        Any classifier; by default a `DecisionTreeClassifier` of depth 8.
-    n_estimators : int, default=50
-        The number of members.
-    hard_fraction : float, default=0.25
-        The share of each sample, after the first, that is the hardest rows. The rest is drawn
-        from all rows, with replacement. Zero is plain bagging.
-    max_samples : int, float or None, default=None
-        The size of a sample, as a count or a share of the rows; None means as many as the rows.
-    random_state : int, RandomState or None, default=None
-        Seeds the samples, the ties and the members.
-    verbose : int, default=0
-        Show a progress bar.
-    backend : {"auto", "cuda", "numba", "numpy"} or None, default=None
-        Overrides the base tree's backend.
     """
 
     predict_proba = answers.predict_proba
@@ -80,11 +64,9 @@ class HardExampleBoostingClassifier(ClassifierMixin, HardExampleBoosting):
     score = answers.score
 
 
+@documented
 @loadable
 class HardExampleBoostingRegressor(RegressorMixin, HardExampleBoosting):
-    """The mean of regressors that each saw the rows with the last one's largest residuals.
-
-    Its parameters are `HardExampleBoostingClassifier`'s, with a `DecisionTreeRegressor` as base.
-    """
+    """The mean of regressors that each saw the rows with the last one's largest residuals."""
 
     score = answers.score

@@ -24,9 +24,11 @@ from gputrees.estimators.exploring import (
 )
 from gputrees.estimators.fitting import check_fitted, fitting
 from gputrees.estimators.parameters import FLAG, count
+from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 
+@documented
 @loadable
 @dataclass(repr=False, eq=False)
 class ForestImputer(ForestTransformer):
@@ -35,29 +37,6 @@ class ForestImputer(ForestTransformer):
     Gaps start at the median or the most common category. Each round then fits a forest to every
     column that has gaps, from the fewest up, until the fills stop settling. `transform` returns
     the kind of table that it was given, with its types, and changes no cell that had a value.
-
-    Parameters
-    ----------
-    max_iter : int, default=4
-        The most rounds.
-    max_categories : int, default=64
-        Only this many of a column's categories, the most common, are used to fill its gaps.
-        A forest's size is in proportion to it.
-    skip_complete : bool, default=False
-        Fit no forest to a column that has no gap in `fit`. Later gaps in it get the median or
-        the most common category.
-    n_estimators, max_depth, min_samples_leaf, max_features, max_samples, categorical_features, \
-random_state, n_jobs, backend
-        As in `RandomForestClassifier`, for each forest.
-
-    Attributes
-    ----------
-    estimators_ : dict
-        From a column's number to its forest, in the order that columns are filled.
-    initial_values_ : array of shape (n_features_in_,)
-        Each column's median, or the code of its most common category; NaN if it had no value.
-    n_iter_ : int
-        The rounds that `fit` ran, and that `transform` runs.
     """
 
     n_estimators: int = 50

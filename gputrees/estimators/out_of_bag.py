@@ -100,7 +100,10 @@ def warn_of_unjudged(training: Training, n_unjudged: int, tool: str) -> None:
         )
     if not n_unjudged:
         return
-    remedy = "This probably means too few trees were used; raise n_estimators."
+    remedy = (
+        "This probably means too few estimators were used to compute any reliable oob estimates. "
+        "Raise n_estimators."
+    )
     if training.rows.weights.uneven is not None:
         remedy = (
             "Weights are the rows' chances of being drawn, so the heaviest rows are in every "
@@ -108,8 +111,8 @@ def warn_of_unjudged(training: Training, n_unjudged: int, tool: str) -> None:
             "in place of 'balanced', lower max_samples, raise n_estimators, or test on other rows."
         )
     warnings.warn(
-        f"Some inputs do not have OOB scores: {n_unjudged:,} of {training.rows.n_rows:,} rows are "
-        f"never out of bag, and {tool} leaves them out. {remedy}",
+        f"Some inputs do not have OOB scores. {remedy} {n_unjudged:,} of "
+        f"{training.rows.n_rows:,} rows are never out of bag, and {tool} leaves them out.",
         UserWarning,
         stacklevel=4,
     )

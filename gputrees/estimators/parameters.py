@@ -30,8 +30,11 @@ class Option(NamedTuple):
 
 def count(least: int, most: float = math.inf) -> Option:
     """An integer in a closed range."""
-    limits = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-    return Option(f"an int {limits}", lambda x: isinstance(x, Integral) and least <= int(x) <= most)
+    interval = f"[{least}, inf)" if most == math.inf else f"[{least}, {most}]"
+    return Option(
+        f"an int in the range {interval}",
+        lambda x: isinstance(x, Integral) and least <= int(x) <= most,
+    )
 
 
 def real(interval: str, *, or_int: bool = True) -> Option:
@@ -44,7 +47,7 @@ def real(interval: str, *, or_int: bool = True) -> Option:
         is_closed_end = (x == low and interval[0] == "[") or (x == high and interval[-1] == "]")
         return is_closed_end or low < float(x) < high
 
-    return Option(f"a float in {interval}", accepts)
+    return Option(f"a float in the range {interval[0]}{low}, {high}{interval[-1]}", accepts)
 
 
 def words(*choices: str) -> Option:

@@ -17,6 +17,7 @@ from gputrees.estimators.growth import class_factors, combined_weights
 from gputrees.estimators.parameters import warn_of_old_criterion
 from gputrees.estimators.predictor import Predictor, ask_trees, feature_importances
 from gputrees.explain import paths
+from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model.nodes import Nodes
 from gputrees.model.tree import Tree
@@ -110,26 +111,11 @@ class DecisionTree(MultiOutputMixin, Predictor):
         expect(self._model.n_members == 1, "a single tree holds several")
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
-    """A classification tree, with scikit-learn's parameters and these beside them.
-
-    Parameters
-    ----------
-    chi2_alpha : float or None, default=None
-        Remove, from the bottom up, each split whose χ² test has a larger p-value.
-    categorical_features : list of names or indices, or a mask, default=None
-        Numeric columns to read as categories. Text and categorical columns always are.
-    max_bins : int, default=256
-        Bins a column, one of them for missing values. A column with fewer values is cut exactly.
-    backend : {"auto", "cuda", "numba", "numpy"}, default="auto"
-        Where to fit and predict. Every backend gives the same model.
-    n_jobs : int or None, default=None
-        Threads of the `numba` backend; None means all cores.
-    memory_limit : number of bytes or None, default=None
-        A bound on working memory; None means most of what is free. It never changes the model.
-    """
+    """A classification tree. It takes text, categories, dates and missing values as they are."""
 
     class_weight: Any = None
     chi2_alpha: float | None = None
@@ -147,20 +133,18 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
         return with_multi_label(super().__sklearn_tags__())
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class DecisionTreeRegressor(RegressorMixin, DecisionTree):
-    """A regression tree, with scikit-learn's parameters.
-
-    `criterion` is "squared_error" or "poisson". `categorical_features`, `max_bins`, `backend`,
-    `n_jobs` and `memory_limit` are as in `DecisionTreeClassifier`.
-    """
+    """A regression tree. It takes text, categories, dates and missing values as they are."""
 
     criterion: str = "squared_error"
 
     score = answers.score
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class ExtraTreeClassifier(DecisionTreeClassifier):
@@ -172,6 +156,7 @@ class ExtraTreeClassifier(DecisionTreeClassifier):
     _sklearn_family = "ExtraTree"
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class ExtraTreeRegressor(DecisionTreeRegressor):

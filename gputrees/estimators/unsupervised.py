@@ -30,6 +30,7 @@ from gputrees.estimators.parameters import FLAG, OPTIONS, count, real, words
 from gputrees.estimators.predictor import ask_trees, feature_importances
 from gputrees.estimators.tree import DecisionTree, ExtraTreeRegressor
 from gputrees.explain.leaves import one_hot_leaves
+from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model import combining
 from gputrees.model.record import Record
@@ -48,6 +49,7 @@ def _read_table(engine: Any, X: Any, sample_weight: Any, start: Start) -> Traini
     return TrainingSet(table, Target(noise, (), weights), start)
 
 
+@documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
 class IsolationForest(OutlierMixin, Ensemble):
@@ -142,6 +144,7 @@ def _normality(model: Record, scores: Array) -> Array:
     return -combining.linked(model, scores)[:, 0]
 
 
+@documented
 @loadable
 @dataclass(repr=False, eq=False)
 class RandomTreesEmbedding(TransformerMixin, Ensemble):

@@ -59,7 +59,7 @@ def test_infinity_is_refused_on_every_backend(backend):
 @pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=name_of)
 def test_nothing_works_before_fit(estimator):
     for call in (lambda: estimator.predict(X), estimator.fingerprint):
-        with pytest.raises(NotFittedError, match="Call 'fit' first"):
+        with pytest.raises(NotFittedError, match="is not fitted yet"):
             call()
 
 
@@ -97,7 +97,7 @@ def test_absolute_error_is_refused_with_the_criteria_on_offer():
     ("estimator", "y", "weights", "message"),
     [
         (gt.DecisionTreeRegressor(criterion="poisson"), -Y, None, "negative"),
-        (gt.DecisionTreeRegressor(criterion="poisson"), 0 * Y, None, "not positive"),
+        (gt.DecisionTreeRegressor(criterion="poisson"), 0 * Y, None, "not strictly positive"),
         (gt.DecisionTreeRegressor(), ["a"] * 30, None, "numbers in y"),
         (gt.DecisionTreeClassifier(), X[:, 0], None, "continuous"),
         (gt.DecisionTreeClassifier(), X[:, 0].astype(object), None, "continuous"),

@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import gputrees as gt
 from tests.support import noisy
 
-NEVER_OUT = "never out of bag.*balanced_subsample"
+NEVER_OUT = "balanced_subsample.*never out of bag"
 
 
 def rare_class(n_rows=600):

@@ -1,0 +1,36 @@
+"""`help()` on an estimator describes all its parameters and attributes, and no others."""
+
+import inspect
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gputrees as gt
+import gputrees.dask
+
+LOCAL = [kind for kind in map(vars(gt).get, gt.__all__) if hasattr(kind, "fit")]
+ON_DASK = [getattr(gputrees.dask, name) for name in gputrees.dask.__all__]
+
+
+def described(kind):
+    """The names under "Parameters" and under "Attributes" that have a type and a meaning."""
+    sections = re.split(r"\n(?:Parameters|Attributes)\n-+\n", kind.__doc__)[1:]
+    return [re.findall(r"^(\w+) : .+\n    \S", section, re.MULTILINE) for section in sections]
+
+
+@pytest.mark.parametrize("kind", LOCAL + ON_DASK)
+def test_every_parameter_is_described(kind):
+    assert described(kind)[0] == list(inspect.signature(kind).parameters)
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+@pytest.mark.parametrize("kind", LOCAL)
+def test_every_attribute_is_described(kind):
+    model = kind(backend="numpy")
+    wanted = {"oob_score": True, "bootstrap": True, "n_estimators": 3, "max_iter": 2}
+    model.set_params(**{name: wanted[name] for name in wanted.keys() & model.get_params().keys()})
+    model.fit(pd.DataFrame({"a": np.arange(40), "b": np.arange(40) % 3}), np.arange(40) % 2)
+    public = [name for name in dir(model) if name.endswith("_") and not name.startswith("_")]
+    assert described(kind)[1] == [name for name in public if hasattr(model, name)]
