@@ -1,0 +1,94 @@
+"""`ci/gpu` and `ci/gpu-docs`, under emulation at toy sizes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+
+from ci.card import ROOT, publish
+from ci.card.__main__ import compare_models, run_step
+from ci.card.processes import Worker, run_command
+from ci.card.steps import Step
+
+ONLY = ("time small", "time regression", "counts, regression", ", 3000", "scikit-learn, small")
+
+
+def run(script, *arguments):
+    command = [ROOT / "ci" / script, *map(str, arguments)]
+    environment = {**os.environ, "PYTHON": sys.executable}
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    path = tmp_path_factory.mktemp("card") / "gpu.json"
+    result = run("gpu", "--emulate", "--seconds", 3000, "--json", path, "--only", *ONLY)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return path
+
+
+def test_the_file_has_each_step_and_is_marked_as_emulated(written):
+    document = json.loads(written.read_text())
+    steps = {entry["name"]: entry for entry in document["steps"]}
+    assert (document["emulated"], document["machine"]["gpu"]) == (True, "emulator")
+    assert {entry["status"] for entry in steps.values()} == {"passed"}
+    assert steps["time small"]["stages"]["grow_subtrees"] > 0
+    assert steps["peer scikit-learn, small"]["result"]["fit_seconds"] > 0
+
+    page = (ROOT / "docs" / publish.PAGE).read_bytes()
+    refusal = run("gpu-docs", written)
+    assert (refusal.returncode, "emulator" in refusal.stderr) == (1, True)
+    assert (ROOT / "docs" / publish.PAGE).read_bytes() == page
+
+    # As if from a card, and into a copy of the page.
+    docs = written.parent
+    (docs / "pictures").mkdir()
+    shutil.copy(ROOT / "docs" / publish.PAGE, docs)
+    document["emulated"] = False
+    with pytest.raises(ValueError, match="equality"):
+        publish.publish(document, docs)
+    document["steps"].append({"name": "equality", "status": "passed"})
+    for _ in range(2):
+        publish.publish(document, docs)
+    text = (docs / publish.PAGE).read_text()
+    assert text.count("| Workload | Fit, s | Predict, s | scikit-learn fit, s |") == 1
+    assert "| variant banked counts, regression |" in text
+    assert "## Emulation" in text
+    assert (docs / publish.PICTURE).read_bytes().startswith(b"\x89PNG")
+
+    document["steps"].append({"name": "tests arrays", "status": "failed"})
+    with pytest.raises(ValueError, match="tests arrays"):
+        publish.publish(document, docs)
+
+
+@pytest.mark.parametrize(
+    ("code", "seconds", "status"),
+    [("pass", 600, "passed"), ("1 / 0", 600, "failed"), ("while True: pass", 0.1, "timed out")],
+)
+def test_a_commands_status(code, seconds, status):
+    assert run_command((sys.executable, "-c", code), seconds)["status"] == status
+
+
+def test_a_worker_is_replaced_after_a_hang_or_a_failure():
+    worker = Worker()
+    assert worker.run("describe_machine", {}, 0)["status"] == "timed out"
+    outcome = worker.run("time_workload", {"name": "unknown", "contender": "numpy"}, 600)
+    assert (outcome["status"], "KeyError" in outcome["output"]) == ("failed", True)
+
+
+def test_a_step_is_not_started_without_time_for_it():
+    entry = run_step(Step("slow", 30, ("false",)), defaultdict(Worker), limit=120, left=29)
+    assert entry == {"name": "slow", "status": "no time"}
+
+
+def test_a_different_model_is_a_failure():
+    first, second = (
+        {"name": mark, "timing": {"name": "small"}, "data": "", "result": {"fingerprint": mark}}
+        for mark in "ab"
+    )
+    compare_models(second, [first])
+    assert second["status"] == "failed"
