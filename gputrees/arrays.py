@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _DLPACK_CUDA_DEVICES = (_DLPACK_CUDA, _DLPACK_MANAGED)
 _FLOAT32_EXPONENT, _FLOAT32_FRACTION = 0x7F800000, 0x007FFFFF
 _LEAST_FLOAT32 = 2.0**-149
+_WIDENED_AT_ONCE = 2**22  # values; it bounds the temporary arrays
 
 
 def on_device(data: object) -> bool:
@@ -33,17 +35,23 @@ def gpu_number(data: Any) -> int | None:
     return int(number) if kind == _DLPACK_CUDA else None
 
 
-def as_float64(array: Array) -> Array:
-    """A backend's array as float64, exactly; the same array if it already is.
+def working_on(array: Array) -> AbstractContextManager[object]:
+    """Inside, array functions run where a backend's array is, whichever GPU was current."""
+    return nullcontext() if isinstance(array, np.ndarray) else array.device
+
+
+def as_float64(array: Array, *, copy: bool = False) -> Array:
+    """A backend's array as float64, exactly; the same array if it already is, unless `copy`.
 
     A GPU reads float32 subnormals as zero, so there those are widened from their bits.
     """
-    wide = array.astype(np.float64, copy=False)
-    if array.dtype != np.float32 or not on_device(array):
-        return wide
-    bits = array.view(np.int32)
-    subnormal = np.copysign((bits & _FLOAT32_FRACTION) * _LEAST_FLOAT32, bits)
-    return np.where(bits & _FLOAT32_EXPONENT == 0, subnormal, wide)
+    wide = array.astype(np.float64, copy=copy)
+    if array.dtype == np.float32 and array.ndim and array.size and on_device(array):
+        for rows in spans(len(array), _WIDENED_AT_ONCE * len(array) // array.size):
+            bits = array[rows].view(np.int32)
+            subnormal = np.copysign((bits & _FLOAT32_FRACTION) * _LEAST_FLOAT32, bits)
+            wide[rows] = np.where(bits & _FLOAT32_EXPONENT == 0, subnormal, wide[rows])
+    return wide
 
 
 def is_device_sparse(data: object) -> bool:

@@ -42,7 +42,10 @@ def commit() -> str | None:
 
 def run_step(step: Step, workers: dict[bool, Worker], limit: float, left: float) -> dict[str, Any]:
     """A step's entry in the file. It gets `limit` seconds, of the `left` that the run has."""
-    entry, start = {"name": step.name, **({"timing": step.timing} if step.timing else {})}, time.time()
+    entry, start = (
+        {"name": step.name, **({"timing": step.timing} if step.timing else {})},
+        time.time(),
+    )
     if left < step.seconds:
         return {**entry, "status": "no time"}
     if step.timing:  # peers have a process of their own, because cuML changes CuPy's allocator
@@ -62,7 +65,10 @@ def compare_models(entry: dict[str, Any], earlier: list[dict[str, Any]]) -> None
             is_alike = other.get("data") == entry["data"]
             is_alike = is_alike and other["timing"]["name"] == entry["timing"]["name"]
             if is_alike and other["result"]["fingerprint"] not in (None, fingerprint):
-                entry |= {"status": "failed", "output": f"The model is not that of {other['name']}."}
+                entry |= {
+                    "status": "failed",
+                    "output": f"The model is not that of {other['name']}.",
+                }
 
 
 def summary(entry: dict[str, Any]) -> str:

@@ -63,7 +63,9 @@ def _paragraphs(document: dict[str, Any]) -> Iterable[str]:
 
 
 def _fits(timings: list[Entry], by_peers: list[Entry]) -> str:
-    times = {(each.workload, each.contender): report.fit_time(each) for each in map(_result, by_peers)}
+    times = {
+        (each.workload, each.contender): report.fit_time(each) for each in map(_result, by_peers)
+    }
     peers = [peer for peer in PEERS if any(peer == contender for _, contender in times)]
     rows = (
         [

@@ -49,7 +49,9 @@ def draw_distinct_rows(
     if weights is not None:
         waits = 0.0 - log(1.0 - uniform(clocks))
         clocks = xp.where(weights > 0, waits / xp.maximum(weights, 1), np.inf)
-    if len(keys) > 1 or n_draws * _FEW_DRAWS > n_rows:
+    if len(keys) > 1:
         return xp.argsort(clocks, axis=1, kind="stable")[:, :n_draws]
+    if n_draws * _FEW_DRAWS > n_rows:  # a GPU sorts a flat array by radix, in less time and memory
+        return xp.argsort(clocks[0], kind="stable")[None, :n_draws]
     early = xp.flatnonzero(clocks[0] <= xp.partition(clocks[0], n_draws - 1)[n_draws - 1])
     return early[xp.argsort(clocks[0][early], kind="stable")][None, :n_draws]

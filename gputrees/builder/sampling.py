@@ -1,6 +1,8 @@
 """Which rows and columns each member of an ensemble sees. A sample depends only on its key."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 
 from gputrees.arithmetic.hashing import COLUMN_SAMPLE, tree_keys
 from gputrees.arithmetic.sampling import draw_distinct_rows, draw_rows
-from gputrees.arrays import Array
+from gputrees.arrays import Array, on_device
 from gputrees.backends.protocol import Backend
 from gputrees.data.fixed_point import Weights
 from gputrees.data.targets import DrawLimits
@@ -35,6 +37,13 @@ class RowSampler:
     def weight_unit(self) -> float:
         """The real weight of one unit of `counts`."""
         return self.weights.unit if self.n_draws is None else 1.0
+
+    def kept(self, keep: Callable[[Array], Array]) -> "RowSampler":
+        """The same sampler for a model to hold on to, with `keep` applied to device weights."""
+        if not on_device(self.weights.multiples):
+            return self
+        weights = dataclasses.replace(self.weights, multiples=keep(self.weights.multiples))
+        return dataclasses.replace(self, weights=weights)
 
     def limits(self) -> DrawLimits | None:
         """Bounds on the counts of any sample, or None if rows are not drawn."""

@@ -22,6 +22,7 @@ from gputrees.model.task import Task
 
 _SAMPLE_BYTES = 4  # a row's count in one tree
 _SAMPLING_BYTES = 40  # a row's share of the temporary arrays of one weighted sample
+_SHUFFLING_BYTES = 88  # the same without replacement, where the rows are sorted by random clocks
 _FINISHED_SHARE = 8  # finished trees may take one part in this many of the spare memory
 
 
@@ -142,7 +143,8 @@ def _room_to_grow(
     targets, n_rows = recipe.targets, recipe.rows.n_rows
     workspace = backend.workspace(n_rows, bins, targets, recipe.rules, n_stored)
     fixed_bytes = targets.labels.nbytes + targets.values.nbytes + targets.amounts.nbytes
-    fixed_bytes += workspace.fixed_bytes + n_rows * _SAMPLING_BYTES
+    sampling_bytes = _SAMPLING_BYTES if recipe.rows.replace else _SHUFFLING_BYTES
+    fixed_bytes += workspace.fixed_bytes + n_rows * sampling_bytes
     reweighs = recipe.balance_samples or recipe.row_factors is not None
     tree_bytes = workspace.bytes_per_tree + n_rows * _SAMPLE_BYTES * (5 if reweighs else 1)
     spare = budget.after(fixed_bytes + tree_bytes, "growing one tree").spare

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import Array, to_host
+from gputrees.arrays import Array, as_float64, to_host
 from gputrees.data.advice import how_to_read_numbers
 from gputrees.data.bins import MAX_SUBSET_LEVELS
 from gputrees.data.levels import Levels, as_number, text_levels
@@ -122,7 +122,7 @@ def describe(raw: RawColumn, label: str, *, marked_categorical: bool) -> Column:
     if kind == "text":
         return Column(kind, text_levels(values.tolist()))
     if as_levels:
-        levels = to_host(np.unique(values[values == values]))
+        levels = to_host(np.unique(_comparable(values[values == values]))).astype(values.dtype)
         categories = tuple((levels + 0 if levels.dtype.kind == "f" else levels).tolist())
         return Column(kind, categories, has_zone=has_zone, is_float32=levels.dtype == np.float32)
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8:
@@ -265,6 +265,7 @@ def _codes(values: Array, column: Column, label: str, place: Callable[[Array], A
         listed = values.tolist()
         distinct = list(dict.fromkeys(listed))
     else:
+        values = _comparable(values)
         ascending = np.unique(values[values == values])
         distinct = to_host(ascending).tolist()
     code_of = dict.fromkeys(distinct, math.nan)
@@ -282,6 +283,11 @@ def _codes(values: Array, column: Column, label: str, place: Callable[[Array], A
         return np.fromiter(map(code_of.__getitem__, listed), np.float64, len(listed))
     # NaN sorts after every value.
     return place(np.array([*code_of.values(), np.nan]))[np.searchsorted(ascending, values)]
+
+
+def _comparable(values: Array) -> Array:
+    """The same values in a type that tells them all apart, as float32 on a GPU does not."""
+    return as_float64(values) if values.dtype == np.float32 else values
 
 
 def _from_origin(values: Array, origin: int) -> Array:

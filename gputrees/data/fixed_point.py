@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputrees.arrays import Array
+from gputrees.arrays import Array, working_on
 
 TOTAL_BITS = 61  # totals stay under 2⁶¹ before rounding, and so well under 2⁶³ after it
 _LARGEST_EXPONENT = 1000  # keeps the unit, its inverse power of two, a normal float
@@ -30,13 +30,18 @@ class Weights:
     @property
     def counted(self) -> Array | None:
         """bool (rows,): the rows of positive weight, or None if that is all of them."""
-        return None if self.multiples is None or self.multiples.all() else self.multiples > 0
+        if self.multiples is None:
+            return None
+        with working_on(self.multiples):
+            return None if self.multiples.all() else self.multiples > 0
 
     @property
     def uneven(self) -> Array | None:
         """`multiples`, or None if they are all equal."""
-        multiples = self.multiples
-        return None if multiples is None or multiples.min() == multiples.max() else multiples
+        if self.multiples is None:
+            return None
+        with working_on(self.multiples):
+            return None if self.multiples.min() == self.multiples.max() else self.multiples
 
 
 def scale_exponent(magnitudes: Array, counts: Array | int = 1) -> int:

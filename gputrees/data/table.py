@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from gputrees.arrays import Array, is_device_sparse, on_device, to_host
+from gputrees.arrays import Array, as_float64, is_device_sparse, on_device, to_host
 from gputrees.data import advice, frames, records
 from gputrees.data.columns import Column, RawColumn, describe, encode
 from gputrees.data.schema import Schema, column_label, marked_columns, matching_positions
@@ -261,7 +261,7 @@ def _checked_matrix(X: Any, place: Place, keep_objects: bool) -> Array:
 
 def _with_columns(matrix: Array, columns: dict[int, Array]) -> Array:
     """A float64 copy of a matrix, with some of its columns replaced."""
-    matrix = matrix.astype(np.float64)
+    matrix = as_float64(matrix, copy=True)
     for index, values in columns.items():
         matrix[:, index] = values
     return matrix

@@ -39,6 +39,7 @@ def store_members(
 ) -> None:
     """Store a model whose new members drew `rows`, and its out-of-bag score if that is wanted."""
     members = range(data.start.model.n_members if data.start.model else 0, model.n_members)
+    rows = rows.kept(lambda weights: engine.backend.keep(weights))
     training = data.start.training.extended(members, rows, engine.digest(data.table))
     store(ensemble, model, training)
     for name in _OUT_OF_BAG_ATTRIBUTES:

@@ -47,6 +47,12 @@ class BoostEngine(TreeEngine):
         self, shards: Any, data: TrainingSet, rules: BoostRules, earlier: Forest | None
     ) -> tuple[Grower, np.ndarray]:
         """Bin the table, and take up after any `earlier` trees. Also gives `Bins.categorical`."""
+        with self.backend.turn():
+            return self._open(shards, data, rules, earlier)
+
+    def _open(
+        self, shards: Any, data: TrainingSet, rules: BoostRules, earlier: Forest | None
+    ) -> tuple[Grower, np.ndarray]:
         backend, table, max_bins = self.backend, data.table, int(self.tree.max_bins)
         with backend.turn():
             budget = Budget.of(backend, self.tree.memory_limit)

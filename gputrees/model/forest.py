@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gputrees.arrays import Array, on_device, to_host
+from gputrees.arrays import Array, gpu_number, to_host
 
 # A split is four int32 words, 16 bytes. Words 0 and 1 hold the float64 threshold or, for a
 # subset split, a uint64 with bit c set where category code c goes left.
@@ -90,10 +90,10 @@ class Forest:
 
 
 def concatenate(forests: Sequence[Forest]) -> Forest:
-    """The trees of several forests, in order: on the host, unless all are on the device."""
+    """The trees of several forests, in order: on the host, unless all are on one device."""
     if len(forests) == 1:
         return forests[0]
-    if not all(on_device(forest.splits) for forest in forests):
+    if len({gpu_number(forest.splits) for forest in forests}) > 1:
         forests = [forest.placed(to_host) for forest in forests]
     sizes = np.concatenate([np.diff(forest.split_offsets) for forest in forests])
     return Forest(

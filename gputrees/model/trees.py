@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gputrees.arrays import Array, spans, to_host
+from gputrees.arrays import Array, spans, to_host, working_on
 from gputrees.model.forest import Forest
 from gputrees.model.nodes import Nodes
 from gputrees.model.task import Task
@@ -60,19 +60,21 @@ class Trees:
         """float64 (leaves, channels): what each leaf predicts. It may be on a device."""
         if self.task.monotonic.any():
             return np.concatenate([run.values[run.leaf_nodes] for _, run in self.nodes_by_run()])
-        if not self.task.n_classes:
-            return self.grown.leaf_moments[:, :-1].copy()
         weights = self.grown.leaf_weights
-        return weights / np.einsum("ij->i", weights[:, self.task.class_spans[0]])[:, None]
+        with working_on(weights):
+            if not self.task.n_classes:
+                return self.grown.leaf_moments[:, :-1].copy()
+            return weights / np.einsum("ij->i", weights[:, self.task.class_spans[0]])[:, None]
 
     def leaf_votes(self) -> Array:
         """`leaf_values`, with all of each output's share given to its first heaviest class."""
         shares = self.leaf_values() if self.task.monotonic.any() else self.grown.leaf_weights
-        votes = np.zeros_like(shares, dtype=np.float64)
-        for output in self.task.class_spans:
-            winner = output.start + shares[:, output].argmax(axis=1)
-            for channel in range(output.start, output.stop):
-                votes[:, channel] = winner == channel
+        with working_on(shares):
+            votes = np.zeros_like(shares, dtype=np.float64)
+            for output in self.task.class_spans:
+                winner = output.start + shares[:, output].argmax(axis=1)
+                for channel in range(output.start, output.stop):
+                    votes[:, channel] = winner == channel
         return votes
 
     def leaf_node_numbers(self) -> np.ndarray:

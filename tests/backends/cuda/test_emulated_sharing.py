@@ -8,6 +8,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from sklearn.base import is_classifier
+from sklearn.utils.validation import has_fit_parameter
 
 import gputrees as gt
 from gputrees.arrays import as_float64, to_host
@@ -17,7 +19,7 @@ from tests.backends import ON_REAL_GPU, cuda_backend
 from tests.emulator.card import CARD
 from tests.emulator.cupy import CUPY
 from tests.emulator.memory import Pool
-from tests.support import noisy
+from tests.support import CLASSIFIERS, REGRESSORS, answers, name_of, noisy, seeded
 
 pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="sets up the emulator's memory")
 
@@ -162,9 +164,10 @@ def test_a_sort_without_room_for_its_workspace_is_explained(cuda):
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "limit"),
-    [((90, 400), "f8", 600_000), ((3000, 30), "f4", 900_000), ((4000, 2), "f4", 750_000)],
+    [((90, 400), "f8", 600_000), ((3000, 30), "f4", 1_000_000), ((4000, 2), "f4", 950_000)],
 )
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.filterwarnings("ignore:With bootstrap=False")
 def test_memory_limit_covers_the_workspace_of_sorts(cuda, shape, dtype, limit, weighted):
     rows = np.random.default_rng(0).random(shape).astype(dtype)
     tree = gt.DecisionTreeClassifier(max_depth=1, max_bins=4, memory_limit=limit)
@@ -181,6 +184,67 @@ def test_the_inputs_gpu_is_selected(cuda):
         assert select_backend("cuda").place == ("cuda", 1)
     with device_of(X):
         assert select_backend("cuda").place == ("cuda", 0)
+
+
+def fitted(estimator, backend, place=np.asarray):
+    """A small fit with uneven weights, if it takes them."""
+    given = [X[:60], Y[:60] if is_classifier(estimator) else X[:60, 0]]
+    if has_fit_parameter(estimator, "sample_weight"):
+        given.append(1.0 + np.arange(60) % 3)
+    return seeded(estimator, backend=backend).fit(*map(place, given))
+
+
+@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=name_of)
+def test_a_model_is_outside_the_pool_and_works_on_any_stream_and_gpu(cuda, estimator):
+    reference = fitted(estimator, "numpy")
+    expected = answers(reference, X[:9])
+    with CARD.pooling() as pool:
+        with CUPY.cuda.Device(1), CUPY.cuda.Stream(non_blocking=True):
+            model = fitted(estimator, "cuda")
+            answers(model, X[:9])
+        gc.collect()
+        assert pool.used_bytes() == 0
+
+    np.testing.assert_array_equal(answers(model, X[:9]), expected)
+    with CUPY.cuda.Device(1):
+        rows = CUPY.asarray(X[:9])
+    found = answers(model, rows)
+    assert found.device.id == 1
+    np.testing.assert_array_equal(to_host(found), expected)
+    assert model.fingerprint() == reference.fingerprint()
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+def test_other_work_follows_its_input_to_a_second_gpu(cuda):
+    expected = forest(4, "numpy").set_params(oob_score=True).fit(X, Y, 1.0 + Y)
+    with CUPY.cuda.Device(1):
+        rows, labels, weights = map(CUPY.asarray, (X, Y, 1.0 + Y))
+    model = forest(2).set_params(warm_start=True).fit(X, Y, 1.0 + Y)
+    model.set_params(n_estimators=4, oob_score=True).fit(rows, labels, weights)
+    assert model.oob_score_ == expected.oob_score_
+    np.testing.assert_array_equal(model.feature_importances_, expected.feature_importances_)
+    np.testing.assert_array_equal(model.estimators_samples_, expected.estimators_samples_)
+    np.testing.assert_array_equal(to_host(model.apply(rows)), expected.apply(X))
+    np.testing.assert_array_equal(to_host(model.predict(rows)), expected.predict(X))
+    found = to_host(model.shap_values(rows[:3]))
+    np.testing.assert_allclose(found, expected.shap_values(X[:3]), atol=1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"categorical_features": [1]}])
+def test_float32_subnormals_on_the_device_give_the_same_model(cuda, options):
+    steps = np.arange(60)
+    rows = np.column_stack([steps * 1e-44, steps % 3]).astype(np.float32)
+    given = (
+        rows,
+        (steps >= 30) * np.float32(1e-42),
+        np.float32(1e-43) * (1 + steps % 2).astype("f4"),
+    )
+    tree = gt.DecisionTreeRegressor(random_state=0, **options)
+    expected = seeded(tree, backend="numpy").fit(*given)
+    model = seeded(tree, backend="cuda").fit(*map(cuda.asarray, given))
+    assert model.fingerprint() == expected.fingerprint()
+    found = to_host(model.predict(cuda.asarray(rows)))
+    np.testing.assert_array_equal(found, expected.predict(rows))
 
 
 def test_float32_is_widened_exactly(cuda):

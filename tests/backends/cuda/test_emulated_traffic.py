@@ -1,0 +1,95 @@
+"""Budgets for the bytes that cross each way, the launches and the waits. docs/cuda.md lists them.
+
+The table is small, but one byte for each of its rows would break any budget of bytes.
+"""
+
+import numpy as np
+import pytest
+from sklearn.base import is_classifier
+from sklearn.utils.validation import has_fit_parameter
+
+import gputrees as gt
+from gputrees.backends.cuda.tuning import Tuning
+from tests.backends import ON_REAL_GPU, cuda_backend
+from tests.emulator.card import CARD
+from tests.support import CLASSIFIERS, REGRESSORS, name_of, noisy, seeded
+
+pytestmark = [
+    pytest.mark.skipif(ON_REAL_GPU, reason="reads the emulator's counters"),
+    pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores"),
+]
+
+X, Y = noisy(4000, features=3)
+N_TREES, MAX_BINS = 2, 4
+SMALL_BYTES = 3000  # bins, keys and counters; less than a byte a row
+
+
+@pytest.fixture
+def cuda():
+    with cuda_backend(Tuning()) as backend:
+        yield backend
+
+
+def forest(**options):
+    return gt.RandomForestClassifier(
+        N_TREES, max_bins=MAX_BINS, random_state=0, backend="cuda", **options
+    )
+
+
+def traffic_of(job):
+    with CARD.counting() as traffic:
+        job()
+    return traffic
+
+
+def test_a_fit_sends_the_table_once_and_fetches_nothing_by_the_row(cuda):
+    model = forest()
+    traffic = traffic_of(lambda: model.fit(X, Y))
+    n_levels = 1 + max(tree.get_depth() for tree in model)
+    assert traffic.bytes_in <= X.nbytes + Y.nbytes + SMALL_BYTES
+    assert traffic.bytes_out <= SMALL_BYTES
+    assert traffic.launches <= 25 + 10 * n_levels
+    assert traffic.waits <= 20 + n_levels
+
+
+def test_an_out_of_bag_score_sends_the_table_again_and_fetches_its_predictions(cuda):
+    plain, scored = forest(), forest(oob_score=True)
+    fit, traffic = traffic_of(lambda: plain.fit(X, Y)), traffic_of(lambda: scored.fit(X, Y))
+    assert traffic.bytes_in - fit.bytes_in <= X.nbytes + SMALL_BYTES
+    assert traffic.bytes_out - fit.bytes_out <= scored.oob_decision_function_.nbytes + SMALL_BYTES
+    assert traffic.launches - fit.launches <= 30 + 4 * N_TREES
+    assert traffic.waits - fit.waits <= 15
+
+
+def test_importances_leave_the_forest_on_the_device(cuda):
+    model = forest().set_params(max_bins=32).fit(X[:1000], Y[:1000])
+    traffic = traffic_of(lambda: model.feature_importances_)
+    assert max(traffic.bytes_in, traffic.bytes_out) <= 100 * N_TREES * X.shape[1]
+    assert traffic.launches <= 20
+    assert traffic.waits <= 10
+
+
+@pytest.mark.parametrize("on_host", [True, False])
+def test_a_prediction_moves_only_its_rows_and_answers(cuda, on_host):
+    model, rows = forest().fit(X, Y), X if on_host else cuda.asarray(X)
+    model.predict_proba(X[:1])  # lays the trees out
+    traffic = traffic_of(lambda: model.predict_proba(rows))
+    assert traffic.bytes_in == X.nbytes * on_host
+    assert traffic.bytes_out == 2 * 8 * len(X) * on_host + 1  # and the flag for infinity
+    assert traffic.launches <= 6
+    assert traffic.waits == 1 + on_host
+
+
+@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=name_of)
+def test_device_targets_and_weights_never_visit_the_host(cuda, estimator):
+    tree = gt.DecisionTreeClassifier if is_classifier(estimator) else gt.DecisionTreeRegressor
+    small = {"max_depth": 1, "max_bins": MAX_BINS}
+    small |= {"estimator": tree(**small), "n_estimators": 2, "max_iter": 2}
+    names = small.keys() & estimator.get_params().keys()
+    model = seeded(estimator, backend="cuda").set_params(**{name: small[name] for name in names})
+    given = [X, Y if is_classifier(model) else X[:, 0].copy()]
+    if has_fit_parameter(model, "sample_weight"):
+        given.append(np.arange(len(X)) % 3 / 2)
+    placed = [cuda.asarray(array) for array in given]
+    traffic = traffic_of(lambda: model.fit(*placed))
+    assert max(traffic.bytes_in, traffic.bytes_out) <= SMALL_BYTES
