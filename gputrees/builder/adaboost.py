@@ -9,11 +9,12 @@ from gputrees.arithmetic import reweighting
 from gputrees.arithmetic.elementary import exp, log
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.reweighting import TOTAL_WEIGHT
-from gputrees.arrays import Array, spans, to_host
+from gputrees.arrays import Array, spans
 from gputrees.backends.protocol import BoostsStumps
 from gputrees.builder.learners import Learner, TreeLearner, member_key
 from gputrees.builder.pruning import Pruning
 from gputrees.builder.sampling import running_sum
+from gputrees.data.pairwise import pairwise_sum
 
 _CELLS_PER_CALL = 2**31  # rows × features × fused rounds: short enough to notice Ctrl-C
 _MOST_FUSED_SUMS = 2**22  # features × bins × classes: fused rounds hold them all at once
@@ -94,8 +95,8 @@ def _first_weights(learner: Learner, sample_weight: Array | None) -> Array:
     if sample_weight is None:
         n_rows = len(learner.truth)
         return learner.backend.xp.full(n_rows, int(TOTAL_WEIGHT / n_rows), np.int64)
-    weights = to_host(sample_weight) / float(sample_weight.max())
-    return learner.backend.asarray(_rescaled(weights, TOTAL_WEIGHT / weights.sum()))
+    weights = learner.backend.asarray(sample_weight) / float(sample_weight.max())
+    return _rescaled(weights, TOTAL_WEIGHT / pairwise_sum(weights))
 
 
 def _rescaled(weights: Array, factors: Array) -> Array:

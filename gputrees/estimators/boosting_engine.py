@@ -47,12 +47,6 @@ class BoostEngine(TreeEngine):
         self, shards: Any, data: TrainingSet, rules: BoostRules, earlier: Forest | None
     ) -> tuple[Grower, np.ndarray]:
         """Bin the table, and take up after any `earlier` trees. Also gives `Bins.categorical`."""
-        with self.backend.turn():
-            return self._open(shards, data, rules, earlier)
-
-    def _open(
-        self, shards: Any, data: TrainingSet, rules: BoostRules, earlier: Forest | None
-    ) -> tuple[Grower, np.ndarray]:
         backend, table, max_bins = self.backend, data.table, int(self.tree.max_bins)
         with backend.turn():
             budget = Budget.of(backend, self.tree.memory_limit)
@@ -62,7 +56,7 @@ class BoostEngine(TreeEngine):
                 coarsest = make_bins(one_bin_each, one_bin_each, [0] * len(table.schema))
                 reserve_session(budget, backend, len(table), coarsest, rules, None)
             has_weight = shards.examples.roles != IGNORED
-            counted = None if has_weight.all() else to_host(has_weight)
+            counted = None if has_weight.all() else has_weight
             binned = binning.bin_table(
                 backend, table, max_bins, counted, budget, rules.min_leaf_rows
             )

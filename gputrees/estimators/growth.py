@@ -15,6 +15,7 @@ from gputrees.builder.pruning import ROUNDING_SLACK, Pruning
 from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
 from gputrees.builder.trainer import Recipe
 from gputrees.data.labels import Target
+from gputrees.data.pairwise import pairwise_sum
 from gputrees.data.schema import Schema, column_label, marked_columns
 from gputrees.data.table import MAX_ROWS
 from gputrees.data.targets import DrawLimits, Targets, class_targets, value_targets
@@ -62,7 +63,7 @@ def draw_count(max_samples: Any, n_rows: int, weights: Array | None) -> int:
     """How many rows a `max_samples` parameter asks for. A fraction is of the total weight."""
     n_draws = n_rows if max_samples is None else max_samples
     if not isinstance(n_draws, Integral):
-        total = n_rows if weights is None else to_host(weights).sum()
+        total = n_rows if weights is None else pairwise_sum(weights)
         n_draws = max(int(max_samples * total), 1)
         if n_draws < max(10, n_rows ** (1 / 3)):
             warnings.warn(
@@ -97,7 +98,7 @@ def class_factors(
     factors: Array = 1.0
     for weights, classes, codes in zip(per_output, target.classes, target.encoded.T, strict=True):
         if weights == "balanced":
-            totals = np.bincount(to_host(codes), to_host(balanced_by))
+            totals = _class_totals(codes, balanced_by)
             of_class = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
         else:
             of_class = _named_weights(weights or {}, classes)
@@ -115,6 +116,14 @@ def combined_weights(target: Target, factors: Array | None) -> Array | None:
     if not weights.any():
         raise ValueError("class_weight and sample_weight leave no row with a non-zero weight.")
     return weights
+
+
+def _class_totals(codes: Array, weights: Array | None) -> np.ndarray:
+    """A device adds in any order, which gives the host's bits only where every sum is exact."""
+    is_exact = weights is None or ((weights == np.rint(weights)).all() and weights.sum() < 2**52)
+    if is_exact:
+        return to_host(np.bincount(codes, weights))
+    return np.bincount(to_host(codes), to_host(weights))
 
 
 def _named_weights(by_label: dict[Any, float], classes: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from ci.card.__main__ import compare_models, run_step
 from ci.card.processes import Worker, run_command
 from ci.card.steps import Step
 
-ONLY = ("time small", "time regression", "counts, regression", ", 3000", "scikit-learn, small")
+ONLY = ("time small", "time regression", "counts, regression", ", 30000", "scikit-learn, small")
 
 
 def run(script, *arguments):

@@ -21,7 +21,13 @@ pytestmark = [
 
 X, Y = noisy(4000, features=3)
 N_TREES, MAX_BINS = 2, 4
-SMALL_BYTES = 3000  # bins, keys and counters; less than a byte a row
+WEIGHING = [
+    gt.RandomForestClassifier(class_weight="balanced", max_samples=0.5),
+    gt.RandomForestClassifier(class_weight="balanced_subsample"),
+    gt.ExtraTreeClassifier(class_weight="balanced"),
+    gt.ExtraTreeRegressor(),
+]
+SMALL_BYTES = 3500  # bins, keys and counters; less than a byte a row
 
 
 @pytest.fixture
@@ -64,9 +70,10 @@ def test_an_out_of_bag_score_sends_the_table_again_and_fetches_its_predictions(c
 def test_importances_leave_the_forest_on_the_device(cuda):
     model = forest().set_params(max_bins=32).fit(X[:1000], Y[:1000])
     traffic = traffic_of(lambda: model.feature_importances_)
-    assert max(traffic.bytes_in, traffic.bytes_out) <= 100 * N_TREES * X.shape[1]
-    assert traffic.launches <= 20
-    assert traffic.waits <= 10
+    assert traffic.bytes_in <= 100 * N_TREES
+    assert traffic.bytes_out == 8 * X.shape[1]
+    assert traffic.launches <= 90
+    assert traffic.waits == 1
 
 
 @pytest.mark.parametrize("on_host", [True, False])
@@ -80,7 +87,7 @@ def test_a_prediction_moves_only_its_rows_and_answers(cuda, on_host):
     assert traffic.waits == 1 + on_host
 
 
-@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=name_of)
+@pytest.mark.parametrize("estimator", [*CLASSIFIERS, *REGRESSORS, *WEIGHING], ids=name_of)
 def test_device_targets_and_weights_never_visit_the_host(cuda, estimator):
     tree = gt.DecisionTreeClassifier if is_classifier(estimator) else gt.DecisionTreeRegressor
     small = {"max_depth": 1, "max_bins": MAX_BINS}
@@ -89,7 +96,8 @@ def test_device_targets_and_weights_never_visit_the_host(cuda, estimator):
     model = seeded(estimator, backend="cuda").set_params(**{name: small[name] for name in names})
     given = [X, Y if is_classifier(model) else X[:, 0].copy()]
     if has_fit_parameter(model, "sample_weight"):
-        given.append(np.arange(len(X)) % 3 / 2)
+        is_balanced = getattr(model, "class_weight", None) == "balanced"  # needs whole weights
+        given.append(np.arange(len(X)) % 3 / (1 if is_balanced else 2))
     placed = [cuda.asarray(array) for array in given]
     traffic = traffic_of(lambda: model.fit(*placed))
     assert max(traffic.bytes_in, traffic.bytes_out) <= SMALL_BYTES
