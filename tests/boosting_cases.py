@@ -25,7 +25,7 @@ _TWO_SETS = np.array([[1], [3], [1], [2], [2], [2]], np.uint64)
 
 #: Between them, these reach every loss and every rule.
 CASES = {
-    "logistic": {"loss": losses.LOGISTIC},
+    "logistic": {"loss": losses.LOGISTIC, "largest_step": 1.5},
     "softmax": {"loss": losses.SOFTMAX, "weighted": True, "max_leaves": 6, "l2": 2.0},
     "squared": {
         "loss": losses.SQUARED,

@@ -41,7 +41,7 @@ NODE = np.dtype(
         ("hessian", np.int64),
         ("rows", np.int64),  # those that are counted: in training, and in this tree's sample
         ("value", np.float64),
-        ("low", np.float64),  # the bounds that monotonic splits above it put on its value
+        ("low", np.float64),  # its value's bounds: the root's, and those of monotonic splits
         ("high", np.float64),
         # Its best split. The gain is zero, and the rest void, if it has none or is not scanned.
         ("gain", np.float64),
@@ -90,6 +90,10 @@ class BoostRules(NamedTuple):
     #: uint64 (features, words): a bit for each set of features that may interact. A feature is
     #: allowed if it has a bit in common with all the splits above. No words, for no constraint.
     interactions: np.ndarray
+    #: No node's value is beyond this either way, before the learning rate: the root's `high` is
+    #: this times `units.hessian / units.gradient`, and its `low` minus that. Gains take account
+    #: of bounds only in a fit that has a monotonic feature.
+    largest_step: float = np.inf
 
     def most_leaves(self, n_rows: int) -> int:
         """The most leaves that a tree on `n_rows` rows can have."""

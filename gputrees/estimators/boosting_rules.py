@@ -18,6 +18,9 @@ from gputrees.model.record import Link
 
 _LARGEST_TARGET = 1e100  # and its inverse the smallest: squares and sums of them stay normal
 _LARGEST_L2 = 1e150  # leaves every value at zero, and stays finite in any units
+#: On a logarithmic scale. A rare class has almost no curvature, so its Newton steps can be in the
+#: thousands, and a fit never recovers from the rows that such a step carries along.
+_LARGEST_STEP = 10.0
 _TYPICAL_BITS = 3  # a typical row's gradient should keep this many
 
 
@@ -119,6 +122,7 @@ def make_rules(
         feature_share=float(booster.max_features),
         monotonic=monotonic_directions(booster.monotonic_cst, schema, data.target),
         interactions=_interactions(booster.interaction_cst, len(schema)),
+        largest_step=_LARGEST_STEP if loss.link != "identity" else np.inf,
     )
 
 

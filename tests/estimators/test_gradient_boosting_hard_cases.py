@@ -78,6 +78,14 @@ def test_a_class_of_one_row_in_ten_thousand_is_learnt():
     np.testing.assert_array_equal(model.predict(X), y)
 
 
+def test_rare_classes_do_not_throw_a_fit_off():
+    X, y = noisy(4000, classes=3)
+    rng = np.random.default_rng(0)
+    y[(X[:, 2] > 2) & (rng.random(4000) < 0.2)], y[rng.random(4000) < 0.002] = 3, 4
+    model = Classifier(max_iter=30, learning_rate=0.3, early_stopping=True, random_state=0)
+    assert np.diff(model.set_params(validation_fraction=None).fit(X, y).train_score_).min() > 0
+
+
 def test_every_class_keeps_a_training_row():
     X, y = np.arange(203.0)[:, None], np.repeat(["a", "b", "c", "d"], [100, 100, 2, 1])
     model = Classifier(early_stopping=True, validation_fraction=0.8, min_samples_leaf=1)

@@ -104,7 +104,9 @@ def _plant(grove: _Grove, index: int, units: tuple[float, float]) -> None:
         rows.gather_at_root(team, grove.places, share)
     meet(team)
     root = _new_node(grove.scratch, 0)
-    root.key, root.low, root.high = derive.tree_key(grove.scores, tree), -np.inf, np.inf
+    root.key = derive.tree_key(grove.scores, tree)
+    root.high = grove.search.largest_step * (units[1] / units[0])
+    root.low = -root.high
     for share in range(team.n_shares):
         root.gradient += sums[share * N_SUMS + GRADIENT]
         root.hessian += sums[share * N_SUMS + HESSIAN]

@@ -264,6 +264,7 @@ def _search(n_threads: int, bins: Bins, rules: BoostRules, n_rows: int, spare_by
         min_leaf_rows=int(rules.min_leaf_rows),
         min_leaf_hessian=float(rules.min_leaf_hessian),
         l2=float(rules.l2),
+        largest_step=float(rules.largest_step),
         feature_share=float(rules.feature_share),
         monotonic=constant(rules.monotonic),
         has_monotonic=bool(rules.monotonic.any()),

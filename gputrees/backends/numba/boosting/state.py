@@ -91,6 +91,7 @@ class Search(NamedTuple):
     min_leaf_rows: int
     min_leaf_hessian: float
     l2: float
+    largest_step: float
     feature_share: float
     monotonic: Pointer
     has_monotonic: bool

@@ -21,7 +21,8 @@ class Sapling:
         self.nodes = root = np.zeros(1, NODE)
         root["key"] = tree_keys(rules.seed, range(tree, tree + 1))
         root["gradient"], root["hessian"], root["rows"] = sums
-        root["low"], root["high"] = -np.inf, np.inf
+        root["high"] = rules.largest_step * (units.hessian / units.gradient)
+        root["low"] = -root["high"]
         if root["rows"][0]:  # a sample can be empty
             root["value"] = self._values(root)
         #: The numbers of the nodes whose histograms the next `scan` needs.
