@@ -1,7 +1,7 @@
 """What a fit keeps about its training rows. Predicting needs none of it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,9 @@ from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.builder.sampling import RowSampler
 from gputrees.checks import check_finite, check_integers, expect
+from gputrees.data.level_sums import N_FOLDS
+from gputrees.data.ordering import FoldCodes, with_fold_codes
+from gputrees.data.table import Table
 from gputrees.model.record import Model
 
 _COUNTS_PER_BATCH = 2**22  # rows × members
@@ -41,6 +44,8 @@ class Training:
     kept: KeptTargets | None = None
     #: float64 (rows, outputs): the errors that `calibrate` measured, in units of the spread.
     calibration: np.ndarray | None = None
+    #: What the latest fit's rows held in each column whose categories are in target order.
+    fold_codes: FoldCodes = field(default_factory=dict)
 
     @property
     def rows(self) -> RowSampler:
@@ -58,6 +63,13 @@ class Training:
             digest=digest,
             calibration=None,
         )
+
+    def as_trained(self, backend: Backend, table: Table) -> Table:
+        """The training rows as the members saw them. Plain codes would leak each row's target."""
+        if not self.fold_codes or len(table) != self.rows.n_rows:
+            return table
+        counted = to_host(self.rows.weights.counted)
+        return with_fold_codes(table, self.fold_codes, self.seed, counted, backend.asarray)
 
     def samples(self, backend: Backend) -> Iterator[Array]:
         """The rows that each member drew, repeats included."""
@@ -93,6 +105,11 @@ class Training:
         expect(type(self.seed) is int and 0 <= self.seed < 2**64, "the seed is wrong")
         if model is None or not self.lots:
             return
+        columns = enumerate(model.schema.columns)
+        sizes = {feature: len(column.levels) for feature, column in columns if column.by_target}
+        expect(self.fold_codes.keys() == sizes.keys(), "fold_codes does not match the columns")
+        for feature, size in sizes.items():
+            check_integers(self.fold_codes[feature], "fold_codes", (N_FOLDS, size), size - 1)
         starts, stops = zip(*((each.start, each.stop) for each, _ in self.lots), strict=True)
         is_whole = (0, *stops) == (*starts, model.n_members) and list(stops) == sorted(stops)
         expect(is_whole, "lots does not match the members")

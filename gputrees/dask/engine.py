@@ -16,7 +16,9 @@ from gputrees.builder.scores import combination_key
 from gputrees.builder.trainer import Recipe
 from gputrees.builder.training import Training
 from gputrees.dask import tasks, training
+from gputrees.dask.ordering import order_on_cluster
 from gputrees.dask.table import gathered, in_whole_rows, read_collection, spread
+from gputrees.data.ordering import Ordering, Part
 from gputrees.data.schema import Schema
 from gputrees.data.table import Table
 from gputrees.estimators.engine import TrainingSet, TreeEngine, categorical_marks
@@ -44,6 +46,11 @@ class ClusterEngine(TreeEngine):
             return spread(get_client(), super().read_training_table(X, schema))
         marks = categorical_marks(self.tree)
         return read_collection(get_client(), X, marks, schema, type(self.owner).__name__)
+
+    def learn_order(
+        self, whole: Part, n_classes: tuple[int, ...], seed: int, *, keep_order: bool
+    ) -> tuple[Any, Ordering]:
+        return order_on_cluster(whole, n_classes, seed, keep_order=keep_order)
 
     def gathered(self, values: Any) -> Any:
         return to_host(gathered(values))

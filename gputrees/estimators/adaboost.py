@@ -32,6 +32,7 @@ class AdaBoost(Ensemble):
     random_state: Any = None
     verbose: int = 0
     backend: str | None = None
+    many_categories: str = "by_target"
 
     _sklearn_family = "AdaBoost"
 

@@ -58,6 +58,7 @@ class Bagging(Ensemble):
     random_state: Any = None
     verbose: int = 0
     backend: str | None = None
+    many_categories: str = "by_target"
 
     _sklearn_family = "Bagging"
 

@@ -24,6 +24,10 @@ from gputrees.model.forest import Forest
 class BoostEngine(TreeEngine):
     """The fit itself sees no rows, so a subclass can keep them on a cluster."""
 
+    def in_target_order(self, data: TrainingSet) -> TrainingSet:
+        """Held-out rows must not shape the order, so it waits for `ordered`."""
+        return data
+
     def shards(self, data: TrainingSet) -> Any:
         """The `Shards` of the targets, whose weights include the class weights."""
         factors = class_factors(getattr(self.owner, "class_weight", None), data.target)
@@ -40,8 +44,8 @@ class BoostEngine(TreeEngine):
             return data
         part = ordering.Part(data.table, to_host(data.target.encoded), _training_weights(shards))
         n_classes = tuple(map(len, data.target.classes))
-        found = ordering.learn_ordering(part.each, schema, n_classes, data.seed, keep_order=is_warm)
-        return data._replace(table=found.training_table(part, self.backend.asarray))
+        table, _ = self.learn_order(part, n_classes, data.seed, keep_order=is_warm)
+        return data._replace(table=table)
 
     def open(
         self, shards: Any, data: TrainingSet, rules: BoostRules, earlier: Forest | None

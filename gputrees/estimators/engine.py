@@ -22,7 +22,7 @@ from gputrees.builder.predict import sum_out_of_bag
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.builder.trainer import Recipe, Trainer
 from gputrees.builder.training import Training
-from gputrees.data import labels
+from gputrees.data import labels, ordering
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import Target
 from gputrees.data.schema import Schema
@@ -127,7 +127,31 @@ class TreeEngine:
     def read_training(self, X: Any, y: Any, sample_weight: Any, start: Start) -> TrainingSet:
         table = self.read_training_table(X, start.model.schema if start.model else None)
         target = read_target(self.owner, y, sample_weight, len(table), self.backend, start.model)
-        return TrainingSet(table, target, start)
+        data = TrainingSet(table, target, start)
+        return data if isinstance(X, Table) else self.in_target_order(data)
+
+    def in_target_order(self, data: TrainingSet) -> TrainingSet:
+        """The same input, with its columns of many categories as `many_categories` asks."""
+        (table, target, start), is_warm = data, data.start.model is not None
+        if self.tree.many_categories == "sorted":
+            ordering.warn_of_shared_bins(table.schema, self.tree.max_bins)
+            if not is_warm:  # else the first fit's order stays, and still needs its fold codes
+                return data
+        if not ordering.orderable(table.schema, keep_order=is_warm):
+            return data
+        whole = ordering.Part(table, to_host(target.encoded), to_host(target.sample_weight))
+        n_classes = tuple(map(len, target.classes))
+        table, found = self.learn_order(whole, n_classes, data.seed, keep_order=is_warm)
+        training = replace(start.training, fold_codes=found.fold_codes)
+        return TrainingSet(table, target, start._replace(training=training))
+
+    def learn_order(
+        self, whole: ordering.Part, n_classes: tuple[int, ...], seed: int, *, keep_order: bool
+    ) -> tuple[Any, ordering.Ordering]:
+        """The table that trees are grown on, and the ordering that made it."""
+        schema = whole.table.schema
+        found = ordering.learn_ordering(whole.each, schema, n_classes, seed, keep_order=keep_order)
+        return found.training_table(whole, self.backend.asarray), found
 
     def read_training_table(self, X: Any, schema: Schema | None) -> Any:
         """Encode `X`, by an earlier fit's schema if there is one."""

@@ -77,6 +77,8 @@ class Ensemble(Predictor):
         if isinstance(base, DecisionTree):
             self.estimator_.backend = self.backend or base.backend
             self.estimator_._check_parameters()
+            if getattr(self, "many_categories", None) == "sorted":
+                self.estimator_.many_categories = "sorted"
         return self._engine()
 
     def _member(self, number: int) -> DecisionTree:

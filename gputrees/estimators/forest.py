@@ -49,6 +49,7 @@ class BaseForest(MultiOutputMixin, Ensemble):
     ccp_alpha: float = 0.0
     monotonic_cst: Any = None
     categorical_features: Any = None
+    many_categories: str = "by_target"
     max_bins: int = 256
     random_state: Any = None
     n_jobs: int | None = None

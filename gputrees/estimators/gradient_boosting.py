@@ -32,7 +32,6 @@ _OPTIONS: Options = {
         NONE,
     ),
     "l2_regularization": (real("[0, inf)"),),
-    "many_categories": (words("by_target", "sorted"),),
     "max_features": (real("(0, 1]", or_int=False),),
     "max_iter": (count(1),),
     "min_samples_leaf": (count(1),),

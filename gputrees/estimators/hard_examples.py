@@ -27,6 +27,7 @@ class HardExampleBoosting(Ensemble):
     random_state: Any = None
     verbose: int = 0
     backend: str | None = None
+    many_categories: str = "by_target"
 
     _default_depth = 8
     _sklearn_family = "Bagging"  # which also predicts its members' mean

@@ -46,7 +46,7 @@ def oob_permutation_importance(
     seed = training.seed if random_state is None else seed_from(random_state)
     with device_of(X):
         engine = self._engine()
-        table = engine.read(model, X)
+        table = training.as_trained(engine.backend, engine.read(model, X))
         _require_training_rows(engine, model, training, table)
         truth = Truth.of(model, y, len(table), type(self).__name__)
         masks = _masks(engine, model, training, "oob_permutation_importance")
@@ -77,13 +77,14 @@ def error_curve(self: Any, X: Any, y: Any, *, out_of_bag: bool | None = None) ->
     with device_of(X):
         engine = self._engine()
         table = engine.read(model, X)
+        trained = training.as_trained(engine.backend, table)
         if out_of_bag is None:
-            out_of_bag = _why_not_out_of_bag(engine, model, training, table) is None
+            out_of_bag = _why_not_out_of_bag(engine, model, training, trained) is None
         elif out_of_bag:
-            _require_training_rows(engine, model, training, table)
+            _require_training_rows(engine, model, training, trained)
         masks: Iterator[np.ndarray] = repeat(np.ones(len(table), bool), model.n_members)
         if out_of_bag:
-            masks = _masks(engine, model, training, "error_curve")
+            table, masks = trained, _masks(engine, model, training, "error_curve")
         truth = Truth.of(model, y, len(table), type(self).__name__)
         curve = list(errors.running_errors(truth, engine.member_answers(model, table), masks))
     return Bunch(errors=np.array(curve), out_of_bag=bool(out_of_bag))

@@ -81,6 +81,7 @@ OPTIONS: Options = {
     "keep_targets": (FLAG,),
     "learning_rate": (real("(0, inf)"),),
     "loss": (words("linear", "square", "exponential"),),
+    "many_categories": (words("by_target", "sorted"),),
     "max_bins": (count(3, 2**16),),
     "max_depth": (count(1), NONE),
     "max_features": (count(1), _SHARE, words("sqrt", "log2"), NONE),

@@ -9,14 +9,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from gputrees.arrays import in_kind
+from gputrees.arrays import in_kind, to_host
 from gputrees.backends import device_of
 from gputrees.builder.training import Training
 from gputrees.checks import expect
 from gputrees.estimators import saving
 from gputrees.estimators.engine import Engine, TreeEngine
 from gputrees.estimators.fitting import fitted_model, fitted_record
-from gputrees.estimators.parameters import Options, check_estimator, check_parameters, count
+from gputrees.estimators.parameters import Options, check_estimator, check_parameters, count, words
 from gputrees.explain import interactions, outliers, proximity, shap
 from gputrees.explain.explanation import explanation
 from gputrees.exports.common import category_codes
@@ -143,17 +143,39 @@ class Predictor(BaseEstimator):
         """For each categorical column, by name or else by index: each category's code."""
         return category_codes(fitted_model(self).schema)
 
-    def to_onnx(self) -> Any:
+    def encode(self, X: Any) -> np.ndarray:
+        """`X` as the dense NumPy matrix that the exports take.
+
+        The columns are in their order at fit. Categories are their `category_codes`, dates and
+        durations are seconds, and missing values and new categories are NaN. It is float32 if the
+        training data was, and otherwise float64.
+        """
+        model = fitted_model(self)
+        with device_of(X):
+            cells = to_host(self._engine().read(model, X).block())
+        return np.array(cells, np.float32 if model.schema.is_float32 else np.float64, order="C")
+
+    def to_onnx(self, inputs: str = "matrix") -> Any:
         """The model as an `onnx.ModelProto`. It needs `gputrees[onnx]`.
 
-        The input is a matrix with the columns in their order at fit. Categories are their
-        `category_codes`, dates and durations are seconds, and missing values are NaN. It is
-        float32 if the training data was, and otherwise float64. A classifier puts out `labels`
-        and then (rows, classes) `probabilities`; a regressor, `predictions`.
+        A classifier puts out `labels` and then (rows, classes) `probabilities`; a regressor,
+        `predictions`.
+
+        Parameters
+        ----------
+        inputs : {"matrix", "columns"}, default="matrix"
+            With "matrix", the one input `X` is what `encode` gives. With "columns", each column
+            is an input of its own name and of shape (rows,), and the graph encodes it. Text is
+            given as text, and numbers as floats with NaN where they are missing. Dates and
+            durations are seconds. A value that is none of a column's categories is missing.
         """
         from gputrees.exports.onnx import to_onnx
+        from gputrees.exports.onnx_columns import with_column_inputs
 
-        return to_onnx(fitted_model(self), type(self).__name__)
+        check_parameters({"inputs": inputs}, {"inputs": (words("matrix", "columns"),)}, "to_onnx")
+        model = fitted_model(self)
+        exported = to_onnx(model, type(self).__name__)
+        return exported if inputs == "matrix" else with_column_inputs(exported, model.schema)
 
     def to_treelite(self) -> Any:
         """The model as a `treelite.Model`, with a column a class. It needs `gputrees[treelite]`.

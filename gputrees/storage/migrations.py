@@ -27,6 +27,11 @@ def is_version_1(state: dict[str, Any]) -> bool:
     return state["_version"] == 1 if "_version" in state else "_seed" in state
 
 
+def former_defaults(kind: type) -> dict[str, Any]:
+    """What a state that lacks a parameter did, where that is not today's default."""
+    return {"many_categories": "sorted"} if hasattr(kind, "many_categories") else {}
+
+
 def from_version_1(old: dict[str, Any], kind: type, *, is_packed: bool) -> dict[str, Any]:
     """Today's attributes for an estimator of this `kind`. It uses `old` up."""
     if "_seed" not in old:  # not fitted

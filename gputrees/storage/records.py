@@ -76,6 +76,10 @@ def _unpack_column(packed: dict[str, Any]) -> Column:
     column = Column(**packed)
     expect(column.kind in get_args(Kind), f"a column is of the unknown kind {column.kind!r}")
     expect(type(column.origin) is int and abs(column.origin) < 2**64, "a column's origin is wrong")
+    flags = (column.is_empty, column.is_float32, column.by_target, column.is_flag, column.has_zone)
+    expect(all(isinstance(flag, bool | None) for flag in flags), "a column's flags are wrong")
+    expect(column.has_many_levels or not column.by_target, "a column has no order by target")
+    expect(0 <= (column.step or 0) < np.inf, "a column's step is wrong")
     level_type = str if column.kind == "text" else int | float
     if column.categories is not None or column.kind == "text":
         expect(

@@ -58,7 +58,7 @@ def pack(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def unpack(state: dict[str, Any], kind: type) -> dict[str, Any]:
     """The attributes of an estimator of this `kind`, from its state in any version."""
-    attributes = dict(state)
+    attributes = migrations.former_defaults(kind) | state
     version = attributes.pop("_version", None)  # a subclass's `__getstate__` may give plain `vars`
     if version is not None:
         check_version(version)

@@ -27,6 +27,7 @@ from gputrees.dask import bins
 from gputrees.dask.table import read_collection
 from gputrees.data.table import read_training_table
 from tests.backends import cuda_backend
+from tests.estimators.test_many_categories import is_sorted, shops
 from tests.files.models import mixed_frame, numeric_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
@@ -322,3 +323,13 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, task, tmp_path):
     client.wait_for_workers(3)
     client.unregister_worker_plugin("kill")
     assert before - set(client.nthreads())
+
+
+@pytest.mark.parametrize("kind", [gd.RandomForestRegressor, gd.BaggingClassifier])
+def test_many_categories_get_the_same_order(client, kind):
+    X, y = shops(300)
+    y = y if kind is gd.RandomForestRegressor else np.digitize(y, [-1, 1])
+    weights, estimator = np.arange(300) % 5 / 3, kind(n_estimators=3, oob_score=True)
+    for spread in (dask_frame(X), X):
+        model, _ = assert_same_fit(estimator, (X, y, weights), (spread, y, weights))
+        assert not is_sorted(model)

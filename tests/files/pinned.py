@@ -47,6 +47,8 @@ FITS = {
     ),
     "forest, few bins": (gt.RandomForestClassifier(3, max_bins=8), "gaps binary counts"),
     "forest, many levels": (gt.RandomForestClassifier(3), "streets text none"),
+    "forest, levels by class": (gt.RandomForestClassifier(3), "zones text real"),
+    "regression forest, levels by mean": (gt.RandomForestRegressor(3), "zones two counts"),
     "forest, best first": (gt.RandomForestClassifier(3, max_leaf_nodes=12), "float64 text none"),
     "regression forest": (gt.RandomForestRegressor(3), "frame values none"),
     "regression forest, two outputs": (
@@ -130,6 +132,7 @@ def _data(table, target, weighting, of_classes):
         "sparse": sparse.csr_array(np.where(abs(numbers) > 1, numbers, 0.0)),
         "frame": frame.drop(columns="street"),
         "streets": frame,  # with a column of more levels than a subset split takes
+        "zones": frame.assign(street=[f"z{rank // 2}" for rank in values.argsort().argsort()]),
     }
     pair = np.column_stack([values, numbers[:, 2]])
     targets = {

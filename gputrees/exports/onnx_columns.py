@@ -1,0 +1,108 @@
+"""An ONNX graph with an input for each column, which encodes categories itself."""
+
+from typing import Any
+
+import numpy as np
+
+from gputrees.data.columns import Column
+from gputrees.data.schema import Schema
+from gputrees.optional import require
+
+onnx = require("onnx", extra="onnx")
+
+_MATRIX = "X"
+_UNKNOWN = -1
+
+
+def with_column_inputs(exported: Any, schema: Schema) -> Any:
+    """Change a model whose input is a matrix, so that it takes a vector for each column."""
+    if "" in schema.labels:
+        raise ValueError("Cannot export to ONNX by columns: an input needs a name, but one is ''.")
+    if len(set(schema.labels)) < len(schema):
+        raise ValueError("Cannot export to ONNX by columns: this member takes a column twice.")
+    graph, taken = exported.graph, set(schema.labels)
+    (matrix,) = graph.input
+    element, nodes, inputs = matrix.type.tensor_type.elem_type, [], []
+    (rows, _) = (axis.dim_param for axis in matrix.type.tensor_type.shape.dim)
+    _rename(graph, taken)
+
+    def add(operator: str, *given: str, **attributes: Any) -> str:
+        result = _free(f"column_step_{len(nodes)}", taken)
+        nodes.append(onnx.helper.make_node(operator, given, [result], **attributes))
+        return result
+
+    def constant(value: Any) -> str:
+        return add("Constant", value=onnx.numpy_helper.from_array(np.asarray(value)))
+
+    second_axis, vectors = constant([1]), []
+    for name, column in zip(schema.labels, schema.columns, strict=True):
+        dtype = _input_type(name, column, is_float32=schema.is_float32)
+        declared = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+        inputs.append(onnx.helper.make_tensor_value_info(name, declared, [rows], _usage(column)))
+        values = name
+        if column.categories:
+            if dtype.kind == "f":
+                rounded = onnx.TensorProto.FLOAT if column.is_float32 else declared
+                values = add("Cast", add("Cast", values, to=rounded), to=onnx.TensorProto.DOUBLE)
+            keys = np.array(column.categories, np.float64 if dtype.kind == "f" else dtype)
+            codes = add("LabelEncoder", values, domain="ai.onnx.ml", **_lookup(keys))
+            as_floats = np.append(np.arange(len(keys)), np.nan)  # the last is at index −1
+            values = add("Gather", constant(as_floats), codes)
+        elif column.kind == "text":  # it was empty, so no tree looks at it
+            values = add("Expand", constant(np.nan), add("Shape", values))
+        vectors.append(add("Unsqueeze", add("Cast", values, to=element), second_axis))
+    nodes.append(onnx.helper.make_node("Concat", vectors, [_free(_MATRIX, taken)], axis=1))
+
+    for position, node in enumerate(nodes):
+        graph.node.insert(position, node)
+    del graph.input[:]
+    graph.input.extend(inputs)
+    return exported
+
+
+def _input_type(name: str, column: Column, *, is_float32: bool) -> np.dtype:
+    if column.kind == "text":
+        return np.dtype(object)
+    levels = column.categories or ()
+    if not any(isinstance(level, int) and abs(level) > 2**53 for level in levels):
+        return np.dtype(np.float32 if is_float32 else np.float64)
+    if not all(isinstance(level, int) and -(2**63) <= level < 2**63 for level in levels):
+        raise ValueError(
+            f"Cannot export to ONNX by columns: column {name!r} has categories that neither int64 "
+            "nor float64 can hold. Convert it to text, and fit again."
+        )
+    return np.dtype(np.int64)
+
+
+def _usage(column: Column) -> str:
+    """What an input takes, in words."""
+    meaning = {"date": "Seconds since 1970, in UTC.", "duration": "Seconds."}.get(column.kind, "")
+    missing = "NaN" if column.categories is None else "Any value that is not one of its categories"
+    return f"{meaning} {missing} counts as missing.".strip()
+
+
+def _lookup(keys: np.ndarray) -> dict[str, Any]:
+    """The attributes of a `LabelEncoder` that gives each key's position."""
+    positions = {"values_int64s": range(len(keys)), "default_int64": _UNKNOWN}
+    if keys.dtype == object:
+        return {"keys_strings": keys.tolist(), **positions}
+    return {"keys_tensor": onnx.numpy_helper.from_array(keys), **positions}
+
+
+def _free(name: str, taken: set[str]) -> str:
+    """`name`, with as many underscores after it as set it apart from the columns."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _rename(graph: Any, taken: set[str]) -> None:
+    """Rename whatever in a graph has the name of a column, such as "value" or "labels"."""
+    for value in (*graph.input, *graph.output, *graph.initializer):
+        value.name = _free(value.name, taken)
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [_free(name, taken) for name in names]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename(attribute.g, taken)
