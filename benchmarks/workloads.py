@@ -114,6 +114,7 @@ GPU_WORKLOADS = {
 _TEXTS = Workload(20_000, 200_000, 2, test_rows=20_000, maker=make_texts, memory_limit=5e8)
 SPARSE_WORKLOADS = {
     "sparse-forest": replace(_TEXTS, trees=20),
+    "sparse-booster": replace(_TEXTS, max_leaves=31, family="HistGradientBoosting"),
 }
 WORKLOADS = {
     **CPU_WORKLOADS,

@@ -74,7 +74,8 @@ class Problem(NamedTuple):
         has_limits = rules.min_leaf_rows > 1 or rules.min_leaf_weight > 0 or rules.monotonic.any()
         is_usual = rules.criterion.formula == QUADRATIC and not rules.criterion.needs_positive
         has_options = not is_usual or rules.random_cuts or bins.categorical.any()
-        extras = bool(has_limits or has_options or targets.n_outputs > 1)
+        # With sparse cells, the time goes elsewhere, and a leaner kernel is not worth compiling.
+        extras = bool(has_limits or has_options or targets.n_outputs > 1 or data.is_sparse)
         return cls(
             cells=constant(np.empty(0, data.cells.dtype) if data.is_sparse else data.cells),
             sparse=SparseCells.of(data.cells) if data.is_sparse else None,
