@@ -1,5 +1,6 @@
 """Uses an installed gputrees from outside its checkout: `check_install.py CHECKOUT MODE`."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -38,6 +39,7 @@ for extra, use in {
     "onnx": model.to_onnx,
     "treelite": model.to_treelite,
     "plot": lambda: gputrees.plot_importances(model),
+    "shap": lambda: model.explain(X),
     "dask": fit_on_a_cluster,
 }.items():
     try:
@@ -47,4 +49,7 @@ for extra, use in {
         outcome = str(error)
     expected = "worked" if mode == "with-extras" else f'pip install ".[{extra}]"'
     assert expected in outcome, f"{extra}: {outcome}"
+if mode == "with-extras":
+    page = (checkout / "docs" / "start.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), {})
 print(f"The installed package works, {mode.replace('-', ' ')}.")

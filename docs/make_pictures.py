@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 
 DOCS = Path(__file__).resolve().parent
-PAGES = ("guide.md", "explain.md", "tour.md")
+PAGES = ("start.md", "guide.md", "explain.md", "tour.md")
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 if __name__ == "__main__":

@@ -1,14 +1,15 @@
-"""The manual is true: its examples run, its links lead somewhere, and its reference is current."""
+"""The manual is true: its examples run, its links lead somewhere, and its reference is whole."""
 
 import re
-import runpy
 from pathlib import Path
 
 import matplotlib
 import pytest
 
+import gputrees
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"(?<!<!-- needs a GPU -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 EXAMPLES = {page.name: EXAMPLE.findall(page.read_text(encoding="utf-8")) for page in PAGES}
 
@@ -21,7 +22,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_main_pages_have_examples():
-    assert all(EXAMPLES[name] for name in ("README.md", "guide.md", "tour.md", "dask.md"))
+    assert all(EXAMPLES[name] for name in ("README.md", "start.md", "guide.md", "tour.md", "dask.md"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -30,6 +31,6 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_api_reference_is_current():
-    script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
-    assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
+def test_the_reference_has_every_public_name():
+    text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))
+    assert set(re.findall(r"::: gputrees\.(\w+)", text)) == {*gputrees.__all__, "dask"}
