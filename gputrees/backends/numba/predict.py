@@ -13,17 +13,20 @@ from gputrees.backends.numba.compiler import (
     long_loop_kernel,
     on_stack,
     pointers,
+    prefetch,
+    reinterpret,
 )
 from gputrees.backends.numba.layout import LaidOut, nodes_for, wide_nodes
-from gputrees.backends.numba.state import constant
+from gputrees.backends.numba.state import CACHE_LINE, constant
 from gputrees.backends.numba.threads import Threads
-from gputrees.backends.numba.walk import TILE_ROWS, Rows, walk_tile
+from gputrees.backends.numba.walk import TILE_ROWS, Rows, tree_of, walk_tile
 from gputrees.data.bins import BinnedRows
-from gputrees.model.layout import Layout
+from gputrees.model.layout import NODE_WORDS, Layout
 
 _WALKS_PER_THREAD = 2**14  # fewer than this are not worth a thread
 _CACHED_BYTES = 2**19  # what surely stays in a core's own cache
 _NARROW_ROW_BYTES = 256
+_NODES_PER_ROW = 32  # a panel with a row for so many nodes reads most of a tree's cache lines
 
 _NO_BINS = constant(np.empty(0)), constant(np.empty(0, np.int64))
 _ALL_ROWS = constant(np.empty(0, np.uint8))
@@ -127,6 +130,10 @@ def _accumulate(
             own_values = advance(pointers(values), (offsets[tree] - offsets[0] + tree) * width)
             own_sums = advance(pointers(sums), tree * width % stride)
             bits = chosen[tree // 8 * rows.n_rows :]
+            n_nodes = 2 * (offsets[tree + 1] - offsets[tree]) + 1
+            if n_nodes < _NODES_PER_ROW * (bottom - top):
+                root = tree_of(pointers(nodes), first_tree + tree).words
+                _fetch(root, n_nodes * NODE_WORDS * nodes.words.itemsize)
             for start in range(top, bottom, TILE_ROWS):
                 size = _list_rows(bits, tree % 8, start, min(start + TILE_ROWS, bottom), tile)
                 walk_tile(pointers(nodes), first_tree + tree, walked, tile, size, is_odd, leaves)
@@ -135,8 +142,18 @@ def _accumulate(
                 elif width == 2:
                     _add(own_values, 2, leaves, tile, size, own_sums, stride)
                 else:
+                    for index in range(size):  # long sums leave few loads in flight
+                        prefetch(advance(own_values, leaves[index] * width))
+                        prefetch(advance(own_values, leaves[index] * width + width - 1))
                     _add(own_values, width, leaves, tile, size, own_sums, stride)
     return has_infinity
+
+
+@inlined
+def _fetch(start: Pointer, n_bytes: int) -> None:
+    """Read memory into the cache in order, which is many times faster than as a walk needs it."""
+    for byte in range(0, n_bytes, CACHE_LINE):
+        prefetch(advance(reinterpret(start, np.uint8), byte))
 
 
 @inlined

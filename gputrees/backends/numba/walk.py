@@ -15,6 +15,7 @@ from gputrees.backends.numba.compiler import (
     inlined,
     long_loop_kernel,
     on_stack,
+    prefetch,
 )
 from gputrees.backends.numba.layout import LaidOut
 from gputrees.data.bins import MAX_SUBSET_LEVELS
@@ -23,6 +24,9 @@ from gputrees.model.layout import LINK_WORD, NODE_WORDS, THRESHOLD_WORD
 
 TILE_ROWS = 256
 _ABREAST = 8  # rows whose places are in registers together
+_CELLS_PER_LINE = 16  # of float32
+# A burst this long reads most cache lines of a row this short, so the next rows are fetched whole.
+_LONG_BURST, _FETCHED_CELLS = 16, 64
 _LIST_ROOM = TILE_ROWS + _ABREAST
 _LATER_STEPS = 3  # in each burst after the first, which is as long as the tree's mean depth
 
@@ -109,6 +113,10 @@ def _burst(
     for first in range(0, n_walking, _ABREAST):
         for lane in range(_ABREAST):
             held[lane] = places[first + lane]
+        if n_steps >= _LONG_BURST and rows.n_features <= _FETCHED_CELLS:
+            for later in range(first + _ABREAST, min(first + 2 * _ABREAST, n_walking)):
+                for cell in range(0, _FETCHED_CELLS + 1, _CELLS_PER_LINE):
+                    prefetch(advance(rows.cells, starts[later] + min(cell, rows.n_features - 1)))
         for _ in range(n_steps):
             for lane in range(_ABREAST):
                 cells = advance(rows.cells, starts[first + lane])
