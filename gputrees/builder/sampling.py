@@ -11,12 +11,13 @@ import numpy as np
 
 from gputrees.arithmetic.hashing import COLUMN_SAMPLE, tree_keys
 from gputrees.arithmetic.sampling import draw_distinct_rows, draw_rows
-from gputrees.arrays import Array, on_device
+from gputrees.arrays import Array, on_device, spans
 from gputrees.backends.protocol import Backend
 from gputrees.data.fixed_point import Weights
 from gputrees.data.targets import DrawLimits
 from gputrees.model.record import Record
 
+_COLUMNS_PER_PASS = 2**16  # members × columns: bounds the temporary arrays of drawing them
 _COUNT_MARGIN = 64  # a count passes twice its mean plus this with a chance under e⁻⁶⁴
 
 
@@ -105,8 +106,11 @@ class ColumnSampler:
             every_column = np.arange(self.n_columns, dtype=np.int32)
             return np.broadcast_to(every_column, (len(keys), self.n_columns))
         sample = draw_rows if self.replace else draw_distinct_rows
-        drawn = sample(np, keys, self.n_columns, self.n_draws, None, COLUMN_SAMPLE)
-        return np.sort(drawn, axis=1).astype(np.int32)
+        drawn = np.empty((len(keys), self.n_draws), np.int32)
+        for run in spans(len(keys), _COLUMNS_PER_PASS // max(self.n_columns, self.n_draws)):
+            drawn[run] = sample(np, keys[run], self.n_columns, self.n_draws, None, COLUMN_SAMPLE)
+        drawn.sort()
+        return drawn
 
     def after(self, earlier: Record | None, seed: int, members: range) -> list[np.ndarray] | None:
         """A model's `member_features`, once the numbered members join the `earlier` ones."""

@@ -20,7 +20,7 @@ from gputrees.data.targets import Targets
 from gputrees.model.forest import Forest, concatenate
 from gputrees.model.task import Task
 
-_SAMPLE_BYTES = 4  # a row's count in one tree
+_SAMPLE_BYTES = 4  # a row's count in one tree, or a column that it drew
 _SAMPLING_BYTES = 40  # a row's share of the temporary arrays of one weighted sample
 _SHUFFLING_BYTES = 88  # the same without replacement, where the rows are sorted by random clocks
 _FINISHED_SHARE = 8  # finished trees may take one part in this many of the spare memory
@@ -147,5 +147,6 @@ def _room_to_grow(
     fixed_bytes += workspace.fixed_bytes + n_rows * sampling_bytes
     reweighs = recipe.balance_samples or recipe.row_factors is not None
     tree_bytes = workspace.bytes_per_tree + n_rows * _SAMPLE_BYTES * (5 if reweighs else 1)
+    tree_bytes += (recipe.columns.n_draws or 0) * _SAMPLE_BYTES
     spare = budget.after(fixed_bytes + tree_bytes, "growing one tree").spare
     return spare, tree_bytes, workspace.useful_trees

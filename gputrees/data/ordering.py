@@ -18,6 +18,7 @@ from gputrees.arithmetic.hashing import FOLD, FOLD_TIE, below, draw
 from gputrees.arrays import Array, to_host
 from gputrees.data.level_sums import N_FOLDS, Extent, LevelSums, Statistics, statistics_of
 from gputrees.data.schema import Schema, column_label
+from gputrees.data.sparse import with_full_columns
 from gputrees.data.table import Place, Table
 
 _LEAST_EXPLAINED = 0.01  # below this share of the variance, sorted codes predict as well
@@ -201,18 +202,9 @@ def _with_codes(table: Table, columns: dict[int, np.ndarray], place: Place) -> T
     if not columns:
         return table
     if sparse.issparse(table.matrix):
-        return Table(_with_full_columns(table.matrix, columns), table.schema)
+        # Every cell of these columns is stored, since the blank rows differ in their folds.
+        return Table(with_full_columns(table.matrix, columns), table.schema)
     matrix: Array = table.matrix.copy(order="K")
     for feature, codes in columns.items():
         matrix[:, feature] = codes if isinstance(matrix, np.ndarray) else place(codes)
     return Table(matrix, table.schema)
-
-
-def _with_full_columns(matrix: Any, columns: dict[int, np.ndarray]) -> sparse.csr_array:
-    """Every cell of these columns is stored, since the rows without one differ in their folds."""
-    cells, n_rows = matrix.tocoo(), matrix.shape[0]
-    kept = ~np.isin(cells.col, list(columns))
-    values = np.concatenate([cells.data[kept], *columns.values()])
-    rows = np.concatenate([cells.row[kept], np.tile(np.arange(n_rows), len(columns))])
-    features = np.concatenate([cells.col[kept], np.repeat(list(columns), n_rows)])
-    return sparse.csr_array((values, (rows, features)), matrix.shape)

@@ -146,6 +146,16 @@ def canonical(matrix: Any) -> sparse.csr_array:
     return matrix
 
 
+def with_full_columns(matrix: Any, columns: dict[int, np.ndarray]) -> sparse.csr_array:
+    """A copy of a matrix, with some columns replaced by ones that store every cell."""
+    cells, n_rows = matrix.tocoo(), matrix.shape[0]
+    kept = ~np.isin(cells.col, list(columns))
+    values = np.concatenate([cells.data[kept], *columns.values()])
+    rows = np.concatenate([cells.row[kept], np.tile(np.arange(n_rows), len(columns))])
+    features = np.concatenate([cells.col[kept], np.repeat(list(columns), n_rows)])
+    return sparse.csr_array((values, (rows, features)), matrix.shape)
+
+
 def first_not_below(
     table: np.ndarray, low: np.ndarray, high: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Partial dependence: a model's mean answer with one or two columns set to each value of a grid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -11,6 +11,7 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.scores import Finish, scores
 from gputrees.data.columns import Column
 from gputrees.data.fixed_point import exact_sum
+from gputrees.data.sparse import with_full_columns
 from gputrees.data.table import Table
 from gputrees.model.record import Model
 
@@ -48,12 +49,9 @@ def dependence(
     """The (outputs, *grid sizes) mean `response` and, if asked, (outputs, rows, *grid sizes)."""
     totals, curves, sizes = [], [], [len(grid) for grid in grids.values()]
     for rows in spans(len(table), _CELLS_PER_BLOCK // len(table.schema)):
-        block = backend.asarray(table.block(rows)).copy(order="C")  # moved to the backend once
         sums, kept = [], []
-        for point in product(*grids.values()):
-            for feature, value in zip(grids, point, strict=True):
-                block[:, feature] = float(value)
-            answers = scores(backend, model, Table(block, table.schema), response)
+        for block in _at_each_point(backend, table, rows, grids):
+            answers = backend.asarray(scores(backend, model, Table(block, table.schema), response))
             kept += [to_host(answers).T] if keeps_rows else []
             weighted = answers if weights is None else answers * weights[rows, None]
             sums.append([exact_sum(output) for output in weighted.T])
@@ -62,3 +60,21 @@ def dependence(
     means = np.sum(totals, axis=0) / (len(table) if weights is None else exact_sum(weights))
     individual = np.hstack(curves).reshape(-1, len(table), *sizes) if keeps_rows else None
     return means.reshape(-1, *sizes), individual
+
+
+def _at_each_point(
+    backend: Backend, table: Table, rows: slice, grids: dict[int, np.ndarray]
+) -> Iterator[Array]:
+    """A run of rows, with the grids' features set to each of their points in turn."""
+    points = (dict(zip(grids, point, strict=True)) for point in product(*grids.values()))
+    if table.stays_sparse:
+        part = table.matrix[rows]
+        for point in points:
+            columns = {feature: np.full(part.shape[0], point[feature]) for feature in point}
+            yield with_full_columns(part, columns).astype(table.dtype)
+        return
+    block = backend.asarray(table.block(rows)).copy(order="C")  # moved to the backend once
+    for point in points:
+        for feature, value in point.items():
+            block[:, feature] = float(value)
+        yield block

@@ -21,7 +21,7 @@ EPOCH_YEAR, DAYS_A_YEAR = 1970, 365.2425
 def explanation(backend: Backend, model: Model, table: Table) -> Any:
     """A `shap.Explanation`, or one for each output of a classifier that has several."""
     shap = require("shap", extra="shap")
-    data = np.array(to_host(map_rows(backend, table, lambda block: block)), np.float64)
+    data = np.array(to_host(map_rows(backend, table, lambda block: block, dense=True)), np.float64)
     shown = np.empty(data.shape, object) if model.schema.recoded else data
     for feature, column in enumerate(model.schema.columns if model.schema.recoded else ()):
         shown[:, feature] = _display_values(column, data[:, feature])

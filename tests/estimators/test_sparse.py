@@ -15,6 +15,7 @@ import gputrees as gt
 from benchmarks.workloads import make_texts
 from gputrees.arrays import on_device, to_host
 from gputrees.backends import select_backend
+from gputrees.inspection import partial_dependence
 from tests.backends import ON_REAL_GPU
 from tests.sparse_data import awkward
 from tests.support import answers, name_of, seeded
@@ -29,6 +30,7 @@ ESTIMATORS = [
     gt.BaggingClassifier(gt.DecisionTreeClassifier(max_features=1), 3, max_features=0.5),
     gt.RandomForestRegressor(2, max_features=3, **LIMITED),
     gt.ExtraTreesRegressor(2, max_depth=6, max_features=9, monotonic_cst={0: 1}),
+    gt.RandomForestClassifier(2, max_leaf_nodes=9),
     gt.AdaBoostClassifier(n_estimators=3),
     gt.AdaBoostRegressor(gt.DecisionTreeRegressor(max_depth=2, **LIMITED), n_estimators=3),
     gt.HardExampleBoostingClassifier(n_estimators=3),
@@ -48,6 +50,37 @@ def test_the_model_is_that_of_the_dense_table(estimator, backend):
 
 
 @pytest.mark.usefixtures("always_sparse")
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_a_booster_stops_early_and_starts_warm_as_on_the_dense_table(backend):
+    X, y = awkward(300, classes=3)
+    options = {"min_samples_leaf": 12, "categorical_features": [1, 5], "early_stopping": True}
+    booster = gt.HistGradientBoostingClassifier(max_iter=2, warm_start=True, **options)
+
+    def fitted(name, X):
+        return seeded(booster, backend=name).fit(X, y).set_params(max_iter=4).fit(X, y)
+
+    model, dense = fitted(backend, X), fitted("numpy", X.toarray())
+    assert model.fingerprint() == dense.fingerprint()
+    np.testing.assert_array_equal(model.validation_score_, dense.validation_score_)
+    np.testing.assert_array_equal(model.predict_proba(X), dense.predict_proba(X.toarray()))
+
+
+@pytest.mark.usefixtures("always_sparse")
+def test_unsupervised_forests_and_ordered_categories_match_the_dense_ones():
+    X, y = awkward(300, classes=0)
+    forest = seeded(gt.IsolationForest(n_estimators=5, backend="numpy"))
+    np.testing.assert_array_equal(
+        forest.fit(X).score_samples(X), forest.fit(X.toarray()).score_samples(X.toarray())
+    )
+    codes = np.arange(300) % 80 - 40
+    X, y = sparse.hstack([codes[:, None], X], "csr"), y + 10 * np.sin(codes)
+    tree = seeded(gt.DecisionTreeRegressor(max_depth=3, categorical_features=[0], backend="numpy"))
+    np.testing.assert_array_equal(
+        tree.fit(X, y).predict(X), tree.fit(X.toarray(), y).predict(X.toarray())
+    )
+
+
+@pytest.mark.usefixtures("always_sparse")
 def test_out_of_bag_tools_explanations_and_warm_starts_match_the_dense_ones(backend):
     X, y = awkward(100, 24, classes=3)
     forest = gt.RandomForestClassifier(6, max_depth=4, categorical_features=[1], warm_start=True)
@@ -56,7 +89,8 @@ def test_out_of_bag_tools_explanations_and_warm_starts_match_the_dense_ones(back
         model.fit(first, y).set_params(n_estimators=20, oob_score=True).fit(X, y)
         paths, rises = model.decision_path(X)[0], model.oob_permutation_importance(X, y).importances
         found = model.oob_decision_function_, model.apply(X), paths.toarray(), rises
-        return found, model.shap_values(X[:5])
+        curves = partial_dependence(model, X, [1, 2], kind="both", grid_resolution=2)
+        return (*found, curves.average, curves.individual), model.shap_values(X[:5])
 
     found, shares = findings(seeded(forest, backend=backend), X.toarray(), X)
     expected, dense_shares = findings(seeded(forest, backend="numpy"), X.toarray(), X.toarray())
