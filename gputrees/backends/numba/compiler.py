@@ -11,10 +11,6 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.core.compiler import Compiler, CompilerBase, DefaultPassBuilder
-from numba.core.compiler_machinery import register_pass
-from numba.core.lowering import Lower
-from numba.core.typed_passes import NativeLowering
 from numba.extending import intrinsic, register_jitable
 
 from gputrees.arithmetic import criteria, elementary, hashing, reweighting, thresholds
@@ -25,59 +21,20 @@ from gputrees.backends.numba.threads import sheltered
 #: A C-ordered array outside compiled code, and a pointer to its first item inside.
 Pointer: TypeAlias = Any
 
-
-class _CompactLower(Lower):
-    def pre_lower(self) -> None:
-        super().pre_lower()
-        self.function.attributes.add("optsize")
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _CompactLowering(NativeLowering):
-    _name = "gputrees_compact_lowering"
-    lowering_class = _CompactLower
-
-
-class _CompactCompiler(CompilerBase):
-    """Numba's usual pipeline, but LLVM unrolls no loops.
-
-    Most loops here run a few times, for a node of a few rows, and an unrolled loop's set-up then
-    costs more than its body.
-    """
-
-    def define_pipelines(self) -> list[Any]:
-        pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.passes = [
-            (_CompactLowering if step is NativeLowering else step, description)
-            for step, description in pipeline.passes
-        ]
-        pipeline.finalize()
-        return [pipeline]
-
-
-_OPTIONS: dict[str, Any] = {
-    "pipeline_class": _CompactCompiler,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
-
-
-def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """An entry point: it releases the GIL, and is cached on disk.
 
     It may return numbers, or a plain tuple of them. To return an array or a named tuple, Numba
     runs Python code without checking for errors, and so crashes if Ctrl-C is pending.
     """
     cache = cache_for(function)
-    dispatcher = njit(nogil=True, **_OPTIONS | options)(function)
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
     dispatcher._cache = cache
     dispatcher.compile = partial(sheltered, dispatcher.compile)
     return dispatcher
-
-
-def long_loop_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An entry point whose loops are long enough for LLVM to unroll and vectorise."""
-    return kernel(function, pipeline_class=Compiler)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

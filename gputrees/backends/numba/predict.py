@@ -10,7 +10,6 @@ from gputrees.backends.numba.compiler import (
     advance,
     inlined,
     kernel,
-    long_loop_kernel,
     on_stack,
     pointers,
     prefetch,
@@ -107,7 +106,7 @@ def _apply(
                 walk_tile(pointers(nodes), first_tree + tree, walked, tile, size, is_odd, leaves)
 
 
-@long_loop_kernel
+@kernel
 def _accumulate(
     nodes: LaidOut,
     first_tree: int,
@@ -189,7 +188,7 @@ def _add(
             row_sums[column] += added[column]
 
 
-@long_loop_kernel
+@kernel
 def _count_not_finite(rows: Rows, top: int, bottom: int) -> int:
     count = 0
     for cell in range(top * rows.n_features, bottom * rows.n_features):
@@ -197,7 +196,7 @@ def _count_not_finite(rows: Rows, top: int, bottom: int) -> int:
     return count
 
 
-@long_loop_kernel
+@kernel
 def _count_infinite(rows: Rows, top: int, bottom: int) -> int:
     count = 0
     for cell in range(top * rows.n_features, bottom * rows.n_features):

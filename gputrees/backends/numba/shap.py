@@ -13,7 +13,7 @@ from gputrees.backends.numba.compiler import (
     Pointer,
     advance,
     inlined,
-    long_loop_kernel,
+    kernel,
     pointers,
     reinterpret,
 )
@@ -82,7 +82,7 @@ def shap(branches: Branches, rows: np.ndarray, threads: Threads) -> np.ndarray:
     return result
 
 
-@long_loop_kernel
+@kernel
 def _add_covariances(tree_arrays: _Trees, tile_arrays: _Tile) -> None:
     trees, tile = pointers(tree_arrays), pointers(tile_arrays)
     for node in range(trees.n_nodes):

@@ -13,7 +13,7 @@ from gputrees.backends.numba.compiler import (
     advance,
     as_mask,
     inlined,
-    long_loop_kernel,
+    kernel,
     on_stack,
     prefetch,
 )
@@ -62,7 +62,7 @@ def tree_of(nodes: LaidOut, number: int) -> LaidOutTree:
     return LaidOutTree(words, floats, masks, nodes.feature_bits, nodes.has_categories)
 
 
-@long_loop_kernel
+@kernel
 def walk_tile(
     nodes: LaidOut,
     number: int,
