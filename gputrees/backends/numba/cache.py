@@ -13,7 +13,8 @@ from numba.core.caching import FunctionCache, NullCache
 
 _ROOT = Path(__file__).parents[3]
 _IMPORT = re.compile(r"^from (gputrees[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
-#: The modules whose functions and constants may be compiled into a kernel.
+_CONSTANT = re.compile(r"\b[A-Z][A-Z_\d]+\b")
+#: The modules whose functions may be compiled into a kernel. Any module's constants may be.
 _COMPILED = re.compile(
     r"gputrees\.(backends\.(numba\.(?!cache|threads)|session)|arithmetic|model|data\.(bins|examples))"
 )
@@ -82,8 +83,11 @@ def _source_digest(module: str) -> str:
 def _imports(module: str) -> set[str]:
     names = set()
     for parent, members in _IMPORT.findall(_source(module)):
-        names |= {parent} | {f"{parent}.{member}" for member in re.findall(r"\b[a-z_]+\b", members)}
-    return {name for name in names if _COMPILED.match(name) and _source(name)}
+        modules = [parent, *(f"{parent}.{member}" for member in re.findall(r"\w+", members))]
+        names |= set(filter(_COMPILED.match, modules))
+        if _CONSTANT.search(members):
+            names.add(parent)
+    return set(filter(_source, names))
 
 
 @functools.cache
