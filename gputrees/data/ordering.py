@@ -21,7 +21,7 @@ from gputrees.data.schema import Schema, column_label
 from gputrees.data.sparse import with_full_columns
 from gputrees.data.table import Place, Table
 
-_LEAST_EXPLAINED = 0.01  # below this share of the variance, sorted codes predict as well
+_LEAST_EXPLAINED = 0.015  # below this share of the variance, sorted codes predict as well
 
 #: For each column in target order, int32 (folds, levels): the code that training rows get.
 FoldCodes = dict[int, np.ndarray]
