@@ -10,6 +10,7 @@ constexpr u64 FEATURE_SUBSET = 1ull << 32;
 constexpr u64 FEATURE_PRIORITY = 2ull << 32;
 constexpr u64 RANDOM_CUT = 3ull << 32;
 constexpr u64 ROW_SAMPLE = 4ull << 32;
+constexpr u64 TREE = 7ull << 32;
 
 DEVICE u64 draw(u64 key, u64 counter) {
   u64 bits = key + (counter + 1) * 0x9e3779b97f4a7c15ull;
@@ -41,7 +42,7 @@ DEVICE double portable_log(double value) {
   return exponent * LN2 + (ratio + ratio) * series;
 }
 
-// For values that are at most zero.
+// For values that are at most 700.
 DEVICE double portable_exp(double value) {
   constexpr double LN2_HIGH = 0.6931471803691238;
   constexpr double LN2_LOW = 1.9082149292705877e-10;
@@ -164,4 +165,18 @@ DEVICE double within_gap(double point, double gap_start, double gap_end) {
   if (raised < gap_end) return raised;
   const double first = last_of_same_float32(gap_start + nudge);
   return first < gap_end ? first : point;
+}
+
+// backends/numpy/scan.py
+
+struct Threshold {
+  int bin;  // the last that goes left
+  double value;
+};
+
+// The cut nearest to `point`, between bins `low` and `high` of a feature with these bounds.
+DEVICE Threshold snap(const double* lower, const double* upper, double point, int low, int high) {
+  const int first_right =
+      first_where(low + 1, high, [&](int bin) { return midpoint(lower[bin], upper[bin]) > point; });
+  return {first_right - 1, within_gap(point, upper[first_right - 1], lower[first_right])};
 }

@@ -5,6 +5,7 @@
 // leaf mark. So these kernels, run in order, leave fewer marks, and assembly does the rest.
 #pragma once
 #include "assemble.cuh"
+#include "heap.cuh"
 
 struct Option {
   double gain;
@@ -45,40 +46,14 @@ struct Bud {
 
 static_assert(sizeof(Bud) == BUD_BYTES, "the host allocates heaps");
 
-// A binary heap with the best bud first. Of two leaves, the left one is earlier in pre-order.
-struct Buds {
+// The best bud is first. Of two leaves, the left one is earlier in pre-order.
+struct BudOrder {
   const Option* options;
-  Bud* heap;
-  int count;
 
-  DEVICE bool precedes(Bud a, Bud b) const {
+  DEVICE bool operator()(Bud a, Bud b) const {
     const double a_gain = options[a.option].gain;
     const double b_gain = options[b.option].gain;
     return a_gain > b_gain || (a_gain == b_gain && a.option < b.option);
-  }
-
-  DEVICE void offer(Bud bud) {
-    if (bud.size == 0) return;
-    int hole = count++;
-    while (hole > 0 && precedes(bud, heap[(hole - 1) / 2])) {
-      heap[hole] = heap[(hole - 1) / 2];
-      hole = (hole - 1) / 2;
-    }
-    heap[hole] = bud;
-  }
-
-  DEVICE Bud take_best() {
-    const Bud best = heap[0];
-    const Bud last = heap[--count];
-    i64 hole = 0;
-    for (i64 child = 1; child < count; child = 2 * hole + 1) {
-      child += child + 1 < count && precedes(heap[child + 1], heap[child]);
-      if (!precedes(heap[child], last)) break;
-      heap[hole] = heap[child];
-      hole = child;
-    }
-    heap[hole] = last;
-    return best;
   }
 };
 
@@ -90,16 +65,20 @@ KERNEL void mark_best_first(Growth growth, const i64* tree_starts, const i64* sp
                             int n_trees, const Option* options, int max_leaves, Bud* heaps) {
   if (threadIdx.x != 0) return;
   for (i64 tree = blockIdx.x; tree < n_trees; tree += gridDim.x) {
-    Buds buds = {options + split_offsets[tree], heaps + tree * max_leaves, 0};
-    buds.offer({0, int(split_offsets[tree + 1] - split_offsets[tree]), 0});
+    const Option* own_options = options + split_offsets[tree];
+    Heap<Bud, BudOrder> buds = {heaps + tree * max_leaves, 0, {own_options}};
+    const auto offer = [&](Bud bud) {
+      if (bud.size > 0) buds.push(bud);
+    };
+    offer({0, int(split_offsets[tree + 1] - split_offsets[tree]), 0});
     growth.mark_leaf(tree_starts[tree], 0);
     for (int n_leaves = 1; n_leaves < max_leaves && buds.count > 0; ++n_leaves) {
-      const Bud best = buds.take_best();
-      const Option split = buds.options[best.option];
+      const Bud best = buds.pop();
+      const Option split = own_options[best.option];
       const int middle = best.begin + split.left_rows;
       growth.mark_leaf(tree_starts[tree] + middle, 0);
-      buds.offer({best.option + 1, split.left_size, best.begin});
-      buds.offer({best.option + 1 + split.left_size, best.size - 1 - split.left_size, middle});
+      offer({best.option + 1, split.left_size, best.begin});
+      offer({best.option + 1 + split.left_size, best.size - 1 - split.left_size, middle});
     }
   }
 }

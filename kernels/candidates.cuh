@@ -15,11 +15,6 @@ struct Parts {
   DEVICE Sum right() const { return total - left; }
 };
 
-struct Threshold {
-  int bin;  // the last that goes left
-  double value;
-};
-
 // The threshold between two occupied bins: midway across their gap, or random in their span.
 // Either point moves to the nearest cut between two bins.
 DEVICE Threshold place_threshold(const Problem& problem, const Node& node, int feature, int low,
@@ -30,9 +25,7 @@ DEVICE Threshold place_threshold(const Problem& problem, const Node& node, int f
       problem.rules.random_cuts
           ? point_between(lower[low], upper[high], uniform(draw(node.key, RANDOM_CUT + feature)))
           : midpoint(upper[low], lower[high]);
-  const int first_right =
-      first_where(low + 1, high, [&](int bin) { return midpoint(lower[bin], upper[bin]) > point; });
-  return {first_right - 1, within_gap(point, upper[first_right - 1], lower[first_right])};
+  return snap(lower, upper, point, low, high);
 }
 
 struct Search {

@@ -1,8 +1,10 @@
 """Launches every CUDA kernel, for compute-sanitizer: `python -m tests.every_kernel`."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
+from scipy import sparse
 
 import gputrees as gt
 from gputrees.backends.cuda import stage_times
@@ -29,7 +31,22 @@ def launch_all():
             np.testing.assert_array_equal(
                 model.feature_importances_, reference.feature_importances_
             )
-    return set(stages) | _launch_alternatives(X[:120], y[:120])
+    return set(stages) | _launch_alternatives(X[:120], y[:120]) | _launch_boosting(X, y)
+
+
+def _launch_boosting(X, y):
+    """Best first on dense cells, and depth-wise on sparse ones."""
+    small = {"max_iter": 2, "min_samples_leaf": 5, "early_stopping": True, "random_state": 0}
+    dense = gt.HistGradientBoostingClassifier(max_leaf_nodes=6, categorical_features=[2], **small)
+    wide = gt.HistGradientBoostingRegressor(
+        max_leaf_nodes=None, max_depth=3, max_features=0.6, **small
+    )
+    limits = {"_SMALL_CELLS": 0, "_CELLS_PER_STORED": 0, "_NARROW_COLUMNS": 0}
+    with cuda_backend(SMALL_SIZES), stage_times() as stages:
+        fit_everywhere(dense, ["numpy", "cuda"], X, y)
+        with mock.patch.multiple("gputrees.data.sparse", **limits):
+            fit_everywhere(wide, ["numpy", "cuda"], sparse.csr_array(X * (abs(X) > 1)), y)
+    return set(stages)
 
 
 def _launch_alternatives(X, y):

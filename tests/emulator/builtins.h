@@ -14,6 +14,7 @@
 #define ldexp __builtin_ldexp
 #define rint __builtin_rint
 #define fabs __builtin_fabs
+#define ceil __builtin_ceil
 
 struct __align__(8) int2 {
   int x, y;

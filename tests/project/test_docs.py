@@ -22,7 +22,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_main_pages_have_examples():
-    assert all(EXAMPLES[name] for name in ("README.md", "start.md", "guide.md", "tour.md", "dask.md"))
+    assert all(
+        EXAMPLES[name] for name in ("README.md", "start.md", "guide.md", "tour.md", "dask.md")
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,10 +11,14 @@ import numpy as np
 from gputrees.arrays import Array
 from gputrees.backends.cuda import allocation, binning, grow, plan, predict, shap, stumps
 from gputrees.backends.cuda.arguments import Int64
+from gputrees.backends.cuda.boosting.plan import session_bytes
+from gputrees.backends.cuda.boosting.session import CudaSession
 from gputrees.backends.cuda.device import Device
 from gputrees.backends.cuda.transfer import download_each
 from gputrees.backends.protocol import Item, Result, Rules, TreeBatch, Workspace
+from gputrees.backends.session import BoostRules, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
 from gputrees.model.forest import Forest
@@ -141,6 +145,17 @@ class CudaBackend:
     ) -> tuple[Forest, np.ndarray]:
         with self.device.turn:
             return stumps.boost_stumps(self.device, data, targets, batch, rules, learning_rate)
+
+    def session_bytes(
+        self, n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None = None
+    ) -> int:
+        return session_bytes(self.device.tuning, n_rows, bins, rules)
+
+    @_explains_memory
+    def open_session(
+        self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int
+    ) -> Session:
+        return CudaSession(self.device, data, examples, rules, spare_bytes)
 
     @_explains_memory
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:

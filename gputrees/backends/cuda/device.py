@@ -143,6 +143,19 @@ class Device:
         timings.append(_Timing(name, self.driver, start, self.driver.record(timed=True)))
 
 
+class Launch(NamedTuple):
+    """A kernel with its shape and its arguments. Call it to queue it."""
+
+    device: Device
+    name: str
+    start: Callable[[], None]
+    arguments: tuple[Any, ...]  # only to keep their arrays alive
+
+    def __call__(self) -> None:
+        with self.device.stage(self.name):
+            self.start()
+
+
 class Kernels:
     """A compiled module. `arguments.py` says how Python values reach its kernels.
 
@@ -157,13 +170,18 @@ class Kernels:
         self, name: str, blocks: int, *arguments: Any, threads: int = 0, shared_bytes: int = 0
     ) -> None:
         """Queue a kernel, unless there are no blocks. `threads` defaults to the usual block."""
-        if blocks == 0:
-            return
-        device, launcher = self._device, self._find(name)
-        blocks = min(int(blocks), device.properties.max_blocks)
-        passed = tuple(map(to_argument, arguments))
-        with device.stage(name):
-            launcher(blocks, threads or device.tuning.threads, shared_bytes, passed)
+        if blocks:
+            self.prepare(name, blocks, *arguments, threads=threads, shared_bytes=shared_bytes)()
+
+    def prepare(
+        self, name: str, blocks: int, *arguments: Any, threads: int = 0, shared_bytes: int = 0
+    ) -> "Launch":
+        """A launch of at least one block, which is cheap to queue again and again."""
+        device = self._device
+        blocks = min(max(int(blocks), 1), device.properties.max_blocks)
+        shape = blocks, threads or device.tuning.threads, shared_bytes
+        start = functools.partial(self._find(name), *shape, tuple(map(to_argument, arguments)))
+        return Launch(device, name, start, arguments)
 
     def spread(self, name: str, n_threads: int, *arguments: Any) -> None:
         """Queue a kernel with at least `n_threads` threads in all."""

@@ -37,6 +37,16 @@ class Tuning:
     banked_counts: bool = False
     banked_threads: int = 1024
 
+    #: A booster's block counts at least this many rows of a wave. A run of fewer than `table_rows`
+    #: in one node goes straight to global memory, which is less work than flushing a table.
+    share_rows: int = 1024
+    table_rows: int = 128
+    #: The most nodes that a booster splits in one wave, and the most rounds between two waits.
+    wave_nodes: int = 512
+    rounds_at_once: int = 32
+    #: A node's features are scanned in at most this many runs, a warp to each.
+    scan_runs: int = 256
+
     #: A block's working memory moves from shared to global memory above this size.
     spill_bytes: int = 48 * 2**10
     #: float64 columns of at least this many rows are radix-sorted one by one.

@@ -1,0 +1,149 @@
+"""A boosting session's sizes: what it keeps in memory, and how its blocks count."""
+
+from typing import NamedTuple
+
+from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.backends.cuda.arguments import Struct
+from gputrees.backends.cuda.boosting import records
+from gputrees.backends.cuda.device import Device, groups_of
+from gputrees.backends.cuda.tuning import WARP_SIZE, Tuning
+from gputrees.backends.session import (
+    N_SUMS,
+    NODE,
+    UNLIMITED_LEAVES,
+    BoostRules,
+    Waves,
+    histogram_bytes,
+)
+from gputrees.data.bins import Bins
+
+_ROW_BYTES = 24  # a row's amounts, node, place in a list and normaliser
+_BIN_BYTES, _FEATURE_BYTES = 16, 18  # of `Bins` and the rules, on the device
+_ROUNDING_BYTES = 32 * 512  # the pool rounds up each of the session's arrays
+_LEAST_HISTOGRAMS = 2
+_MOST_HISTOGRAM_BYTES = 4 * 2**30  # a tree that could need more does not subtract
+_MOST_FINISHED_BYTES = 64 * 2**20  # of trees that wait to be fetched
+_WORK_AHEAD = 4  # best first, a tree may try this many times the splits that it can keep
+_THREADS_PER_MULTIPROCESSOR = 1024  # every card holds at least these
+
+
+class Plan(NamedTuple):
+    """How much of each thing a session has room for. None of it changes a tree."""
+
+    waves: Waves
+    n_histograms: int
+    most_nodes: int
+    #: The limit on a tree that grows best first; or zero, if every node with a gain is split.
+    max_splits: int
+    #: Of a node's features, which are scanned side by side.
+    n_runs: int
+    trees_at_once: int
+
+    @classmethod
+    def within(
+        cls, spare_bytes: int, tuning: Tuning, n_rows: int, bins: Bins, rules: BoostRules
+    ) -> "Plan":
+        """The fastest plan that takes at most `spare_bytes` more than the one for none."""
+        most_splits = rules.most_leaves(n_rows) - 1
+        possible_splits = rules._replace(max_leaves=UNLIMITED_LEAVES).most_leaves(n_rows) - 1
+        tried_splits = min(possible_splits, _WORK_AHEAD * most_splits)
+        n_runs = groups_of(len(bins.searched), groups_of(len(bins.searched), tuning.scan_runs))
+
+        tree_bytes = _tree_bytes(2 * tried_splits + 1)
+        more_trees = min(spare_bytes // 4, _MOST_FINISHED_BYTES) // tree_bytes
+        more_trees = min(more_trees, tuning.rounds_at_once * len(rules.base) - 1)
+        spare_bytes = min(spare_bytes - more_trees * tree_bytes, _MOST_HISTOGRAM_BYTES)
+        n_histograms = _LEAST_HISTOGRAMS + spare_bytes // _slot_bytes(bins, n_runs)
+
+        widest = min(tuning.wave_nodes, records.MAX_LISTS // 2, max(most_splits, 1))
+        if n_histograms > most_splits:
+            tried_splits = min(tried_splits, n_histograms - 1)  # a histogram to each leaf
+            waves, n_histograms = Waves(widest, subtracts=True), tried_splits + 1
+        else:
+            waves = Waves(min(widest, n_histograms // 2), subtracts=False)
+            n_histograms = 2 * waves.width
+        max_splits = most_splits if most_splits < possible_splits else 0
+        return cls(waves, n_histograms, 2 * tried_splits + 1, max_splits, n_runs, 1 + more_trees)
+
+    @property
+    def n_lists(self) -> int:
+        """The most nodes that are counted at once."""
+        return min(self.n_histograms, records.MAX_LISTS)
+
+
+def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, rules: BoostRules) -> int:
+    """See `Backend.session_bytes`."""
+    most_splits = rules.most_leaves(n_rows) - 1
+    most_nodes = 2 * min(_WORK_AHEAD * most_splits, n_rows // rules.min_leaf_rows) + 1
+    n_runs = min(len(bins.searched), tuning.scan_runs)
+    word_bytes = 8 * rules.interactions.shape[1]
+    node_bytes = 2 * records.ROUTE.itemsize + records.SEARCH_BYTES + 20 + word_bytes
+    return (
+        n_rows * (_ROW_BYTES + 8 * len(rules.base))
+        + len(bins.upper) * _BIN_BYTES
+        + len(bins.counts) * (_FEATURE_BYTES + word_bytes)
+        + most_nodes * node_bytes
+        + _tree_bytes(most_nodes)
+        + _LEAST_HISTOGRAMS * _slot_bytes(bins, n_runs)
+        + _ROUNDING_BYTES
+    )
+
+
+def _tree_bytes(most_nodes: int) -> int:
+    """A finished tree's nodes, the copy that is fetched, its summary and its tallies."""
+    return 2 * most_nodes * NODE.itemsize + records.SUMMARY.itemsize + 2 * BUCKETS * 8
+
+
+def _slot_bytes(bins: Bins, n_runs: int) -> int:
+    """A histogram, with the list, the choices and the place in a wave that come with one."""
+    return histogram_bytes(bins) + 2 * records.LIST.itemsize + 2 * n_runs * records.CHOICE_BYTES + 4
+
+
+def resident_blocks(device: Device, threads: int = 0) -> int:
+    """How many blocks fill the device, if they need no shared memory."""
+    blocks = groups_of(_THREADS_PER_MULTIPROCESSOR, threads or device.tuning.threads)
+    return device.properties.multiprocessors * blocks
+
+
+class Counting(NamedTuple):
+    """A launch that counts dense cells. See `Counting` in kernels/boost_count.cuh."""
+
+    struct: Struct
+    blocks: int
+    shared_bytes: int
+
+    @classmethod
+    def of(cls, device: Device, n_rows: int, bins: Bins) -> "Counting":
+        """One large block to a multiprocessor: it holds the most features, and flushes least."""
+        column_bytes, n_features = bins.width * N_SUMS * 4, len(bins.counts)
+        fitting = min(device.properties.shared_bytes_per_block // column_bytes, WARP_SIZE)
+        n_columns = 2 ** fitting.bit_length() // 2  # a power of two keeps columns in their banks
+        n_runs = groups_of(n_features, n_columns or WARP_SIZE)
+        n_slots = groups_of(n_features, n_runs)
+        n_runs, n_blocks = groups_of(n_features, n_slots), device.properties.multiprocessors
+        n_shares = _even_shares(n_runs, n_blocks, groups_of(n_rows, device.tuning.share_rows))
+        struct = counting_struct(device.tuning, n_shares, n_slots, n_columns)
+        return cls(struct, min(n_runs * n_shares, n_blocks), n_columns * column_bytes)
+
+
+def counting_struct(tuning: Tuning, n_shares: int, n_slots: int = 0, n_columns: int = 0) -> Struct:
+    """`Counting`. Sparse cells have no table, and their blocks are small, as are their shares."""
+    return Struct(
+        n_slots=n_slots,
+        n_columns=n_columns,
+        n_shares=n_shares,
+        least_rows=tuning.share_rows if n_slots else tuning.threads // WARP_SIZE,
+        table_rows=tuning.table_rows,
+    )
+
+
+def _even_shares(n_runs: int, n_blocks: int, most_shares: int) -> int:
+    """The fewest shares of rows whose jobs keep the blocks busy for most of their turns."""
+
+    def busy_share(n_shares: int) -> float:
+        n_jobs = n_runs * n_shares
+        return min(n_jobs / (groups_of(n_jobs, n_blocks) * n_blocks), 0.95)
+
+    if n_runs == 1:
+        return max(min(n_blocks, most_shares), 1)
+    return max(range(1, max(min(n_blocks, most_shares), 1) + 1), key=busy_share)

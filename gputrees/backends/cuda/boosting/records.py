@@ -1,0 +1,59 @@
+"""The structs of kernels/boost_state.cuh and kernels/boost_sapling.cuh, on the host."""
+
+import numpy as np
+
+from gputrees.arrays import Array, to_host
+from gputrees.backends.cuda.arguments import Int64, Struct
+from gputrees.backends.cuda.device import Device
+from gputrees.backends.session import N_SUMS, BoostRules
+
+MAX_LISTS = 1024
+NO_LIST = -1
+WAITING, GROWING, GROWN = range(3)
+CHOICE_BYTES, SEARCH_BYTES = 64, 16
+
+
+def _struct(wide_fields: list[tuple], int_fields: str) -> np.dtype:
+    return np.dtype(wide_fields + [(name, np.int32) for name in int_fields.split()], align=True)
+
+
+PROGRESS = _struct(
+    [("bounds", np.float64, 2), ("root", np.int64, N_SUMS)],
+    "phase tree n_finished n_waves most_waves n_nodes first_new first_waiting splits_left "
+    "n_leaves n_histograms n_lists lists_every_row has_routes",
+)
+LIST = _struct([("total", np.int64, N_SUMS)], "start size histogram")
+ROUTE = _struct([("categories", np.uint64)], "feature cut missing_left child left_list right_list")
+SUMMARY = _struct([("units", np.float64, 2)], "n_nodes")
+
+
+def send(device: Device, records: np.ndarray) -> Array:
+    """A copy of some records on the device, as `Device.records` holds them."""
+    return device.asarray(records.view(np.uint8).reshape(len(records), records.itemsize))
+
+
+def fetch(records: Array, dtype: np.dtype) -> np.ndarray:
+    """The reverse of `send`, for any number of leading axes."""
+    return np.ascontiguousarray(to_host(records)).view(dtype)[..., 0]
+
+
+def rules_struct(device: Device, rules: BoostRules) -> Struct:
+    """`Rules`."""
+    return Struct(
+        seed=Int64(int(np.uint64(rules.seed).view(np.int64))),
+        base=device.contiguous(rules.base, np.float64),
+        monotonic=device.contiguous(rules.monotonic, np.int8) if rules.monotonic.any() else None,
+        interactions=device.contiguous(rules.interactions, np.uint64),
+        quantile=float(rules.quantile),
+        learning_rate=float(rules.learning_rate),
+        subsample=float(rules.subsample),
+        min_leaf_hessian=float(rules.min_leaf_hessian),
+        l2=float(rules.l2),
+        feature_share=float(rules.feature_share),
+        largest_step=float(rules.largest_step),
+        loss=rules.loss,
+        n_groups=len(rules.base),
+        max_depth=min(rules.max_depth, 2**31 - 1),
+        min_leaf_rows=min(rules.min_leaf_rows, 2**31 - 1),
+        n_words=rules.interactions.shape[1],
+    )

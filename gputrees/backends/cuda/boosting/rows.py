@@ -1,0 +1,184 @@
+"""The row side of a boosting session: its memory, its launches, and its steps one at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from gputrees.arithmetic.losses import SOFTMAX
+from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS
+from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.arrays import Array, spans, to_host
+from gputrees.backends.cuda.arguments import Int64, Struct
+from gputrees.backends.cuda.boosting import records
+from gputrees.backends.cuda.boosting.plan import Counting, Plan, counting_struct, resident_blocks
+from gputrees.backends.cuda.boosting.records import GROWING, GROWN, LIST, NO_LIST, PROGRESS, ROUTE
+from gputrees.backends.cuda.device import Device, Launch, groups_of
+from gputrees.backends.cuda.problem import bins_struct, sparse_struct
+from gputrees.backends.session import N_SUMS, BoostRules, Units
+from gputrees.data.bins import BinnedRows
+from gputrees.data.examples import Examples
+
+_ROUTED_ROWS = 4  # as in kernels/boost_route.cuh
+
+
+class CudaRows:
+    """See `gputrees.backends.session.Rows`. Each step sets the `Progress` that its kernels read."""
+
+    def __init__(
+        self, device: Device, data: BinnedRows, examples: Examples, rules: BoostRules, plan: Plan
+    ) -> None:
+        self.device, self.examples, self.rules, self.plan = device, examples, rules, plan
+        self.kernels = device.kernels("boost")
+        self.sums = device.xp.zeros((len(rules.base), len(examples)))
+        #: The structs that kernels take.
+        self.rows_struct = _rows_struct(device, data, examples, rules, self.sums)
+        self.rules_struct = records.rules_struct(device, rules)
+        self.wave_struct = _wave_struct(device, data, plan)
+
+        self.measuring = self.over_rows("measure_derivatives")
+        self.planting = self.over_rows("plant_rows")
+        self.counting = self._counting(data)
+        self._n_nodes = 1
+
+    def over_rows(self, name: str, *arguments: Any) -> Launch:
+        """A launch of kernels/boost_scores.cuh."""
+        blocks = min(
+            groups_of(len(self.examples), self.device.tuning.threads), resident_blocks(self.device)
+        )
+        structs = self.rows_struct, self.rules_struct, self.wave_struct
+        return self.kernels.prepare(name, blocks, *structs, *arguments)
+
+    def routing(self, routes: Array) -> Launch:
+        """The launch that follows some `ROUTE` records."""
+        n_tiles = groups_of(len(self.examples), _ROUTED_ROWS * self.device.tuning.threads)
+        blocks = max(n_tiles, self.device.properties.multiprocessors)  # to clear histograms
+        return self.kernels.prepare(
+            "route_rows", blocks, self.rows_struct, self.wave_struct, routes
+        )
+
+    def _counting(self, data: BinnedRows) -> list[Launch]:
+        device, prepare = self.device, self.kernels.prepare
+        structs = self.rows_struct, self.wave_struct
+        if data.is_sparse:
+            blocks = resident_blocks(device)
+            shares = counting_struct(device.tuning, blocks)
+            return [
+                prepare("count_stored_cells", blocks, *structs, shares),
+                prepare("count_blanks", blocks, *structs),
+            ]
+        shares, blocks, shared_bytes = Counting.of(device, len(self.examples), data.bins)
+        shape = {"threads": device.tuning.banked_threads, "shared_bytes": shared_bytes}
+        return [prepare("count_lists", blocks, *structs, shares, **shape)]
+
+    def set_progress(self, **fields: Any) -> None:
+        """Replace the `PROGRESS` on the device. Other fields become zero, so a tree is waiting."""
+        progress = np.zeros(1, PROGRESS)
+        for name, value in fields.items():
+            progress[name] = value
+        self.wave_struct["progress"][...] = records.send(self.device, progress)
+
+    def progress(self) -> np.void:
+        """The `PROGRESS`, once all that was queued has run."""
+        return records.fetch(self.wave_struct["progress"], PROGRESS)[0]
+
+    def largest_derivatives(self) -> tuple[float, float]:
+        self.set_progress()
+        self.measuring()
+        gradient, hessian = self.progress()["bounds"].tolist()
+        return gradient, hessian
+
+    def plant(self, tree: int, units: Units) -> np.ndarray:
+        bounds = units.gradient * 2**GRADIENT_BITS, units.hessian * 2**HESSIAN_BITS
+        self.set_progress(tree=tree, bounds=bounds)
+        self.planting()
+        self._n_nodes = 1
+        return self.progress()["root"].copy()
+
+    def count(self, nodes: np.ndarray) -> np.ndarray:
+        on_device = self.wave_struct["histograms"]
+        histograms = np.empty((len(nodes), *on_device.shape[1:]), np.int64)
+        for part in spans(len(nodes), self.plan.n_lists):
+            self._list_rows(nodes[part])
+            for launch in self.counting:
+                launch()
+            histograms[part] = to_host(on_device[: part.stop - part.start])
+        return histograms
+
+    def _list_rows(self, nodes: np.ndarray) -> None:
+        """Only the tree side knows the nodes' sizes, and not on a shard, so this takes two passes.
+
+        In the first, the lists all start at zero and overwrite each other, and only sizes count.
+        """
+        routes, lists = self._routes_that_stay(), np.zeros(len(nodes), LIST)
+        routes["left_list"][nodes] = lists["histogram"] = np.arange(len(nodes))
+        route = self.routing(records.send(self.device, routes))
+        on_device = self.wave_struct["lists"][: len(nodes)]
+        self.set_progress(phase=GROWING, n_lists=len(nodes), has_routes=True)
+        if len(nodes) > 1:
+            on_device[...] = records.send(self.device, lists)
+            route()
+            sizes = records.fetch(on_device, LIST)["size"]
+            lists["start"] = np.cumsum(sizes) - sizes
+        on_device[...] = records.send(self.device, lists)
+        route()
+
+    def partition(self, parents: np.ndarray) -> None:
+        self._n_nodes = max(self._n_nodes, int(parents["child"].max(initial=-1)) + 2)
+        routes = self._routes_that_stay()
+        for name in ("categories", "feature", "cut", "missing_left", "child"):
+            routes[name][parents["number"]] = parents[name]
+        self.set_progress(phase=GROWING, has_routes=True)
+        self.routing(records.send(self.device, routes))()
+
+    def _routes_that_stay(self) -> np.ndarray:
+        routes = np.zeros(self._n_nodes, ROUTE)
+        routes["left_list"] = routes["right_list"] = NO_LIST
+        return routes
+
+    def node_of_rows(self) -> Array:
+        return self.rows_struct["nodes"]
+
+    def add(self, tree: int, outputs: np.ndarray) -> None:
+        self.set_progress(phase=GROWN, tree=tree)
+        self.over_rows("add_outputs", self.device.contiguous(outputs, np.float64))()
+
+    def loss_tallies(self) -> np.ndarray:
+        tallies = self.device.xp.zeros((2, BUCKETS), np.int64)
+        self.set_progress(phase=GROWN, tree=len(self.rules.base) - 1)
+        self.over_rows("tally_scores", tallies)()
+        return to_host(tallies)
+
+
+def _rows_struct(
+    device: Device, data: BinnedRows, examples: Examples, rules: BoostRules, sums: Array
+) -> Struct:
+    xp, n_rows, weights = device.xp, len(examples), examples.weights
+    return Struct(
+        cells=None if data.is_sparse else device.contiguous(data.cells),
+        sparse=sparse_struct(device, data.cells),
+        targets=device.contiguous(examples.targets, np.float64),
+        weights=None if weights is None else device.contiguous(weights, np.float64),
+        roles=device.contiguous(examples.roles, np.uint8),
+        sums=sums,
+        normalisers=xp.empty(n_rows) if rules.loss == SOFTMAX else None,
+        amounts=xp.empty((n_rows, 2), np.int32),
+        nodes=xp.empty(n_rows, np.int32),
+        first_row=Int64(examples.first_row),
+        count=Int64(n_rows),
+        n_features=len(data.bins.counts),
+        cell_bytes=data.cells.dtype.itemsize,
+    )
+
+
+def _wave_struct(device: Device, data: BinnedRows, plan: Plan) -> Struct:
+    bins = data.bins
+    return Struct(
+        progress=device.records(1, PROGRESS.itemsize),
+        lists=device.records(plan.n_lists, LIST.itemsize),
+        listed=device.xp.empty(len(data.cells), np.int32),
+        histograms=device.xp.empty((plan.n_histograms, len(bins.upper), N_SUMS), np.int64),
+        bins=bins_struct(device, bins),
+        searched=device.contiguous(bins.searched, np.int32),
+        n_bins=Int64(len(bins.upper)),
+        n_searched=len(bins.searched),
+    )

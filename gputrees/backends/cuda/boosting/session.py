@@ -1,0 +1,120 @@
+"""Both sides of a boosting session on the device, so that the host waits once in many trees."""
+
+import numpy as np
+
+from gputrees.arithmetic.losses import KNOWN_BOUNDS
+from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.arrays import spans, to_host
+from gputrees.backends.cuda.arguments import Struct
+from gputrees.backends.cuda.boosting import records
+from gputrees.backends.cuda.boosting.plan import Plan, resident_blocks
+from gputrees.backends.cuda.boosting.rows import CudaRows
+from gputrees.backends.cuda.device import Device, Launch
+from gputrees.backends.cuda.tuning import WARP_SIZE
+from gputrees.backends.session import NODE, BoostRules, GrownTree, Units
+from gputrees.data.bins import BinnedRows
+from gputrees.data.examples import Examples
+
+_MAX_SELECTING_THREADS = 512  # as in kernels/boost_tree.cuh
+
+
+class CudaSession(CudaRows):
+    """See `gputrees.backends.session.Session`."""
+
+    def __init__(
+        self,
+        device: Device,
+        data: BinnedRows,
+        examples: Examples,
+        rules: BoostRules,
+        spare_bytes: int,
+    ) -> None:
+        plan = Plan.within(spare_bytes, device.tuning, len(examples), data.bins, rules)
+        super().__init__(device, data, examples, rules, plan)
+        self.rounds_at_once = max(plan.trees_at_once // len(rules.base), 1)
+        self._sapling = sapling = _sapling_struct(device, rules, plan)
+        self._tallies = device.xp.empty((plan.trees_at_once, 2, BUCKETS), np.int64)
+
+        measures = rules.loss not in KNOWN_BOUNDS
+        structs = self.rows_struct, self.rules_struct, self.wave_struct, sapling
+        start = self.kernels.prepare("start_tree", 1, *structs, threads=WARP_SIZE)
+        self._starting = [self.measuring] * measures + [self.planting, start]
+        self._wave = [*self.counting, *self._searching(), self.routing(sapling["routes"])]
+        self._adding = self.over_rows("add_outputs", sapling["outputs"])
+        self._tallying = self.over_rows("tally_scores", self._tallies)
+        self._ending = self.kernels.prepare(
+            "end_tree", 1, self.wave_struct, sapling, measures, threads=WARP_SIZE
+        )
+        #: How many waves are queued for a tree. It starts at those of a balanced one.
+        self._n_waves = max((rules.most_leaves(len(examples)) - 1).bit_length(), 1)
+
+    def _searching(self) -> list[Launch]:
+        device, prepare, n_new = self.device, self.kernels.prepare, 2 * self.plan.waves.width
+        structs = self.rules_struct, self.wave_struct, self._sapling
+        scanners = min(n_new * self.plan.n_runs, resident_blocks(device))
+        threads = min(device.tuning.banked_threads, _MAX_SELECTING_THREADS)
+        limiting = [prepare("limit_features", n_new, *structs)] * (self.rules.feature_share < 1)
+        return [
+            *limiting,
+            prepare("scan_nodes", scanners, *structs),
+            prepare("select_wave", 1, *structs, threads=threads),
+        ]
+
+    def grow(self, tree: int) -> GrownTree:
+        return self._grow(range(tree, tree + 1), [])[0]
+
+    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
+        n_groups = len(self.rules.base)
+        numbers = range(rounds.start * n_groups, rounds.stop * n_groups)
+        finishing = [self._adding] + [self._tallying] * with_losses
+        trees, tallies = [], np.zeros((len(rounds), 2, BUCKETS), np.int64)
+        for part in spans(len(numbers), self.plan.trees_at_once):
+            if with_losses:
+                self._tallies.fill(0)
+            trees += self._grow(numbers[part], finishing)
+            first, end = part.start // n_groups, part.stop // n_groups
+            if with_losses and end > first:
+                last_of_first = (first + 1) * n_groups - 1 - part.start
+                tallies[first:end] = to_host(self._tallies[last_of_first::n_groups][: end - first])
+        return trees, tallies
+
+    def _grow(self, trees: range, finishing: list[Launch]) -> list[GrownTree]:
+        """Queue a tree's launches once for each tree, and again for those that are left over."""
+        self.set_progress(tree=trees.start, bounds=KNOWN_BOUNDS.get(self.rules.loss, 0.0))
+        n_finished = 0
+        while n_finished < len(trees):
+            launches = [*self._starting, *self._wave * self._n_waves, *finishing, self._ending]
+            for launch in launches * (len(trees) - n_finished):
+                launch()
+            progress = self.progress()
+            n_finished, self._n_waves = int(progress["n_finished"]), int(progress["most_waves"])
+        return self._fetch(len(trees))
+
+    def _fetch(self, n_trees: int) -> list[GrownTree]:
+        summaries = records.fetch(self._sapling["summaries"][:n_trees], records.SUMMARY)
+        sizes = summaries["n_nodes"].tolist()
+        nodes = records.fetch(self._sapling["trees"][:n_trees, : max(sizes)], NODE)
+        return [
+            GrownTree(own[:size], Units(*units))
+            for own, size, units in zip(nodes, sizes, summaries["units"].tolist(), strict=True)
+        ]
+
+
+def _sapling_struct(device: Device, rules: BoostRules, plan: Plan) -> Struct:
+    xp, n_nodes, (width, subtracts) = device.xp, plan.most_nodes, plan.waves
+    return Struct(
+        trees=xp.empty((plan.trees_at_once, n_nodes, NODE.itemsize), np.uint8),
+        summaries=device.records(plan.trees_at_once, records.SUMMARY.itemsize),
+        routes=device.records(n_nodes, records.ROUTE.itemsize),
+        searches=device.records(n_nodes, records.SEARCH_BYTES),
+        shared_sets=xp.empty((n_nodes, rules.interactions.shape[1]), np.uint64),
+        outputs=xp.empty(n_nodes),
+        leaves=xp.empty(n_nodes, np.int32),
+        parents=xp.empty(width, np.int32),
+        choices=device.records(2 * width * plan.n_runs, records.CHOICE_BYTES),
+        n_runs=plan.n_runs,
+        most_nodes=n_nodes,
+        width=width,
+        subtracts=subtracts,
+        max_splits=plan.max_splits,
+    )

@@ -1,0 +1,203 @@
+// Counting a wave's lists into their histograms, which start at zero.
+//
+// Blocks take even shares of all the listed rows, however those are divided among the lists.
+#pragma once
+#include "boost_state.cuh"
+
+constexpr int MAX_COUNTING_THREADS = 1024;
+constexpr int ROWS_IN_FLIGHT = 8;  // that a thread loads before it adds any
+
+// How the host divides the counting of dense cells.
+struct Counting {
+  int n_slots;     // features that a block counts at once: at most a warp, and at most `n_columns`
+  int n_columns;   // of the table in shared memory, or zero if none fits
+  int n_shares;    // of the listed rows; there is a job for each share and each run of features
+  int least_rows;  // in a share
+  int table_rows;  // a shorter run of rows is not worth flushing a table for
+};
+
+// Call `visit(list, begin, end)` for each list's part of one share of `Wave::listed`.
+template <class Visit>
+DEVICE void for_each_run(const Wave& wave, const Counting& counting, int share, Visit visit) {
+  const int n_lists = wave.progress->n_lists;
+  const auto end_of = [&](int list) { return wave.lists[list].start + wave.lists[list].size; };
+  const i64 n_listed = end_of(n_lists - 1);
+  const i64 size = greater<i64>(groups_of(n_listed, counting.n_shares), counting.least_rows);
+  const i64 share_end = lesser((share + 1) * size, n_listed);
+  i64 begin = share * size;
+  int list = first_where(0, n_lists, [&](int index) { return end_of(index) > begin; });
+  for (; begin < share_end; ++list) {
+    const i64 end = lesser<i64>(end_of(list), share_end);
+    visit(wave.lists[list], begin, end);
+    begin = end;
+  }
+}
+
+DEVICE bool has_lists(const Wave& wave) {
+  return wave.progress->phase == GROWING && wave.progress->n_lists > 0;
+}
+
+// Call `add(bin, amounts)` for this thread's cells of some listed rows. A *team* of neighbouring
+// lanes takes a row, a lane to a feature, so that the row arrives in one transaction.
+template <class Cell, class Add>
+DEVICE void for_each_cell(const Rows& rows, const Wave& wave, i64 begin, i64 end, int feature,
+                          int n_slots, Add add) {
+  const int teams_in_warp = WARP_SIZE / n_slots;
+  const int n_teams = warps_in_block() * teams_in_warp;
+  const int team = warp_index() * teams_in_warp + lane_index() / n_slots;
+  const Cell* column = static_cast<const Cell*>(rows.cells) + feature;
+  const bool lists_every_row = wave.progress->lists_every_row;
+
+  for (u32 first = begin + team; first < end; first += ROWS_IN_FLIGHT * n_teams) {
+    Amounts amounts[ROWS_IN_FLIGHT];
+    int bins[ROWS_IN_FLIGHT];
+#pragma unroll
+    for (int turn = 0; turn < ROWS_IN_FLIGHT; ++turn) {
+      const u32 place = lesser(first + turn * n_teams, u32(end - 1));  // no load waits for a branch
+      const int row = lists_every_row ? place : wave.listed[place];
+      amounts[turn] = load_whole(rows.amounts + row);
+      bins[turn] = column[i64(row) * rows.n_features];
+    }
+#pragma unroll
+    for (int turn = 0; turn < ROWS_IN_FLIGHT; ++turn) {
+      const bool is_listed = first + turn * n_teams < u32(end);
+      if (is_listed && amounts[turn].is_counted()) add(bins[turn], amounts[turn]);
+    }
+  }
+}
+
+// Add to a signed 32-bit word of shared memory. What overflows goes straight to the global sum.
+DEVICE void add_with_carry(u32* word, i64* sum, int amount) {
+  constexpr i64 WRAP = 1ll << 32;
+  const u32 before = atomicAdd(word, u32(amount));
+  const u32 after = before + amount;
+  const bool has_wrapped = int((before ^ after) & (amount ^ after)) < 0;
+  if (has_wrapped) add_global(sum, amount < 0 ? -WRAP : WRAP);
+}
+
+// A block's histograms in shared memory: (bins, N_SUMS, columns) of 32-bit words. Column c holds
+// feature c % n_slots of the block's run. With 32 columns each lane has its own, which is one
+// bank, so no additions conflict.
+struct Table {
+  int n_columns;
+  int n_slots;
+  int first_feature;
+
+  DEVICE u32* word(int place, int column) const {
+    return reinterpret_cast<u32*>(shared_bytes) + place * n_columns + column;
+  }
+
+  DEVICE int columns_in_use() const { return n_columns / n_slots * n_slots; }
+
+  DEVICE void clear(const Bins& bins) const {
+    const int n_words = bins.width * N_SUMS * n_columns;
+    for (int index = threadIdx.x; index < n_words; index += blockDim.x) word(0, 0)[index] = 0;
+  }
+
+  DEVICE void add(int column, Sums* sums, int bin, Amounts amounts) const {
+    add_with_carry(word(bin * N_SUMS, column), &sums[bin].gradient, amounts.gradient);
+    add_with_carry(word(bin * N_SUMS + 1, column), &sums[bin].hessian, amounts.hessian);
+    atomicAdd(word(bin * N_SUMS + 2, column), 1u);
+  }
+
+  // Empty the table into a histogram. Four neighbouring threads take one column's sums for a
+  // 32-byte sector. Longer runs would queue for one bank, and shorter ones would waste the sector.
+  DEVICE void flush(const Bins& bins, Sums* histogram) const {
+    constexpr int SUMS_PER_SECTOR = 4;
+    const int crew = threadIdx.x / SUMS_PER_SECTOR;
+    const int n_crews = blockDim.x / SUMS_PER_SECTOR;
+    const int crews_per_column = greater(n_crews / n_columns, 1);
+    for (int job = crew; job < crews_per_column * n_columns; job += n_crews) {
+      const int column = job % n_columns;
+      const int feature = first_feature + column % n_slots;
+      if (column >= columns_in_use() || feature >= bins.n_features) continue;
+      i64* sums = &histogram[bins.starts[feature]].gradient;
+      const int n_places = bins.counts[feature] * N_SUMS;
+      const int first = job / n_columns * SUMS_PER_SECTOR + threadIdx.x % SUMS_PER_SECTOR;
+      for (int place = first; place < n_places; place += crews_per_column * SUMS_PER_SECTOR) {
+        const int sum = int(*word(place, column));
+        if (sum == 0) continue;
+        add_global(sums + place, i64(sum));
+        *word(place, column) = 0;
+      }
+    }
+  }
+};
+
+template <class Cell>
+DEVICE void count_dense(const Rows& rows, const Wave& wave, const Counting& counting) {
+  const int n_slots = counting.n_slots;
+  const int n_runs = groups_of(rows.n_features, n_slots);
+  bool is_table_clear = false;
+  for (i64 job = blockIdx.x; job < i64(n_runs) * counting.n_shares; job += gridDim.x) {
+    const Table table = {counting.n_columns, n_slots, int(job % n_runs) * n_slots};
+    const int feature = table.first_feature + lane_index() % n_slots;
+    const bool has_cells = lane_index() < WARP_SIZE / n_slots * n_slots && feature < rows.n_features;
+    const i64 first_bin = has_cells ? wave.bins.starts[feature] : 0;
+
+    for_each_run(wave, counting, int(job / n_runs), [&](const List& list, i64 begin, i64 end) {
+      Sums* sums = wave.histogram(list.histogram) + first_bin;
+      if (table.n_columns == 0 || end - begin < counting.table_rows) {
+        const auto add = [&](int bin, Amounts own) { add_global(sums + bin, own.as_sums()); };
+        if (has_cells) for_each_cell<Cell>(rows, wave, begin, end, feature, n_slots, add);
+        return;
+      }
+      if (!is_table_clear) table.clear(wave.bins);
+      is_table_clear = true;
+      __syncthreads();
+      const int column = lane_index() % table.columns_in_use();
+      const auto add = [&](int bin, Amounts own) { table.add(column, sums, bin, own); };
+      if (has_cells) for_each_cell<Cell>(rows, wave, begin, end, feature, n_slots, add);
+      __syncthreads();
+      table.flush(wave.bins, wave.histogram(list.histogram));
+    });
+  }
+}
+
+// `Rows.count`, for dense cells.
+KERNEL void __launch_bounds__(MAX_COUNTING_THREADS)
+    count_lists(Rows rows, Wave wave, Counting counting) {
+  if (!has_lists(wave)) return;
+  if (rows.cell_bytes == 1) count_dense<u8>(rows, wave, counting);
+  if (rows.cell_bytes == 2) count_dense<u16>(rows, wave, counting);
+}
+
+// Count the stored cells of sparse rows, and each list's total. A warp to a row.
+KERNEL void count_stored_cells(Rows rows, Wave wave, Counting counting) {
+  if (!has_lists(wave)) return;
+  const SparseRows& cells = rows.sparse;
+  const bool lists_every_row = wave.progress->lists_every_row;
+  for (int share = blockIdx.x; share < counting.n_shares; share += gridDim.x) {
+    for_each_run(wave, counting, share, [&](List& list, i64 begin, i64 end) {
+      Sums* histogram = wave.histogram(list.histogram);
+      Sums total = {};
+      for (i64 place = begin + warp_index(); place < end; place += warps_in_block()) {
+        const i64 row = lists_every_row ? place : wave.listed[place];
+        const Sums own = load_whole(rows.amounts + row).as_sums();
+        if (own.rows == 0) continue;
+        total = total + own;
+        const i64 row_end = cells.starts[row + 1];
+        for (i64 cell = cells.starts[row] + lane_index(); cell < row_end; cell += WARP_SIZE) {
+          const i64 first_bin = wave.bins.starts[cells.features[cell]];
+          add_global(histogram + first_bin + cells.stored_at<u16>(cell), own);
+        }
+      }
+      if (lane_index() == 0 && total.rows > 0) add_global(&list.total, total);
+    });
+  }
+}
+
+// Give each blank's bin its list's total less the feature's other bins. A thread to a feature of a
+// list, since most sparse features have only a few bins.
+KERNEL void count_blanks(Rows rows, Wave wave) {
+  if (!has_lists(wave)) return;
+  const i64 n_jobs = i64(wave.progress->n_lists) * wave.n_searched;
+  for (i64 job = grid_thread(); job < n_jobs; job += grid_threads()) {
+    const List& list = wave.lists[job / wave.n_searched];
+    const int feature = wave.searched[job % wave.n_searched];
+    Sums* sums = wave.histogram(list.histogram) + wave.bins.starts[feature];
+    Sums rest = list.total;
+    for (int bin = 0; bin < wave.bins.counts[feature]; ++bin) rest = rest - sums[bin];
+    sums[static_cast<const u16*>(rows.sparse.blanks)[feature]] = rest;
+  }
+}

@@ -1,0 +1,123 @@
+// From scores to derivatives, and from a finished tree back to scores. A thread to a row.
+#pragma once
+#include "boost_state.cuh"
+
+DEVICE double score_of(const Rows& rows, const Rules& rules, i64 row, int group) {
+  return rules.base[group] + rows.sums[group * rows.count + row];
+}
+
+DEVICE double normaliser_of(const Rows& rows, const Rules& rules, i64 row) {
+  return normaliser(rules.n_groups, [&](int group) { return score_of(rows, rules, row, group); });
+}
+
+DEVICE Derivatives weighted_derivatives(const Rows& rows, const Rules& rules, i64 row, int group) {
+  double score = score_of(rows, rules, row, group);
+  double target = rows.targets[row];
+  if (rules.loss == SOFTMAX) {
+    score -= rows.normalisers[row];
+    target = target == group;
+  }
+  const Derivatives plain = derivatives(rules.loss, score, target, rules.quantile);
+  return {rows.weighted(row, plain.gradient), rows.weighted(row, plain.hessian)};
+}
+
+// Raise a bound to the largest of a warp's values. Numbers with no sign sort as their bits do.
+DEVICE void raise_bound(double* bound, double value) {
+  const u64 bits = __double_as_longlong(greatest_of(whole_warp(), value));
+  if (lane_index() == 0) atomicMax(reinterpret_cast<u64*>(bound), bits);
+}
+
+// `Rows.largest_derivatives`, into bounds that start at zero.
+KERNEL void measure_derivatives(Rows rows, Rules rules, Wave wave) {
+  if (wave.progress->phase != WAITING) return;
+  Derivatives largest = {0.0, 0.0};
+  for (i64 row = grid_thread(); row < rows.count; row += grid_threads()) {
+    if (rows.roles[row] != TRAINING) continue;
+    const Derivatives own = weighted_derivatives(rows, rules, row, 0);
+    largest.gradient = greater(largest.gradient, fabs(own.gradient));
+    largest.hessian = greater(largest.hessian, fabs(own.hessian));
+  }
+  raise_bound(&wave.progress->gradient_bound, largest.gradient);
+  raise_bound(&wave.progress->hessian_bound, largest.hessian);
+}
+
+DEVICE bool in_sample(const Rows& rows, const Rules& rules, i64 row, u64 root_key) {
+  if (rows.roles[row] != TRAINING) return false;
+  if (rules.subsample >= 1.0) return true;
+  return uniform(draw(root_key, ROW_SAMPLE + rows.first_row + row)) < rules.subsample;
+}
+
+// `Rows.plant`, into root sums that start at zero. It also clears the root's histogram.
+KERNEL void plant_rows(Rows rows, Rules rules, Wave wave) {
+  if (wave.progress->phase != WAITING) return;
+  const int group = wave.progress->tree % rules.n_groups;
+  const u64 root_key = rules.root_key(wave.progress->tree);
+  const Derivatives units = wave.progress->units();
+  const Derivatives scales = {1.0 / units.gradient, 1.0 / units.hessian};  // exact powers of two
+
+  Sums total = {};
+  for (i64 row = grid_thread(); row < rows.count; row += grid_threads()) {
+    if (rules.loss == SOFTMAX && group == 0) {
+      rows.normalisers[row] = normaliser_of(rows, rules, row);
+    }
+    Amounts amounts = {};
+    if (in_sample(rows, rules, row, root_key)) {
+      const Derivatives own = weighted_derivatives(rows, rules, row, group);
+      amounts.gradient = int(rint(own.gradient * scales.gradient));
+      amounts.hessian = greater(int(rint(own.hessian * scales.hessian)), 1);
+    }
+    rows.amounts[row] = amounts;
+    rows.nodes[row] = 0;
+    total = total + amounts.as_sums();
+  }
+  wave.clear_histogram(0, blockIdx.x, gridDim.x);
+
+  __shared__ Sums by_warp[MAX_WARPS];
+  total = warp_total(total);
+  if (lane_index() == 0) by_warp[warp_index()] = total;
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  for (int warp = 1; warp < warps_in_block(); ++warp) total = total + by_warp[warp];
+  add_global(&wave.progress->root, total);
+}
+
+// `Rows.add`.
+//   outputs  (nodes,)
+KERNEL void add_outputs(Rows rows, Rules rules, Wave wave, const double* outputs) {
+  if (wave.progress->phase != GROWN) return;
+  double* sums = rows.sums + wave.progress->tree % rules.n_groups * rows.count;
+  for (i64 row = grid_thread(); row < rows.count; row += grid_threads()) {
+    sums[row] += outputs[rows.nodes[row]];
+  }
+}
+
+DEVICE double weighted_loss(const Rows& rows, const Rules& rules, i64 row) {
+  const double target = rows.targets[row];
+  double score = score_of(rows, rules, row, rules.loss == SOFTMAX ? int(target) : 0);
+  if (rules.loss == SOFTMAX) score -= normaliser_of(rows, rules, row);
+  return rows.weighted(row, row_loss(rules.loss, score, target, rules.quantile));
+}
+
+// `Rows.loss_tallies`, after the last tree of a round.
+//   tallies  (trees since the host last fetched them, 2, BUCKETS), which start at zero
+KERNEL void tally_scores(Rows rows, Rules rules, Wave wave, i64* tallies) {
+  constexpr int N_PLACES = IGNORED * BUCKETS;
+  __shared__ i64 tally[N_PLACES];
+  const Progress& progress = *wave.progress;
+  if (progress.phase != GROWN || (progress.tree + 1) % rules.n_groups != 0) return;
+  for (int place = threadIdx.x; place < N_PLACES; place += blockDim.x) tally[place] = 0;
+  __syncthreads();
+
+  for (i64 row = grid_thread(); row < rows.count; row += grid_threads()) {
+    const int role = rows.roles[row];
+    if (role == IGNORED) continue;
+    const Tallied own = bucket_and_amount(weighted_loss(rows, rules, row));
+    if (own.bucket != 0) add_shared(tally + role * BUCKETS + own.bucket, own.amount);
+  }
+  __syncthreads();
+
+  tallies += i64(progress.n_finished) * N_PLACES;
+  for (int place = threadIdx.x; place < N_PLACES; place += blockDim.x) {
+    if (tally[place] != 0) add_global(tallies + place, tally[place]);
+  }
+}

@@ -1,0 +1,176 @@
+// What a boosting session keeps on the device. `backends/cuda/boosting/records.py` has the twins of
+// the records that the host reads or writes.
+//
+// Rows never move. Each one knows its node, and a wave *lists* the rows of the nodes that it counts.
+#pragma once
+#include "boost_arithmetic.cuh"
+#include "forest.cuh"
+#include "sparse.cuh"
+#include "warp.cuh"
+
+constexpr int MAX_LISTS = 1024;  // in a wave
+constexpr int NO_LIST = -1;
+
+enum Phase { WAITING, GROWING, GROWN };
+enum Role { TRAINING, HELD_OUT, IGNORED };
+
+// A histogram is (bins of all features,) of these.
+struct Sums {
+  i64 gradient;
+  i64 hessian;
+  i64 rows;
+
+  DEVICE Sums operator+(Sums other) const {
+    return {gradient + other.gradient, hessian + other.hessian, rows + other.rows};
+  }
+  DEVICE Sums operator-(Sums other) const {
+    return {gradient - other.gradient, hessian - other.hessian, rows - other.rows};
+  }
+  DEVICE Derivatives as_reals() const { return {double(gradient), double(hessian)}; }
+};
+
+constexpr int N_SUMS = sizeof(Sums) / sizeof(i64);
+
+// `operation` applied to each of the three sums.
+template <class Operation>
+DEVICE Sums for_each_sum(Sums sums, Operation operation) {
+  const i64 gradient = operation(sums.gradient);
+  const i64 hessian = operation(sums.hessian);
+  return {gradient, hessian, operation(int(sums.rows))};
+}
+
+DEVICE Sums warp_total(Sums own) {
+  return for_each_sum(own, [](auto sum) { return sum_of(whole_warp(), sum); });
+}
+
+DEVICE void add_global(Sums* sums, Sums amounts) {
+  add_global(&sums->gradient, amounts.gradient);
+  add_global(&sums->hessian, amounts.hessian);
+  add_global(&sums->rows, amounts.rows);
+}
+
+// A row's derivatives in its tree's units. Both are zero if the tree does not count it.
+struct __align__(8) Amounts {
+  int gradient;
+  int hessian;
+
+  DEVICE bool is_counted() const { return hessian != 0; }
+  DEVICE Sums as_sums() const { return {gradient, hessian, is_counted()}; }
+};
+
+// Where the session has got to. Only kernels of one block write what other blocks would read.
+struct Progress {
+  double gradient_bound;  // the tree's units follow from these two
+  double hessian_bound;
+  Sums root;
+  int phase;
+  int tree;
+  int n_finished;        // trees since the host last fetched them
+  int n_waves;           // of this tree
+  int most_waves;        // of any of those trees, or of this one
+  int n_nodes;
+  int first_new;         // the nodes from here on were made by the last wave
+  int first_waiting;     // depth-wise: no earlier node is still to be split
+  int splits_left;       // best first
+  int n_leaves;          // best first: those in the heap
+  int n_histograms;      // in use, where they are kept for subtraction
+  int n_lists;           // to count in this wave
+  int lists_every_row;   // the one list is the root's, and is not written out
+  int has_routes;        // rows have yet to follow this wave's splits
+
+  DEVICE Derivatives units() const {
+    return {unit_for(gradient_bound, GRADIENT_BITS), unit_for(hessian_bound, HESSIAN_BITS)};
+  }
+};
+
+// The counted rows of one node: a range of `Wave::listed`. A wave's lists lie end to end.
+struct List {
+  Sums total;  // only for sparse cells
+  int start;
+  int size;
+  int histogram;
+};
+
+// Where a node's rows go. If it has no child they stay, and join `left_list`.
+struct __align__(16) Route {
+  u64 categories;  // zero for a numeric feature
+  int feature;
+  int cut;  // zero for a categorical one
+  int missing_left;
+  int child;
+  int left_list;
+  int right_list;
+};
+
+static_assert(sizeof(Progress) == 96 && sizeof(List) == 40 && sizeof(Route) == 32, "records.py");
+
+// See `BoostRules`.
+struct Rules {
+  i64 seed;
+  const double* base;
+  const signed char* monotonic;  // null if no feature is constrained
+  const u64* interactions;       // (features, n_words)
+  double quantile;
+  double learning_rate;
+  double subsample;
+  double min_leaf_hessian;
+  double l2;
+  double feature_share;
+  double largest_step;
+  int loss;
+  int n_groups;
+  int max_depth;
+  int min_leaf_rows;
+  int n_words;
+
+  DEVICE u64 root_key(int tree) const { return draw(seed, TREE + tree); }
+};
+
+// Every array is (count,), unless it says otherwise.
+struct Rows {
+  const void* cells;  // (count, features) of `cell_bytes` each, or null if they are sparse
+  SparseRows sparse;
+  const double* targets;
+  const double* weights;  // null if all are one
+  const u8* roles;
+  double* sums;         // (groups, count)
+  double* normalisers;  // for SOFTMAX, as at the start of the round
+  Amounts* amounts;
+  int* nodes;
+  i64 first_row;
+  i64 count;
+  int n_features;
+  int cell_bytes;
+
+  DEVICE int bin_at(i64 row, int feature) const {
+    if (cells == nullptr) return sparse.at<u16>(row, feature);
+    const i64 place = row * n_features + feature;
+    return cell_bytes == 1 ? static_cast<const u8*>(cells)[place]
+                           : static_cast<const u16*>(cells)[place];
+  }
+
+  DEVICE double weighted(i64 row, double value) const {
+    return weights == nullptr ? value : value * weights[row];
+  }
+};
+
+// Where the row side and the tree side meet.
+struct Wave {
+  Progress* progress;
+  List* lists;
+  int* listed;       // (rows,)
+  Sums* histograms;  // (histograms, n_bins)
+  Bins bins;
+  const int* searched;  // (n_searched,): the features that have bins
+  i64 n_bins;
+  int n_searched;
+
+  DEVICE Sums* histogram(int number) const { return histograms + number * n_bins; }
+
+  // A block's part of clearing a histogram.
+  DEVICE void clear_histogram(int number, i64 part, i64 n_parts) const {
+    i64* sums = &histogram(number)->gradient;
+    const i64 first = part * blockDim.x + threadIdx.x;
+    for (i64 index = first; index < n_bins * N_SUMS; index += n_parts * blockDim.x) sums[index] = 0;
+  }
+};
