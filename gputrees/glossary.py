@@ -20,10 +20,10 @@ def documented(kind: Kind) -> Kind:
         if any(ancestors.issuperset(names.split(" & ")) for names in heading.split(" | ")):
             entries |= table
     parameters = [
-        _entry(name, *entries[name], f", default={parameter.default!r}")
+        _entry(name, entries[name], f", default={parameter.default!r}")
         for name, parameter in inspect.signature(kind).parameters.items()
     ]
-    attributes = [_entry(name, *entries[name]) for name in sorted(entries) if name.endswith("_")]
+    attributes = [_entry(name, entries[name]) for name in sorted(entries) if name.endswith("_")]
     summary = inspect.cleandoc(kind.__doc__ or "")
     kind.__doc__ = "\n\n".join(
         [summary, _section("Parameters", parameters), _section("Attributes", attributes)]
@@ -31,7 +31,8 @@ def documented(kind: Kind) -> Kind:
     return kind
 
 
-def _entry(name: str, form: str, meaning: str, default: str = "") -> str:
+def _entry(name: str, entry: list[str], default: str = "") -> str:
+    form, meaning = entry
     text = textwrap.indent(textwrap.fill(" ".join(meaning.split()), _WIDTH), "    ")
     return f"{name} : {form}{default}\n{text}"
 

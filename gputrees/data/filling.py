@@ -29,7 +29,8 @@ def fill_gaps(X: Any, schema: Schema, cells: np.ndarray) -> Any:
     if positions := matching_positions(schema, names, keys, "the imputer"):
         frame = frame[:, positions]
     filled = []
-    for given, column, encoded in zip(frame.iter_columns(), schema.columns, cells.T, strict=True):
+    for name, column, encoded in zip(frame.columns, schema.columns, cells.T, strict=True):
+        given = frame.get_column(name)
         series = frames.densified(given)
         gaps, values = _fills(frames.read_series(series), column, encoded)
         if len(gaps):

@@ -149,6 +149,7 @@ class Source:
         self._frame = frames.as_frame(X)
         self.names: tuple[str, ...] | None = None
         self._keys: tuple[str, ...] | None = None
+        self._matrix: Array
         if self._frame is not None:
             self.shape, self._headers = self._frame.shape, self._frame.columns
             self.names = frames.column_names(self._frame)
@@ -220,8 +221,9 @@ class Source:
         if not self._is_numeric:
             dtype = np.result_type(*{part.dtype for part in (*groups, *columns.values())})
             by_column = np.empty((len(schema), self.shape[0]), dtype)
-            for group in groups:
-                by_column[group.features] = frames.read_numbers(self._frame, group).T
+            if self._frame is not None:
+                for group in groups:
+                    by_column[group.features] = frames.read_numbers(self._frame, group).T
             for index, values in columns.items():
                 by_column[index] = values
             return Table(by_column.T, schema)

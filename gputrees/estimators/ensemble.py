@@ -111,5 +111,5 @@ def tree_like(ensemble: Any, kind: type[DecisionTree], **changes: Any) -> Decisi
     shared = kind.__dataclass_fields__.keys() & ensemble.__dataclass_fields__.keys()
     shared -= {"class_weight", "random_state"}
     tree = kind()  # and not through `__init__`, which would repeat the ensemble's warnings
-    vars(tree).update({name: getattr(ensemble, name) for name in shared}, **changes)
+    tree.__dict__.update({name: getattr(ensemble, name) for name in shared}, **changes)
     return tree

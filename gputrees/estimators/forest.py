@@ -67,7 +67,8 @@ class BaseForest(MultiOutputMixin, Ensemble):
         "class_weight": (words("balanced_subsample"), *OPTIONS["class_weight"])
     }
 
-    __post_init__ = warn_of_old_criterion
+    def __post_init__(self) -> None:
+        warn_of_old_criterion(self.criterion)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the forest on a table `X` and a target `y`, which may have several columns.

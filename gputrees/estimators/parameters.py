@@ -104,14 +104,14 @@ OPTIONS: Options = {
 }
 
 
-def warn_of_old_criterion(self: Any) -> None:
+def warn_of_old_criterion(criterion: Any) -> None:
     """For `__post_init__`: scikit-learn gives this warning when the estimator is made."""
-    if isinstance(self.criterion, str) and self.criterion == "friedman_mse":
+    if isinstance(criterion, str) and criterion == "friedman_mse":
         warnings.warn(
             'Value `"friedman_mse"` for `criterion` is deprecated, as it is in scikit-learn. Use '
             '`criterion="squared_error"`, which gives the same trees.',
             FutureWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

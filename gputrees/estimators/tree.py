@@ -57,7 +57,8 @@ class DecisionTree(MultiOutputMixin, Predictor):
     _sklearn_family = "DecisionTree"
     __metadata_request__fit = __metadata_request__predict = _NOT_METADATA
 
-    __post_init__ = warn_of_old_criterion
+    def __post_init__(self) -> None:
+        warn_of_old_criterion(self.criterion)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on a table `X` and a target `y`, which may have several columns."""

@@ -33,7 +33,8 @@ def grid_of(
         grid = np.sort(grid[np.argsort(-counts, kind="stable")[:resolution]])
     elif len(grid) >= resolution:
         low, high = mquantiles(known, percentiles)
-        grid = np.linspace(*((low, high) if low < high else grid[[0, -1]]), resolution)
+        low, high = (low, high) if low < high else (grid[0], grid[-1])
+        grid = np.linspace(low, high, resolution)
     return np.append(grid, np.nan) if len(known) < len(values) else grid
 
 

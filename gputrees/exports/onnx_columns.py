@@ -22,7 +22,8 @@ def with_column_inputs(exported: Any, schema: Schema) -> Any:
         raise ValueError("Cannot export to ONNX by columns: this member takes a column twice.")
     graph, taken = exported.graph, set(schema.labels)
     (matrix,) = graph.input
-    element, nodes, inputs = matrix.type.tensor_type.elem_type, [], []
+    element, inputs = matrix.type.tensor_type.elem_type, []
+    nodes: list[Any] = []
     (rows, _) = (axis.dim_param for axis in matrix.type.tensor_type.shape.dim)
     _rename(graph, taken)
 

@@ -25,7 +25,7 @@ def pack_model(model: Record) -> dict[str, Any]:
 
 def unpack_model(packed: dict[str, Any]) -> Record:
     """The reverse of `pack_model`."""
-    parts = dict(packed, schema=unpack_schema(packed["schema"]))
+    parts: dict[str, Any] = dict(packed, schema=unpack_schema(packed["schema"]))
     if "trees" not in packed:
         return ForeignModel(**parts)
     parts["trees"] = unpack_trees(packed["trees"], parts["schema"])
@@ -41,7 +41,8 @@ def pack_training(training: Training) -> dict[str, Any]:
 def unpack_training(packed: dict[str, Any]) -> Training:
     """The reverse of `pack_training`."""
     lots = (Lot(range(start, stop), unpack_rows(rows)) for start, stop, rows in packed["lots"])
-    return Training(**dict(packed, lots=tuple(lots)))
+    parts: dict[str, Any] = dict(packed, lots=tuple(lots))
+    return Training(**parts)
 
 
 def pack_schema(schema: Schema) -> dict[str, Any]:

@@ -55,8 +55,13 @@ def test_a_sparse_matrix_is_never_dense_as_floats():
 
 def test_a_sparse_matrix_that_cannot_fit_is_refused_with_its_sizes():
     X = sparse.eye_array(2_000_000, 1_000_000, format="csr")
-    with pytest.raises(MemoryError, match=r"2,000,000,000,000 of them .* 2,000,000 × 1,000,000"):
-        gt.RandomForestClassifier().fit(X, np.arange(2_000_000) % 2)
+    with pytest.raises(MemoryError, match=r"for the bins of 1,000,000 stored cells"):
+        gt.RandomForestClassifier(memory_limit=10**6).fit(X, np.arange(2_000_000) % 2)
+
+
+def test_a_dense_table_that_cannot_fit_is_refused_with_its_sizes():
+    with pytest.raises(MemoryError, match=r"2,000,000 of them .* 20,000 × 100 cells"):
+        gt.RandomForestClassifier(memory_limit=10**6).fit(*noisy(20_000, 100))
 
 
 def test_out_of_bag_memory_does_not_grow_with_the_trees():

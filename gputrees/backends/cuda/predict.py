@@ -99,7 +99,7 @@ def _lay_out(
 
 def _rows_struct(device: Device, rows: Array | BinnedRows) -> Struct:
     is_binned = isinstance(rows, BinnedRows)
-    data = rows.cells if is_binned else rows
+    data: Array = rows.cells if is_binned else rows
     return Struct(
         data=None if isinstance(data, SparseRows) else device.contiguous(data),
         sparse=sparse_struct(device, data),

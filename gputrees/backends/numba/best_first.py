@@ -96,7 +96,7 @@ def _accept_best(
             for which in range(sums.shape[1]):
                 sums[top, which] = sums[node, which]
             most_visits -= nodes[node].end - nodes[node].begin
-            start = Progress(np.int64(1), n_trials, np.int64(0))
+            start = Progress(np.int64(1), n_trials, np.int64(0))  # type: ignore[arg-type]
             n_children = grow_pending(
                 arrays, nodes[top:], sums[top:], start, np.int64(1), np.bool_(False)
             )[0]

@@ -75,12 +75,12 @@ def accumulate(
 def _share_of(rows: np.ndarray | BinnedRows, part: slice, nodes: LaidOut) -> Rows:
     if isinstance(rows, BinnedRows):
         cells, bins = rows.cells[part], (constant(rows.bins.upper), constant(rows.bins.starts))
-        return Rows(constant(cells), *cells.shape, *bins, True)
+        return Rows(constant(cells), len(cells), cells.shape[1], *bins, True)
     cells = rows[part]
     if cells.dtype != nodes.floats.dtype:
         with np.errstate(over="ignore", under="ignore"):  # infinity takes a huge value's branches
             cells = cells.astype(nodes.floats.dtype)
-    return Rows(constant(cells), *cells.shape, *_NO_BINS, False)
+    return Rows(constant(cells), len(cells), cells.shape[1], *_NO_BINS, False)
 
 
 def _panel_rows(layout: Layout, rows: Rows) -> int:

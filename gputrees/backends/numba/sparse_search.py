@@ -5,6 +5,8 @@ them by reading its rows, and a large one by reading the drawn columns. Their hi
 through the same scan as dense ones.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gputrees.arithmetic.criteria import NO_SPLIT
@@ -187,7 +189,8 @@ def _stand_in(problem: Problem, tree: Tree, node: Node, scratch: Scratch, n_kept
         for index in range(1, node.n_rows):
             if bin_at(cells, _row_of(node, index), scratch.drawn[slot]) != first_bin:
                 return NO_FEATURE
-    chosen, lowest = NO_FEATURE, np.uint64(0)
+    chosen: Any = NO_FEATURE
+    lowest = np.uint64(0)
     for index in range(1, node.n_rows):
         row, other = _row_of(node, index), first
         for _ in range(2):

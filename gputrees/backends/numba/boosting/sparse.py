@@ -28,7 +28,7 @@ def column_of(cells: Cells, feature: int, rows: Pointer, n_rows: int) -> Pointer
 @inlined
 def count(cells: Cells, rows: Pointer, n_rows: int, amounts: Pointer, table: Pointer) -> None:
     """Add some rows' stored cells to a table of zeros. A blank's bin is the total less the rest."""
-    sparse, gradient, hessian_and_rows = cells.sparse, 0, 0
+    sparse, gradient, hessian_and_rows = cells.sparse, np.int64(0), np.int64(0)
     for index in range(n_rows):
         coming = sparse.row_starts[rows[min(index + _AHEAD, n_rows - 1)]]
         prefetch(advance(sparse.features, coming))

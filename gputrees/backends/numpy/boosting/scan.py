@@ -5,6 +5,7 @@ Ties go to the feature of lower priority, then the earlier bin, then missing val
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -100,7 +101,7 @@ def _gains(
     gain = newton.free_gain(*sides, l2, newton.split_penalty(gradient, hessian, l2))
     if rules.monotonic.any():
         unsplit_gain = newton.step_gain(gradient, hessian, l2, node["value"])
-        limits = l2, node["low"], node["high"], direction, unsplit_gain
+        limits: tuple[Any, ...] = l2, node["low"], node["high"], direction, unsplit_gain
         gain = newton.bounded_gain(gain, *sides, *limits)
     smaller = np.minimum(left, right)
     allowed = smaller[..., ROWS] >= rules.min_leaf_rows
