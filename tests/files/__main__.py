@@ -19,6 +19,10 @@ SAVED = [
     gt.RandomForestRegressor(3, max_depth=3, keep_targets=True, monotonic_cst={"number": 1}),
     gt.BaggingClassifier(gt.DecisionTreeClassifier(max_depth=3), 3, max_features=5),
     gt.AdaBoostClassifier(n_estimators=4),
+    gt.HistGradientBoostingClassifier(max_iter=3, min_samples_leaf=4, early_stopping=True),
+    gt.HistGradientBoostingRegressor("quantile", quantile=0.8, max_iter=3, min_samples_leaf=4),
+    gt.IsolationForest(n_estimators=4, contamination=0.2),
+    gt.RandomTreesEmbedding(2, max_depth=2, sparse_output=False),
     *TRANSFORMERS,
 ]
 PICKLED = [
@@ -30,6 +34,9 @@ PICKLED = [
     gt.AdaBoostClassifier(RidgeClassifier(), n_estimators=3),
     gt.AdaBoostRegressor(n_estimators=4),
     gt.HardExampleBoostingClassifier(n_estimators=3),
+    gt.HistGradientBoostingRegressor(max_iter=3, min_samples_leaf=4),
+    gt.ExtraTreeClassifier(max_depth=4),
+    gt.IsolationForest(n_estimators=4),
     gt.ForestImputer(1, max_iter=1, max_depth=2, skip_complete=True),
     gt.ForestEmbedding(n_estimators=5, max_depth=4),
 ]

@@ -77,7 +77,7 @@ def answers_of(model, X, y):
     """What a model says about its training rows, as arrays of numbers or text."""
     if hasattr(model, "transform"):
         return {"transform": np.asarray(model.transform(X)).astype(str)}
-    methods = ("predict", "predict_proba", "predict_quantiles")
+    methods = ("predict", "predict_proba", "predict_quantiles", "score_samples")
     answers = {name: getattr(model, name)(X) for name in methods if hasattr(model, name)}
     if hasattr(model, "oob_permutation_importance"):
         answers["importances"] = model.oob_permutation_importance(X, y).importances
