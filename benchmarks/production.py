@@ -1,4 +1,4 @@
-"""The size and load time of a model file, and what Dask adds to a fit.
+"""The size and load time of a model file, and what Dask adds to a forest's fit.
 
 Run `python -m benchmarks.production`. Times are the median of a few runs, after one to warm up.
 """
@@ -18,11 +18,11 @@ import numpy as np
 from joblib import cpu_count
 
 import gputrees
+from benchmarks.cluster import local_cluster, spread
 from benchmarks.workloads import make
 from gputrees.optional import require
 
 FEATURES = 28
-PARTITIONS_PER_WORKER = 4
 
 
 def seconds(action: Callable[[], object], repeats: int) -> float:
@@ -69,18 +69,13 @@ def unpickle(path: Path) -> Any:
 def report_dask(X: np.ndarray, y: np.ndarray, n_trees: int, n_workers: int, repeats: int) -> None:
     """A local fit, beside a fit on as many worker processes as it has threads."""
     on_cluster = require("gputrees.dask", extra="dask").RandomForestClassifier
-    distributed, da = require("distributed", extra="dask"), require("dask.array", extra="dask")
     local = gputrees.RandomForestClassifier(n_trees, random_state=0, n_jobs=n_workers)
     local_time = seconds(lambda: local.fit(X, y), repeats)
 
     model = on_cluster(n_trees, random_state=0)
-    layout = {"n_workers": n_workers, "threads_per_worker": 1}
-    cluster = distributed.LocalCluster(**layout, host="127.0.0.1", dashboard_address=None)
-    with cluster, distributed.Client(cluster) as client:
-        parts = np.array_split(X, PARTITIONS_PER_WORKER * n_workers)
-        futures = zip(client.scatter(parts), parts, strict=True)
-        spread = da.concatenate([da.from_delayed(f, part.shape, X.dtype) for f, part in futures])
-        cluster_time = seconds(lambda: model.fit(spread, y), repeats)
+    with local_cluster(n_workers) as client:
+        lazy = spread(client, X)
+        cluster_time = seconds(lambda: model.fit(lazy, y), repeats)
     if model.fingerprint() != local.fingerprint():
         raise RuntimeError("The cluster's forest differs from the local one.")
     print("\n| fit | backend | seconds | × local |\n| --- | --- | --- | --- |")

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gputrees.arithmetic import losses
-from gputrees.backends import select_backend
+from gputrees.backends import select_backend, select_scan
 from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
 from gputrees.backends.protocol import UNLIMITED_DEPTH
 from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules
@@ -133,8 +133,9 @@ class Pieces:
 
     rounds_at_once = 2
 
-    def __init__(self, shards, *pace):
-        self.shards, self.pace = shards, pace
+    def __init__(self, shards, bins=None, rules=None, waves=None, scan="numpy"):
+        self.shards, self.rules = shards, rules
+        self.pace = rules, waves, bins and select_scan(scan, bins, rules)
 
     def each(self, step, *arguments):
         return [step(shard, *arguments) for shard in self.shards]
@@ -152,7 +153,7 @@ class Pieces:
         return grow_in_steps(self, tree, *self.pace)
 
     def boost(self, rounds, with_losses):
-        return boost_in_steps(self, rounds, with_losses, *self.pace)
+        return boost_in_steps(self, self.grow, rounds, with_losses, self.rules)
 
 
 def cut(examples, rows):

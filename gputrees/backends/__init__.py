@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 from gputrees.arrays import gpu_number
 from gputrees.backends.protocol import Backend, BackendUnavailableError
+from gputrees.backends.session import BoostRules, Scan
+from gputrees.data.bins import Bins
 from gputrees.machine import thread_count
 
 BACKEND_NAMES = ("cuda", "numba", "numpy")  # in the order that "auto" tries them
@@ -24,6 +26,14 @@ def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
     if name not in BACKEND_NAMES:
         raise ValueError(f"{source} must be 'auto' or one of {BACKEND_NAMES}, not {name!r}.")
     return _load(name, thread_count(n_jobs))
+
+
+def select_scan(name: str, bins: Bins, rules: BoostRules) -> Scan:
+    """A booster's search for splits on the host: Numba's, unless it is absent or not wanted."""
+    if name == "numpy" or why_unavailable("numba"):
+        reference = importlib.import_module(f"{__name__}.numpy.boosting.scan")
+        return functools.partial(reference.scan, bins, rules)
+    return importlib.import_module(f"{__name__}.numba.boosting.scanner").Scanner(bins, rules)
 
 
 def device_of(data: object) -> AbstractContextManager[object]:

@@ -17,6 +17,7 @@ Trees are numbered through the fit. Tree t adds to the scores of group t % group
 key is that of `hashing.tree_keys`.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -152,6 +153,11 @@ class Waves(NamedTuple):
 def histogram_bytes(bins: Bins) -> int:
     """The size of one node's histogram."""
     return len(bins.upper) * N_SUMS * 8
+
+
+#: `scan(nodes, number, histogram, units)` writes the best split of one of a tree's `NODE` records
+#: to it, if any has a gain. It is the costly step of the tree side.
+Scan = Callable[[np.ndarray, int, np.ndarray, Units], None]
 
 
 class Rows(Protocol):

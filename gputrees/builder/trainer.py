@@ -55,8 +55,8 @@ class Trainer:
     def __init__(self, backend: Backend, recipe: Recipe, data: BinnedRows, budget: Budget) -> None:
         """`budget` is what is left beside `data`."""
         self.backend, self.recipe, self.data = backend, recipe, data
-        spare, tree_bytes, useful_trees = _room_to_grow(
-            backend, recipe, data.bins, budget, data.n_stored
+        spare, tree_bytes, useful_trees = room_to_grow(
+            backend, recipe, data.cells.shape[0], data.bins, budget, data.n_stored
         )
         self._finished_bytes = spare // _FINISHED_SHARE
         self.batch_size = min(useful_trees, 1 + (spare - 2 * self._finished_bytes) // tree_bytes)
@@ -73,7 +73,8 @@ class Trainer:
             one_bin_each = np.zeros((len(table.schema), 1))
             coarsest = make_bins(one_bin_each, one_bin_each, [0] * len(table.schema))
             n_stored = 0 if table.stays_sparse else None
-            _room_to_grow(backend, recipe, coarsest, budget, n_stored)  # refuses a hopeless fit
+            # This refuses a hopeless fit before the sort.
+            room_to_grow(backend, recipe, len(table), coarsest, budget, n_stored)
             data = binning.bin_table(backend, table, recipe.max_bins, recipe.counted_rows, budget)
             return cls(backend, recipe, data, budget)
 
@@ -120,6 +121,7 @@ class Trainer:
         xp, labels = self.backend.xp, self.targets.labels
         weights = xp.empty(batch.weights.shape, np.int64)
         units = np.empty(len(weights))
+        row_bits = self.recipe.rows.n_rows.bit_length()  # the table's, though `data` be a sample
         factors = self.recipe.row_factors
         fixed_factors = 1.0 if factors is None else self.backend.asarray(factors)
         for tree, counts in enumerate(batch.weights):
@@ -130,21 +132,27 @@ class Trainer:
                 real = real * (even_share / xp.maximum(totals, 1))[labels[:, output]]
             if not real.any():
                 raise ValueError("class_weight is zero for every row that one of the trees drew.")
-            exponent = TOTAL_BITS - len(real).bit_length() - int(np.frexp(float(real.max()))[1])
+            exponent = TOTAL_BITS - row_bits - int(np.frexp(float(real.max()))[1])
             weights[tree] = xp.maximum(xp.rint(real * 2.0**exponent), real > 0).astype(np.int64)
             units[tree] = 2.0**-exponent
         return replace(batch, weights=weights, weight_units=batch.weight_units * units)
 
 
-def _room_to_grow(
-    backend: Backend, recipe: Recipe, bins: Bins, budget: Budget, n_stored: int | None
+def room_to_grow(
+    backend: Backend,
+    recipe: Recipe,
+    n_rows: int,
+    bins: Bins,
+    budget: Budget,
+    n_stored: int | None = None,
 ) -> tuple[int, int, int]:
     """The bytes left beside one growing tree, those that another takes, and the useful batch."""
-    targets, n_rows = recipe.targets, recipe.rows.n_rows
+    targets = recipe.targets
     workspace = backend.workspace(n_rows, bins, targets, recipe.rules, n_stored)
-    fixed_bytes = targets.labels.nbytes + targets.values.nbytes + targets.amounts.nbytes
-    sampling_bytes = _SAMPLING_BYTES if recipe.rows.replace else _SHUFFLING_BYTES
-    fixed_bytes += workspace.fixed_bytes + n_rows * sampling_bytes
+    per_row = targets.labels, targets.values, targets.amounts
+    row_bytes = sum(array[:1].nbytes for array in per_row)
+    row_bytes += _SAMPLING_BYTES if recipe.rows.replace else _SHUFFLING_BYTES
+    fixed_bytes = workspace.fixed_bytes + n_rows * row_bytes
     reweighs = recipe.balance_samples or recipe.row_factors is not None
     tree_bytes = workspace.bytes_per_tree + n_rows * _SAMPLE_BYTES * (5 if reweighs else 1)
     tree_bytes += (recipe.columns.n_draws or 0) * _SAMPLE_BYTES

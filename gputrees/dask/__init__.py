@@ -1,4 +1,4 @@
-"""Forests and bagging on a Dask cluster. A fit gives the same model as it does on one machine."""
+"""Forests, bagging and boosting on a Dask cluster. A fit gives the same model as on one machine."""
 
 from gputrees.optional import require
 
@@ -9,6 +9,8 @@ from gputrees.dask.estimators import (  # noqa: E402
     BaggingRegressor,
     ExtraTreesClassifier,
     ExtraTreesRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -18,6 +20,8 @@ __all__ = [
     "BaggingRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "HistGradientBoostingClassifier",
+    "HistGradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]

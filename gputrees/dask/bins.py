@@ -1,9 +1,11 @@
 """Exact bin edges from columns that no machine holds whole.
 
-The binning policy asks only for order statistics. Each partition is sorted where it lies, and the
-client searches: it names pivots, and learns how many values are at most each one and which two
-values lie either side of it. That cuts the sorted column at a known rank. Pieces that hold a
-wanted rank are cut again, evenly in the bits of their values, so any data needs few rounds.
+The binning policy asks only for order statistics. Each worker sorts its own rows of a group of
+columns, and the client searches: it names pivots, and learns how many values are at most each one
+and which two values lie either side of it. That cuts the sorted column at a known rank. A piece
+that holds a wanted rank is cut again, on both sides of where that rank would be if its values
+were evenly spread. So a smooth piece of m values shrinks to about √m in a round. Other pivots
+divide the bits of its values evenly, which bounds the rounds for any data.
 """
 
 from functools import reduce
@@ -12,27 +14,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.dask import tasks
-from gputrees.dask.table import SpreadTable
-from gputrees.data.bins import Bins, find_bounds, make_bins
-from gputrees.data.table import Table, refuse_infinity
-from gputrees.model.forest import offsets_of
+from gputrees.arrays import spans
+from gputrees.backends import select_backend
+from gputrees.builder.memory import Budget
+from gputrees.dask.crew import Crew
+from gputrees.dask.holding import Holding
+from gputrees.data.bins import Bins, find_bounds, join_bins, make_bins
+from gputrees.data.table import refuse_infinity
 
-_PIVOTS_PER_COLUMN = 1024  # in one round, shared among the column's pieces that need cutting
-_FEWEST_PIECES = 4  # that one piece is cut into
+_GUESSES_PER_COLUMN = 256  # in one round, shared among the ranks that are still hidden
+_FEWEST_GUESSES, _MOST_GUESSES = 2, 32  # at one rank
+_GUESS_DEVIATIONS = 1.5  # how far the outer guesses lie from the likeliest place of a rank
+_PIVOT_BYTES = 96  # a pivot, its cut, and the temporary arrays of finding that
+_MOST_RANKS = 2**17  # that are sought at a time, which bounds the client's memory
+_MOST_SORTED_BYTES = 2**30
+_TILE_CELLS = 2**14  # are transposed at a time, which keeps them in the cache
 _SIGN_BIT = np.int64(-(2**63))
 
 
 class Cuts(NamedTuple):
-    """Places in one sorted column, each between two different values."""
+    """Places in sorted columns, each between two different values."""
 
     ranks: np.ndarray  #: int64: how many values lie before each cut
     below: np.ndarray  #: the largest of them, or NaN
     above: np.ndarray  #: the smallest of the rest, or NaN
-
-    def pieces_of(self, ranks: np.ndarray) -> np.ndarray:
-        """The cut before each rank."""
-        return self.ranks.searchsorted(ranks, "right") - 1
 
     def merged(self, other: "Cuts") -> "Cuts":
         """The cuts at the same pivots, in the rows of both together."""
@@ -46,104 +51,139 @@ class Cuts(NamedTuple):
         return Cuts(*(values[distinct] for values in both))
 
 
-def find_bins(table: SpreadTable, max_bins: int, counted: np.ndarray | None) -> Bins:
-    """Every column's bins, from the rows where `counted` is set (None: all of them)."""
-    columns = SpreadColumns(table, counted)
-    lower, upper = find_bounds(columns, min(max_bins, len(table) + 1))
-    return make_bins(lower, upper, [column.subset_levels for column in table.schema.columns])
+def find_bins(crew: Crew, max_bins: int) -> Bins:
+    """Every column's bins, from each piece's `counted` rows."""
+    schema, max_bins = crew.table.schema, min(max_bins, len(crew.table) + 1)
+    levels, found = [column.subset_levels for column in schema.columns], []
+    widest = min(*crew.ask(_widest_group, max_bins), _MOST_RANKS // max_bins)
+    n_calls, n_groups = len(crew.history), -(-len(schema) // widest)
+    for columns in spans(len(schema), -(-len(schema) // n_groups)):
+        crew.tell(_sort, columns)
+        group = SpreadColumns(crew, len(levels[columns]))
+        refuse_infinity(schema, np.pad(group.has_infinity, (columns.start, 0)))
+        found.append(make_bins(*find_bounds(group, max_bins), levels[columns]))
+        crew.tell(_drop_sorted)
+        del crew.history[n_calls:]
+    return join_bins(found)
 
 
 class SpreadColumns:
-    """`SortedColumns` over a cluster. It remembers every cut, so later questions cost less."""
+    """`SortedColumns` over a cluster. It remembers every cut, so later questions cost less.
 
-    def __init__(self, table: SpreadTable, counted: np.ndarray | None) -> None:
-        self._client = table.client
-        kept = (None if counted is None else counted[rows] for rows in table.rows)
-        self._parts = table.map(sort_columns, kept)
-        self._cuts = self._ask(dict.fromkeys(range(len(table.schema)), np.array([-np.inf, np.inf])))
-        extremes = np.array([cuts.below for cuts in self._cuts.values()])
-        refuse_infinity(table.schema, np.isinf(extremes).any(axis=1))
-        self.sizes = np.array([cuts.ranks[-1] for cuts in self._cuts.values()])
+    All the columns share one list of cuts, as if they were laid end to end with gaps between.
+    """
+
+    def __init__(self, crew: Crew, n_columns: int) -> None:
+        self._crew, self._stride = crew, len(crew.table) + 1
+        ends = np.tile([-np.inf, np.inf], (n_columns, 1))
+        self._cuts = self._ask(np.arange(n_columns), ends)
+        self.has_infinity = np.isinf(self._cuts.below).reshape(-1, 2).any(axis=1)
+        self.sizes = self._cuts.ranks[1::2] % self._stride
 
     def values_at(self, columns: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-        values = np.empty(ranks.shape)
-        for row, cuts in enumerate(self._settle(columns, ranks, whole_runs=False)):
-            piece = cuts.pieces_of(ranks[row])
-            is_first = ranks[row] == cuts.ranks[piece]
-            values[row] = np.where(is_first, cuts.above[piece], cuts.below[piece + 1])
-        return values + 0.0  # −0 becomes +0
+        places = columns[:, None] * self._stride + ranks
+        piece, cuts = self._settle(places, whole_runs=False), self._cuts
+        values = np.where(places == cuts.ranks[piece], cuts.above[piece], cuts.below[piece + 1])
+        return values.astype(np.float64) + 0.0  # −0 becomes +0
 
     def runs_at(self, columns: np.ndarray, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        starts, ends = np.empty((2, *ranks.shape), np.int64)
-        for row, cuts in enumerate(self._settle(columns, ranks, whole_runs=True)):
-            piece = cuts.pieces_of(ranks[row])
-            starts[row], ends[row] = cuts.ranks[piece], cuts.ranks[piece + 1]
-        return starts, ends
+        firsts = columns[:, None] * self._stride
+        piece = self._settle(firsts + ranks, whole_runs=True)
+        return self._cuts.ranks[piece] - firsts, self._cuts.ranks[piece + 1] - firsts
 
-    def _settle(self, columns: np.ndarray, ranks: np.ndarray, *, whole_runs: bool) -> list[Cuts]:
-        """The columns' cuts, once they tell the value at each rank or, if asked, its whole run."""
-        wanted = dict(zip(columns.tolist(), ranks, strict=True))
-        while wanted:
-            pivots = {c: _next_pivots(self._cuts[c], wanted[c], whole_runs) for c in wanted}
-            wanted = {column: wanted[column] for column in wanted if len(pivots[column])}
-            if wanted:
-                for column, more in self._ask({c: pivots[c] for c in wanted}).items():
-                    self._cuts[column] = self._cuts[column].refined(more)
-        return [self._cuts[column] for column in columns.tolist()]
+    def _settle(self, places: np.ndarray, *, whole_runs: bool) -> np.ndarray:
+        """The cut before each place, once the cuts tell its value or, if asked, its whole run."""
+        hidden = np.sort(places, axis=None)
+        hidden = hidden[np.diff(hidden, prepend=-1) > 0]
+        while True:
+            cuts = self._cuts
+            piece = cuts.ranks.searchsorted(hidden, "right") - 1
+            is_open = cuts.above[piece] < cuts.below[piece + 1]
+            if not whole_runs:
+                is_open &= (cuts.ranks[piece] < hidden) & (hidden < cuts.ranks[piece + 1] - 1)
+            hidden, piece = hidden[is_open], piece[is_open]
+            if not len(hidden):
+                return cuts.ranks.searchsorted(places, "right") - 1
+            share = _GUESSES_PER_COLUMN * len(self.sizes) // len(hidden)
+            pivots = _pivots(cuts, piece, hidden, min(max(share, _FEWEST_GUESSES), _MOST_GUESSES))
+            self._cuts = cuts.refined(self._ask(hidden // self._stride, pivots))
 
-    def _ask(self, pivots: dict[int, np.ndarray]) -> dict[int, Cuts]:
-        """One round. Columns share a few flat arrays, since each array costs time to send."""
-        offsets = offsets_of(np.array([len(own) for own in pivots.values()]))
-        question = np.array(list(pivots)), offsets, np.concatenate(list(pivots.values()))
-        answers = tasks.ask_workers(self._client, cut_columns, self._parts, *question)
-        cuts = reduce(Cuts.merged, answers)
-        return {
-            column: Cuts(*(values[start:end] for values in cuts))
-            for column, (start, end) in zip(pivots, pairwise(offsets), strict=True)
-        }
-
-
-def sort_columns(part: Table, kept: np.ndarray | None) -> np.ndarray:
-    """(columns, rows + 1): each column sorted, with NaN last. There is always one NaN."""
-    block = part.block() if kept is None else part.block()[kept]
-    values = np.full((block.shape[1], len(block) + 1), np.nan, block.dtype)
-    values[:, :-1] = block.T
-    values.sort()
-    return values
+    def _ask(self, columns: np.ndarray, pivots: np.ndarray) -> Cuts:
+        """One round: the cuts after each row of `pivots`, in its column. Those are ascending."""
+        starts = columns.searchsorted(np.arange(columns[-1] + 2)) * pivots.shape[1]
+        cuts: Cuts = self._crew.ask(_cut, starts, pivots.ravel(), combine=_merged)
+        return cuts._replace(ranks=cuts.ranks + columns.repeat(pivots.shape[1]) * self._stride)
 
 
-def cut_columns(
-    parts: list[np.ndarray], columns: np.ndarray, offsets: np.ndarray, pivots: np.ndarray
-) -> Cuts:
-    """The cut after each pivot in these sorted partitions. `offsets` parts the columns' pivots."""
-    return reduce(Cuts.merged, (_cut(part, columns, offsets, pivots) for part in parts))
+def _pivots(cuts: Cuts, piece: np.ndarray, places: np.ndarray, n_guesses: int) -> np.ndarray:
+    """float64 (places, pivots): each cuts the piece that holds its place."""
+    low = cuts.above[piece].astype(np.float64)[:, None]
+    high = cuts.below[piece + 1].astype(np.float64)[:, None]
+    n_gaps = (cuts.ranks[piece + 1] - cuts.ranks[piece] - 1)[:, None]
+    likeliest = (places - cuts.ranks[piece])[:, None] / n_gaps
+    reach = _GUESS_DEVIATIONS * np.sqrt(likeliest * (1 - likeliest) / n_gaps) + 0.5 / n_gaps
+    shares = np.clip(likeliest + reach * np.linspace(-1, 1, n_guesses), 0, 1)
+    with np.errstate(over="ignore"):
+        guesses = low * (1 - shares) + high * shares
 
-
-def _cut(part: np.ndarray, columns: np.ndarray, offsets: np.ndarray, pivots: np.ndarray) -> Cuts:
-    with np.errstate(over="ignore"):  # round the pivots down, or each search would convert a column
-        nearest = pivots.astype(part.dtype)
-        pivots = np.where(nearest > pivots, np.nextafter(nearest, -np.inf), nearest)
-    searches = zip(columns, np.split(pivots, offsets[1:-1]), strict=True)
-    ranks = np.concatenate([part[column].searchsorted(own, "right") for column, own in searches])
-    column = np.repeat(columns, np.diff(offsets))
-    return Cuts(ranks, part[column, ranks - 1], part[column, ranks])  # both ends meet the last NaN
-
-
-def _next_pivots(cuts: Cuts, ranks: np.ndarray, whole_runs: bool) -> np.ndarray:
-    """Pivots inside each piece that still hides something about one of the `ranks`."""
-    piece = cuts.pieces_of(ranks)
-    is_open = cuts.above[piece] < cuts.below[piece + 1]
-    if not whole_runs:
-        is_open &= (cuts.ranks[piece] < ranks) & (ranks < cuts.ranks[piece + 1] - 1)
-    piece = np.unique(piece[is_open])[:, None]
-    n_pieces = max(_PIVOTS_PER_COLUMN // max(len(piece), 1), _FEWEST_PIECES)
-    low, high = _as_integers(cuts.above[piece]), _as_integers(cuts.below[piece + 1])
-    step = high // n_pieces - low // n_pieces
-    keys = np.unique(np.minimum(low + step * np.arange(1, n_pieces), high - 1))
-    return np.where(keys < 0, _SIGN_BIT - keys, keys).view(np.float64)
+    # Places in one piece shift their even pivots a little, so that they do not repeat each other.
+    n_even, first = n_guesses // 2, _as_integers(low)
+    shares = (np.arange(n_even) + 0.25 + likeliest / 2) / n_even
+    steps = (_as_integers(high) - first).view(np.uint64) * shares
+    keys = first + steps.astype(np.uint64).view(np.int64)
+    even = np.where(keys < 0, _SIGN_BIT - keys, keys).view(np.float64)
+    return np.clip(np.hstack([guesses, even]), low, np.nextafter(high, -np.inf))
 
 
 def _as_integers(values: np.ndarray) -> np.ndarray:
     """int64 in the same order as the floats, with neighbours one apart and both zeros at 0."""
     bits = values.astype(np.float64).view(np.int64)
     return np.where(bits < 0, _SIGN_BIT - bits, bits)
+
+
+def _merged(answers: list[Cuts]) -> Cuts:
+    return reduce(Cuts.merged, answers)
+
+
+def _sorted_dtype(holding: Holding) -> np.dtype:
+    return np.result_type(np.float32, *{piece.table.dtype for piece in holding.pieces})
+
+
+def _widest_group(holding: Holding, max_bins: int) -> int:
+    """How many columns this worker can sort at a time, in host memory."""
+    budget = Budget.of(select_backend("numpy"), holding.settings.memory_limit)
+    n_pivots = max(max_bins * _FEWEST_GUESSES, _GUESSES_PER_COLUMN) * 3 // 2
+    column_bytes = holding.n_rows * _sorted_dtype(holding).itemsize + n_pivots * _PIVOT_BYTES
+    budget.after(column_bytes, "sorting one column")
+    return max(min(budget.spare // 2, _MOST_SORTED_BYTES) // column_bytes, 1)
+
+
+def _sort(holding: Holding, columns: slice) -> None:
+    """Sort the worker's counted rows of some columns, with NaN last. There is always one NaN."""
+    n_columns, end = columns.stop - columns.start, 0
+    values = np.empty((n_columns, holding.n_rows + 1), _sorted_dtype(holding))
+    for piece in holding.pieces:
+        for rows in spans(len(piece.table), _TILE_CELLS // n_columns):
+            tile = piece.table.block(rows, columns)
+            tile = tile if piece.counted is None else tile[piece.counted[rows]]
+            values[:, end : end + len(tile)] = tile.T
+            end += len(tile)
+    values[:, end:] = np.nan
+    values.sort()
+    holding.sorted_columns = values
+
+
+def _drop_sorted(holding: Holding) -> None:
+    holding.sorted_columns = np.empty((0, 0))
+
+
+def _cut(holding: Holding, starts: np.ndarray, pivots: np.ndarray) -> Cuts:
+    """The cut after each pivot in the worker's rows. `starts` parts the columns' pivots."""
+    values = holding.sorted_columns
+    with np.errstate(over="ignore"):  # round the pivots down, or each search would convert a column
+        nearest = pivots.astype(values.dtype)
+        pivots = np.where(nearest > pivots, np.nextafter(nearest, -np.inf), nearest)
+    searches = zip(values, pairwise(starts), strict=False)
+    ranks = np.concatenate([own.searchsorted(pivots[a:b], "right") for own, (a, b) in searches])
+    column = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    return Cuts(ranks, values[column, ranks - 1], values[column, ranks])  # both ends meet a NaN

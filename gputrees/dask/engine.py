@@ -15,7 +15,8 @@ from gputrees.backends import select_backend
 from gputrees.builder.scores import combination_key
 from gputrees.builder.trainer import Recipe
 from gputrees.builder.training import Training
-from gputrees.dask import tasks, training
+from gputrees.dask import samples, tasks, training
+from gputrees.dask.holding import Settings
 from gputrees.dask.ordering import order_on_cluster
 from gputrees.dask.table import gathered, in_whole_rows, read_collection, spread
 from gputrees.data.ordering import Ordering, Part
@@ -33,9 +34,8 @@ class ClusterEngine(TreeEngine):
     """Workers grow the trees, and answer Dask collections lazily. Other input is answered here."""
 
     @property
-    def settings(self) -> training.Settings:
-        """Dask runs a task on each of a worker's threads, so by default a task takes just one."""
-        return training.Settings(self.backend_name, self.n_jobs or 1, self.tree.memory_limit)
+    def settings(self) -> Settings:
+        return Settings(self.backend_name, self.n_jobs, self.tree.memory_limit)
 
     def read_training(self, X: Any, y: Any, sample_weight: Any, start: Start) -> TrainingSet:
         self.backend = select_backend("numpy")  # what the client holds is sent to the workers
@@ -58,9 +58,13 @@ class ClusterEngine(TreeEngine):
     def grow(
         self, recipe: Recipe, table: Any, members: range, progress: Callable[[int], object]
     ) -> tuple[Forest, str]:
-        return training.grow(table, recipe, members, self.settings, progress)
+        grow = samples.grow if samples.draws_fewer(recipe.rows) else training.grow
+        forest, backends = grow(table, recipe, members, self.settings, progress)
+        return forest, "+".join(sorted(set(backends)))
 
     def out_of_bag_sums(self, model: Model, record: Training, table: Any) -> tuple[Any, Any]:
+        if samples.draws_fewer(record.rows):
+            return samples.out_of_bag_sums(table, model, record, self.settings)
         return training.out_of_bag_sums(table, _sent(model), record, self.settings)
 
     def training_leaves(self, trees: Trees, table: Any) -> np.ndarray:
@@ -81,7 +85,7 @@ class ClusterEngine(TreeEngine):
             return super().answer(question, model, X)
         X, sent = in_whole_rows(X), _sent(model)
         asker = type(self.owner.to_local())(backend=self.settings.backend)
-        asker.n_jobs = self.settings.n_jobs
+        asker.n_jobs = self.n_jobs or 1
 
         def lazily(one_row: np.ndarray, output: int | None = None) -> da.Array:
             no_rows = one_row[:0]

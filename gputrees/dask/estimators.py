@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from gputrees.dask.boosting_engine import ClusterBoostEngine
 from gputrees.dask.engine import ClusterEngine, NoForeignEngine
-from gputrees.estimators import bagging, forest
+from gputrees.estimators import bagging, forest, gradient_boosting
 from gputrees.glossary import documented
 
 
@@ -59,4 +60,20 @@ class BaggingRegressor(bagging.BaggingRegressor):
     """`gputrees.BaggingRegressor` on a Dask cluster. `estimator` must be one of our trees."""
 
     _trainer, _foreign_trainer = ClusterEngine, NoForeignEngine
+    to_local = to_local
+
+
+@documented
+class HistGradientBoostingClassifier(gradient_boosting.HistGradientBoostingClassifier):
+    """`gputrees.HistGradientBoostingClassifier` with its rows sharded over a Dask cluster."""
+
+    _trainer = ClusterBoostEngine
+    to_local = to_local
+
+
+@documented
+class HistGradientBoostingRegressor(gradient_boosting.HistGradientBoostingRegressor):
+    """`gputrees.HistGradientBoostingRegressor` with its rows sharded over a Dask cluster."""
+
+    _trainer = ClusterBoostEngine
     to_local = to_local

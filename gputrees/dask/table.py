@@ -63,8 +63,7 @@ def read_collection(
     client: Client, X: Any, categorical_features: Any, schema: Schema | None, owner: str
 ) -> SpreadTable:
     """Encode a Dask array or frame where it lies. Its schema is learnt, unless one is given."""
-    parts = in_whole_rows(X).to_delayed()
-    raw = client.compute(parts[:, 0].tolist() if isinstance(X, da.Array) else parts)
+    raw = client.compute(partitions(in_whole_rows(X)))
     sketches = client.gather(tasks.map_in_place(client, sketch, raw, repeat(categorical_features)))
     raw = [part for part, found in zip(raw, sketches, strict=True) if found.n_rows]
     sketches = [found for found in sketches if found.n_rows]
@@ -86,6 +85,13 @@ def in_whole_rows(X: Any) -> Any:
     if getattr(X, "ndim", None) != 2:
         raise ValueError(f"X must be a Dask frame or a 2-D Dask array, not {X!r}.")
     return X.rechunk({1: -1}) if isinstance(X, da.Array) else X
+
+
+def partitions(values: Any) -> list[Any]:
+    """A delayed value for each run of the rows of a Dask array, frame or series."""
+    if not isinstance(values, da.Array):
+        return list(values.to_delayed())
+    return list(values.rechunk(dict.fromkeys(range(1, values.ndim), -1)).to_delayed().ravel())
 
 
 def gathered(values: Any) -> Any:

@@ -4,7 +4,6 @@ Every placement is a preference, and every value has a task that makes it. So wh
 the scheduler runs its part again somewhere else.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import dask
 from distributed import Client, Future, wait
 
 _LARGE_ON_PURPOSE = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+_MOST_FAIR_SHARES = 1.1  # of the rows, that a worker keeps because they happen to be there
 
 
 def send(client: Client, value: Any) -> Future:
@@ -39,16 +39,35 @@ def map_in_place(
     return [submit(client, worker, task, *arguments) for worker, *arguments in calls]
 
 
-def ask_workers(
-    client: Client, task: Callable[..., Any], parts: Sequence[Future], *question: Any
-) -> list[Any]:
-    """Each worker's answer to `task(its parts, *question)`."""
-    held: dict[str | None, list[Future]] = defaultdict(list)
-    for worker, part in zip(_holders(client, parts), parts, strict=True):
-        held[worker].append(part)
-    # Parts that were lost a moment ago must not all be brought to one worker.
-    groups = [(None, [part]) for part in held.pop(None, [])] + list(held.items())
-    return client.gather([submit(client, who, task, group, *question) for who, group in groups])
+def start_actor(client: Client, worker: str, kind: type, *arguments: Any) -> Future:
+    """An actor on just this worker. One made again elsewhere would lack its state."""
+    with dask.config.set(_LARGE_ON_PURPOSE):
+        return client.submit(kind, *arguments, actor=True, pure=False, workers=[worker])
+
+
+def deal(client: Client, parts: Sequence[Future], sizes: Sequence[int]) -> dict[str, list[int]]:
+    """The numbers of each worker's parts. A part stays where it is, unless that is unfair."""
+    client.wait_for_workers(1)
+    wait(parts)
+    copies, loads = client.who_has(parts), dict.fromkeys(client.nthreads(), 0)
+    most = _MOST_FAIR_SHARES * sum(sizes) / len(loads)
+    dealt: dict[str, list[int]] = {worker: [] for worker in loads}
+
+    def give(worker: str, number: int) -> None:
+        dealt[worker].append(number)
+        loads[worker] += sizes[number]
+
+    moved = []
+    for number, part in enumerate(parts):
+        holders = loads.keys() & copies.get(part.key, ())
+        holder = min(holders, key=loads.__getitem__, default=None)
+        if holder and (not loads[holder] or loads[holder] + sizes[number] <= most):
+            give(holder, number)
+        else:
+            moved.append(number)
+    for number in moved:
+        give(min(loads, key=loads.__getitem__), number)
+    return {worker: sorted(numbers) for worker, numbers in dealt.items()}
 
 
 def slots(client: Client) -> list[str]:

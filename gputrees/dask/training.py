@@ -1,16 +1,15 @@
 """Growing trees on a cluster: every worker gets all the binned rows, and a share of the trees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import cycle, repeat
-from typing import NamedTuple
 
 import numpy as np
 from dask.sizeof import sizeof
 from distributed import Client, Future, as_completed
 
 from gputrees.arrays import Array, spans, to_host
-from gputrees.backends import select_backend
 from gputrees.builder import binning
 from gputrees.builder.memory import Budget
 from gputrees.builder.predict import sum_out_of_bag
@@ -19,6 +18,8 @@ from gputrees.builder.trainer import Recipe, Trainer
 from gputrees.builder.training import Training
 from gputrees.dask import tasks
 from gputrees.dask.bins import find_bins
+from gputrees.dask.holding import Holding, Settings
+from gputrees.dask.samples import SHARES_PER_WORKER, counting_crew
 from gputrees.dask.table import SpreadTable
 from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.table import Table
@@ -27,16 +28,11 @@ from gputrees.model.forest import Forest, concatenate
 from gputrees.model.record import Model
 from gputrees.model.trees import Trees
 
-# Several shares a thread let a fast worker take over from a slow one, and make a loss small.
-_SHARES_PER_SLOT = 4
-
-
-class Settings(NamedTuple):
-    """How a task runs. Each worker resolves "auto" for itself, so a cluster can mix hardware."""
-
-    backend: str
-    n_jobs: int
-    memory_limit: float | None
+_WAYS_OUT = (
+    "Without max_samples, every worker holds the whole binned table. For a table that is larger "
+    "than a worker, set max_samples, or use gputrees.dask.HistGradientBoostingClassifier or "
+    "HistGradientBoostingRegressor: then each worker keeps only its own rows."
+)
 
 
 @sizeof.register(BinnedRows)
@@ -50,10 +46,13 @@ def grow(
     trees: range,
     settings: Settings,
     progress: Callable[[int], object],
-) -> tuple[Forest, str]:
+) -> tuple[Forest, list[str]]:
     """The numbered trees, and the names of the backends that grew them."""
-    client, sent_recipe = table.client, tasks.send(table.client, recipe)
-    bins = tasks.send(client, find_bins(table, recipe.max_bins, recipe.counted_rows))
+    client = table.client
+    with closing(counting_crew(table, recipe, settings)) as crew:
+        crew.tell(_check_room, (len(table), len(table.schema)), recipe.max_bins)
+        bins = tasks.send(client, find_bins(crew, recipe.max_bins))
+    sent_recipe = tasks.send(client, recipe)
     cells = table.map(bin_part, repeat(bins), repeat(settings))
     data = tasks.submit(client, None, join_cells, cells, bins)
     del cells  # so that the workers drop them once they are joined
@@ -66,7 +65,7 @@ def grow(
     finally:
         client.cancel(shares)  # after Ctrl-C, the traceback would keep them running
     forests, backends = zip(*(grown[share] for share in shares), strict=True)
-    return concatenate(forests), "+".join(sorted(set(backends)))
+    return concatenate(forests), list(backends)
 
 
 def out_of_bag_sums(
@@ -88,16 +87,29 @@ def _share_out(
 ) -> list[Future]:
     """`task(share, *arguments)` for consecutive shares of the trees, dealt out to the workers."""
     slots = tasks.slots(client)
-    shares = spans(len(trees), -(-len(trees) // (_SHARES_PER_SLOT * len(slots))))
+    shares = spans(len(trees), -(-len(trees) // (SHARES_PER_WORKER * len(slots))))
     return [
         tasks.submit(client, worker, task, trees[share], *arguments)
         for worker, share in zip(cycle(slots), shares)
     ]
 
 
+@contextmanager
+def _naming_ways_out() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise MemoryError(f"{error} {_WAYS_OUT}") from None
+
+
+def _check_room(holding: Holding, shape: tuple[int, int], max_bins: int) -> None:
+    with _naming_ways_out():
+        binning.reserve_cells(holding.budget, shape, max_bins)
+
+
 def bin_part(part: Table, bins: Bins, settings: Settings) -> np.ndarray:
     """One part's binned cells, on the host."""
-    backend = select_backend(settings.backend, settings.n_jobs)
+    backend = settings.select()
     return to_host(binning.bin_rows(backend, part, bins, backend.block_bytes))
 
 
@@ -110,10 +122,11 @@ def grow_share(
     trees: range, recipe: Recipe, data: BinnedRows, settings: Settings
 ) -> tuple[Forest, str]:
     """Some trees on the host, and the backend's name."""
-    backend = select_backend(settings.backend, settings.n_jobs)
-    budget = Budget.of(backend, settings.memory_limit)
-    budget = binning.reserve_cells(budget, data.cells.shape, recipe.max_bins)
-    trainer = Trainer(backend, recipe, BinnedRows(backend.asarray(data.cells), data.bins), budget)
+    backend = settings.select()
+    with _naming_ways_out():
+        budget = Budget.of(backend, settings.memory_limit)
+        budget = binning.reserve_cells(budget, data.cells.shape, recipe.max_bins)
+        trainer = Trainer(backend, recipe, data.placed(backend.asarray), budget)
     return trainer.grow(trees).placed(to_host), backend.name
 
 
@@ -121,7 +134,7 @@ def pack_draws(
     trees: range, training: Training, settings: Settings
 ) -> list[tuple[range, np.ndarray]]:
     """Runs of trees, each with uint8 (trees, bytes): a bit for each row that the tree drew."""
-    draws = training.draws(select_backend(settings.backend, settings.n_jobs), trees)
+    draws = training.draws(settings.select(), trees)
     return [(run, np.packbits(to_host(counts > 0), axis=1)) for run, counts in draws]
 
 
@@ -133,7 +146,7 @@ def sum_part(
     settings: Settings,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`sum_out_of_bag` for one part's rows."""
-    backend = select_backend(settings.backend, settings.n_jobs)
+    backend = settings.select()
     first_byte, skipped = divmod(rows.start, 8)
 
     def counts(bits: np.ndarray) -> Array:
@@ -148,4 +161,4 @@ def sum_part(
 
 def leaves_of_part(part: Table, trees: Trees, settings: Settings) -> np.ndarray:
     """(rows, trees): the leaves that one part's rows reach."""
-    return leaf_matrix(select_backend(settings.backend, settings.n_jobs), trees, part)
+    return leaf_matrix(settings.select(), trees, part)

@@ -29,6 +29,11 @@ class Examples:
     def __len__(self) -> int:
         return len(self.targets)
 
+    @property
+    def nbytes(self) -> int:
+        arrays = self.targets, self.weights, self.roles
+        return sum(array.nbytes for array in arrays if array is not None)
+
     @classmethod
     def of(cls, targets: Array, weights: Array | None, first_row: int = 0) -> "Examples":
         """Rows with none held out, and with their weights as they were given."""

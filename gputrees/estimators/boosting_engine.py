@@ -11,14 +11,18 @@ from gputrees.backends.session import BoostRules
 from gputrees.builder import binning
 from gputrees.builder.boosting.rounds import Grower, sums_of
 from gputrees.builder.boosting.shards import Shard, reserve_session
+from gputrees.builder.boosting.stopping import Watched
 from gputrees.builder.memory import Budget
 from gputrees.data import ordering
 from gputrees.data.bins import make_bins
 from gputrees.data.examples import IGNORED, TRAINING, Examples
+from gputrees.data.labels import read_weights
 from gputrees.data.table import Table
 from gputrees.estimators.engine import TrainingSet, TreeEngine
 from gputrees.estimators.growth import class_factors, combined_weights
+from gputrees.explain.truth import Truth
 from gputrees.model.forest import Forest
+from gputrees.model.record import Record
 
 
 class BoostEngine(TreeEngine):
@@ -42,10 +46,15 @@ class BoostEngine(TreeEngine):
             return data
         if not ordering.orderable(schema, keep_order=is_warm):
             return data
-        part = ordering.Part(data.table, to_host(data.target.encoded), _training_weights(shards))
         n_classes = tuple(map(len, data.target.classes))
-        table, _ = self.learn_order(part, n_classes, data.seed, keep_order=is_warm)
-        return data._replace(table=table)
+        return data._replace(table=self.reordered(shards, data, n_classes, keep_order=is_warm))
+
+    def reordered(
+        self, shards: Any, data: TrainingSet, n_classes: tuple[int, ...], *, keep_order: bool
+    ) -> Any:
+        """The table with the fold codes that its training rows give."""
+        part = ordering.Part(data.table, to_host(data.target.encoded), training_weights(shards))
+        return self.learn_order(part, n_classes, data.seed, keep_order=keep_order)[0]
 
     def open(
         self, shards: Any, data: TrainingSet, rules: BoostRules, earlier: Forest | None
@@ -69,6 +78,25 @@ class BoostEngine(TreeEngine):
             shards.session.sums[...] = sums_of(backend, earlier, table, len(rules.base))
         return shards.session, binned.bins.categorical
 
+    def grown_on(self) -> str:
+        """The names of the backends that `open` started."""
+        return self.backend.name
+
+    def close(self) -> None:
+        """Let go of the rows. Here they go with the fit, but a cluster has to be told."""
+
+    def read_validation(
+        self, model: Record, X: Any, y: Any, sample_weight: Any, *, is_for_scorer: bool
+    ) -> tuple[Any, Any, Any]:
+        """`X_val`, its table, and the `Shards` of its targets, where an unknown class is −1."""
+        table = self.read(model, X)  # type: ignore[arg-type]
+        targets = Truth.of(model, y, len(table), type(self.owner).__name__).encoded[:, 0]
+        return X, table, Shard(Examples.of(targets, read_weights(sample_weight, len(table))))
+
+    def watch(self, table: Any, shards: Any, n_groups: int) -> Any:
+        """A `Watched` for the loss of what `read_validation` gave."""
+        return Watched(self.backend, table, shards.examples, n_groups)
+
     def take(self, shards: Any, data: TrainingSet, rows: np.ndarray) -> tuple[Table, Examples]:
         """Some numbered rows, for a scorer."""
         placed = self.backend.asarray(rows)
@@ -83,7 +111,7 @@ class BoostEngine(TreeEngine):
         return X[rows] if on_device(X) else _safe_indexing(X, rows)
 
 
-def _training_weights(shard: Shard) -> np.ndarray:
+def training_weights(shard: Shard) -> np.ndarray:
     """Each row's weight in training, on the host."""
     examples = shard.examples
     return to_host(examples.weighted((examples.roles == TRAINING).astype(np.float64)))

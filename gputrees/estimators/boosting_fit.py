@@ -74,7 +74,7 @@ class Fit:
     def store(self) -> None:
         """Make the booster predict with the trees that it has now."""
         trees = rounds.as_trees(self._forest(), len(self.record.schema))
-        model = Model(**self._fields, trees=trees, backend=self.engine.backend.name)
+        model = Model(**self._fields, trees=trees, backend=self.engine.grown_on())
         store(self.booster, model, self.data.start.training)
 
     def gains(self) -> np.ndarray:

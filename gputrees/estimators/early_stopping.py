@@ -10,14 +10,12 @@ from gputrees.builder.boosting import start
 from gputrees.builder.boosting.rounds import Round
 from gputrees.builder.boosting.shards import Shard
 from gputrees.builder.boosting.stopping import Score, Watched, loss_score
-from gputrees.data import labels
-from gputrees.data.examples import HELD_OUT, TRAINING, Examples
+from gputrees.data.examples import HELD_OUT, TRAINING
 from gputrees.data.table import Table
 from gputrees.estimators.answers import labelled
 from gputrees.estimators.boosting_fit import Fit
 from gputrees.estimators.boosting_rules import check_domain
 from gputrees.estimators.scoring import scorer_of_scores
-from gputrees.explain.truth import Truth
 
 _SCORED_ROWS = {TRAINING: 10_000, HELD_OUT: 100_000}  # about the most that a scorer is given
 
@@ -32,21 +30,22 @@ class Scored(NamedTuple):
     #: As the user gave them, where a function is to score them.
     X: Any
     table: Table
-    examples: Examples
+    #: A `Shard`, unless they are to stay on a cluster.
+    shards: Any
 
 
 def read_validation(fit: Fit, X: Any, y: Any, sample_weight: Any) -> Scored:
     """Check and encode `X_val`, `y_val` and `sample_weight_val`."""
-    table = fit.engine.read(fit.record, X)  # type: ignore[arg-type]
-    targets = Truth.of(fit.record, y, len(table), type(fit.booster).__name__).encoded[:, 0]
+    given, is_for_scorer = (X, y, sample_weight), not scores_by_loss(fit.booster)
+    rows = Scored(*fit.engine.read_validation(fit.record, *given, is_for_scorer=is_for_scorer))
+    targets = np.concatenate(rows.shards.each(_extreme_targets))
     if not fit.record.classes:
         check_domain(fit.loss, targets, "y_val")
     elif targets.min() < 0:
         known = fit.record.classes[0].tolist()
         raise ValueError(f"y_val holds a label that is not among y's classes, {known}.")
-    shard = Shard(Examples.of(targets, labels.read_weights(sample_weight, len(table), to_host)))
-    start.prepare(shard, n_classes=0, held_out=0, seed=0)
-    return Scored(X, table, shard.examples)
+    start.prepare(rows.shards, n_classes=0, held_out=0, seed=0)
+    return rows
 
 
 def make_judges(fit: Fit, X: Any, validation: Scored | None) -> list[Judge]:
@@ -70,8 +69,12 @@ def tallied_loss(fit: Fit, role: int) -> Judge:
     return lambda latest: loss_score(latest.tallies[role], fit.weights[role]) * fit.loss.factor
 
 
+def _extreme_targets(shard: Shard) -> np.ndarray:
+    return np.array([shard.examples.targets.min(), shard.examples.targets.max()])
+
+
 def _watched_loss(fit: Fit, rows: Scored) -> Judge:
-    watched = Watched(fit.engine.backend, rows.table, rows.examples, len(fit.rules.base))
+    watched = fit.engine.watch(rows.table, rows.shards, len(fit.rules.base))
 
     def judge(latest: Round) -> Score:
         watched.add(latest.forest)
@@ -83,18 +86,18 @@ def _watched_loss(fit: Fit, rows: Scored) -> Judge:
 def _named_scorer(fit: Fit, rows: Scored) -> Judge:
     name = fit.booster.scoring or ("accuracy" if fit.record.classes else "r2")
     scorer, encoded = scorer_of_scores(name, fit.record), _encoded(fit, rows)
-    watched = Watched(fit.engine.backend, rows.table, rows.examples, len(fit.rules.base))
+    watched = Watched(fit.engine.backend, rows.table, rows.shards.examples, len(fit.rules.base))
 
     def judge(latest: Round) -> Score:
         watched.add(latest.forest)
         scores = to_host(watched.sums).T + fit.rules.base
-        return float(scorer(scores, encoded, rows.examples.weights))
+        return float(scorer(scores, encoded, rows.shards.examples.weights))
 
     return judge
 
 
 def _function(fit: Fit, rows: Scored) -> Judge:
-    y, weights = labelled(fit.record, _encoded(fit, rows)), to_host(rows.examples.weights)
+    y, weights = labelled(fit.record, _encoded(fit, rows)), to_host(rows.shards.examples.weights)
     named = {} if weights is None else {"sample_weight": weights}
 
     def judge(_: Round) -> Score:
@@ -108,9 +111,10 @@ def _sampled(fit: Fit, X: Any, role: int) -> Scored:
     n_classes = sum(map(len, fit.record.classes))
     rows = start.sample_rows(fit.shards, role, _SCORED_ROWS[role], n_classes, fit.rules.seed)
     given = fit.engine.take_as_given(X, rows) if callable(fit.booster.scoring) else None
-    return Scored(given, *fit.engine.take(fit.shards, fit.data, rows))
+    table, examples = fit.engine.take(fit.shards, fit.data, rows)
+    return Scored(given, table, Shard(examples))
 
 
 def _encoded(fit: Fit, rows: Scored) -> np.ndarray:
-    targets = to_host(rows.examples.targets)[:, None]
+    targets = to_host(rows.shards.examples.targets)[:, None]
     return targets.astype(np.int32) if fit.record.classes else targets

@@ -38,12 +38,12 @@ def test_shards_and_pace_do_not_change_the_trees(case):
     _, data, examples, rules = problem(**CASES[case])
     whole = opened(NUMPY, data, examples, rules)
     _, expected = outcome(whole.session, whole, data, rules)
-    for waves in (Waves(64, subtracts=True), Waves(3, subtracts=False)):
+    for pace in [(Waves(64, subtracts=True), "numba"), (Waves(3, subtracts=False), "numpy")]:
         shards = [
             opened(NUMPY, BinnedRows(data.cells[rows], data.bins), cut(examples, rows), rules)
             for rows in (slice(0, 1), slice(1, 1), slice(1, 250), slice(250, 600))
         ]
-        pieces = Pieces(shards, data.bins, rules, waves)
+        pieces = Pieces(shards, data.bins, rules, *pace)
         assert_same_arrays(outcome(pieces, pieces, data, rules)[1], expected)
 
 

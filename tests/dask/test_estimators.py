@@ -3,8 +3,6 @@
 import os
 import pickle
 from collections import Counter
-from contextlib import ExitStack
-from itertools import pairwise
 
 import dask
 import dask.array as da
@@ -14,61 +12,25 @@ import pandas as pd
 import psutil
 import pytest
 from dask.utils import key_split
-from distributed import Client, LocalCluster, WorkerPlugin
+from distributed import WorkerPlugin
 from scipy import sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.linear_model import Ridge
 
 import gputrees as gt
 import gputrees.dask as gd
-from gputrees.backends import select_backend
-from gputrees.builder import binning
-from gputrees.dask import bins
-from gputrees.dask.table import read_collection
-from gputrees.data.table import read_training_table
-from tests.backends import cuda_backend
+from tests.dask.support import (
+    LOOPBACK,
+    arrivals,
+    assert_same_fit,
+    dask_frame,
+    from_parts,
+    use_backend,
+)
 from tests.estimators.test_many_categories import is_sorted, shops
 from tests.files.models import mixed_frame, numeric_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
-
-LOOPBACK = "127.0.0.1"
-UNEVEN = (0, 0, 3, 3, 110, 111, 300, 300)  # where partitions start and end
-
-
-@pytest.fixture(scope="module")
-def client():
-    cluster = LocalCluster(
-        n_workers=3,
-        threads_per_worker=1,
-        host=LOOPBACK,
-        dashboard_address=None,
-    )
-    with cluster, Client(cluster) as client:
-        yield client
-
-
-def from_parts(parts):
-    """A Dask frame whose partitions are exactly these."""
-    with dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_map(pd.DataFrame.copy, parts, meta=parts[-1][:0], enforce_metadata=False)
-
-
-def dask_frame(X, ends=UNEVEN):
-    return from_parts([X[start:stop] for start, stop in pairwise(ends)])
-
-
-def assert_same_fit(estimator, local_data, spread_data):
-    """Returns the cluster's model, and the local one."""
-    estimator = clone(estimator).set_params(random_state=0)
-    local = estimator.to_local().fit(*local_data)
-    model = estimator.fit(*spread_data)
-    assert model.fingerprint() == local.fingerprint()
-    assert model._model.schema == local._model.schema
-    assert vars(model).keys() == vars(local).keys()
-    for name in ("oob_score_", "oob_decision_function_", "oob_prediction_", "_kept_targets"):
-        np.testing.assert_equal(vars(model).get(name), vars(local).get(name))
-    return model, local
 
 
 def test_the_cluster_listens_only_on_the_loopback_address(client):
@@ -135,48 +97,6 @@ def test_arrays_in_any_chunks_and_local_data(client):
     assert_same_fit(gd.RandomForestClassifier(5, oob_score=True), (frame, labels), (frame, labels))
 
 
-@pytest.mark.parametrize("max_bins", [3, 10, 256])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_bin_edges_are_exact(client, dtype, max_bins):
-    rng, limits, n_rows = np.random.default_rng(max_bins), np.finfo(dtype), 600
-    any_bits = np.frombuffer(rng.bytes(n_rows * limits.bits // 8), dtype)
-    tiny, neighbours = limits.smallest_subnormal, 1 + limits.eps * np.arange(n_rows)
-    columns = [
-        np.where(np.isfinite(any_bits), any_bits, np.nan),
-        rng.choice([limits.min, -tiny, -0.0, 0.0, tiny, limits.max, np.nan], n_rows),
-        np.where(rng.random(n_rows) < 0.5, 1.0, neighbours),
-        np.full(n_rows, np.nan),
-    ]
-    X = np.column_stack(columns).astype(dtype)
-    counted = None if max_bins == 256 else (rng.random(n_rows) < 0.7) & (np.arange(n_rows) >= 140)
-
-    table = read_training_table(X, None, np.asarray)
-    expected = binning.find_bins(select_backend("numpy"), table, max_bins, counted, 2**30)
-    spread = read_collection(client, da.from_array(X, (140, 4)), None, None, "test")
-    found = bins.find_bins(spread, max_bins, counted)
-    for name in ("lower", "upper", "counts", "categorical"):
-        assert getattr(found, name).tobytes() == getattr(expected, name).tobytes()
-
-
-def test_ties_tails_and_sorted_rows(client):
-    rng = np.random.default_rng(0)
-    normal = rng.standard_normal(20_000)
-    columns = [np.sort(normal), np.exp(30 * normal), (normal * 60).round(), np.maximum(normal, 1)]
-    X, y = np.column_stack([*columns, 1.7e9 + normal * 1e-4]), rng.random(20_000)
-    assert_same_fit(gd.ExtraTreesRegressor(2), (X, y), (da.from_array(X, (3000, 5)), y))
-
-
-_emulation = ExitStack()  # in a worker's process
-
-
-def use_backend(name):
-    """Make "auto" mean `name` on this worker, until the next call."""
-    _emulation.close()
-    if name == "cuda":
-        _emulation.enter_context(cuda_backend())
-    os.environ["GPUTREES_BACKEND"] = name
-
-
 def test_workers_of_different_backends(client):
     X, labels, _, weights = mixed_frame()
     for worker, name in zip(client.nthreads(), ["cuda", "numba", "numpy"], strict=True):
@@ -200,17 +120,6 @@ def test_warm_start(client):
     assert model.fingerprint() == whole.fingerprint()
 
 
-def arrivals(client):
-    """For each worker, the keys that it has fetched from other workers."""
-
-    def fetched(dask_worker):
-        return [key for entry in dask_worker.transfer_incoming_log for key in entry["keys"]]
-
-    found = client.run(fetched)
-    client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
-    return found
-
-
 def test_workers_exchange_only_binned_rows(client):
     rows, y = numeric_data(3000)
     placed = zip(np.split(rows, 3), client.nthreads(), strict=True)
@@ -219,7 +128,7 @@ def test_workers_exchange_only_binned_rows(client):
     arrivals(client)
     gd.RandomForestClassifier(6, max_depth=2, oob_score=True).fit(X, y)
     moved = {key_split(key) for keys in arrivals(client).values() for key in keys}
-    assert {"bin_part", "join_cells"} <= moved <= {"bin_part", "join_cells", "pack_masks", "sent"}
+    assert {"bin_part", "join_cells"} <= moved <= {"bin_part", "join_cells", "pack_draws", "sent"}
 
 
 def test_prediction_is_lazy_and_sends_the_model_once(client, tmp_path):
@@ -312,7 +221,7 @@ class KillOnce(WorkerPlugin):
             psutil.Process().kill()
 
 
-@pytest.mark.parametrize("task", ["cut_columns", "bin_part", "grow_share"])
+@pytest.mark.parametrize("task", ["bin_part", "grow_share"])
 def test_a_worker_killed_in_mid_fit_changes_nothing(client, task, tmp_path):
     X, y = numeric_data(2000)
     client.wait_for_workers(3)

@@ -62,7 +62,7 @@ def boost(
             )
         else:
             trees, tallies = grower.boost(rounds[chunk], with_losses)
-        forest, gains = _assemble(trees, categorical, rules.learning_rate)
+        forest, gains = assemble(trees, categorical, rules.learning_rate)
         for index, own in enumerate(spans(len(trees), n_groups)):
             first, end = forest.split_offsets[[own.start, own.stop]]
             found = Round(forest[own], gains[first:end], tallies[index])
@@ -139,7 +139,7 @@ def _restore_order(nodes: np.ndarray, monotonic: np.ndarray) -> None:
     value[:] = np.clip(value, low, high)
 
 
-def _assemble(
+def assemble(
     trees: list[GrownTree], categorical: np.ndarray, learning_rate: float
 ) -> tuple[Forest, np.ndarray]:
     """The trees as a forest, and the gains of its splits."""

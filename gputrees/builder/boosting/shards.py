@@ -21,7 +21,8 @@ from gputrees.data.examples import Examples
 Answer = TypeVar("Answer")
 
 _EXAMPLE_BYTES = 17  # a row's target, weight and role
-_STEP_BYTES = 48  # its share of a step's temporary arrays
+CANDIDATE_BYTES = 20  # its key, group and weight in a selection
+STEP_BYTES = 28  # its share of a step's other temporary arrays
 
 
 class Shards(Protocol):
@@ -50,8 +51,12 @@ class Shard:
         budget = reserve_session(
             budget, backend, len(self.examples), data.bins, rules, data.n_stored
         )
+        self.start(backend, data, rules, budget.spare)
+
+    def start(self, backend: Backend, data: BinnedRows, rules: BoostRules, spare: int) -> None:
+        """`open`, for a caller that has set aside the memory, and `spare` bytes more."""
         self.examples, self.xp = self.examples.placed(backend.asarray), backend.xp
-        self.session = backend.open_session(data, self.examples, rules, budget.spare)
+        self.session = backend.open_session(data, self.examples, rules, spare)
 
 
 def reserve_session(
@@ -64,7 +69,8 @@ def reserve_session(
 ) -> Budget:
     """What is left of a budget beside a shard's rows and the least that its session takes."""
     needed = backend.session_bytes(n_rows, bins, rules, n_stored)
-    return budget.after(needed + n_rows * (_EXAMPLE_BYTES + _STEP_BYTES), "growing one tree")
+    needed += n_rows * (_EXAMPLE_BYTES + CANDIDATE_BYTES + STEP_BYTES)
+    return budget.after(needed, "growing one tree")
 
 
 def total(shards: Shards, step: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:

@@ -61,14 +61,23 @@ class Watched:
 
     def loss_score(self, rules: BoostRules) -> Fraction:
         """Minus the rows' mean loss."""
-        tallies = to_host(loss_tallies(self.backend.xp, self.examples, rules, self.sums))
-        return loss_score(tallies[TRAINING], self._weight)
+        return watched_score(self.tallies(rules))
+
+    def tallies(self, rules: BoostRules) -> np.ndarray:
+        """int64 (2, BUCKETS): the tally of the rows' weighted losses, and that of their weights."""
+        losses = to_host(loss_tallies(self.backend.xp, self.examples, rules, self.sums))
+        return np.array([losses[TRAINING], self._weight])
 
     @cached_property
-    def _weight(self) -> Fraction:
+    def _weight(self) -> np.ndarray:
         xp, examples = self.backend.xp, self.examples
         weights = examples.weighted(xp.ones(len(examples)))
-        return total_of(to_host(tally(xp, weights, examples.roles, N_ROLES))[TRAINING])
+        return to_host(tally(xp, weights, examples.roles, N_ROLES))[TRAINING]
+
+
+def watched_score(tallies: np.ndarray) -> Fraction:
+    """Minus the mean loss of some rows, from the sum of their `Watched.tallies`."""
+    return loss_score(tallies[0], total_of(tallies[1]))
 
 
 def _first_tally(shard: Shard, rules: BoostRules) -> np.ndarray:

@@ -203,7 +203,7 @@ def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_u
         return
     for side in range(1 + subtracts):
         for thread in range(team.size):
-            _adopt(sibling if side else node, node_at(grove.job.proposals, 2 * thread + side))
+            adopt(sibling if side else node, node_at(grove.job.proposals, 2 * thread + side))
 
 
 @inlined
@@ -231,7 +231,7 @@ def _enter(own: Pointer, parent: Pointer, parent_slot: int, place: int, sums: An
 
 
 @inlined
-def _adopt(node: Node, proposal: Node) -> None:
+def adopt(node: Node, proposal: Node) -> None:
     """Take a thread's split, if it is the best so far."""
     if beats(proposal.gain, proposal.feature, node, node):
         node.gain, node.feature, node.cut = proposal.gain, proposal.feature, proposal.cut

@@ -41,7 +41,7 @@ def partition(cells: Cells, places: Places, share: int, parent: Node) -> None:
         categories, missing_left = np.int64(parent.categories), np.int64(parent.missing_left)
         for index in range(start, end):
             row = places.order[index]
-            cell = np.int64(column[row])
+            cell = np.int64(column[row * cells.row_step])
             is_left = missing_left if cell == MISSING_BIN else categories >> (cell - 1) & 1
             left, right = _send(places, row, is_left, left, right)
     else:
@@ -50,7 +50,7 @@ def partition(cells: Cells, places: Places, share: int, parent: Node) -> None:
         limit = np.uint64(parent.cut) - shift
         for index in range(start, end):
             row = places.order[index]
-            is_left = np.int64(np.uint64(column[row]) - shift <= limit)
+            is_left = np.int64(np.uint64(column[row * cells.row_step]) - shift <= limit)
             left, right = _send(places, row, is_left, left, right)
     for index in range(end - left):
         places.order[left + index] = places.spare[start + index]
@@ -63,7 +63,7 @@ def partition(cells: Cells, places: Places, share: int, parent: Node) -> None:
 def _column_of(cells: Cells, stored: Any, feature: int, rows: Pointer, n_rows: int) -> Pointer:
     """Numba compiles only one side of a test whether an argument is None."""
     if stored is None:
-        return advance(cells.by_column, feature * cells.n_rows)
+        return advance(cells.by_column, feature * cells.column_step)
     return sparse.column_of(cells, feature, rows, n_rows)
 
 

@@ -51,8 +51,7 @@ def session_bytes(
 ) -> int:
     """See `Backend.session_bytes`."""
     n_threads, n_shares = _team_size(n_threads, n_rows, bins)
-    n_features, n_groups = len(bins.counts), len(rules.base)
-    column_bytes = n_features * bins.cell_dtype.itemsize if n_stored is None else 2
+    n_groups, column_bytes = len(rules.base), 0 if n_stored is None else 2
     row_bytes = _ROW_BYTES + 8 * n_groups + column_bytes
     n_trees = n_threads + 2 * n_groups * _rounds_at_once(n_rows, bins, rules)
     node_bytes = 2 * rules.most_leaves(n_rows) * (n_trees * NODE.itemsize + 16 * n_shares)
@@ -74,17 +73,19 @@ class NumbaSession:
         self.examples, self.rules = examples, rules
         self.rounds_at_once = _rounds_at_once(n_rows, bins, rules)
         self.sums = np.zeros((len(rules.base), n_rows))
-        self._team = _team(n_threads, n_rows, bins)
+        self._team = make_team(n_threads, n_rows, bins)
         self._threads = Threads(self._team.size)  # they end when the session is dropped
         self._scores = _scores(examples, rules, self.sums)
-        self._cells = _cells(data, self._team, self._threads)
-        self._search = _search(self._team.size, bins, rules, n_rows, spare_bytes)
+        copies = not data.is_sparse and data.cells.nbytes <= spare_bytes
+        self._cells = make_cells(data, self._team, self._threads, copies=copies)
+        spare_bytes -= data.cells.nbytes if copies else 0
+        self._search = make_search(self._team.size, bins, rules, n_rows, spare_bytes)
         self._capacity = 2 * rules.most_leaves(n_rows) - 1
         runs = np.empty((self._team.n_shares, self._capacity, 2), np.int32)
         order, spare = np.empty((2, n_rows), np.int32)
         self._places = Places(order, spare, runs, self._capacity)
         self._scratch = [
-            _scratch(thread, bins, self._search, self._capacity)
+            make_scratch(thread, bins, self._search, self._capacity)
             for thread in range(self._team.size)
         ]
         self._n_nodes = 0
@@ -199,7 +200,7 @@ def _rounds_at_once(n_rows: int, bins: Bins, rules: BoostRules) -> int:
     return min(max(_CELLS_AT_ONCE // (tree_cells * len(rules.base)), 1), _MOST_ROUNDS_AT_ONCE)
 
 
-def _team(n_threads: int, n_rows: int, bins: Bins) -> Team:
+def make_team(n_threads: int, n_rows: int, bins: Bins) -> Team:
     size, n_shares = _team_size(n_threads, n_rows, bins)
     share_starts = np.arange(n_shares + 1) * n_rows // n_shares
     even_bins = np.arange(size + 1) * len(bins.upper) / size
@@ -227,18 +228,22 @@ def _scores(examples: Examples, rules: BoostRules, sums: np.ndarray) -> Scores:
     )
 
 
-def _cells(data: BinnedRows, team: Team, threads: Threads) -> Cells:
+def make_cells(data: BinnedRows, team: Team, threads: Threads, *, copies: bool) -> Cells:
     bins = data.bins
     table_size = 2 * (len(bins.upper) + WIDTH)  # the padding keeps shares off each other's lines
     if data.is_sparse:
         by_row, by_column = (np.empty(size, data.cells.dtype) for size in (0, len(data.cells)))
+    elif copies:
+        by_row, by_column = data.cells, binning.transposed(data.cells, threads).ravel()
     else:
-        by_row, by_column = data.cells, binning.transposed(data.cells, threads)
+        by_row, by_column = data.cells, data.cells.ravel()
     return Cells(
         n_rows=len(data.cells),
         n_features=len(bins.counts),
         by_row=constant(by_row),
         by_column=by_column,
+        column_step=len(data.cells) if copies else 1,
+        row_step=1 if copies or data.is_sparse else len(bins.counts),
         sparse=SparseCells.of(data.cells) if data.is_sparse else None,
         searched=constant(bins.searched),
         n_searched=len(bins.searched),
@@ -249,7 +254,9 @@ def _cells(data: BinnedRows, team: Team, threads: Threads) -> Cells:
     )
 
 
-def _search(n_threads: int, bins: Bins, rules: BoostRules, n_rows: int, spare_bytes: int) -> Search:
+def make_search(
+    n_threads: int, bins: Bins, rules: BoostRules, n_rows: int, spare_bytes: int
+) -> Search:
     wanted = rules.most_leaves(n_rows)
     if rules.max_leaves == UNLIMITED_LEAVES:
         wanted = min(wanted, _DEPTH_FIRST_SLOTS)
@@ -276,7 +283,7 @@ def _search(n_threads: int, bins: Bins, rules: BoostRules, n_rows: int, spare_by
     )
 
 
-def _scratch(thread: int, bins: Bins, search: Search, capacity: int) -> Scratch:
+def make_scratch(thread: int, bins: Bins, search: Search, capacity: int) -> Scratch:
     return Scratch(
         thread=thread,
         nodes=np.empty(capacity, NODE).view(np.uint8),

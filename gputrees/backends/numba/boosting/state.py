@@ -71,7 +71,10 @@ class Cells(NamedTuple):
     n_rows: int
     n_features: int
     by_row: Pointer  #: (rows, features), for counting
-    by_column: Pointer  #: (features, rows), for partitioning
+    #: For partitioning: a copy in column order or, if memory is short, the same cells as `by_row`.
+    by_column: Pointer
+    column_step: int
+    row_step: int
     #: None; or else `SparseCells`, with `by_row` empty, and `by_column` room for one column.
     sparse: Any
     searched: Pointer  #: as in `Bins`

@@ -4,9 +4,7 @@ import numpy as np
 
 from gputrees.arithmetic.hashing import CHILD, draw, tree_keys
 from gputrees.arithmetic.newton import node_value
-from gputrees.backends.numpy.boosting.scan import scan
-from gputrees.backends.session import NODE, UNLIMITED_LEAVES, BoostRules, Units, Waves
-from gputrees.data.bins import Bins
+from gputrees.backends.session import NODE, UNLIMITED_LEAVES, BoostRules, Scan, Units, Waves
 
 _SUMS = ("gradient", "hessian", "rows")
 
@@ -15,9 +13,9 @@ class Sapling:
     """Give `scan` the histograms of `uncounted`, and `select`; until that returns no nodes."""
 
     def __init__(
-        self, tree: int, sums: np.ndarray, units: Units, bins: Bins, rules: BoostRules, waves: Waves
+        self, tree: int, sums: np.ndarray, units: Units, rules: BoostRules, waves: Waves, scan: Scan
     ) -> None:
-        self.units, self.bins, self.rules, self.waves = units, bins, rules, waves
+        self.units, self.rules, self.waves, self._scan = units, rules, waves, scan
         self.nodes = root = np.zeros(1, NODE)
         root["key"] = tree_keys(rules.seed, range(tree, tree + 1))
         root["gradient"], root["hessian"], root["rows"] = sums
@@ -41,7 +39,7 @@ class Sapling:
                 found[sibling] -= histogram
             for node, sums in found.items():
                 if self._may_split(self.nodes[node]):
-                    scan(self.nodes, node, sums, self.bins, self.rules, self.units)
+                    self._scan(self.nodes, node, sums, self.units)
                 if self.waves.subtracts and self.nodes["gain"][node] > 0:
                     self._histograms[node] = sums
 

@@ -17,14 +17,14 @@ from gputrees.data.bins import MISSING_BIN, Bins
 
 
 def scan(
+    bins: Bins,
+    rules: BoostRules,
     nodes: np.ndarray,
     number: int,
     histogram: np.ndarray,
-    bins: Bins,
-    rules: BoostRules,
     units: Units,
 ) -> None:
-    """Write the best split of one of a tree's nodes to its record, if any has a gain."""
+    """A `Scan`, once it has its first two arguments."""
     node = nodes[number]
     features = _searched_features(nodes, number, rules)
     features = features[bins.counts[features] > 0]

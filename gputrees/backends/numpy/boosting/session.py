@@ -1,11 +1,15 @@
 """The two sides of a session in turn. The row side may be any backend's, or a cluster's."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from gputrees.arithmetic.losses import KNOWN_BOUNDS
 from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.backends.numpy.boosting.rows import NumpyRows
 from gputrees.backends.numpy.boosting.sapling import Sapling
+from gputrees.backends.numpy.boosting.scan import scan
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
 from gputrees.backends.session import (
     NODE,
@@ -13,6 +17,7 @@ from gputrees.backends.session import (
     BoostRules,
     GrownTree,
     Rows,
+    Scan,
     Units,
     Waves,
     histogram_bytes,
@@ -27,10 +32,10 @@ _FEATURE_BYTES = 40  # those of ranking the features
 _SCAN_HISTOGRAMS = 24  # the temporary arrays of a scan, as a multiple of the histogram
 
 
-def grow_in_steps(rows: Rows, tree: int, bins: Bins, rules: BoostRules, waves: Waves) -> GrownTree:
+def grow_in_steps(rows: Rows, tree: int, rules: BoostRules, waves: Waves, scan: Scan) -> GrownTree:
     """`Session.grow`."""
     units = Units.within(*(KNOWN_BOUNDS.get(rules.loss) or rows.largest_derivatives()))
-    sapling = Sapling(tree, rows.plant(tree, units), units, bins, rules, waves)
+    sapling = Sapling(tree, rows.plant(tree, units), units, rules, waves, scan)
     while True:
         if len(sapling.uncounted):
             sapling.scan(rows.count(sapling.uncounted))
@@ -41,14 +46,18 @@ def grow_in_steps(rows: Rows, tree: int, bins: Bins, rules: BoostRules, waves: W
 
 
 def boost_in_steps(
-    rows: Rows, rounds: range, with_losses: bool, bins: Bins, rules: BoostRules, waves: Waves
+    rows: Rows,
+    grow: Callable[[int], GrownTree],
+    rounds: range,
+    with_losses: bool,
+    rules: BoostRules,
 ) -> tuple[list[GrownTree], np.ndarray]:
     """`Session.boost`."""
     trees, tallies = [], np.zeros((len(rounds), 2, BUCKETS), np.int64)
     n_groups = len(rules.base)
     for index, number in enumerate(rounds):
         for tree in range(number * n_groups, (number + 1) * n_groups):
-            grown = grow_in_steps(rows, tree, bins, rules, waves)
+            grown = grow(tree)
             values = grown.nodes["value"][grown.holders()]
             rows.add(tree, grown.units.outputs(values, rules.learning_rate))
             trees.append(grown)
@@ -80,7 +89,9 @@ class NumpySession(NumpyRows):
         self.waves = Waves.within(spare_bytes, data.bins, most_leaves, width)
 
     def grow(self, tree: int) -> GrownTree:
-        return grow_in_steps(self, tree, self.data.bins, self.rules, self.waves)
+        return grow_in_steps(
+            self, tree, self.rules, self.waves, partial(scan, self.data.bins, self.rules)
+        )
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
-        return boost_in_steps(self, rounds, with_losses, self.data.bins, self.rules, self.waves)
+        return boost_in_steps(self, self.grow, rounds, with_losses, self.rules)

@@ -1,0 +1,65 @@
+"""The search for a node's best split alone, for a tree whose rows are elsewhere."""
+
+import numpy as np
+
+from gputrees.backends.numba.boosting.grow import adopt
+from gputrees.backends.numba.boosting.intrinsics import node_at
+from gputrees.backends.numba.boosting.scan import scan
+from gputrees.backends.numba.boosting.session import (
+    make_cells,
+    make_scratch,
+    make_search,
+    make_team,
+)
+from gputrees.backends.numba.boosting.state import Cells, Scratch, Search, histogram_in
+from gputrees.backends.numba.compiler import kernel, pointers
+from gputrees.backends.numba.threads import Threads
+from gputrees.backends.session import N_SUMS, BoostRules, Units
+from gputrees.data.bins import BinnedRows, Bins
+
+
+class Scanner:
+    """See `gputrees.backends.session.Scan`."""
+
+    def __init__(self, bins: Bins, rules: BoostRules) -> None:
+        one_row = BinnedRows(np.zeros((1, len(bins.counts)), np.uint8), bins)
+        self._cells = make_cells(one_row, make_team(1, 1, bins), Threads(1), copies=False)
+        self._search = make_search(1, bins, rules, n_rows=1, spare_bytes=0)
+        self._scratch = make_scratch(0, bins, self._search, capacity=1)
+
+    def __call__(self, nodes: np.ndarray, number: int, histogram: np.ndarray, units: Units) -> None:
+        scratch, proposal = self._scratch._replace(nodes=nodes.view(np.uint8)), self._scratch.nodes
+        _scan(self._cells, self._search, scratch, number, histogram, units.hessian, proposal)
+
+
+@kernel
+def _scan(
+    cells: Cells,
+    search: Search,
+    scratch: Scratch,
+    number: int,
+    histogram: np.ndarray,
+    hessian_unit: float,
+    proposal: np.ndarray,
+) -> None:
+    """`histogram` is int64 (bins, 3), and `proposal` has room for one record."""
+    slot = np.int64(0)
+    running = histogram_in(pointers(search), slot, scratch.thread)
+    for kind in range(N_SUMS):
+        total = 0
+        for index in range(len(histogram)):
+            total += histogram[index, kind]
+            running[kind * search.stride + index] = total
+    node, best = node_at(pointers(scratch.nodes), number), node_at(pointers(proposal), 0)
+    features = slot, np.int64(cells.n_features)
+    scan(
+        pointers(cells),
+        pointers(search),
+        pointers(scratch),
+        features,
+        slot,
+        hessian_unit,
+        node,
+        best,
+    )
+    adopt(node, best)

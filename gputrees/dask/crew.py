@@ -1,0 +1,252 @@
+"""An actor on each worker, which keeps that worker's partitions for the length of a fit.
+
+A call of an actor skips the scheduler's task graph, so it is quick, but Dask cannot repeat it. The
+client therefore keeps the *history* of the calls that made the workers' state. When a worker is
+lost, it deals the partitions out again and replays that history. No answer depends on who holds
+which rows, so the fit then goes on as if nothing had happened.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import Any, NamedTuple, TypeVar
+
+from distributed import Actor, Future, get_client, get_worker, wait
+
+from gputrees.arrays import spans
+from gputrees.dask import tasks
+from gputrees.dask.holding import Holding, Piece, Settings
+from gputrees.dask.table import SpreadTable
+from gputrees.data.table import Table
+
+#: A step, and its arguments after the `Holding`.
+Call = tuple[Callable[..., Any], tuple[Any, ...]]
+#: Makes one answer of several, as a sum does.
+Combine = Callable[[list[Any]], Any]
+Job = TypeVar("Job")
+
+FAN_IN = 8  # nobody combines the answers of more workers than this
+_PATIENCE_SECONDS = 1.0  # before asking whether a silent worker still lives
+_GLANCE_SECONDS = 0.005
+_REPLACEMENT_SECONDS = 20  # for a lost worker to be restarted, before the others take its rows
+_MOST_LOSSES = 3  # in a row, with no answer between them
+
+
+class WorkerLostError(ConnectionError):
+    """A worker left the cluster, and took its part of a fit with it."""
+
+
+class Hand(NamedTuple):
+    """The way to one worker's `Keeper`."""
+
+    actor: Actor
+    address: str
+    #: The rows of each of its pieces.
+    rows: list[slice]
+
+
+class Reply:
+    """The answer that a call of a hand's method will give."""
+
+    def __init__(self, hand: Hand, method: str, *arguments: Any) -> None:
+        self._address, self._last_seen = hand.address, time.monotonic()
+        try:
+            self._future = getattr(hand.actor, method)(*arguments)
+        except RuntimeError as error:  # Dask already knows that the actor is gone
+            raise WorkerLostError(hand.address) from error
+
+    def is_ready(self) -> bool:
+        """Whether it has come. A call to a dead worker can hang, so this also looks for that."""
+        if not self._future.done() and time.monotonic() > self._last_seen + _PATIENCE_SECONDS:
+            _check_alive(self._address)
+            self._last_seen = time.monotonic()
+        return bool(self._future.done())
+
+    def result(self) -> Any:
+        while not self.is_ready():
+            with suppress(Exception):  # the step's own error is raised again below
+                return self._future.result(_PATIENCE_SECONDS)
+        return self._future.result()
+
+
+class Keeper:
+    """The actor. It runs steps on its `Holding`."""
+
+    def __init__(
+        self, settings: Settings, tables: list[Table], first_rows: list[int], given: list[Any]
+    ) -> None:
+        pieces = list(map(Piece, tables, first_rows, given))
+        worker = get_worker()
+        self.holding = Holding(pieces, settings, worker.address, worker.state.nthreads)
+
+    def run(self, calls: list[Call], followers: range, combine: Combine | None) -> Any:
+        """The answer to the last call, combined with those of some numbered peers."""
+        replies = _relay(self.holding.peers, followers, calls, combine)
+        for step, arguments in calls:
+            answer = step(self.holding, *arguments)
+        return combine([answer, *map(Reply.result, replies)]) if combine and replies else answer
+
+    async def serve(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        """A quick step for a peer. As a coroutine, it does not wait for `run` to finish."""
+        return step(self.holding, *arguments)
+
+
+class Crew:
+    """The client's side. Close it, and the workers drop all that the steps have made."""
+
+    def __init__(
+        self,
+        table: SpreadTable,
+        settings: Settings,
+        given: Iterable[Any] = repeat(None),
+        *,
+        with_idle_workers: bool = False,
+    ) -> None:
+        """`given` has a value or a future for each partition."""
+        self.table, self.settings, self._with_idle_workers = table, settings, with_idle_workers
+        self._given = [value for _, value in zip(table.parts, given, strict=False)]
+        #: The calls that would bring new workers to the present state. It may be shortened.
+        self.history: list[Call] = []
+        self.hands: list[Hand] = []
+        self._unsent: list[Call] = []
+        self._actors: dict[str, Future] = {}
+        self._n_losses = 0
+
+    def tell(self, step: Callable[..., None], *arguments: Any) -> None:
+        """Have every worker take a step that changes its state. It travels with the next call."""
+        self.history.append((step, arguments))
+        self._unsent.append((step, arguments))
+
+    def ask(
+        self,
+        step: Callable[..., Any],
+        *arguments: Any,
+        combine: Combine | None = None,
+        changes_state: bool = False,
+    ) -> Any:
+        """One round trip: a list of every worker's answer, or what `combine` makes of them."""
+        while True:
+            try:
+                self.hands = self.hands or self._hire()
+                calls, everyone = [*self._unsent, (step, arguments)], range(len(self.hands))
+                answers = list(map(Reply.result, _relay(self.hands, everyone, calls, combine)))
+                break
+            except OSError as error:
+                self._recover(error)
+        self._unsent = []
+        if step is not _nothing:
+            self._n_losses = 0
+        if changes_state:
+            self.history.append((step, arguments))
+        return combine(answers) if combine else answers
+
+    def each_piece(self, step: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Every `Piece`'s answer to a step that may change it, in no particular order."""
+        by_worker = self.ask(_on_pieces, step, arguments, changes_state=True)
+        return [answer for answers in by_worker for answer in answers]
+
+    def share_out(
+        self,
+        jobs: Iterable[Job],
+        call_for: Callable[[Job], Call],
+        row_of: Callable[[Job], int] | None = None,
+    ) -> Iterator[tuple[Job, Any]]:
+        """Each job with its answer, as they finish. A worker has one job at a time.
+
+        A job goes to the first worker that is free or, with `row_of`, to the one with that row.
+        """
+        waiting = deque(jobs)
+        while waiting:
+            self.ask(_nothing)
+            running: dict[int, tuple[Job, Reply]] = {}
+            try:
+                while waiting or running:
+                    for index, hand in enumerate(self.hands):
+                        suited = (job for job in waiting if not row_of or _has(hand, row_of(job)))
+                        if index not in running and (job := next(suited, None)) is not None:
+                            reply = Reply(hand, "run", [call_for(job)], range(0), None)
+                            running[index] = job, reply
+                            waiting.remove(job)
+                    time.sleep(_GLANCE_SECONDS)
+                    for index, (job, reply) in list(running.items()):
+                        if reply.is_ready():
+                            yield job, reply.result()
+                            del running[index]
+                            self._n_losses = 0
+            except OSError as error:
+                waiting.extendleft(job for job, _ in running.values())
+                self._recover(error)
+
+    def close(self) -> None:
+        """Free the workers. After Ctrl-C, the traceback would otherwise keep the actors alive."""
+        self.table.client.cancel(list(self._actors.values()))
+        self._actors, self.hands = {}, []
+
+    def _hire(self) -> list[Hand]:
+        table, hands = self.table, []
+        sizes = [rows.stop - rows.start for rows in table.rows]
+        dealt = tasks.deal(table.client, table.parts, sizes)
+        for worker, own in dealt.items():
+            if own or self._with_idle_workers:
+                parts, given = [table.parts[at] for at in own], [self._given[at] for at in own]
+                held = self.settings, parts, [table.rows[at].start for at in own], given
+                self._actors[worker] = tasks.start_actor(table.client, worker, Keeper, *held)
+        for worker, future in self._actors.items():
+            while not future.done():
+                _check_alive(worker)
+                with suppress(TimeoutError):
+                    wait(future, _PATIENCE_SECONDS)
+            hands.append(Hand(future.result(), worker, [table.rows[at] for at in dealt[worker]]))
+        for reply in [Reply(hand, "run", [(_meet, (hands,))], range(0), None) for hand in hands]:
+            reply.result()
+        self._unsent = list(self.history)
+        return hands
+
+    def _recover(self, error: OSError) -> None:
+        """Dismiss the workers that are left, so that the next call starts them afresh."""
+        client, addresses = self.table.client, set(self._actors)
+        self.close()
+        self._n_losses += 1
+        if self._n_losses > _MOST_LOSSES:
+            raise WorkerLostError(
+                f"Workers were lost {self._n_losses} times at the same point of this fit. If they "
+                "run out of memory, lower memory_limit or add workers."
+            ) from error
+        deadline = time.monotonic() + _REPLACEMENT_SECONDS
+        while time.monotonic() < deadline:
+            workers = set(client.nthreads())
+            if not addresses <= workers and len(workers) >= len(addresses):
+                return
+            time.sleep(_PATIENCE_SECONDS / 4)
+
+
+def _relay(
+    hands: Sequence[Hand], numbers: range, calls: list[Call], combine: Combine | None
+) -> list[Reply]:
+    """Send calls to the numbered hands. Where answers combine, a few hands pass them on."""
+    size = -(-len(numbers) // FAN_IN) if combine else 1
+    groups = (numbers[group] for group in spans(len(numbers), size))
+    return [Reply(hands[group[0]], "run", calls, group[1:], combine) for group in groups]
+
+
+def _check_alive(address: str) -> None:
+    if address not in get_client().nthreads():
+        raise WorkerLostError(address)
+
+
+def _has(hand: Hand, row: int) -> bool:
+    return any(rows.start <= row < rows.stop for rows in hand.rows)
+
+
+def _meet(holding: Holding, hands: list[Hand]) -> None:
+    holding.peers = hands
+
+
+def _on_pieces(holding: Holding, step: Callable[..., Any], arguments: tuple) -> list[Any]:
+    return [step(piece, *arguments) for piece in holding.pieces]
+
+
+def _nothing(holding: Holding) -> None:
+    """Brings every worker up to date."""

@@ -1,0 +1,110 @@
+"""A booster whose rows are sharded over worker processes equals one that is fitted locally."""
+
+import pickle
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import is_classifier
+
+import gputrees as gt
+import gputrees.dask as gd
+from gputrees.dask import crew
+from tests.dask.support import assert_same_fit, dask_frame, use_backend
+from tests.files.models import mixed_frame, numeric_data
+
+Classifier, Regressor = gd.HistGradientBoostingClassifier, gd.HistGradientBoostingRegressor
+SMALL = {"max_iter": 3, "min_samples_leaf": 5, "max_leaf_nodes": 8}
+
+
+def frame_score(model, X, y, sample_weight=None):
+    assert isinstance(X, pd.DataFrame)
+    return model.score(X, y, sample_weight)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        Classifier(class_weight="balanced", early_stopping=True, max_features=0.5),
+        Classifier(class_weight={"low": 0.0}, early_stopping=True, scoring="accuracy"),
+        Regressor(subsample=0.6, early_stopping=True, interaction_cst="pairwise", max_bins=300),
+        Regressor("quantile", quantile=0.8, early_stopping=True, scoring=frame_score),
+        Regressor("gamma", max_depth=3, l2_regularization=1.0),
+    ],
+    ids=repr,
+)
+def test_every_loss_and_score_on_partitions_that_do_not_line_up(client, estimator):
+    X, labels, values, weights = mixed_frame()
+    y = pd.Series(labels if is_classifier(estimator) else np.abs(values) + 1)
+    weights = np.where(np.arange(len(X)) < 3, 0, weights)  # a partition with no weight at all
+    spread = dask_frame(X), dd.from_pandas(y, 2), da.from_array(weights, 70)
+    model, local = assert_same_fit(estimator.set_params(**SMALL), (X, y, weights), spread)
+    np.testing.assert_array_equal(model.predict(spread[0]).compute(), local.predict(X))
+
+
+@pytest.mark.parametrize("scoring", ["loss", "roc_auc"])
+def test_validation_rows_stop_the_fit_at_the_same_round(client, scoring):
+    X, y = numeric_data(900)
+    whole = {"X_val": X[600:], "y_val": y[600:], "sample_weight_val": np.arange(300.0)}
+    spread = {name: da.from_array(rows, len(name) * 10) for name, rows in whole.items()}
+    estimator = Classifier(learning_rate=1.0, n_iter_no_change=2, scoring=scoring, random_state=0)
+    local = estimator.to_local().fit(X[:600], y[:600], **whole)
+    model = estimator.fit(da.from_array(X[:600], (250, 5)), y[:600], **spread)
+    assert model.fingerprint() == local.fingerprint()
+    assert model.n_iter_ < model.max_iter
+    np.testing.assert_array_equal(model.validation_score_, local.validation_score_)
+
+
+def test_many_categories_and_a_warm_start(client):
+    rng = np.random.default_rng(0)
+    shop = rng.integers(0, 100, 2000)
+    X = pd.DataFrame({"shop": pd.Categorical(shop), "noise": rng.random(2000)})
+    y, spread = (np.sin(shop) + rng.normal(size=2000) / 4).round(), dask_frame(X, (0, 700, 2000))
+    estimator = Classifier(warm_start=True, early_stopping=True, **SMALL)
+    model, local = assert_same_fit(estimator, (X, y), (spread, y))
+    assert model._model.schema.columns[0].by_target
+    model.set_params(max_iter=5).fit(spread, y)
+    assert model.fingerprint() == local.set_params(max_iter=5).fit(X, y).fingerprint()
+
+
+def test_local_data_and_the_saved_model(client, tmp_path):
+    X, y = numeric_data()
+    model, local = assert_same_fit(Classifier(**SMALL), (X, y), (X, y))
+    lazy = model.decision_function(da.from_array(X, (80, 5)))
+    np.testing.assert_array_equal(lazy.compute(), local.decision_function(X))
+    model.save(tmp_path / "model")
+    assert type(gt.load(tmp_path / "model")) is gt.HistGradientBoostingClassifier
+    assert pickle.loads(pickle.dumps(model)).fingerprint() == local.fingerprint()
+
+
+def test_workers_of_different_backends_that_add_up_for_each_other(client, monkeypatch):
+    monkeypatch.setattr(crew, "FAN_IN", 2)
+    X, labels, _, weights = mixed_frame()
+    for worker, name in zip(client.nthreads(), ["numpy", "numba", "numpy"], strict=True):
+        client.run(use_backend, name, workers=[worker])
+    try:
+        estimator = Classifier(subsample=0.8, early_stopping=True, scoring=None, **SMALL)
+        spread = dask_frame(X, (0, 100, 200, 300)), labels, weights
+        model, _ = assert_same_fit(estimator, (X, labels, weights), spread)
+    finally:
+        client.run(use_backend, "")
+    assert model.backend_ == "numba+numpy"
+
+
+def test_bad_targets_are_named(client):
+    X, y = numeric_data()
+    lazy, labels = da.from_array(X, (80, 5)), da.from_array(y, 70)
+    for estimator, bad, message in [
+        (Classifier(), {"y": labels[:150]}, "X has 200 rows, and y has 150"),
+        (Classifier(), {"y": lazy[:, 0]}, "Unknown label type"),
+        (Classifier(), {"y": da.from_array(np.column_stack([y, y]))}, "1d array"),
+        (Classifier(), {"y": y, "X_val": lazy, "y_val": labels + 1}, "not among y's classes"),
+        (Regressor(), {"y": da.where(labels, np.nan, 1.0)}, "y contains NaN"),
+        (Regressor("gamma"), {"y": labels}, "strictly positive"),
+        (Regressor(), {"y": y, "sample_weight": labels - 1}, "Negative values"),
+        (Regressor(), {"y": y, "sample_weight": labels * 0}, "at least one non-zero"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            estimator.fit(lazy, **bad)

@@ -1,0 +1,119 @@
+"""What a fit asks of its workers, and what happens when it loses one or is interrupted."""
+
+import os
+import time
+import tracemalloc
+from collections import Counter
+
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+from sklearn.base import clone
+
+import gputrees.dask as gd
+from gputrees.dask import crew
+from tests.dask.support import N_WORKERS, arrivals, assert_same_fit
+from tests.files.models import numeric_data
+
+pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts the client's calls to workers by their last step, and runs `before[step, count]`."""
+    counts, start = Counter(), crew.Reply.__init__
+    counts.before = {}
+
+    def noted(self, hand, method, steps, *rest):
+        name = steps[-1][0].__name__
+        counts[name] += 1
+        counts.before.pop((name, counts[name]), int)()
+        start(self, hand, method, steps, *rest)
+
+    monkeypatch.setattr(crew.Reply, "__init__", noted)
+    return counts
+
+
+def on_every_worker(client, rows):
+    """A Dask array with two partitions on each worker."""
+    placed = zip(np.split(rows, 2 * N_WORKERS), [*client.nthreads()] * 2, strict=True)
+    parts = [(client.scatter(part, [worker], hash=False), part.shape) for part, worker in placed]
+    return da.concatenate([da.from_delayed(*part, rows.dtype) for part in parts])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "moments"),
+    [
+        (
+            gd.HistGradientBoostingClassifier(max_iter=3, early_stopping=True, subsample=0.7),
+            [("_cut", 5), ("_plant", 5 * N_WORKERS)],  # the second is in the middle of a round
+        ),
+        (gd.RandomForestClassifier(12, max_samples=300), [("_grow", 5)]),
+    ],
+    ids=["booster", "samples"],
+)
+def test_a_killed_worker_changes_nothing(client, calls, estimator, moments):
+    X, _ = numeric_data(2000)
+    y = np.digitize(X[:, 0], [-0.5, 0.5])
+
+    def kill():
+        psutil.Process(max(client.run(os.getpid).values())).kill()
+
+    calls.before.update(dict.fromkeys(moments, kill))
+    assert_same_fit(estimator, (X, y), (da.from_array(X, (250, 5)), da.from_array(y, 300)))
+    assert not calls.before
+    assert calls["_meet"] > len(moments) * (N_WORKERS - 1)
+
+
+def test_ctrl_c_frees_the_workers_though_its_traceback_lives(client, calls):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    def held(dask_worker):
+        return {*dask_worker.data, *dask_worker.state.actors}
+
+    X, y = (on_every_worker(client, rows) for rows in numeric_data(600))
+    before, calls.before["_count", 5] = client.run(held), interrupt
+    model = gd.HistGradientBoostingClassifier()
+    with pytest.raises(KeyboardInterrupt) as traceback:
+        model.fit(X, y)
+    deadline = time.monotonic() + 60
+    while any(keys - before[worker] for worker, keys in client.run(held).items()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert traceback.tb
+    assert model.set_params(max_iter=1).fit(X, y).n_iter_ == 1  # the input is still there
+
+
+def test_a_tree_takes_a_round_trip_a_level_and_moves_no_rows(client, calls):
+    X, y = (on_every_worker(client, rows) for rows in numeric_data(3000))
+    arrivals(client)
+    model = gd.HistGradientBoostingClassifier(max_iter=2, max_depth=4, max_leaf_nodes=12).fit(X, y)
+    assert [tree.get_n_leaves() for tree in model] == [12, 12]
+    assert (calls["_plant"], calls["_count"]) == (2 * N_WORKERS, 2 * 3 * N_WORKERS)
+    assert not any(arrivals(client).values())
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        gd.HistGradientBoostingRegressor(max_iter=2, max_bins=64),
+        gd.RandomForestRegressor(4, max_samples=20_000, max_depth=8, oob_score=True, max_bins=64),
+    ],
+    ids=["booster", "samples"],
+)
+def test_memory_limit_bounds_a_worker_on_a_table_that_is_larger(client, estimator):
+    X = np.random.default_rng(0).standard_normal((150_000, 80), np.float32)
+    y, limit = X[:, 0] * X[:, 1], 0.99 * X.size  # so a worker's own bins take a third of it
+    spread = on_every_worker(client, X), on_every_worker(client, y)
+    estimator = clone(estimator).set_params(backend="numba", random_state=0)
+    expected = estimator.fit(*spread).fingerprint()  # also loads the kernels
+    client.run(tracemalloc.start)
+    try:
+        estimator.set_params(memory_limit=limit).fit(*spread)
+        peaks = [peak for _, peak in client.run(tracemalloc.get_traced_memory).values()]
+    finally:
+        client.run(tracemalloc.stop)
+    assert limit / 3 < max(peaks) < limit
+    assert estimator.fingerprint() == expected

@@ -1,0 +1,49 @@
+"""Trees that fetch only the rows they drew equal those that are grown on the whole table."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from sklearn.base import is_classifier
+
+import gputrees as gt
+import gputrees.dask as gd
+from tests.dask.support import assert_same_fit, dask_frame
+from tests.files.models import mixed_frame, numeric_data
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Some inputs do not have OOB scores", "ignore:With bootstrap=False"
+)
+
+WEIGHED_TREE = gt.DecisionTreeClassifier(class_weight={"low": 0.3}, min_samples_leaf=0.01)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        gd.RandomForestClassifier(30, class_weight="balanced_subsample", oob_score=True),
+        gd.RandomForestRegressor(5, oob_score=True, keep_targets=True, max_leaf_nodes=9),
+        gd.BaggingClassifier(WEIGHED_TREE, 4, max_features=4, bootstrap=False),
+    ],
+    ids=repr,
+)
+def test_samples_of_weighted_rows(client, estimator):
+    X, labels, values, weights = mixed_frame()
+    y = labels if is_classifier(estimator) else values
+    estimator.set_params(max_samples=60)
+    assert_same_fit(estimator, (X, y, weights), (dask_frame(X), y, weights))
+
+
+def test_a_warm_start_on_one_partition(client):
+    X, y = numeric_data()
+    estimator = gd.RandomForestClassifier(3, oob_score=True, warm_start=True)
+    model, local = assert_same_fit(estimator, (X, y), (da.from_array(X), y))
+    model.set_params(n_estimators=7, max_samples=0.3).fit(da.from_array(X), y)
+    local.set_params(n_estimators=7, max_samples=0.3).fit(X, y)
+    assert model.fingerprint() == local.fingerprint()
+    np.testing.assert_array_equal(model.oob_decision_function_, local.oob_decision_function_)
+
+
+def test_a_table_that_does_not_fit_names_both_ways_out(client):
+    X, y = numeric_data(2000)
+    with pytest.raises(MemoryError, match=r"set max_samples, or use gputrees\.dask\.HistGradient"):
+        gd.RandomForestClassifier(memory_limit=9000).fit(da.from_array(X, (500, 5)), y)
