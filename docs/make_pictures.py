@@ -19,3 +19,5 @@ if __name__ == "__main__":
         for page in PAGES:
             blocks = PYTHON_BLOCK.findall((DOCS / page).read_text(encoding="utf-8"))
             exec(compile("\n".join(blocks), page, "exec"), {})
+        for model_file in Path().glob("*.gputrees"):
+            model_file.unlink()

@@ -12,19 +12,23 @@ from gputrees.arithmetic.hashing import tree_keys
 from gputrees.backends import device_of, select_backend
 from gputrees.builder.training import Training
 from gputrees.estimators.engine import Engine
-from gputrees.estimators.fitting import check_fitted, fitted_model, fitted_record, seed_from
+from gputrees.estimators.fitting import fitted_model, fitted_record, seed_from
 from gputrees.estimators.scoring import scorer_of_scores
 from gputrees.explain import errors
 from gputrees.explain.leaves import leaf_matrix
 from gputrees.explain.truth import Truth
-from gputrees.model.record import Model, Record
+from gputrees.model.record import ForeignModel, Model, Record
 from gputrees.model.trees import Trees
 
 
 def estimators_samples(self: Any) -> list[np.ndarray]:
-    """The rows that each member drew, repeats included. They are drawn again on each use."""
-    check_fitted(self)
-    return [rows.astype(np.int32) for rows in self._training.samples(select_backend("numpy"))]
+    """The rows that each member drew, repeats included. They are drawn again on each use.
+
+    Another library's members are given their rows in ascending order, which may matter to them.
+    """
+    arranged = np.sort if isinstance(fitted_record(self), ForeignModel) else np.asarray
+    samples = self._training.samples(select_backend("numpy"))
+    return [arranged(rows).astype(np.int32) for rows in samples]
 
 
 def oob_permutation_importance(

@@ -189,7 +189,7 @@ def described(value: Any) -> str:
 def chosen_names(given: Any, default: Sequence[str], parameter: str) -> list[str]:
     """The names that a parameter gives, or else the `default` ones, ready to print."""
     if given is not None and len(given) != len(default):
-        raise ValueError(f"{parameter} must hold {len(default)} names, but it has {len(given)}.")
+        raise ValueError(f"{parameter} must contain {len(default)} elements, got {len(given)}.")
     return [printable(name) for name in (default if given is None else given)]
 
 

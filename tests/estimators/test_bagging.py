@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -168,3 +169,18 @@ def test_a_member_that_drew_a_column_twice_keeps_the_names():
         assert tree.feature_names_in_.tolist() == frame.columns[columns].tolist()
     mean = np.mean([tree.predict_proba(frame) for tree in model], axis=0)
     np.testing.assert_allclose(model.predict_proba(frame), mean)
+
+
+class RowRecorder(RegressorMixin, BaseEstimator):
+    def fit(self, X, y):
+        self.rows_ = X[:, 0]
+        return self
+
+    def predict(self, X):
+        return X[:, 0]
+
+
+def test_the_samples_are_the_rows_that_another_librarys_members_saw():
+    X = np.arange(30.0)[:, None]
+    model = gt.BaggingRegressor(RowRecorder(), 3, random_state=0).fit(X, X[:, 0])
+    np.testing.assert_array_equal([each.rows_ for each in model], model.estimators_samples_)

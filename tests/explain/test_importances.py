@@ -168,7 +168,7 @@ def test_importances_are_drawn_largest_on_top_with_their_names():
         top = np.argsort(values)[-3:]
         assert [label.get_text() for label in ax.get_yticklabels()] == list(named.columns[top])
         assert_allclose([bar.get_width() for bar in ax.patches], values[top])
-    with pytest.raises(ValueError, match="feature_names must hold 2"):
+    with pytest.raises(ValueError, match="feature_names must contain 2"):
         gt.plot_importances([0.1, 0.9], feature_names=["a"])
 
 

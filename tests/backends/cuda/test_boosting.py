@@ -1,6 +1,5 @@
 """The CUDA session gives the reference's trees, whole or a step at a time."""
 
-
 import pytest
 
 from gputrees.arrays import to_host
