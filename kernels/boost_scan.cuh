@@ -137,8 +137,19 @@ DEVICE void scan_feature(const Judge& judge, const Bins& bins, int feature, cons
 
 // Turn a parent's bins into its larger child's. The whole warp must call this.
 DEVICE void subtract_sibling(Sums* sums, const Sums* sibling, int n_bins) {
-  for (int index = lane_index(); index < n_bins * N_SUMS; index += WARP_SIZE) {
-    (&sums->gradient)[index] -= (&sibling->gradient)[index];
+  constexpr int BINS_IN_FLIGHT = 4;  // that a lane loads before it stores any
+  for (int first = lane_index(); first < n_bins; first += BINS_IN_FLIGHT * WARP_SIZE) {
+    Sums rests[BINS_IN_FLIGHT];
+#pragma unroll
+    for (int turn = 0; turn < BINS_IN_FLIGHT; ++turn) {
+      const int bin = first + turn * WARP_SIZE;
+      rests[turn] = bin < n_bins ? sums[bin] - sibling[bin] : Sums{};
+    }
+#pragma unroll
+    for (int turn = 0; turn < BINS_IN_FLIGHT; ++turn) {
+      const int bin = first + turn * WARP_SIZE;
+      if (bin < n_bins) sums[bin] = rests[turn];
+    }
   }
   __syncwarp();
 }

@@ -21,6 +21,10 @@ REGRESSORS = [
     gt.AdaBoostRegressor(n_estimators=5),
     gt.HardExampleBoostingRegressor(n_estimators=5),
 ]
+BOOSTERS = [
+    gt.HistGradientBoostingClassifier(max_iter=2, min_samples_leaf=8, early_stopping=True),
+    gt.HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=8),
+]
 
 
 def name_of(estimator):

@@ -16,9 +16,10 @@ CROSSOVER_ROWS = (1000, 3000, 10_000, 30_000, 100_000)
 VARIANTS = {
     "banked counts": ({"banked_counts": True}, ("regression", "adaboost")),
     "128 registers": ({"search_blocks": 2}, ("narrow", "regression")),
+    "graphs": ({"graphs": True}, ("boost", "boost-leaves")),
     "no overlap": ({"transit_bytes": 2**40}, ("narrow16",)),
 }
-_FIRST_WORKLOADS = ("narrow", "narrow16", "large16", "small")
+_FIRST_WORKLOADS = ("narrow", "narrow16", "large16", "small", "boost")
 _TEST_FOLDER = "tests/backends"
 
 

@@ -86,17 +86,30 @@ class Stream:
         self.follows: dict[Stream, int] = {}
         self._unfinished: list[tuple[int, Callable[[], None]]] = []
         self._lock = _TIMELINE
+        #: The launches that are being recorded for a graph, rather than run.
+        self.captured: list[Callable[[], None]] | None = None
 
     def __enter__(self) -> "Stream":
-        CARD.chosen.stream = self
+        CARD.chosen.streams = (self, *getattr(CARD.chosen, "streams", ()))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        del CARD.chosen.stream
+        CARD.chosen.streams = CARD.chosen.streams[1:]
+
+    def begin_capture(self) -> None:
+        if self is CARD.default_stream:
+            raise RuntimeError("The default stream cannot be captured.")
+        self.captured = []
+
+    def end_capture(self) -> "Graph":
+        graph, self.captured = Graph(self.captured), None
+        return graph
 
     def enqueue(self, finish: Callable[[], None] | None = None) -> int:
         """Add an operation, and return its time. `finish` runs once it is awaited."""
         CARD.start()
+        if self.captured is not None:
+            raise KernelError("Only launches of our kernels may be captured.")
         with self._lock:
             self.clock += 1
             if finish:
@@ -120,6 +133,17 @@ class Stream:
         self.reached = max(self.reached, int(min(time, self.clock)))
         while self._unfinished and self._unfinished[0][0] <= time:
             self._unfinished.pop(0)[1]()
+
+
+@dataclass
+class Graph:
+    """As `cupy.cuda.Graph`."""
+
+    launches: list[Callable[[], None]]
+
+    def launch(self) -> None:
+        for launch in self.launches:
+            launch()
 
 
 @dataclass
@@ -247,7 +271,7 @@ class Card:
     @property
     def stream(self) -> Stream:
         """This thread's current stream."""
-        return getattr(self.chosen, "stream", self.default_stream)
+        return (*getattr(self.chosen, "streams", ()), self.default_stream)[0]
 
     @property
     def device(self) -> int:

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,9 @@ class RawKernel:
     def __call__(
         self, grid: tuple[int], block: tuple[int], args: tuple[Any, ...], *, shared_mem: int = 0
     ) -> None:
+        if CARD.stream.captured is not None:
+            CARD.stream.captured.append(partial(self, grid, block, args, shared_mem=shared_mem))
+            return
         (blocks,), (threads,) = grid, block
         self._require(0 < blocks <= CARD.attributes["MaxGridDimX"], f"a grid of {blocks}")
         self._require(0 < threads <= _MAX_THREADS and threads % _WARP_SIZE == 0, "a bad block")

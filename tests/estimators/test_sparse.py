@@ -18,7 +18,7 @@ from gputrees.backends import select_backend
 from gputrees.inspection import partial_dependence
 from tests.backends import ON_REAL_GPU
 from tests.sparse_data import awkward
-from tests.support import answers, name_of, seeded
+from tests.support import BOOSTERS, answers, name_of, seeded
 
 LIMITED = {"min_samples_leaf": 3, "max_bins": 8, "categorical_features": [1, 5]}
 ESTIMATORS = [
@@ -50,7 +50,6 @@ def test_the_model_is_that_of_the_dense_table(estimator, backend):
 
 
 @pytest.mark.usefixtures("always_sparse")
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
 def test_a_booster_stops_early_and_starts_warm_as_on_the_dense_table(backend):
     X, y = awkward(300, classes=3)
     options = {"min_samples_leaf": 12, "categorical_features": [1, 5], "early_stopping": True}
@@ -135,20 +134,22 @@ def test_infinity_is_refused_in_prediction():
 
 
 @pytest.mark.usefixtures("backends", "always_sparse")
-def test_a_device_matrix_is_answered_on_the_device(monkeypatch):
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.mark.parametrize("estimator", [gt.RandomForestClassifier(2), BOOSTERS[0]], ids=name_of)
+def test_a_device_matrix_is_answered_on_the_device(monkeypatch, estimator, layout):
     X, y = awkward(classes=3)
     xp = select_backend("cuda").xp
     if ON_REAL_GPU:
-        given = importlib.import_module("cupyx.scipy.sparse").csr_matrix(X)
+        given = importlib.import_module("cupyx.scipy.sparse").csr_matrix(X).asformat(layout)
     else:
-        given = SimpleNamespace(get=X.copy, data=xp.asarray(X.data), shape=X.shape)
+        given = SimpleNamespace(get=X.asformat(layout).copy, data=xp.asarray(X.data), shape=X.shape)
         monkeypatch.setitem(sys.modules, "cupy", xp)
         monkeypatch.setitem(
             sys.modules, "cupyx.scipy.sparse", SimpleNamespace(spmatrix=type(given))
         )
-    model = seeded(gt.RandomForestClassifier(2, backend="cuda")).fit(given, y)
+    model = seeded(estimator, backend="cuda").fit(given, y)
     dense = seeded(model, backend="numpy").fit(X.toarray(), y)
-    for method in ("predict", "predict_proba", "apply"):
+    for method in {"predict", "predict_proba", "apply"} & set(dir(model)):
         found = getattr(model, method)(given)
         assert on_device(found)
         np.testing.assert_array_equal(to_host(found), getattr(dense, method)(X.toarray()))

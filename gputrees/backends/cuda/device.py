@@ -131,6 +131,16 @@ class Device:
         """Room for C++ structs, whose contents only kernels read."""
         return self.xp.empty((count, record_bytes), np.uint8)
 
+    def sequence(self, launches: "list[Launch]") -> Callable[[], None]:
+        """One call that queues some launches in order. The caller must keep them alive."""
+
+        def queue() -> None:
+            for launch in launches:
+                launch()
+
+        is_timed = _timings.get() is not None  # which takes events between the kernels
+        return self.driver.capture(queue) if self.tuning.graphs and not is_timed else queue
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Count the work queued inside toward `stage_times`, if that is on."""

@@ -109,6 +109,17 @@ class Driver:
         with self._copy_stream:
             yield
 
+    def capture(self, queue: Callable[[], None]) -> Callable[[], None]:
+        """The launches that `queue` makes, as a graph. Calling it queues them all at once."""
+        stream = self.xp.cuda.Stream(non_blocking=True)  # the default one cannot be captured
+        with stream:
+            stream.begin_capture()
+            try:
+                queue()
+            finally:
+                graph = stream.end_capture()
+        return graph.launch
+
     def follow(self, event: Event) -> None:
         """Later work on the current stream waits for another stream's event. The host does not."""
         self.xp.cuda.get_current_stream().wait_event(event)

@@ -45,7 +45,10 @@ class Tuning:
     wave_nodes: int = 512
     rounds_at_once: int = 32
     #: A node's features are scanned in at most this many runs, a warp to each.
-    scan_runs: int = 256
+    scan_runs: int = 1024
+    #: Queue a boosted tree's launches as one CUDA graph. It spares the host, but capturing one
+    #: fails if another thread waits for the whole device meanwhile.
+    graphs: bool = False
 
     #: A block's working memory moves from shared to global memory above this size.
     spill_bytes: int = 48 * 2**10

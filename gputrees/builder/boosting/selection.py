@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import Array, to_host
+from gputrees.arrays import Array, on_device, to_host
 from gputrees.builder.boosting.shards import Shard, Shards, total
 from gputrees.data.examples import Examples
 
@@ -95,6 +95,8 @@ def _count(shard: Shard, n_groups: int, shift: int) -> np.ndarray:
         return np.zeros((n_groups, _DIGITS), np.int64)
     places = _digit(keys, shift)
     places += groups.astype(np.int64) << _DIGIT_BITS
+    if on_device(keys) and not weights:  # CuPy would count by CUB, with every bin in every block
+        weights = [shard.xp.ones(len(keys))]
     counts = shard.xp.bincount(places, *weights, minlength=n_groups * _DIGITS)
     return to_host(counts).astype(np.int64).reshape(n_groups, _DIGITS)
 

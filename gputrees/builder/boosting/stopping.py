@@ -51,6 +51,9 @@ class Watched:
     """Raw rows that take no part in a fit, and whose sums follow its trees."""
 
     def __init__(self, backend: Backend, table: Table, examples: Examples, n_groups: int) -> None:
+        n_bytes = len(table) * len(table.schema) * table.dtype.itemsize
+        if n_bytes <= backend.block_bytes and not table.stays_sparse:  # then it crosses only once
+            table = Table(backend.asarray(table.block()), table.schema)
         self.backend, self.table, self.examples = backend, table, examples.placed(backend.asarray)
         #: float64 (groups, rows), in the backend's memory.
         self.sums = backend.xp.zeros((n_groups, len(table)))

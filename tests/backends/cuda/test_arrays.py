@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.base import is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 import gputrees as gt
@@ -13,7 +14,7 @@ from gputrees.arrays import on_device, to_host
 from gputrees.explain.outliers import _group_sizes
 from tests.backends import ON_REAL_GPU, cuda_backend
 from tests.emulator.libraries import JAX_NUMPY, TORCH
-from tests.support import CLASSIFIERS, REGRESSORS, fit_everywhere, name_of, noisy, seeded
+from tests.support import BOOSTERS, CLASSIFIERS, REGRESSORS, fit_everywhere, name_of, noisy, seeded
 
 LIBRARIES = [
     name for name in ("cupy", "torch", "jax") if not ON_REAL_GPU or importlib.util.find_spec(name)
@@ -59,9 +60,9 @@ def assert_in_kind(found, question, expected):
     np.testing.assert_array_equal(found, expected.astype(found.dtype))
 
 
-@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=name_of)
+@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS + BOOSTERS, ids=name_of)
 def test_every_estimator_answers_in_kind(place, estimator):
-    X, y = small_table(classes=0 if estimator in REGRESSORS else 3)
+    X, y = small_table(classes=3 * is_classifier(estimator))
     given = [y]
     if has_fit_parameter(estimator, "sample_weight"):
         given.append(np.arange(len(X), dtype=np.float32) % 3)
@@ -70,7 +71,7 @@ def test_every_estimator_answers_in_kind(place, estimator):
     model = seeded(estimator, backend="cuda").fit(rows, *map(place, given))
     assert model.fingerprint() == expected.fingerprint()
     assert_in_kind(model.predict(rows), rows, expected.predict(X))
-    if estimator in CLASSIFIERS:
+    if is_classifier(estimator):
         assert_in_kind(model.predict_proba(rows), rows, expected.predict_proba(X))
 
 
@@ -108,6 +109,8 @@ def test_rows_are_counted_in_millions_of_groups(cuda):
         (gt.RandomForestClassifier(2, max_depth=10), 60),
         (gt.RandomForestRegressor(4), 0),
         (gt.AdaBoostClassifier(n_estimators=10), 2),
+        (gt.HistGradientBoostingClassifier(max_iter=40 if ON_REAL_GPU else 2), 3),
+        (gt.HistGradientBoostingRegressor(max_iter=2, max_leaf_nodes=None, max_depth=12), 0),
     ],
 )
 def test_blocks_that_run_together_grow_the_same_trees(cuda, estimator, classes):

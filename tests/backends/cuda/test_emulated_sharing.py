@@ -19,7 +19,7 @@ from tests.backends import ON_REAL_GPU, cuda_backend
 from tests.emulator.card import CARD
 from tests.emulator.cupy import CUPY
 from tests.emulator.memory import Pool
-from tests.support import CLASSIFIERS, REGRESSORS, answers, name_of, noisy, seeded
+from tests.support import BOOSTERS, CLASSIFIERS, REGRESSORS, answers, name_of, noisy, seeded
 
 pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="sets up the emulator's memory")
 
@@ -194,7 +194,7 @@ def fitted(estimator, backend, place=np.asarray):
     return seeded(estimator, backend=backend).fit(*map(place, given))
 
 
-@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=name_of)
+@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS + BOOSTERS, ids=name_of)
 def test_a_model_is_outside_the_pool_and_works_on_any_stream_and_gpu(cuda, estimator):
     reference = fitted(estimator, "numpy")
     expected = answers(reference, X[:9])

@@ -3,6 +3,8 @@
 The table is small, but one byte for each of its rows would break any budget of bytes.
 """
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from sklearn.base import is_classifier
@@ -12,7 +14,8 @@ import gputrees as gt
 from gputrees.backends.cuda.tuning import Tuning
 from tests.backends import ON_REAL_GPU, cuda_backend
 from tests.emulator.card import CARD
-from tests.support import CLASSIFIERS, REGRESSORS, name_of, noisy, seeded
+from tests.emulator.kernels import RawKernel
+from tests.support import BOOSTERS, CLASSIFIERS, REGRESSORS, name_of, noisy, seeded
 
 pytestmark = [
     pytest.mark.skipif(ON_REAL_GPU, reason="reads the emulator's counters"),
@@ -101,3 +104,55 @@ def test_device_targets_and_weights_never_visit_the_host(cuda, estimator):
     placed = [cuda.asarray(array) for array in given]
     traffic = traffic_of(lambda: model.fit(*placed))
     assert max(traffic.bytes_in, traffic.bytes_out) <= SMALL_BYTES
+
+
+def booster(estimator, **options):
+    small = {"backend": "cuda", "max_bins": MAX_BINS, "max_depth": 2, "n_iter_no_change": 99}
+    return seeded(estimator, **small | options)
+
+
+@pytest.mark.parametrize(
+    "estimator", [*BOOSTERS, seeded(BOOSTERS[1], loss="absolute_error")], ids=name_of
+)
+def test_a_boosters_traffic_does_not_grow_with_its_device_rows(cuda, estimator):
+    model = booster(estimator, max_iter=1)
+    given = [X, Y if is_classifier(model) else X[:, 0].copy(), np.arange(len(X)) % 3 / 2]
+    few, many = ([cuda.asarray(array[:n_rows]) for array in given] for n_rows in (1024, 2048))
+    less, more = traffic_of(lambda: model.fit(*few)), traffic_of(lambda: model.fit(*many))
+    assert more.bytes_in == less.bytes_in <= SMALL_BYTES
+    assert more.bytes_out == less.bytes_out
+
+
+def test_a_booster_waits_once_in_many_rounds(cuda):
+    n_more = cuda.device.tuning.rounds_at_once
+    models = [booster(BOOSTERS[0], max_iter=n_rounds) for n_rounds in (1, 1 + n_more)]
+    short, long = (traffic_of(lambda model=model: model.fit(X[:200], Y[:200])) for model in models)
+    assert long.waits - short.waits == 4  # for the device, and then three copies from an idle one
+    assert long.kernels.total() - short.kernels.total() == n_more * (5 + 4 * 2)
+    assert long.array_calls - short.array_calls <= 2
+    assert long.bytes_in - short.bytes_in <= 100
+    assert long.bytes_out - short.bytes_out <= 100 + n_more * (4096 + 24 + 7 * 136)
+
+
+def test_every_boosted_tree_has_the_same_launches(cuda):
+    launches, launch = set(), RawKernel.__call__
+
+    def recorded(kernel, grid, block, arguments, *, shared_mem):
+        if "bin" not in kernel.name and "runs" not in kernel.name:
+            values = tuple(kernel._bytes_of(*numbered) for numbered in enumerate(arguments))
+            launches.add((kernel.name, grid, block, shared_mem, values))
+        launch(kernel, grid, block, arguments, shared_mem=shared_mem)
+
+    model = booster(BOOSTERS[1], max_iter=4, max_depth=None, max_leaf_nodes=6, max_features=0.7)
+    with mock.patch.object(RawKernel, "__call__", recorded):
+        model.fit(X[:200], X[:200, 0] ** 3)
+    names = [name for name, *_ in launches]
+    assert len(names) == len(set(names)) >= 10
+
+
+def test_validation_rows_cross_once(cuda):
+    def sent(n_rounds):
+        model = booster(BOOSTERS[0], max_iter=n_rounds)
+        return traffic_of(lambda: model.fit(X[:99], Y[:99], X_val=X, y_val=Y)).bytes_in
+
+    assert sent(2) - sent(1) <= SMALL_BYTES

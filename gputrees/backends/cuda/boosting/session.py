@@ -1,5 +1,7 @@
 """Both sides of a boosting session on the device, so that the host waits once in many trees."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gputrees.arithmetic.losses import KNOWN_BOUNDS
@@ -38,6 +40,7 @@ class CudaSession(CudaRows):
         measures = rules.loss not in KNOWN_BOUNDS
         structs = self.rows_struct, self.rules_struct, self.wave_struct, sapling
         start = self.kernels.prepare("start_tree", 1, *structs, threads=WARP_SIZE)
+        self._sequences: dict[tuple[int, int], Callable[[], None]] = {}
         self._starting = [self.measuring] * measures + [self.planting, start]
         self._wave = [*self.counting, *self._searching(), self.routing(sapling["routes"])]
         self._adding = self.over_rows("add_outputs", sapling["outputs"])
@@ -83,12 +86,20 @@ class CudaSession(CudaRows):
         self.set_progress(tree=trees.start, bounds=KNOWN_BOUNDS.get(self.rules.loss, 0.0))
         n_finished = 0
         while n_finished < len(trees):
-            launches = [*self._starting, *self._wave * self._n_waves, *finishing, self._ending]
-            for launch in launches * (len(trees) - n_finished):
-                launch()
+            queue_tree = self._sequence(finishing)
+            for _ in range(len(trees) - n_finished):
+                queue_tree()
             progress = self.progress()
             n_finished, self._n_waves = int(progress["n_finished"]), int(progress["most_waves"])
         return self._fetch(len(trees))
+
+    def _sequence(self, finishing: list[Launch]) -> Callable[[], None]:
+        """What queues the launches of one tree."""
+        key = self._n_waves, len(finishing)
+        if key not in self._sequences:
+            launches = [*self._starting, *self._wave * self._n_waves, *finishing, self._ending]
+            self._sequences[key] = self.device.sequence(launches)
+        return self._sequences[key]
 
     def _fetch(self, n_trees: int) -> list[GrownTree]:
         summaries = records.fetch(self._sapling["summaries"][:n_trees], records.SUMMARY)
