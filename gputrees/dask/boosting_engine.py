@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import dask
@@ -15,7 +16,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 
-from gputrees.arrays import to_host
+from gputrees.arrays import spans, to_host
 from gputrees.backends import select_backend
 from gputrees.backends.session import BoostRules
 from gputrees.builder.boosting.rounds import Grower
@@ -25,8 +26,9 @@ from gputrees.dask import targets
 from gputrees.dask.crew import Crew
 from gputrees.dask.engine import ClusterEngine
 from gputrees.dask.holding import Holding, Piece, backend_name
+from gputrees.dask.ordering import recode
 from gputrees.dask.shards import SpreadSession, SpreadShards
-from gputrees.dask.table import gathered, partitions
+from gputrees.dask.table import gathered, partitions, rows_of
 from gputrees.data import ordering
 from gputrees.data.examples import IGNORED, Examples
 from gputrees.data.labels import Target
@@ -37,6 +39,8 @@ from gputrees.estimators.fitting import Start
 from gputrees.estimators.growth import class_factors
 from gputrees.model.forest import Forest, offsets_of
 from gputrees.model.record import Record
+
+_WATCHED_SHARE = 16  # a run of validation rows, as floats, takes one part in this many of the limit
 
 
 class ClusterBoostEngine(ClusterEngine, BoostEngine):
@@ -128,7 +132,7 @@ class ClusterBoostEngine(ClusterEngine, BoostEngine):
         crew = self._hire(X, y, sample_weight, model)
         shards, row_bytes = self._read_examples(crew, model), STEP_BYTES * (1 + model.n_groups)
         most_rows = max(sum(own.stop - own.start for own in hand.rows) for hand in crew.hands)
-        self._crew.tell(_reserve, most_rows * row_bytes, "the scores of X_val")
+        self._crew.tell(_reserve_watched, most_rows * row_bytes)
         return X, crew.table, shards
 
     def watch(self, table: Any, shards: Any, n_groups: int) -> Any:
@@ -196,34 +200,37 @@ def _on_part(piece: Piece, step: Callable[..., Any], arguments: tuple) -> Any:
 
 
 def _reorder(piece: Piece, found: ordering.Ordering) -> None:
-    piece.table = found.training_table(_part(piece))
+    piece.table = recode(_part(piece), found)
 
 
 def _take(piece: Piece, rows: np.ndarray) -> tuple[int, tuple]:
     own = piece.own(rows)
     placed = piece.shard.xp.asarray(own)
     taken = piece.shard.examples.placed(lambda array: to_host(array[placed]))
-    return piece.first_row, (
-        piece.table.take(own).block(),
-        taken.targets,
-        taken.weights,
-        taken.roles,
-    )
+    matrix = rows_of(piece.table, own)
+    return piece.first_row, (matrix, taken.targets, taken.weights, taken.roles)
 
 
-def _reserve(holding: Holding, n_bytes: int, purpose: str) -> None:
-    holding.budget = holding.budget.after(n_bytes, purpose)
+def _run_bytes(holding: Holding) -> int:
+    return min(holding.budget.limit // _WATCHED_SHARE, holding.backend.block_bytes)
+
+
+def _reserve_watched(holding: Holding, n_bytes: int) -> None:
+    holding.budget = holding.budget.after(n_bytes + 2 * _run_bytes(holding), "the scores of X_val")
 
 
 def _watch(holding: Holding, n_groups: int) -> None:
     for piece in holding.pieces:
-        piece.watched = Watched(holding.backend, piece.table, piece.shard.examples, n_groups)
+        table, examples = piece.table, piece.shard.examples
+        for rows in spans(len(table), _run_bytes(holding) // (8 * len(table.schema))):
+            run = Table(table.matrix[rows], table.schema), examples.placed(itemgetter(rows))
+            holding.watched.append(Watched(holding.backend, *run, n_groups))
 
 
 def _add_watched(holding: Holding, forest: Forest) -> None:
-    for piece in holding.pieces:
-        piece.watched.add(forest)
+    for run in holding.watched:
+        run.add(forest)
 
 
-def _watched_tallies(holding: Holding, rules: BoostRules) -> np.ndarray:
-    return np.sum([piece.watched.tallies(rules) for piece in holding.pieces], axis=0)
+def _watched_tallies(holding: Holding, rules: BoostRules) -> Any:
+    return sum(run.tallies(rules) for run in holding.watched)

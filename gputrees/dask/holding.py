@@ -16,7 +16,7 @@ from gputrees.builder.memory import Budget
 from gputrees.data.bins import Bins
 from gputrees.data.table import Table
 
-_BLOCK_SHARE = 4  # a block of raw rows, as it is binned, takes one part in this many of the spare
+_BLOCK_SHARE = 8  # a block of raw rows, as it is binned, takes one part in this many of the spare
 
 
 class Settings(NamedTuple):
@@ -43,7 +43,6 @@ class Piece:
     counted: np.ndarray | None = None
     cells: Array = field(init=False)
     shard: Shard = field(init=False)
-    watched: Watched = field(init=False)
 
     def own(self, rows: np.ndarray) -> np.ndarray:
         """Those of the table's ascending `rows` that are here, counted from this piece's first."""
@@ -64,6 +63,8 @@ class Holding:
     #: (columns, rows + 1): a group of columns, while their edges are being found.
     sorted_columns: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     bins: Bins = field(init=False)
+    #: Runs of a booster's validation rows.
+    watched: list[Watched] = field(default_factory=list)
 
     @property
     def n_rows(self) -> int:

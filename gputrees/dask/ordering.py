@@ -1,14 +1,45 @@
 """Ordering many categories by the target, while the rows stay on their workers."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, cast
+
+import numpy as np
 
 from gputrees.dask import tasks
 from gputrees.dask.table import SpreadTable
 from gputrees.data.ordering import Ordering, Part, learn_ordering
 from gputrees.data.table import Table
+
+
+@dataclass(frozen=True)
+class FoldedTable(Table):
+    """A part that gets its fold codes a block at a time, since a copy would dwarf its bins.
+
+    Read it through `block` or `take`: its `matrix` is that of `plain`.
+    """
+
+    plain: Table
+    ordering: Ordering
+    counted: np.ndarray | None
+    first_row: int
+
+    @property
+    def stays_sparse(self) -> bool:
+        return False
+
+    def block(self, rows: Any = slice(None), columns: slice = slice(None)) -> np.ndarray:
+        block = np.array(self.plain.block(rows, columns))
+        own = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        about = self.first_row + own, None if self.counted is None else self.counted[rows]
+        for place, feature in enumerate(range(len(self.schema))[columns]):
+            if feature in self.ordering.new_codes:
+                block[:, place] = self.ordering.training_codes(feature, block[:, place], *about)
+        return block
+
+    def take(self, rows: np.ndarray) -> Table:
+        return Table(self.block(rows), self.schema)
 
 
 def order_on_cluster(
@@ -33,4 +64,7 @@ def order_on_cluster(
 
 def recode(part: Part, ordering: Ordering) -> Table:
     """One part's table, with fold codes."""
-    return ordering.training_table(part)
+    table = part.table
+    if not ordering.new_codes:
+        return table
+    return FoldedTable(table.matrix, ordering.schema, table, ordering, part.counted, part.first_row)

@@ -238,7 +238,7 @@ def _judge(
     backend = holding.backend
     piece: Piece = [each for each in holding.pieces if each.first_row <= rows.start][-1]
     own = slice(rows.start - piece.first_row, rows.stop - piece.first_row)
-    table, values = Table(piece.table.matrix[own], model.schema), member_leaves(backend, model)
+    table, values = Table(piece.table.block(own), model.schema), member_leaves(backend, model)
     is_out, sums = np.unpackbits(left_out, axis=1, count=len(rows)), backend.asarray(sums).copy()
     for leaves, is_judged in zip(leaves_by_tree(backend, model.trees, table), is_out, strict=True):
         sums += values.take(leaves, axis=0) * backend.asarray(is_judged)[:, None]

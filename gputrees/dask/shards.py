@@ -165,7 +165,7 @@ def _catch_up(holding: Holding, earlier: Forest | None, finished: list[GrownTree
         for rows in spans(
             len(table), (holding.budget.spare + len(table) * STEP_BYTES) // row_bytes
         ):
-            run = Table(table.matrix[rows], table.schema)
+            run = Table(table.block(rows), table.schema)
             sums[:, rows] = sums_of(holding.backend, forest, run, len(sums))
 
 

@@ -44,12 +44,16 @@ class SpreadTable:
         wanted = (
             own - each.start for own, each in zip(np.split(rows, ends), self.rows, strict=True)
         )
-        parts = [part.block() for part in self.client.gather(self.map(Table.take, wanted))]
-        return Table(np.concatenate(parts), self.schema)
+        return Table(np.concatenate(self.client.gather(self.map(rows_of, wanted))), self.schema)
 
     def map(self, task: Callable[..., Any], *others: Iterable[Any]) -> list[Future]:
         """Like `map` over the parts, each task on the worker that holds its part."""
         return tasks.map_in_place(self.client, task, self.parts, *others)
+
+
+def rows_of(part: Table, rows: np.ndarray) -> np.ndarray:
+    """Some of a part's rows, as floats."""
+    return part.take(rows).block()
 
 
 def spread(client: Client, table: Table) -> SpreadTable:

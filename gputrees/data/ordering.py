@@ -38,6 +38,11 @@ class Part(NamedTuple):
     #: The first row's number in the whole table.
     first_row: int = 0
 
+    @property
+    def counted(self) -> np.ndarray | None:
+        """Which rows have weight, or None if all are one."""
+        return None if self.weights is None else self.weights > 0
+
     def each(self, step: Callable[..., Any], *arguments: Any) -> list[Any]:
         """`Each`, for a table that has no other part."""
         return [step(self, *arguments)]
@@ -59,13 +64,19 @@ class Ordering:
 
     def training_table(self, part: Part, place: Place = np.asarray) -> Table:
         """A part's table with fold codes. `place` moves an array beside its matrix."""
+        counted, rows = part.counted, part.first_row + np.arange(len(part.table))
         columns = {
-            feature: _looked_up(new_codes[None], 0, _codes(part.table, feature))
-            for feature, new_codes in self.new_codes.items()
+            feature: self.training_codes(feature, _codes(part.table, feature), rows, counted)
+            for feature in self.new_codes
         }
-        counted = None if part.weights is None else part.weights > 0
-        columns = _folded(columns, self.fold_codes, self.seed, counted, part.first_row)
         return _with_codes(Table(part.table.matrix, self.schema), columns, place)
+
+    def training_codes(
+        self, feature: int, codes: np.ndarray, rows: np.ndarray, counted: np.ndarray | None
+    ) -> np.ndarray:
+        """The fold codes of some numbered rows, from their codes as they were read."""
+        plain = _looked_up(self.new_codes[feature][None], 0, codes)
+        return _folded(plain, self.fold_codes[feature], self.seed, rows, counted)
 
 
 def orderable(schema: Schema, *, keep_order: bool) -> list[int]:
@@ -111,8 +122,11 @@ def with_fold_codes(
     table: Table, fold_codes: FoldCodes, seed: int, counted: np.ndarray | None, place: Place
 ) -> Table:
     """The training rows as the trees saw them, from the same rows as read for a prediction."""
-    columns = {feature: _codes(table, feature) for feature in fold_codes}
-    return _with_codes(table, _folded(columns, fold_codes, seed, counted, 0), place)
+    columns = {
+        feature: _folded(_codes(table, feature), by_fold, seed, np.arange(len(table)), counted)
+        for feature, by_fold in fold_codes.items()
+    }
+    return _with_codes(table, columns, place)
 
 
 def warn_of_shared_bins(schema: Schema, max_bins: int) -> None:
@@ -172,19 +186,11 @@ def _nearest_codes(found: Statistics, seed: int) -> np.ndarray:
 
 
 def _folded(
-    columns: dict[int, np.ndarray],
-    fold_codes: FoldCodes,
-    seed: int,
-    counted: np.ndarray | None,
-    first_row: int,
-) -> dict[int, np.ndarray]:
-    """Columns of plain codes, with fold codes in the `counted` rows (None: all of them)."""
-    folded = {}
-    for feature, codes in columns.items():
-        folds = _folds(seed, first_row + np.arange(len(codes)))
-        found = _looked_up(fold_codes[feature], folds, codes)
-        folded[feature] = found if counted is None else np.where(counted, found, codes)
-    return folded
+    codes: np.ndarray, by_fold: np.ndarray, seed: int, rows: np.ndarray, counted: np.ndarray | None
+) -> np.ndarray:
+    """Some numbered rows' plain codes, with fold codes in the `counted` ones (None: all)."""
+    found = _looked_up(by_fold, _folds(seed, rows), codes)
+    return found if counted is None else np.where(counted, found, codes)
 
 
 def _looked_up(table: np.ndarray, rows: np.ndarray | int, codes: np.ndarray) -> np.ndarray:

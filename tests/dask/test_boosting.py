@@ -7,7 +7,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import is_classifier
+from scipy import sparse
+from sklearn.base import clone, is_classifier
 
 import gputrees as gt
 import gputrees.dask as gd
@@ -32,6 +33,8 @@ def frame_score(model, X, y, sample_weight=None):
         Regressor(subsample=0.6, early_stopping=True, interaction_cst="pairwise", max_bins=300),
         Regressor("quantile", quantile=0.8, early_stopping=True, scoring=frame_score),
         Regressor("gamma", max_depth=3, l2_regularization=1.0),
+        Regressor("poisson", early_stopping=True, validation_fraction=None),
+        Regressor("absolute_error", subsample=0.7, early_stopping=True),
     ],
     ids=repr,
 )
@@ -69,6 +72,19 @@ def test_many_categories_and_a_warm_start(client):
     assert model.fingerprint() == local.set_params(max_iter=5).fit(X, y).fingerprint()
 
 
+def test_sparse_rows_with_many_categories_and_validation(client):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 100, (1500, 40)) * (rng.random((1500, 40)) < 0.02)
+    X[:, 0] = rng.integers(0, 100, 1500)
+    X, y = sparse.csr_array(X, dtype=float), np.sin(X[:, 0]) + X[:, 1] / 50
+    estimator = Regressor(categorical_features=[0], random_state=0, **SMALL)
+    given = {"X": X[:1200], "y": y[:1200], "X_val": X[1200:], "y_val": y[1200:]}
+    local, model = estimator.to_local().fit(**given), estimator.fit(**given)
+    assert model._model.schema.columns[0].by_target
+    assert model.fingerprint() == local.fingerprint()
+    np.testing.assert_array_equal(model.validation_score_, local.validation_score_)
+
+
 def test_local_data_and_the_saved_model(client, tmp_path):
     X, y = numeric_data()
     model, local = assert_same_fit(Classifier(**SMALL), (X, y), (X, y))
@@ -79,18 +95,31 @@ def test_local_data_and_the_saved_model(client, tmp_path):
     assert pickle.loads(pickle.dumps(model)).fingerprint() == local.fingerprint()
 
 
-def test_workers_of_different_backends_that_add_up_for_each_other(client, monkeypatch):
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        Classifier(subsample=0.8, early_stopping=True, scoring=None, **SMALL),
+        Regressor("absolute_error", early_stopping=True, **SMALL),
+    ],
+    ids=["classes", "values"],
+)
+def test_workers_of_different_backends_that_add_up_for_each_other(client, monkeypatch, estimator):
     monkeypatch.setattr(crew, "FAN_IN", 2)
-    X, labels, _, weights = mixed_frame()
-    for worker, name in zip(client.nthreads(), ["numpy", "numba", "numpy"], strict=True):
+    X, labels, values, weights = mixed_frame()
+    y = labels if is_classifier(estimator) else values
+    for worker, name in zip(client.nthreads(), ["numpy", "cuda", "numba"], strict=True):
         client.run(use_backend, name, workers=[worker])
     try:
-        estimator = Classifier(subsample=0.8, early_stopping=True, scoring=None, **SMALL)
-        spread = dask_frame(X, (0, 100, 200, 300)), labels, weights
-        model, _ = assert_same_fit(estimator, (X, labels, weights), spread)
+        spread = dask_frame(X, (0, 100, 200, 300))
+        estimator = clone(estimator).set_params(warm_start=True)
+        model, local = assert_same_fit(estimator, (X, y, weights), (spread, y, weights))
+        model.set_params(max_iter=4).fit(spread, y, weights, X_val=spread, y_val=y)
     finally:
         client.run(use_backend, "")
-    assert model.backend_ == "numba+numpy"
+    assert model.backend_ == "cuda+numba+numpy"
+    local.set_params(max_iter=4).fit(X, y, weights, X_val=X, y_val=y)
+    assert model.fingerprint() == local.fingerprint()
+    np.testing.assert_array_equal(model.validation_score_, local.validation_score_)
 
 
 def test_bad_targets_are_named(client):

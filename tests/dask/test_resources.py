@@ -1,6 +1,7 @@
 """What a fit asks of its workers, and what happens when it loses one or is interrupted."""
 
 import os
+import signal
 import time
 import tracemalloc
 from collections import Counter
@@ -66,24 +67,35 @@ def test_a_killed_worker_changes_nothing(client, calls, estimator, moments):
     assert calls["_meet"] > len(moments) * (N_WORKERS - 1)
 
 
-def test_ctrl_c_frees_the_workers_though_its_traceback_lives(client, calls):
+@pytest.mark.parametrize(
+    ("estimator", "step"),
+    [
+        (gd.HistGradientBoostingClassifier(max_iter=2), "_count"),
+        (gd.RandomForestClassifier(6, max_samples=100), "_grow"),
+    ],
+    ids=["booster", "samples"],
+)
+def test_ctrl_c_frees_the_workers_though_its_traceback_lives(client, calls, estimator, step):
     def interrupt():
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
 
     def held(dask_worker):
         return {*dask_worker.data, *dask_worker.state.actors}
 
     X, y = (on_every_worker(client, rows) for rows in numeric_data(600))
-    before, calls.before["_count", 5] = client.run(held), interrupt
-    model = gd.HistGradientBoostingClassifier()
-    with pytest.raises(KeyboardInterrupt) as traceback:
-        model.fit(X, y)
+    before, calls.before[step, 2] = client.run(held), interrupt  # another worker is then busy
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    try:
+        with pytest.raises(KeyboardInterrupt) as traceback:
+            estimator.fit(X, y)
+    finally:
+        signal.signal(signal.SIGINT, handler)
     deadline = time.monotonic() + 60
     while any(keys - before[worker] for worker, keys in client.run(held).items()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     assert traceback.tb
-    assert model.set_params(max_iter=1).fit(X, y).n_iter_ == 1  # the input is still there
+    assert estimator.fit(X, y).n_features_in_ == X.shape[1]  # the input is still there
 
 
 def test_a_tree_takes_a_round_trip_a_level_and_moves_no_rows(client, calls):
@@ -96,12 +108,43 @@ def test_a_tree_takes_a_round_trip_a_level_and_moves_no_rows(client, calls):
 
 
 @pytest.mark.parametrize(
+    ("options", "n_more"),
+    [({}, 1), ({"early_stopping": True}, 2), ({"loss": "absolute_error"}, 5)],
+    ids=repr,
+)
+def test_other_round_trips_are_those_of_the_manual(client, calls, options, n_more):
+    X, totals = numeric_data(600)[0], []
+    spread = on_every_worker(client, X), X[:, 0]
+    for n_rounds in (1, 2):
+        calls.clear()
+        gd.HistGradientBoostingRegressor(
+            max_iter=n_rounds, max_depth=2, random_state=0, **options
+        ).fit(*spread)
+        totals.append(calls.total())
+    assert totals[1] - totals[0] == N_WORKERS * (2 + n_more)
+
+
+def test_the_client_holds_less_than_a_byte_a_row(client):
+    X = da.random.default_rng(0).random((2_400_000, 2), np.float32, chunks=(400_000, 2))
+    estimator = gd.HistGradientBoostingClassifier(max_iter=1, max_bins=16, class_weight="balanced")
+    estimator.fit(X[:20_000], X[:20_000, 0] > 0.5, X[:20_000, 1])  # loads modules and kernels
+    tracemalloc.start()
+    try:
+        estimator.fit(X, X[:, 0] > 0.5, X[:, 1])
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < len(X)
+
+
+@pytest.mark.parametrize(
     "estimator",
     [
         gd.HistGradientBoostingRegressor(max_iter=2, max_bins=64),
+        gd.HistGradientBoostingRegressor("absolute_error", max_iter=2, max_bins=64),
         gd.RandomForestRegressor(4, max_samples=20_000, max_depth=8, oob_score=True, max_bins=64),
     ],
-    ids=["booster", "samples"],
+    ids=["booster", "quantiles", "samples"],
 )
 def test_memory_limit_bounds_a_worker_on_a_table_that_is_larger(client, estimator):
     X = np.random.default_rng(0).standard_normal((150_000, 80), np.float32)

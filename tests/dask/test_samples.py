@@ -7,7 +7,11 @@ from sklearn.base import is_classifier
 
 import gputrees as gt
 import gputrees.dask as gd
+from gputrees.dask.ordering import recode
+from gputrees.data.ordering import Part, learn_ordering
+from gputrees.data.table import read_training_table
 from tests.dask.support import assert_same_fit, dask_frame
+from tests.estimators.test_many_categories import is_sorted, shops
 from tests.files.models import mixed_frame, numeric_data
 
 pytestmark = pytest.mark.filterwarnings(
@@ -31,6 +35,24 @@ def test_samples_of_weighted_rows(client, estimator):
     y = labels if is_classifier(estimator) else values
     estimator.set_params(max_samples=60)
     assert_same_fit(estimator, (X, y, weights), (dask_frame(X), y, weights))
+
+
+def test_many_categories(client):
+    X, y = shops(300)
+    weights = np.arange(300) % 5 / 3
+    estimator = gd.ExtraTreesRegressor(4, bootstrap=True, max_samples=100, oob_score=True)
+    model, _ = assert_same_fit(estimator, (X, y, weights), (dask_frame(X), y, weights))
+    assert not is_sorted(model)
+
+
+def test_fold_codes_copy_no_part():
+    X, y = shops(300)
+    part = Part(read_training_table(X, None, np.asarray), y[:, None], np.arange(300) % 5, 1000)
+    ordering = learn_ordering(part.each, part.table.schema, (), seed=0)
+    lazy, expected = recode(part, ordering), ordering.training_table(part).matrix
+    assert lazy.matrix is part.table.matrix is not expected
+    np.testing.assert_array_equal(lazy.block(slice(7, 90), slice(0, 1)), expected[7:90, :1])
+    np.testing.assert_array_equal(lazy.take(np.arange(3, 300, 7)).matrix, expected[3::7])
 
 
 def test_a_warm_start_on_one_partition(client):
