@@ -52,10 +52,10 @@ class Training:
         """How the latest members drew their rows."""
         return self.lots[-1].rows
 
-    def extended(self, members: range, rows: RowSampler, digest: str) -> "Training":
-        """The record after a fit that adds `members`, to a table with this `digest`."""
-        is_same = bool(self.lots) and rows.n_rows == self.rows.n_rows
-        is_same = is_same and self.digest in (digest, None)
+    def extended(
+        self, members: range, rows: RowSampler, digest: str, *, is_same: bool
+    ) -> "Training":
+        """The record after a fit that adds `members`, to the same table as the last or another."""
         return replace(
             self,
             lots=(*self.lots, Lot(members, rows)) if members or not is_same else self.lots,

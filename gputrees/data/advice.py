@@ -8,29 +8,41 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 _MOST_ODD = 0.1  # the share of levels that may be something else in a column of numbers or dates
+_FEW_LEVELS = 5  # this many numbers or dates outweigh one word
 _NEARLY_ALL = 0.9
 _MANY_LEVELS = 20
 _GLANCE = 500  # how many levels rule out most columns
 
-_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪¢]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč)"
+_CURRENCY = (
+    r"(?:[A-Z]{0,2}[$¢£¥\u20a0-\u20c0฿]|kr\.?|zł|Kč|Ft|lei|Rs\.?|Rp|[円元원]|USD|EUR|GBP|CHF|JPY"
+    r"|CNY|RMB|CAD|AUD|NZD|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|BRL|MXN|ZAR|AED)"
+)
 _DIGITS = r"(?:\d{1,3}(?:[,.'\u2019_\s]\d{2,3})*[,.'\u2019_\s]\d{3}|\d+)"
 _AMOUNT = rf"(?:{_DIGITS}(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _SIGN = r"[-+−\u2013]?"
 _NUMBER = re.compile(
     rf"""[='"(]*{_SIGN}\s*{_CURRENCY}?\s*{_SIGN}{_AMOUNT}\s*(?:%|{_CURRENCY})?[-)"]?"""
 )
+#: A few of these, such as "<=50K" and ">50K", are the names of classes.
+_ROUGH_NUMBER = re.compile(rf"(?:[<>]=?|[≤≥~≈])?\s*{_NUMBER.pattern}(?:[kKM]|bn)?[*†‡]*")
 _WITH_UNIT = re.compile(rf"{_SIGN}{_AMOUNT}\s*([^\W\d][^\s\d]{{0,7}}|°\w?)")
 _PADDED = re.compile(r"0\d+")
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d|\d\d?[-/.] ?\d\d?[-/.] ?\d{4}"
-    r"|\d\d\.\d\d\.\d\d|(?:19|20)\d\d-(?:0\d|1[0-2])|\d{8}(?=t\d)|\d{4}年\d\d?月\d\d?日"
-    rf"|(?:\d\d?(?:st|nd|rd|th|\.)?[- ]?)?{_MONTH}[- ]?(?:\d\d?(?:st|nd|rd|th)?,? )?\d\d(?:\d\d)?"
+_MONTH = (
+    r"(?:jan|ene|gen|f[eé][bv]|m[aä]r|a[bpv]r|ma[giy]|jui?[nl]|giu|lug|aug|ago|aoû|se[pt]"
+    r"|o[cktu]t|nov|d[eéi][cz])[a-z]*\.?"
 )
 _CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)? ?(?:[a-z]{1,4}|[-+]\d\d:?(?:\d\d)?)?"
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d|\d\d?[-/.] ?\d\d?[-/.] ?\d{4}"
+    r"|\d\d\.\d\d\.\d\d|\d{8}(?=t\d)|\d{4}年\d\d?月\d\d?日"
+    r"|(?:19|20)\d\d[-/](?:0\d|1[0-2])|(?:0?\d|1[0-2])[-/](?:19|20)\d\d"
+    rf"|(?:\d\d?(?:st|nd|rd|th|\.)?[-/ ]?)?{_MONTH}[-/ ]?(?:\d\d?(?:st|nd|rd|th)?,? )?\d\d(?:\d\d)?"
+    rf"|\d{{4}}[-/ ]{_MONTH}(?:[-/ ]\d\d?)?|{_MONTH} +\d\d? {_CLOCK} \d{{4}}"
+)
+_TIME_OF_DAY = rf"(?:{_CLOCK}|\d{{6}}z?|\d\d\.\d\d\.[\d.]+(?: [ap]m)?)(?:[ []*[a-z]+/[a-z_/]+]?)?"
 _TIME = re.compile(
-    rf"(?:[a-z]{{3,9}},? )?(?:{_DAY})(?:[t ,]+(?:{_CLOCK}|\d{{6}}z?))?|(?:\d+ days?,? )?{_CLOCK}",
+    rf"(?:[a-z]{{3,9}},? )?(?:{_DAY})(?:[t ,:]+{_TIME_OF_DAY})?|(?:\d+ days?,? )?{_CLOCK}",
     re.IGNORECASE,
 )
 #: What people, databases and spreadsheets write where they have no value.
@@ -86,7 +98,7 @@ def how_to_read_numbers(texts: Iterable[str]) -> str:
 
 def _as_numbers(levels: Sequence[str]) -> str | None:
     numbers = _most_that_match(_NUMBER, levels)
-    if not numbers:
+    if not numbers and len(_most_that_match(_ROUGH_NUMBER, levels)) < _MANY_LEVELS:
         measures = _most_that_match(_WITH_UNIT, levels)
         units = {match[1] for match in map(_WITH_UNIT.fullmatch, measures) if match}
         if len(units) > 1 or len(measures) < _MANY_LEVELS:
@@ -146,6 +158,9 @@ def _most_that_match(pattern: re.Pattern[str], levels: Sequence[str]) -> list[st
     for looked_at in (levels[:: len(levels) // _GLANCE + 1], levels):
         texts = [text for text in map(str.strip, looked_at) if not _GAP_MARK.fullmatch(text)]
         matching = list(filter(pattern.fullmatch, texts))
-        if len(matching) < max(2, (1 - _MOST_ODD) * len(texts)):
+        has_one_word = len(matching) == len(texts) - 1 >= _FEW_LEVELS and any(
+            not re.search(r"\d", text) for text in texts
+        )
+        if len(matching) < max(2, (1 - _MOST_ODD) * len(texts)) and not has_one_word:
             return []
     return matching

@@ -114,7 +114,8 @@ def describe(raw: RawColumn, label: str, *, marked_categorical: bool) -> Column:
         kind, levels, has_zone = _typed(raw, raw.order, label, as_levels=True)
         if kind == "text":
             levels = np.array([text_levels([level])[0] for level in levels], object)
-        return Column(kind, tuple(levels.tolist()), ordered=True, has_zone=has_zone)
+        categories, is_float32 = tuple(levels.tolist()), raw.values.dtype == np.float32
+        return Column(kind, categories, ordered=True, has_zone=has_zone, is_float32=is_float32)
     as_levels = raw.is_categorical or marked_categorical
     kind, values, has_zone = _typed(raw, raw.values, label, as_levels=as_levels)
     if not _has_value(values):

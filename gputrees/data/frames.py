@@ -1,5 +1,6 @@
 """Reading the columns of pandas, Polars and Arrow frames, and of arrays of objects."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -28,7 +29,11 @@ def column_names(frame: nw.DataFrame[Any]) -> tuple[str, ...] | None:
     """The names as text, or None if none of them is text or has several levels."""
     names = frame.columns
     is_named = any(isinstance(name, str | tuple) for name in names)
-    return tuple(map(name_as_text, names)) if is_named else None
+    texts = tuple(map(name_as_text, names))
+    if is_named and len(set(texts)) < len(texts):
+        ((twice, _),) = Counter(texts).most_common(1)
+        raise ValueError(f"X has two columns whose names both read {twice!r}. Rename one.")
+    return texts if is_named else None
 
 
 def name_as_text(name: Any) -> str:

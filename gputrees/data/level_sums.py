@@ -15,6 +15,9 @@ from gputrees.data.fixed_point import TOTAL_BITS
 N_FOLDS = 5
 #: How many rows at the overall mean a category's own may be mixed with. The folds choose.
 _SMOOTHINGS = (1.0, 4.0, 16.0, 64.0, 256.0)
+#: Each tail of the target is a hundredth of the rows, up to this many.
+_TAIL_ROWS = 1000
+_WILD_RANGE = 4  # tails are wild if they make the range this many times as wide
 
 
 class Extent(NamedTuple):
@@ -22,20 +25,33 @@ class Extent(NamedTuple):
 
     n_rows: int
     largest_weight: float
-    #: float64 (outputs,): the extremes of the target.
+    #: float64 (a few rows, outputs): each output's least values, rising, and its greatest, falling.
     low: np.ndarray
     high: np.ndarray
+
+    @classmethod
+    def of(cls, targets: np.ndarray, largest_weight: float) -> "Extent":
+        """The extent of some float64 (rows, outputs) targets."""
+        return cls(len(targets), largest_weight, _least(targets), -_least(-targets))
 
     @classmethod
     def joined(cls, parts: list["Extent"]) -> "Extent":
         """The extent of all the parts' rows."""
         sizes, weights, lows, highs = zip(*parts, strict=True)
-        return cls(sum(sizes), max(weights), np.min(lows, axis=0), np.max(highs, axis=0))
+        return cls(sum(sizes), max(weights), _least(np.vstack(lows)), -_least(-np.vstack(highs)))
+
+    def without_wild_tails(self) -> list["Extent"]:
+        """A narrower extent, if a few values of some output lie far beyond the rest."""
+        tail = min(self.n_rows // 100, _TAIL_ROWS)
+        whole, rest = (self.high[row] / 2 - self.low[row] / 2 for row in (0, tail))
+        if not ((rest > 0) & (rest < whole / _WILD_RANGE)).any():
+            return []
+        return [self._replace(low=self.low[tail:], high=self.high[tail:])]
 
     def shares(self, values: np.ndarray, output: int) -> np.ndarray:
-        """One output's values, on a scale from 0 at the least to 1 at the greatest."""
-        low, high = self.low[output] / 2, self.high[output] / 2  # halves cannot overflow
-        return (values / 2 - low) / ((high - low) or 1.0)
+        """One output's values, clipped to a scale from 0 at the least to 1 at the greatest."""
+        low, high = self.low[0, output] / 2, self.high[0, output] / 2  # halves cannot overflow
+        return (np.clip(values / 2, low, high) - low) / ((high - low) or 1.0)
 
     def units(self, weights: np.ndarray) -> np.ndarray:
         """`weights`, on a scale where no total passes 2⁶¹."""
@@ -155,6 +171,12 @@ def _rows_of(matrix: sparse.csr_array) -> np.ndarray:
 def _row_sums(matrix: sparse.csr_array, factors: np.ndarray | float) -> np.ndarray:
     """Unlike a matrix product, which may fuse its operations, this is the same on any machine."""
     return np.bincount(_rows_of(matrix), matrix.data * factors, matrix.shape[0])
+
+
+def _least(values: np.ndarray) -> np.ndarray:
+    if len(values) > _TAIL_ROWS:
+        values = np.partition(values, _TAIL_ROWS, axis=0)[: _TAIL_ROWS + 1]
+    return np.sort(values, axis=0)
 
 
 def _whole(values: np.ndarray) -> np.ndarray:

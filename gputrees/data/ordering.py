@@ -98,11 +98,16 @@ def learn_ordering(
     """
     columns, new_codes, fold_codes = list(schema.columns), {}, {}
     features = orderable(schema, keep_order=keep_order)
-    extent = Extent.joined(each(_extent)) if features else None
+    extents = [Extent.joined(each(_extent))] if features else []
+    if features and not n_classes:  # a few wild values would hide what a column says of the rest
+        extents += extents[0].without_wild_tails()
     for feature in features:
-        by_part = each(_sums, feature, extent, n_classes, seed)
-        by_output = (sum(rest, first) for first, *rest in zip(*by_part, strict=True))
-        found = max(map(statistics_of, by_output), key=lambda found: found.explained)
+        candidates = (
+            statistics_of(sum(rest, first))
+            for extent in extents
+            for first, *rest in zip(*each(_sums, feature, extent, n_classes, seed), strict=True)
+        )
+        found = max(candidates, key=lambda found: found.explained)
         categories = columns[feature].categories or ()
         if keep_order:
             order = np.arange(len(categories))
@@ -146,8 +151,7 @@ def warn_of_shared_bins(schema: Schema, max_bins: int) -> None:
 def _extent(part: Part) -> Extent:
     weights = np.ones(1) if part.weights is None else part.weights
     targets = (part.targets if part.weights is None else part.targets[weights > 0]).astype(float)
-    low, high = targets.min(axis=0, initial=np.inf), targets.max(axis=0, initial=-np.inf)
-    return Extent(len(targets), float(weights.max()), low, high)
+    return Extent.of(targets, float(weights.max()))
 
 
 def _sums(

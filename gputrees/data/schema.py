@@ -46,11 +46,13 @@ class Schema:
         """float64 (columns,): what trees see for a zero, and so for a sparse matrix's blanks."""
         zeros = np.zeros(len(self))
         for index in self.recoded:
-            categories, origin = self.columns[index].categories, self.columns[index].origin
-            if categories is None:
-                zeros[index] = -origin
+            column = self.columns[index]
+            if column.categories is None:
+                zeros[index] = -column.origin
+            elif column.categories:
+                zeros[index] = column.levels.code(0, column_label(self.names, index))
             else:
-                zeros[index] = categories.index(0) if 0 in categories else np.nan
+                zeros[index] = np.nan
         return zeros
 
     @property
@@ -78,11 +80,11 @@ def matching_positions(
     schema: Schema, names: Sequence[str] | None, keys: Sequence[str] | None, owner: str
 ) -> list[int] | None:
     """Where a frame with these names, or other labels, has each column. None: go by position."""
-    if schema.names is not None and names is not None:
-        wanted, given = schema.names, names
-    elif schema.keys is not None and keys is not None and sorted(keys) == sorted(schema.keys):
-        wanted, given = schema.keys, keys
-    else:
+    wanted, given = schema.names or schema.keys, names or keys
+    if wanted is None or given is None:
+        return None
+    # A file turns the name 2021 into "2021", so one side alone may be text.
+    if not (schema.names and names) and sorted(wanted) != sorted(given):
         return None
     position = {name: index for index, name in enumerate(given)}
     if absent := [name for name in wanted if name not in position]:

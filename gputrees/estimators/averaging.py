@@ -10,10 +10,10 @@ from gputrees.builder.sampling import RowSampler
 from gputrees.data.labels import Target
 from gputrees.estimators.engine import Engine, TrainingSet
 from gputrees.estimators.fitting import Start, fitted_record, store
-from gputrees.estimators.out_of_bag import warn_of_unjudged
+from gputrees.estimators.out_of_bag import refills_last_tree, warn_of_unjudged
 from gputrees.explain.truth import Truth
 from gputrees.model import combining
-from gputrees.model.record import Record
+from gputrees.model.record import Model, Record
 
 _OUT_OF_BAG_ATTRIBUTES = ("oob_score_", "oob_decision_function_", "oob_prediction_")
 
@@ -40,7 +40,9 @@ def store_members(
     """Store a model whose new members drew `rows`, and its out-of-bag score if that is wanted."""
     members = range(data.start.model.n_members if data.start.model else 0, model.n_members)
     rows = rows.kept(lambda weights: engine.backend.keep(weights))
-    training = data.start.training.extended(members, rows, engine.digest(data.table))
+    digest = engine.digest(data.table)
+    is_same = _has_earlier_rows(engine, data, digest)
+    training = data.start.training.extended(members, rows, digest, is_same=is_same)
     store(ensemble, model, training)
     for name in _OUT_OF_BAG_ATTRIBUTES:
         vars(ensemble).pop(name, None)
@@ -51,6 +53,17 @@ def store_members(
         _store_predictions(ensemble, model, to_host(means))
         warn_of_unjudged(training, int((n_judges == 0).sum()), "oob_score_")
         ensemble.oob_score_ = _score(ensemble.oob_score, model, means, data.target, n_judges > 0)
+
+
+def _has_earlier_rows(engine: Engine, data: TrainingSet, digest: str) -> bool:
+    """Whether a warm start has the rows of the fit before it, in the same order."""
+    training, model = data.start
+    if not training.lots or training.rows.n_rows != len(data.table):
+        return False
+    if training.digest not in (digest, None):
+        return False
+    # A digest reads only a few rows, but a tree's leaves count every row that it drew.
+    return not isinstance(model, Model) or refills_last_tree(engine, model, training, data.table)
 
 
 def _store_predictions(ensemble: Any, model: Record, means: np.ndarray) -> None:

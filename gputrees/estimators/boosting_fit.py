@@ -1,6 +1,8 @@
 """A gradient booster's fit while it is under way."""
 
+import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.builder.boosting import rounds, start
 from gputrees.builder.boosting.rounds import Round
+from gputrees.data.examples import HELD_OUT
 from gputrees.estimators.boosting_engine import BoostEngine
 from gputrees.estimators.boosting_rules import (
     check_domain,
@@ -15,7 +18,7 @@ from gputrees.estimators.boosting_rules import (
     make_rules,
     warn_of_wild_targets,
 )
-from gputrees.estimators.engine import TrainingSet
+from gputrees.estimators.engine import TrainingSet, digest_rows
 from gputrees.estimators.fitting import store
 from gputrees.model.forest import Forest, concatenate, features_of
 from gputrees.model.record import Model, Record
@@ -41,6 +44,7 @@ class Fit:
         #: The total weights of the training rows and the held-out ones.
         self.weights = found.weights
         self.data = engine.ordered(self.shards, data)
+        self._training = replace(data.start.training, digest=self._digest(held_out))
         self.rules = make_rules(booster, self.data, self.loss, preparation, found)
         self._fields: dict[str, Any] = self.data.outputs | {
             "combination": "sum",
@@ -75,7 +79,7 @@ class Fit:
         """Make the booster predict with the trees that it has now."""
         trees = rounds.as_trees(self._forest(), len(self.record.schema))
         model = Model(**self._fields, trees=trees, backend=self.engine.grown_on())
-        store(self.booster, model, self.data.start.training)
+        store(self.booster, model, self._training)
 
     def gains(self) -> np.ndarray:
         """How far this fit's splits on each feature lower the mean loss, at full steps."""
@@ -85,6 +89,24 @@ class Fit:
         features = [features_of(forest.splits) for forest in self._forests[self._n_earlier :]]
         totals = np.bincount(np.concatenate(features), np.concatenate(self._gains), n_features)
         return totals / float(self.weights[0])
+
+    def _digest(self, held_out: float) -> str | None:
+        """A mark of the rows that every round has held out, if any. It warns if they change."""
+        if not self.weights[HELD_OUT]:
+            return None
+        n_rows, (training, earlier) = len(self.data.table), self.data.start
+        few, _ = self.engine.take(self.shards, self.data, digest_rows(n_rows))
+        digest = f"{self.engine.digest(few)} {n_rows} {held_out}"
+        if earlier is None or training.digest == digest:
+            return digest
+        warnings.warn(
+            "The earlier rounds did not hold out these rows. If they were trained on some of them, "
+            "validation_score_ is too good, and early stopping is misled. Pass new rows as X_val "
+            "and y_val, or fit again without warm_start.",
+            UserWarning,
+            stacklevel=4,
+        )
+        return None
 
     def _forest(self) -> Forest:
         return concatenate(self._forests or [rounds.blank_round(len(self.rules.base))])

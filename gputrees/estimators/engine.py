@@ -163,8 +163,7 @@ class TreeEngine:
         return to_host(values)
 
     def digest(self, table: Any) -> str:
-        rows = np.linspace(0, len(table) - 1, min(len(table), _DIGEST_ROWS)).astype(np.int64)
-        cells = table.take(rows).differences_from_zero()
+        cells = table.take(digest_rows(len(table))).differences_from_zero()
         listed = np.vstack([*cells.coords, cells.data])
         return hashlib.sha256(listed.tobytes()).hexdigest()[:16]
 
@@ -243,6 +242,11 @@ class TreeEngine:
     def training_leaves(self, trees: Trees, table: Any) -> np.ndarray:
         """int32 (rows, trees), on the host: the leaf of each training row."""
         return leaf_matrix(self.backend, trees, table)
+
+
+def digest_rows(n_rows: int) -> np.ndarray:
+    """The few rows that a digest reads."""
+    return np.linspace(0, n_rows - 1, min(n_rows, _DIGEST_ROWS)).astype(np.int64)
 
 
 def categorical_marks(estimator: Any) -> Any:

@@ -26,7 +26,7 @@ from gputrees.estimators.fitting import Start, progress_bar
 from gputrees.model import combining
 from gputrees.model.record import ForeignModel
 
-_DIGEST_ROWS = 64
+_DIGEST_CELLS = 2**18
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ class ForeignEngine:
         return to_host(values)
 
     def digest(self, table: HostTable) -> str:
-        few = take(table.X, np.linspace(0, len(table) - 1, _DIGEST_ROWS).astype(np.int64))
+        n_rows = min(max(_DIGEST_CELLS // len(table.schema), 64), len(table))
+        few = take(table.X, np.linspace(0, len(table) - 1, n_rows).astype(np.int64))
         return joblib.hash(few if as_frame(few) is None else repr(nw.from_native(few).rows()))
 
     def recipe(

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils import Bunch
@@ -11,11 +11,10 @@ from sklearn.utils import Bunch
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.backends import device_of, select_backend
 from gputrees.builder.training import Training
-from gputrees.estimators.engine import Engine
+from gputrees.estimators.engine import Engine, TreeEngine
 from gputrees.estimators.fitting import fitted_model, fitted_record, seed_from
 from gputrees.estimators.scoring import scorer_of_scores
 from gputrees.explain import errors
-from gputrees.explain.leaves import leaf_matrix
 from gputrees.explain.truth import Truth
 from gputrees.model.record import ForeignModel, Model, Record
 from gputrees.model.trees import Trees
@@ -168,15 +167,16 @@ def _why_not_out_of_bag(
     if len(table) != rows.n_rows:
         return f"X must be the {rows.n_rows:,} training rows, but it has {len(table):,}"
     if isinstance(model, Model):
-        are_the_same = _refill_last_tree(engine, model, training, table)
+        are_the_same = refills_last_tree(engine, model, training, table)
     else:
         are_the_same = training.digest in (None, engine.digest(table))
     return None if are_the_same else "X must be the training rows, in their order at fit"
 
 
-def _refill_last_tree(engine: Engine, model: Model, training: Training, table: Any) -> bool:
+def refills_last_tree(engine: Engine, model: Model, training: Training, table: Any) -> bool:
     """Whether the last tree's sample fills that tree's leaves again."""
     last = Trees(model.trees.forest[-1:], model.trees.task)
     is_out = next(training.masks(engine.backend, range(model.n_members - 1, model.n_members)))
-    leaves, sizes = leaf_matrix(engine.backend, last, table)[~is_out, 0], last.forest.leaf_rows
+    leaves = cast(TreeEngine, engine).training_leaves(last, table)[~is_out, 0]
+    sizes = last.forest.leaf_rows
     return bool((np.bincount(leaves, minlength=len(sizes)) >= sizes).all())

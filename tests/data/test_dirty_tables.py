@@ -3,12 +3,14 @@
 import decimal
 import io
 import warnings
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from scipy.sparse import csr_array
 
 import gputrees as gt
 from gputrees.dask.schema import learn_schema, sketch
@@ -50,6 +52,21 @@ MISREAD = {
     "numbers.*%": spelled("{:.1f}%"),
     "numbers.*kg": spelled("{:.1f} kg"),
     "numbers.*−": spelled("−{:.1f}"),
+    r"numbers.*\['refused'\]": [*spelled("{}", range(1, 6)), "refused"],
+    "numbers.*Rs": spelled("Rs {:.0f}"),
+    "numbers.*CNY": spelled("CNY {:.2f}"),
+    "numbers.*฿": spelled("฿{:.0f}"),
+    "numbers.*<": [*spelled("{:.1f}", AMOUNTS[:60]), *spelled("<{:.1f}", AMOUNTS[60:])],
+    r"numbers.*\*": [*spelled("{:.1f}", AMOUNTS[:60]), *spelled("{:.1f}*", AMOUNTS[60:])],
+    r"numbers.*\d[KM]'": [*spelled("{:.1f}K", AMOUNTS[:60]), *spelled("{:.1f}M", AMOUNTS[60:])],
+    r"dates.*'01/2024'": spelled("{:%m/%Y}", DAYS),
+    r"dates.*'2024/01'": spelled("{:%Y/%m}", DAYS),
+    "dates.*2024-Apr": spelled("{:%Y-%b-%d}", DAYS),
+    "dates.*00:00:00 2024": spelled("{:%a %b %d %H:%M:%S %Y}", DAYS),
+    "dates.*/2024:00": spelled("{:%d/%b/%Y:%H:%M:%S} +0000", DAYS),
+    r"dates.*00\.00\.00": spelled("{:%d-%b-%y %H.%M.%S}", DAYS),
+    "dates.*Europe/Paris": spelled("{:%Y-%m-%d %H:%M:%S} Europe/Paris", DAYS),
+    "dates.*März": spelled("{}. März 2024", range(1, 30)),
     "dates.*2024-01-01.*parse_dates": spelled("{:%Y-%m-%d}", DAYS),
     "dates.*T00.*soon": [*spelled("{:%Y-%m-%dT%H:%M:%S}+01:00", DAYS), "soon"],
     r"dates.*01\.01\.2024": spelled("{:%d.%m.%Y}", DAYS),
@@ -92,6 +109,9 @@ def test_an_identifier_gives_one_warning_for_each_fit(estimator):
         [f"{row}{seat}" for row in range(1, 30) for seat in "ABC"],
         ["1", "2", "3", "4A"],
         ["0", "1", "2", "3+"],
+        ["0", "1", "2", "3", "4", "5+"],
+        ["<=50K", ">50K"],
+        spelled("SKU {}", range(200)),
         ["a", "A", "?", "may", "jun"],
     ],
 )
@@ -122,6 +142,7 @@ def test_a_misread_header(text, cause):
         (frame([0.1, 0.2]), frame([0.2, 0.1], "f4"), [1, 0]),
         (frame([0.1, 0.2]), frame([0.2, 0.1], "f4").astype(float), [1, 0]),
         (frame([0.1, 0.2], "f4"), frame([0.2, 0.1]), [1, 0]),
+        (frame(pd.Categorical(np.float32([0.1, 0.2]), ordered=True)), frame([0.2, 0.1]), [1, 0]),
         (frame([2**60, 2**60 + 1]), frame([2**60 + 1], "u8"), [1]),
         (frame([2**60, 2**60 + 1]), frame([str(2**60 + 1)]), [1]),
         (frame([2**60, 2**60 + 1]), frame([decimal.Decimal(2**60 + 1)]), [1]),
@@ -187,6 +208,20 @@ def test_a_time_zone_cannot_be_gained_or_lost(form):
 def test_names_that_are_not_text_undo_a_change_of_order(names):
     X = pd.DataFrame(AMOUNTS.reshape(-1, 4), columns=names)
     np.testing.assert_array_equal(encoded(X.iloc[:, ::-1], learn(X).schema), X)
+
+
+def test_names_match_after_a_file_has_made_them_text():
+    numbered = pd.DataFrame(AMOUNTS.reshape(-1, 2), columns=[2021, 2022])
+    for seen, later in permutations([numbered, numbered.rename(columns=str)]):
+        np.testing.assert_array_equal(encoded(later.iloc[:, ::-1], learn(seen).schema), numbered)
+    with pytest.raises(ValueError, match="two columns whose names both read '2021'"):
+        learn(numbered.set_axis([2021, "2021"], axis=1))
+
+
+def test_the_blanks_of_a_sparse_matrix_are_the_category_that_spells_zero():
+    schema = learn(np.array([["-1"], ["0"], ["1"], ["A"]]), [0]).schema
+    table = read_table(csr_array([[1], [0]]), schema, np.asarray, "the model")
+    assert table.block().tolist() == [[2], [1]]
 
 
 def test_an_integer_beyond_float64_is_named():

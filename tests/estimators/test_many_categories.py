@@ -40,6 +40,22 @@ def test_accuracy_does_not_fall_above_64_levels(n_rows, n_levels):
     assert forest.score(*shops(4000, n_levels, 8, seed=1)) >= 0.83
 
 
+@pytest.mark.parametrize("wild", [1e3, -1e9])
+def test_a_wild_target_does_not_hide_the_order(wild):
+    X, y = shops(2000, 100)
+    y[:3] = wild
+    tree = gt.DecisionTreeRegressor(max_depth=1, random_state=0, backend="numpy").fit(X, y)
+    means = pd.Series(y[3:]).groupby(X.shop[3:].to_numpy()).mean()
+    assert np.corrcoef(means[list(tree.category_codes()["shop"])], range(100))[0, 1] > 0.9
+
+
+def test_rare_large_targets_that_the_level_decides_still_set_the_order():
+    X, _ = shops(4000, 300)
+    y = X.x0 + 1000 * (X.shop == "shop 150")
+    tree = gt.DecisionTreeRegressor(max_depth=1, random_state=0, backend="numpy").fit(X, y)
+    assert list(tree.category_codes()["shop"])[-1] == "shop 150"
+
+
 def test_many_classes_that_the_level_decides():
     X = shops(3000, 300)[0]
     y = X["shop"].map(lambda name: int(name.split()[1]) * 7 % 20)

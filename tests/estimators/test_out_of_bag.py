@@ -69,18 +69,38 @@ def test_a_scorer_sees_the_rare_class_that_the_error_rate_misses():
     [gt.RandomForestClassifier(backend="numpy"), gt.BaggingClassifier(KNeighborsClassifier(1))],
     ids=["forest", "foreign"],
 )
-@pytest.mark.parametrize("change", ["more rows", "shuffled"])
+@pytest.mark.parametrize("change", ["more rows", "shuffled", "partly shuffled"])
 def test_a_warm_start_never_scores_a_member_on_rows_that_it_saw(estimator, change):
     X, y = pure_noise(300)
     model = estimator.set_params(n_estimators=20, oob_score=True, warm_start=False, random_state=0)
     samples = model.fit(X, y).estimators_samples_
-    X, y = pure_noise(330) if change == "more rows" else (X[::-1], y[::-1])
+    order, is_moved = np.arange(300), np.ones(300, bool)
+    if change == "partly shuffled":
+        is_moved[np.linspace(0, 299, 64).astype(int)] = False  # the rows that a digest reads
+    order[is_moved] = order[is_moved][::-1]
+    X, y = pure_noise(330) if change == "more rows" else (X[order], y[order])
     with pytest.warns(UserWarning, match="first 20 members were fitted to other rows"):
         model.set_params(n_estimators=45, warm_start=True).fit(X, y)
     assert abs(model.oob_score_ - 0.5) < 0.1
     np.testing.assert_equal(model.estimators_samples_[:20], samples)
     with pytest.warns(UserWarning, match="other rows"):
         assert abs(model.error_curve(X, y, out_of_bag=True).errors[-1] - 0.5) < 0.1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("change", ["rows", "share", "nothing held out"])
+def test_a_warm_booster_warns_if_it_holds_out_rows_that_it_may_have_seen(change, tmp_path):
+    X, y = pure_noise(300)
+    stops = change != "nothing held out"
+    booster = gt.HistGradientBoostingClassifier(max_iter=1, early_stopping=stops, backend="numpy")
+    booster.set_params(warm_start=True).fit(X, y).save(tmp_path / "model")
+    booster = gt.load(tmp_path / "model").set_params(max_iter=2).fit(X, y)
+    booster.set_params(early_stopping=True, validation_fraction=0.2 if change == "share" else 0.1)
+    order = slice(None, None, -1 if change == "rows" else 1)
+    for max_iter in (3, 4):
+        with pytest.warns(UserWarning, match="did not hold out these rows.*X_val"):
+            booster.set_params(max_iter=max_iter).fit(X[order], y[order])
+    booster.set_params(max_iter=5).fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:])
 
 
 def test_earlier_trees_keep_their_samples_when_the_sampling_changes(tmp_path):
