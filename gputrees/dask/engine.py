@@ -68,6 +68,8 @@ class ClusterEngine(TreeEngine):
         return training.out_of_bag_sums(table, _sent(model), record, self.settings)
 
     def training_leaves(self, trees: Trees, table: Any) -> np.ndarray:
+        if isinstance(table, Table):  # the out-of-bag tools take local rows
+            return super().training_leaves(trees, table)
         sent = tasks.send(table.client, trees)
         leaves = table.map(training.leaves_of_part, repeat(sent), repeat(self.settings))
         return np.concatenate(table.client.gather(leaves))

@@ -69,3 +69,10 @@ def test_a_table_that_does_not_fit_names_both_ways_out(client):
     X, y = numeric_data(2000)
     with pytest.raises(MemoryError, match=r"set max_samples, or use gputrees\.dask\.HistGradient"):
         gd.RandomForestClassifier(memory_limit=9000).fit(da.from_array(X, (500, 5)), y)
+
+
+def test_out_of_bag_tools_take_local_rows(client):
+    X, y = numeric_data()
+    model, local = assert_same_fit(gd.RandomForestClassifier(20, max_samples=100), (X, y), (X, y))
+    found, expected = (each.oob_permutation_importance(X, y) for each in (model, local))
+    np.testing.assert_array_equal(found.importances, expected.importances)
