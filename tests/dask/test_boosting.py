@@ -36,7 +36,7 @@ def frame_score(model, X, y, sample_weight=None):
         Regressor("poisson", early_stopping=True, validation_fraction=None),
         Regressor("absolute_error", subsample=0.7, early_stopping=True),
     ],
-    ids=repr,
+    ids=lambda estimator: f"{estimator.loss}-{estimator.early_stopping}",
 )
 def test_every_loss_and_score_on_partitions_that_do_not_line_up(client, estimator):
     X, labels, values, weights = mixed_frame()
