@@ -169,7 +169,7 @@ class SpreadWatched:
         self.crew.tell(_add_watched, forest)
 
     def loss_score(self, rules: BoostRules) -> Fraction:
-        return watched_score(sum(self.crew.ask(_watched_tallies, rules)))
+        return watched_score(np.sum(self.crew.ask(_watched_tallies, rules), axis=0))
 
 
 def _make_shard(piece: Piece, model: Record, owner: str) -> bool:

@@ -113,7 +113,7 @@ class SpreadSession:
 def _summed(arrays: Iterable[np.ndarray]) -> np.ndarray:
     """The sum, in the first array if that can be written."""
     arrays = iter(arrays)
-    total = np.require(next(arrays), requirements="WA")
+    total = np.require(next(arrays), requirements=["WRITEABLE", "ALIGNED"])
     for array in arrays:
         total += array
     return total
