@@ -152,7 +152,7 @@ def test_ordered_categories_are_split_in_their_declared_order():
 def test_very_many_levels_are_split_as_codes(backend, levels, is_subset):
     codes = np.arange(3 * levels) % levels
     X = pd.DataFrame({"id": [f"{code:02}" for code in codes]})
-    tree = gt.DecisionTreeClassifier(backend=backend).fit(X, codes % 2)
+    tree = gt.DecisionTreeClassifier(many_categories="sorted", backend=backend).fit(X, codes % 2)
     assert tree.score(X, codes % 2) == 1
     assert tree.tree_.is_categorical[0] == is_subset
     assert tree.get_n_leaves() == (2 if is_subset else levels)

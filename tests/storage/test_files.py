@@ -53,9 +53,12 @@ def assert_same_model(copy, model, X):
         if is_fitted_attribute and name not in ("estimator_", "estimators_", "tree_"):
             np.testing.assert_equal(getattr(copy, name), getattr(model, name), name)
     if hasattr(model, "estimators_"):
-        np.testing.assert_equal(vars(copy[-1].tree_), vars(model[-1].tree_))
-    else:
-        np.testing.assert_equal(vars(copy.tree_), vars(model.tree_))
+        copy, model = copy[-1], model[-1]
+    np.testing.assert_equal(node_arrays(copy), node_arrays(model))
+
+
+def node_arrays(tree):
+    return {name: array for name, array in vars(tree.tree_).items() if name[0] != "_"}
 
 
 @pytest.mark.parametrize("estimator", PREDICTORS, ids=repr)

@@ -13,6 +13,7 @@ from tests.backends import SMALL_SIZES, cuda_backend
 from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
 
 HUGE_KERNELS = {"count_chunks", "choose_splits", "partition_chunks", "queue_children"}
+SPILLED_KERNELS = HUGE_KERNELS - {"count_chunks"} | {"count_chunks_spilled", "split_nodes"}
 NEVER = 10**6
 
 # Sizes that send a fit of a few hundred rows down one path, with the kernels that show it.
@@ -24,7 +25,7 @@ PATHS = {
         replace(SMALL_SIZES, tiny_rows=2, small_rows=3, medium_rows=4, large_rows=(6, 6)),
         HUGE_KERNELS,
     ),
-    "spilled": (replace(SMALL_SIZES, spill_bytes=0), HUGE_KERNELS | {"split_nodes"}),
+    "spilled": (replace(SMALL_SIZES, spill_bytes=0), SPILLED_KERNELS),
 }
 
 TASKS = {
@@ -132,7 +133,7 @@ def test_a_thousand_classes_in_global_memory(logarithmic):
     )
     forest, stages = check(case, replace(SMALL_SIZES, large_rows=(720, 720), tiny_rows=32))
     assert len(forest.splits) > 5
-    assert stages >= HUGE_KERNELS | {"split_nodes"}
+    assert stages >= SPILLED_KERNELS
 
 
 @pytest.mark.parametrize("weights", ["bootstrap", "real"])
@@ -188,7 +189,7 @@ def test_a_root_that_cannot_split_is_a_leaf(path, obstacle):
 
 def test_counts_that_nearly_fill_32_bits():
     case = make_case(n_rows=200, weights="ones", classes=(3,))
-    case.batch.weights[:] = (2**31 - 1) // 200
-    forest, _ = check(case)
+    weights = np.full_like(case.batch.weights, (2**31 - 1) // 200)
+    forest, _ = check(replace(case, batch=replace(case.batch, weights=weights)))
     assert forest.leaf_weights.dtype == np.int32
     assert len(forest.splits) > 50
