@@ -73,6 +73,20 @@ def test_runs_of_trees_sum_their_chosen_rows(backend, kinds, is_narrow, dtype, m
     np.testing.assert_array_equal(to_host(found), sums)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n_groups", "width"), [(1, 1), (3, 1), (1, 3)])
+def test_small_trees_sum_many_rows(backend, n_groups, width, dtype):
+    """`numba` sweeps such trees, and these rows end in a part of a tile."""
+    backend = select_backend(backend)
+    forest = make_case(n_trees=13, max_depth=4, missing=0.2).grow(REFERENCE)
+    rows = make_case(1, n_rows=700, missing=0.2).values.astype(dtype)
+    run, expected = Layout(forest.placed(backend.asarray))[1:], Layout(forest[1:])
+    values = np.random.default_rng(0).lognormal(0, 9, (expected.leaf_offsets[-1], width))
+    found = backend.accumulate(run, backend.asarray(values), backend.asarray(rows), n_groups)
+    sums = REFERENCE.accumulate(expected, values, rows, n_groups)
+    np.testing.assert_array_equal(to_host(found), sums)
+
+
 def test_binned_rows_and_lone_leaves(backend):
     backend, case = select_backend(backend), make_case(missing=0.2, columns="categories")
     rows = BinnedRows(backend.asarray(case.data.cells), case.data.bins)

@@ -17,6 +17,7 @@ from gputrees.backends.numba.compiler import (
 )
 from gputrees.backends.numba.layout import LaidOut, nodes_for, wide_nodes
 from gputrees.backends.numba.state import CACHE_LINE, constant
+from gputrees.backends.numba.sweep import is_worth_sweeping, sweep
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.numba.walk import TILE_ROWS, Rows, tree_of, walk_tile
 from gputrees.data.bins import BinnedRows
@@ -63,6 +64,8 @@ def accumulate(
 
     def add(part: slice) -> bool:
         share = _share_of(rows, part, nodes)
+        if chosen is None and is_worth_sweeping(layout, nodes, share):
+            return sweep(*trees, share, values, sums[part])
         bits = _ALL_ROWS if chosen is None else constant(chosen[:, part])
         return _accumulate(*trees, share, _panel_rows(layout, share), bits, values, sums[part])
 
