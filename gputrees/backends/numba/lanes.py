@@ -88,9 +88,8 @@ def _define(operation: Any, on_integers: str, on_floats: str, *comparison: str) 
         lanes: Any = _common(*signature.args)
         pairs = zip(arguments, signature.args, strict=True)
         operands = [_spread(context, builder, *pair, lanes) for pair in pairs]
-        return getattr(builder, on_floats if lanes == _FLOATS else on_integers)(
-            *comparison, *operands
-        )
+        instruction = on_floats if isinstance(lanes.dtype, types.Float) else on_integers
+        return getattr(builder, instruction)(*comparison, *operands)
 
 
 _define(operator.add, "add", "fadd")

@@ -8,12 +8,13 @@ import numpy as np
 
 from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, kernel, on_stack, pointers
+from gputrees.backends.numba.lanes import WIDTH, load, store
 from gputrees.backends.numba.layout import LaidOut
 from gputrees.backends.numba.walk import TILE_ROWS, LaidOutTree, Rows, tree_of
 from gputrees.model.forest import FLAG_BITS, MISSING_LEFT
 from gputrees.model.layout import LINK_WORD, NODE_WORDS, THRESHOLD_WORD, Layout
 
-_MOST_MEAN_SPLITS = 100  # larger trees are walked faster
+_MOST_MEAN_SPLITS = 80  # larger trees are walked faster, unless the processor has AVX-512
 _LEAST_ROWS = TILE_ROWS // 2  # a sweep costs the same however empty its tile is
 
 
@@ -67,11 +68,11 @@ def _find_places(tree: LaidOutTree, n_nodes: int, columns: Pointer, places: Poin
         right = np.int32(left + 1)
         threshold = tree.floats[place * NODE_WORDS + THRESHOLD_WORD]
         column = advance(columns, (link & ((1 << tree.feature_bits) - 1)) * TILE_ROWS)
-        if link >> tree.feature_bits & MISSING_LEFT:  # either comparison with NaN is false
-            for row in range(TILE_ROWS):
-                child = select(column[row] > threshold, right, left)
-                places[row] = select(places[row] == here, child, places[row])
-        else:
-            for row in range(TILE_ROWS):
-                child = select(column[row] <= threshold, left, right)
-                places[row] = select(places[row] == here, child, places[row])
+        is_missing_left = link >> tree.feature_bits & MISSING_LEFT
+        for row in range(0, TILE_ROWS, WIDTH):
+            cells, before = load(column, row), load(places, row)
+            if is_missing_left:  # either comparison with NaN is false
+                child = select(cells > threshold, right, left)
+            else:
+                child = select(cells <= threshold, left, right)
+            store(places, row, select(before == here, child, before))
