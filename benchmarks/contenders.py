@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 from typing import Any
 
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, make_texts
 from gputrees.backends import BACKEND_NAMES, why_unavailable
 
 #: Each peer's module of ensembles.
@@ -41,7 +41,10 @@ def is_installed(contender: str) -> bool:
 
 
 def offers(contender: str, workload: Workload) -> bool:
-    """Whether a contender has the workload's kind of ensemble."""
+    """Whether a contender has the workload's kind of ensemble, for its kind of data."""
+    is_sparse_booster = workload.maker is make_texts and workload.family == "HistGradientBoosting"
+    if is_sparse_booster and contender == "scikit-learn":  # which takes only dense data
+        return False
     return contender in BACKEND_NAMES or contender in FAMILIES[workload.family]
 
 
