@@ -149,6 +149,12 @@ class Pieces:
             return lambda *arguments: self._ask(name, *arguments)
         return lambda *arguments: combine(self._ask(name, *arguments), axis=0)
 
+    def count(self, nodes):
+        total = None
+        for shard in self.shards:
+            total = shard.session.count(nodes, onto=total)
+        return total
+
     def grow(self, tree):
         return grow_in_steps(self, tree, *self.pace)
 

@@ -201,6 +201,9 @@ class Session(Rows, Protocol):
     #: How many rounds it likes to be asked for at a time.
     rounds_at_once: int
 
+    def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
+        """See `Rows`. Shards add `onto` one array, as fresh memory costs more than a small node."""
+
     def node_of_rows(self) -> Array:
         """int32 (rows,), in the backend's memory: the number of the node that each row is in."""
 

@@ -183,7 +183,11 @@ def _plant(holding: Holding, tree: int, units: Units) -> np.ndarray:
 
 
 def _count(holding: Holding, nodes: list[int]) -> np.ndarray:
-    return _summed(session.count(np.array(nodes)) for session in _sessions(holding))
+    first, *others = _sessions(holding)
+    total = first.count(np.array(nodes))
+    for session in others:
+        session.count(np.array(nodes), onto=total)
+    return total
 
 
 def _partition(holding: Holding, parents: np.ndarray) -> None:

@@ -94,14 +94,15 @@ class CudaRows:
         self._n_nodes = 1
         return self.progress()["root"].copy()
 
-    def count(self, nodes: np.ndarray) -> np.ndarray:
+    def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
         on_device = self.wave_struct["histograms"]
-        histograms = np.empty((len(nodes), *on_device.shape[1:]), np.int64)
+        shape = len(nodes), *on_device.shape[1:]
+        histograms = np.zeros(shape, np.int64) if onto is None else onto
         for part in spans(len(nodes), self.plan.n_lists):
             self._list_rows(nodes[part])
             for launch in self.counting:
                 launch()
-            histograms[part] = to_host(on_device[: part.stop - part.start])
+            histograms[part] += to_host(on_device[: part.stop - part.start])
         return histograms
 
     def _list_rows(self, nodes: np.ndarray) -> None:

@@ -109,8 +109,9 @@ class NumbaSession:
         self._n_nodes = 1
         return sums.sum(axis=0)
 
-    def count(self, nodes: np.ndarray) -> np.ndarray:
-        histograms = np.empty((len(nodes), self._cells.bin_starts[-1], N_SUMS), np.int64)
+    def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
+        shape = len(nodes), self._cells.bin_starts[-1], N_SUMS
+        histograms = np.zeros(shape, np.int64) if onto is None else onto
         numbers = np.array(nodes, np.int64)
         self._step(steps.count, self._scores, self._places, self._cells, numbers, histograms)
         return histograms

@@ -47,7 +47,7 @@ def count(
     nodes: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`out` is int64 (nodes, bins, 3)."""
+    """Add to `out`, which is int64 (nodes, bins, 3)."""
     first = cells.bin_starts[team.feature_starts[thread]]
     end = cells.bin_starts[team.feature_starts[thread + 1]]
     spilled = on_stack(WIDTH, np.int64)
@@ -62,7 +62,7 @@ def count(
             for kind in range(N_SUMS):
                 lanes.store(spilled, 0, merged[kind])
                 for lane in range(min(WIDTH, end - start)):
-                    sums[lane * N_SUMS + kind] = spilled[lane]
+                    sums[lane * N_SUMS + kind] += spilled[lane]
         meet(pointers(team))
 
 

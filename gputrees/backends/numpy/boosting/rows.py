@@ -36,8 +36,9 @@ class NumpyRows:
         self._rows_in = {0: np.arange(len(self.examples))}
         return self._amounts.sum(axis=1, dtype=np.int64)
 
-    def count(self, nodes: np.ndarray) -> np.ndarray:
-        histograms = np.zeros((len(nodes), len(self.data.bins.upper), N_SUMS), np.int64)
+    def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
+        shape = len(nodes), len(self.data.bins.upper), N_SUMS
+        histograms = np.zeros(shape, np.int64) if onto is None else onto
         count = self._count_sparse if self.data.is_sparse else self._count_dense
         for histogram, node in zip(histograms, nodes, strict=True):
             count(self._rows_in[node], histogram)
@@ -52,13 +53,15 @@ class NumpyRows:
     def _count_sparse(self, rows: np.ndarray, histogram: np.ndarray) -> None:
         """Count the stored cells. Each blank's bin is then the node's total less the rest."""
         cells, bins = self.data.cells, self.data.bins
+        starts, total = bins.starts[bins.searched], self._amounts[:, rows].sum(1, np.int64)
+        totals = total + np.add.reduceat(histogram, starts)
         sizes = cells.starts[rows + 1] - cells.starts[rows]
         for part in runs_within(sizes, CELLS_PER_PASS // 2):
             _, stored = cells.cells_of(rows[part])
             places = bins.starts[cells.features[stored]] + cells.stored[stored]
             self._add_cells(rows[part], sizes[part], places, histogram)
-        starts, total = bins.starts[bins.searched], self._amounts[:, rows].sum(1, np.int64)
-        histogram[starts + cells.blanks[bins.searched]] = total - np.add.reduceat(histogram, starts)
+        blanks = starts + cells.blanks[bins.searched]
+        histogram[blanks] += totals - np.add.reduceat(histogram, starts)
 
     def _add_cells(
         self, rows: np.ndarray, n_cells: int | np.ndarray, places: np.ndarray, histogram: np.ndarray
