@@ -24,7 +24,9 @@ def publish(document: dict[str, Any], docs: Path) -> None:
     """Write the section and the picture, or raise a `ValueError` that says why not."""
     if document["emulated"]:
         raise ValueError("these figures come from the emulator, and say nothing about a card")
-    if failed := [entry["name"] for entry in document["steps"] if entry["status"] == "failed"]:
+    # Another library's failure says nothing against our figures, and leaves its own cell empty.
+    ours = [entry for entry in document["steps"] if _kind(entry) != "peer"]
+    if failed := [entry["name"] for entry in ours if entry["status"] == "failed"]:
         raise ValueError(f"these steps failed: {'; '.join(failed)}")
     if not _passed(document, "equality") or not (timings := _passed(document, "time")):
         raise ValueError('the file needs the step "equality" and at least one "time" step')
@@ -41,8 +43,9 @@ def publish(document: dict[str, Any], docs: Path) -> None:
 def _paragraphs(document: dict[str, Any]) -> Iterable[str]:
     machine, timings = document["machine"], _passed(document, "time")
     checks = [entry["name"] for entry in _passed(document, "equality", "tests", "sanitizer")]
+    source = f"at commit {document['commit']}" if document["commit"] else "outside a clone"
     yield (
-        f"`ci/gpu` measured these at commit {document['commit']}, on {machine['gpu']} (driver "
+        f"`ci/gpu` measured these {source}, on {machine['gpu']} (driver "
         f"{machine['driver']}) with {machine['threads']} threads of {machine['cpu']}. A fit runs "
         f"from a host array to a usable model. These checks passed: {', '.join(checks)}."
     )
@@ -92,7 +95,11 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def _passed(document: dict[str, Any], *kinds: str) -> list[Entry]:
     """The steps that passed, among those whose names start with one of these words."""
     passed = (entry for entry in document["steps"] if entry["status"] == "passed")
-    return [entry for entry in passed if entry["name"].split()[0] in kinds]
+    return [entry for entry in passed if _kind(entry) in kinds]
+
+
+def _kind(entry: Entry) -> str:
+    return entry["name"].split()[0]
 
 
 def _result(entry: Entry) -> Result:

@@ -1,6 +1,8 @@
 """What to run on a card, with the most worthwhile first."""
 
 import importlib.util
+import os
+import shutil
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -21,6 +23,8 @@ VARIANTS = {
 }
 _FIRST_WORKLOADS = ("narrow", "narrow16", "large16", "small", "boost")
 _TEST_FOLDER = "tests/backends"
+#: Not even imported: a card adds nothing to them, and one needs packages that its machine may lack.
+_CARDLESS_TESTS = "test_emulated_*.py", "test_compile.py"
 
 
 class Step(NamedTuple):
@@ -49,8 +53,9 @@ def in_order_of_worth() -> Iterator[Step]:
         for backend in ("cuda", "numba"):
             yield _timing(f"crossover {backend}, {rows}", "small", backend, changes={"rows": rows})
     yield from _peers(PEERS[:-1])
-    yield _tests("kernels", 90, "cuda", "--ignore-glob=*/test_arrays.py")
-    yield _tests("backends", 60, "test_equality.py")
+    ignored = (f"--ignore-glob=*/{name}" for name in ("test_arrays.py", *_CARDLESS_TESTS))
+    yield _tests("kernels", 90, "cuda", *ignored)
+    yield _tests("backends", 60, "test_equality.py", "-k", "not (thread_count or large_shared)")
     yield _timing("time huge16", "huge16")
     yield _sanitizer("racecheck", every_kernel)
     yield from _peers(PEERS[-1:])
@@ -72,7 +77,7 @@ def _peers(peers: tuple[str, ...]) -> Iterator[Step]:
 
 def _tests(name: str, seconds: float, path: str, *options: str) -> Step:
     command = [sys.executable, "-m", "pytest", "--quiet", "--maxfail=10", f"{_TEST_FOLDER}/{path}"]
-    command += ["-k", "not (emulated or test_compile or thread_count or large_shared)", *options]
+    command += options
     if importlib.util.find_spec("xdist"):  # most of the time goes on compiling, which it shares out
         command += ["--numprocesses=auto", "--maxprocesses=8"]
     return Step(f"tests {name}", seconds, tuple(command))
@@ -81,4 +86,10 @@ def _tests(name: str, seconds: float, path: str, *options: str) -> Step:
 def _sanitizer(tool: str, program: tuple[str, ...]) -> Step:
     # CuPy finds a card's attributes by trying them all, and each refusal would count as an error.
     options = "--tool", tool, "--report-api-errors", "no", "--error-exitcode", "1"
-    return Step(f"sanitizer {tool}", 30, ("compute-sanitizer", *options, *program))
+    return Step(f"sanitizer {tool}", 30, (_toolkit_program("compute-sanitizer"), *options, *program))
+
+
+def _toolkit_program(name: str) -> str:
+    """NVIDIA's installers leave the CUDA Toolkit off the PATH."""
+    toolkit = os.environ.get("CUDA_PATH") or os.environ.get("CUDA_HOME") or "/usr/local/cuda"
+    return shutil.which(name) or f"{toolkit}/bin/{name}"

@@ -6,13 +6,14 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 
-from ci.card import ROOT, publish
+from ci.card import ROOT, jobs, publish
 from ci.card.__main__ import compare_models, run_step
 from ci.card.processes import Worker, run_command
-from ci.card.steps import Step
+from ci.card.steps import Step, in_order_of_worth
 
 ONLY = ("time small", "time regression", "counts, regression", ", 30000", "scikit-learn, small")
 
@@ -52,6 +53,7 @@ def test_the_file_has_each_step_and_is_marked_as_emulated(written):
     with pytest.raises(ValueError, match="equality"):
         publish.publish(document, docs)
     document["steps"].append({"name": "equality", "status": "passed"})
+    document["steps"].append({"name": "peer cuml, small", "status": "failed"})
     for _ in range(2):
         publish.publish(document, docs)
     text = (docs / publish.PAGE).read_text()
@@ -83,6 +85,38 @@ def test_a_worker_is_replaced_after_a_hang_or_a_failure():
 def test_a_step_is_not_started_without_time_for_it():
     entry = run_step(Step("slow", 30, ("false",)), defaultdict(Worker), limit=120, left=29)
     assert entry == {"name": "slow", "status": "no time"}
+
+
+def step_named(name):
+    return next(step for step in in_order_of_worth() if step.name == name)
+
+
+def test_the_kernels_tests_load_without_cudas_python_bindings(tmp_path, monkeypatch):
+    (tmp_path / "cuda.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("GPUTREES_TEST_GPU", "1")
+    outcome = run_command((*step_named("tests kernels").command, "--collect-only"), 600)
+    assert outcome["status"] == "passed", outcome["output"]
+    assert "test_stumps.py" in outcome["output"]
+
+
+def test_the_sanitizer_is_found_in_the_toolkit(tmp_path, monkeypatch):
+    program = tmp_path / "bin" / "compute-sanitizer"
+    program.parent.mkdir()
+    program.write_text('#!/bin/sh\necho "$@"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_PATH", str(tmp_path))
+    outcome = run_command(step_named("sanitizer memcheck").command, 600)
+    assert outcome["status"] == "passed"
+    assert outcome["output"].startswith("--tool memcheck")
+
+
+def test_xgboost_without_cuda_is_not_timed_as_if_it_had_it(monkeypatch):
+    for_cpus = SimpleNamespace(build_info=lambda: {"USE_CUDA": False})
+    monkeypatch.setitem(sys.modules, "xgboost", for_cpus)
+    monkeypatch.setattr(jobs, "is_installed", lambda _: True)
+    assert jobs.time_workload("boost", "xgboost-cuda") == {"status": "absent"}
 
 
 def test_a_different_model_is_a_failure():

@@ -1,7 +1,6 @@
 """Device arrays go in and come back in kind. On a card, the libraries are the real ones."""
 
 import importlib
-import importlib.util
 import sys
 
 import numpy as np
@@ -16,9 +15,12 @@ from tests.backends import ON_REAL_GPU, cuda_backend
 from tests.emulator.libraries import JAX_NUMPY, TORCH
 from tests.support import BOOSTERS, CLASSIFIERS, REGRESSORS, fit_everywhere, name_of, noisy, seeded
 
-LIBRARIES = [
-    name for name in ("cupy", "torch", "jax") if not ON_REAL_GPU or importlib.util.find_spec(name)
-]
+#: Whether an installed library can use the card. The last two also come in builds for CPUs only.
+HAS_CUDA = {
+    "cupy": lambda cupy: True,
+    "torch": lambda torch: torch.cuda.is_available(),
+    "jax": lambda jax: jax.default_backend() == "gpu",
+}
 
 
 @pytest.fixture
@@ -27,12 +29,14 @@ def cuda():
         yield backend
 
 
-@pytest.fixture(params=LIBRARIES)
+@pytest.fixture(params=HAS_CUDA)
 def place(request, cuda, monkeypatch):
     """Puts a host array on the device, as one library's. Tensors of floats record gradients."""
     if not ON_REAL_GPU:
         monkeypatch.setitem(sys.modules, "torch", TORCH)
         monkeypatch.setitem(sys.modules, "jax.numpy", JAX_NUMPY)
+    elif not HAS_CUDA[request.param](pytest.importorskip(request.param)):
+        pytest.skip(f"this build of {request.param} cannot use the card")
 
     def placed(host):
         array = cuda.asarray(host)
