@@ -86,7 +86,9 @@ def _tests(name: str, seconds: float, path: str, *options: str) -> Step:
 def _sanitizer(tool: str, program: tuple[str, ...]) -> Step:
     # CuPy finds a card's attributes by trying them all, and each refusal would count as an error.
     options = "--tool", tool, "--report-api-errors", "no", "--error-exitcode", "1"
-    return Step(f"sanitizer {tool}", 30, (_toolkit_program("compute-sanitizer"), *options, *program))
+    return Step(
+        f"sanitizer {tool}", 30, (_toolkit_program("compute-sanitizer"), *options, *program)
+    )
 
 
 def _toolkit_program(name: str) -> str:

@@ -71,6 +71,8 @@ class DeviceArray:
     def copy(self, order: str = "C") -> "DeviceArray":
         """On the current device, wherever the original is."""
         self._allocation.require_ready()
+        if self._allocation.device != CARD.device and order == "K" and not self.flags.forc:
+            raise NotImplementedError("CuPy cannot copy non-contiguous array between devices.")
         CARD.array_calls += 1
         return DeviceArray(self._memory.copy(order))
 

@@ -77,7 +77,9 @@ class Device:
 class Stream:
     """As `cupy.cuda.Stream`: operations in order, of which the host knows only those it awaited."""
 
-    def __init__(self, *, non_blocking: bool = False) -> None:
+    def __init__(self, *, non_blocking: bool = False, null: bool = False) -> None:
+        #: A stream is current only while its GPU is. The default one serves them all.
+        self.device_id = -1 if null else CARD.device
         #: Counts the operations. It also seeds each launch's order of threads.
         self.clock = 0
         #: The time of the last operation that is known to have finished.
@@ -90,6 +92,10 @@ class Stream:
         self.captured: list[Callable[[], None]] | None = None
 
     def __enter__(self) -> "Stream":
+        if self.device_id not in (-1, CARD.device):
+            raise RuntimeError(
+                f"The stream is GPU {self.device_id}'s, but {CARD.device} is current."
+            )
         CARD.chosen.streams = (self, *getattr(CARD.chosen, "streams", ()))
         return self
 
@@ -191,7 +197,7 @@ class Card:
         self.waits = 0
         self.launches: Counter[str] = Counter()
         self.bytes_in = self.bytes_out = self.array_calls = self.bank_conflicts = 0
-        self.default_stream = Stream()
+        self.default_stream = Stream(null=True)
         self.chosen = threading.local()
         self._tracked: dict[int, Allocation] = {}
         self._process: int | None = None
@@ -270,8 +276,10 @@ class Card:
 
     @property
     def stream(self) -> Stream:
-        """This thread's current stream."""
-        return (*getattr(self.chosen, "streams", ()), self.default_stream)[0]
+        """This thread's current stream on its current device."""
+        entered = getattr(self.chosen, "streams", ())
+        ours = (stream for stream in entered if stream.device_id in (-1, self.device))
+        return next(ours, self.default_stream)
 
     @property
     def device(self) -> int:

@@ -84,8 +84,17 @@ class Driver:
 
     def adopt(self, array: Array) -> Array:
         """Any library's device array as CuPy's; a copy only if it is on another GPU."""
-        is_ours = isinstance(array, self.xp.ndarray)
-        return self.xp.asarray(array if is_ours else self.xp.from_dlpack(detached(array)))
+        if not isinstance(array, self.xp.ndarray):
+            array = self.xp.from_dlpack(detached(array))
+        if gpu_of(array).id == current_device_number(self.xp):
+            return array
+        # Between GPUs, CuPy copies only contiguous arrays, and neither stream waits for the other.
+        with gpu_of(array):
+            whole = array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy()
+            self.record().synchronize()
+        moved = self.xp.asarray(whole)
+        self.record().synchronize()
+        return moved
 
     def pinned(self, n_bytes: int) -> np.ndarray:
         """Host bytes that the device can copy to and from while the host runs on."""

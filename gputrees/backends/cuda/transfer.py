@@ -101,15 +101,16 @@ def download(array: Array, driver: Driver, piece_bytes: int) -> np.ndarray:
         )
     if _is_by_column(array):
         return download(array.T, driver, piece_bytes).T
+    gpu = gpu_of(array)
     if array.nbytes <= piece_bytes:
-        return driver.xp.asnumpy(array)
+        with gpu:  # or CuPy would copy on another GPU's stream, ahead of the array's own kernels
+            return driver.xp.asnumpy(array)
 
     def land(place: slice, arrival: Callable[[], np.ndarray]) -> None:
         result[place] = arrival()
 
     result = np.empty(array.size, array.dtype)
     landing: deque[Future[None]] = deque()
-    gpu = gpu_of(array)
     with gpu, ThreadPoolExecutor(_HOST_SHARE, initializer=gpu.use) as threads:
         flat = array.ravel()
         for place in spans(array.size, piece_bytes // array.itemsize):

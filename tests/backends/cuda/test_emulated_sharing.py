@@ -230,6 +230,23 @@ def test_other_work_follows_its_input_to_a_second_gpu(cuda):
     np.testing.assert_allclose(found, expected.shap_values(X[:3]), atol=1e-12)
 
 
+@pytest.mark.parametrize("is_strided", [False, True])
+def test_a_target_may_come_from_another_gpu_and_its_stream(cuda, is_strided):
+    rows = CUPY.asarray(X)
+    with CUPY.cuda.Device(1), CUPY.cuda.Stream(non_blocking=True):
+        labels = CUPY.asarray(np.column_stack([Y, Y]))[:, 0] if is_strided else CUPY.asarray(Y)
+        found = forest().fit(rows, labels).fingerprint()
+    assert found == forest(backend="numpy").fit(X, Y).fingerprint()
+
+
+@pytest.mark.parametrize("size", [3, 3000])
+def test_a_copy_to_the_host_follows_the_stream_of_the_arrays_gpu(cuda, size):
+    with CUPY.cuda.Device(1), CUPY.cuda.Stream(non_blocking=True):
+        array = CUPY.arange(size)
+        with CUPY.cuda.Device(0):
+            np.testing.assert_array_equal(to_host(array), np.arange(size))
+
+
 @pytest.mark.parametrize("options", [{}, {"categorical_features": [1]}])
 def test_float32_subnormals_on_the_device_give_the_same_model(cuda, options):
     steps = np.arange(60)
