@@ -1,5 +1,6 @@
 """What a fit learnt about the columns of its table."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -83,15 +84,34 @@ def matching_positions(
     wanted, given = schema.names or schema.keys, names or keys
     if wanted is None or given is None:
         return None
-    # A file turns the name 2021 into "2021", so one side alone may be text.
-    if not (schema.names and names) and sorted(wanted) != sorted(given):
-        return None
+    if not (schema.names and names):
+        # A file turns the name 2021 into "2021", and a pivot table with a gap into 2021.0.
+        wanted, given = ([key.removesuffix(".0") for key in each] for each in (wanted, given))
+        if sorted(wanted) != sorted(given) or len(set(given)) < len(given):
+            return None
     position = {name: index for index, name in enumerate(given)}
     if absent := [name for name in wanted if name not in position]:
         alike = [name for name in given if name.strip().lower() == absent[0].strip().lower()]
         hint = f" It has {alike[0]!r}, which differs in spaces or case." if alike else ""
         raise ValueError(f"X lacks columns that {owner} was fitted with: {absent}.{hint}")
     return [position[name] for name in wanted]
+
+
+def warn_of_moved_labels(schema: Schema, given: Sequence[str] | None, owner: str) -> None:
+    """Warn if columns go by position, although one of `fit`'s labels is now in another place."""
+    if schema.keys is None or given is None:
+        return
+    known = set(schema.keys)
+    for old, new in zip(schema.keys, given, strict=True):
+        if new != old and new in known:
+            warnings.warn(
+                f"X has column {new} where {owner} was fitted with column {old}, and is read as "
+                "that one: labels that are not text go by position. To match them by name, use "
+                "`X.rename(columns=str)` in fit and here.",
+                UserWarning,
+                stacklevel=2,
+            )
+            return
 
 
 def marked_columns(

@@ -13,7 +13,13 @@ from sklearn.utils import check_array
 from gputrees.arrays import Array, as_float64, is_device_sparse, on_device, to_host
 from gputrees.data import advice, frames, records
 from gputrees.data.columns import Column, RawColumn, describe, encode
-from gputrees.data.schema import Schema, column_label, marked_columns, matching_positions
+from gputrees.data.schema import (
+    Schema,
+    column_label,
+    marked_columns,
+    matching_positions,
+    warn_of_moved_labels,
+)
 from gputrees.data.sparse import SparseRows, canonical, is_better_sparse
 
 Place = Callable[[Array], Array]  # moves an array into a backend's memory
@@ -102,7 +108,10 @@ def read_training_table(X: Any, categorical_features: Any, place: Place) -> Tabl
     )
     raw = {index: source.column(index) for index in source.worth_reading(marked)}
     schema = describe_columns(raw, marked, source.outline)
-    return source.encoded(schema, range(len(schema)), raw)
+    table = source.encoded(schema, range(len(schema)), raw)
+    if schema.names:
+        advice.warn_if_totals(table.matrix, schema.names, schema.plain)
+    return table
 
 
 def describe_columns(raw: dict[int, RawColumn], marked: set[int], outline: Schema) -> Schema:
@@ -179,6 +188,7 @@ class Source:
         positions = matching_positions(schema, self.names, self._keys, owner)
         if positions is None:
             _check_width(self, schema, owner)
+            warn_of_moved_labels(schema, self.names or self._keys, owner)
         return positions or range(len(schema))
 
     def worth_reading(self, marked: set[int]) -> Iterable[int]:

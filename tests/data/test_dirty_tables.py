@@ -72,6 +72,25 @@ MISREAD = {
     r"dates.*01\.01\.2024": spelled("{:%d.%m.%Y}", DAYS),
     "dates.*01/01/24": spelled("{:%m/%d/%y %I:%M %p}", DAYS),
     "dates.*Apr": spelled("{:%b %d, %Y}", DAYS),
+    r"numbers.*'ask'": [*spelled("{:.1f}", AMOUNTS[:20]), "ask", "see note", "sold", "too low"],
+    r"numbers.*'not asked'": ["1.5", "2", "2.5", "not asked", "don't know"],
+    "numbers.*lb": [*spelled("{:.0f} kg", AMOUNTS[:50]), *spelled("{:.0f} lb", AMOUNTS[50:])],
+    "numbers.*m2": spelled("{:.0f} m2"),
+    "numbers.*sq ft": spelled("{:.0f} sq ft"),
+    "numbers.*/mo": spelled("${:.0f}/mo"),
+    "numbers.*b'": spelled("b'{:.1f}'"),
+    r"numbers.*\d\]": spelled("[{:.1f}]"),
+    "dates.*'20240101'": spelled("{:%Y%m%d}", DAYS),
+    "dates.*'01-Apr'": spelled("{:%d-%b}", DAYS),
+    "dates.*2024-W01": spelled("{:%Y-W%V}", DAYS),
+    "dates.*0000 UTC": spelled("{:%Y-%m-%d %H:%M:%S} +0000 UTC", DAYS),
+    "dates.* at 12": spelled("{:%m/%d/%Y at %I:%M %p}", DAYS),
+    r"Unicode form.*u0308": ["Z\xfcrich", "Zu\u0308rich", "Lima"],
+    r"spaces or case.*xa0": ["New York", "New\xa0York", "Lima"],
+    "spaces or case.*'New york'": ["New York", "New york", "Lima"],
+    r"spaces or case.*' 7A'": ["7A", " 7A", "B"],
+    r"marks.*'Oslo\.'": ["Oslo", "Oslo.", "Lima"],
+    "marks.*<b>": ["Oslo", "<b>Oslo</b>", "Lima"],
     "spaces or case.*'no '": ["yes", "no", "no "],
     "spaces or case.*'Oslo'": ["Oslo", "oslo", "Lima"],
 }
@@ -113,6 +132,11 @@ def test_an_identifier_gives_one_warning_for_each_fit(estimator):
         ["<=50K", ">50K"],
         spelled("SKU {}", range(200)),
         ["a", "A", "?", "may", "jun"],
+        [*spelled("{}", range(2, 11)), *"JQKA"],
+        [f"{row}{seat}" for row in range(1, 30) for seat in "AB"],
+        [f"{area} {street}" for area in range(1011, 1040) for street in ("AB", "CK", "DE", "XA")],
+        ["A", "A+", "A-", "A*", "C", "C++", "C#", "*", "**", "***"],
+        ["E1 1AA", "E11 1AA", "zone 1 11", "zone 11 1"],
     ],
 )
 def test_ordinary_codes_give_no_warning(levels):
@@ -125,6 +149,15 @@ def test_ordinary_codes_give_no_warning(levels):
 def test_a_misread_header(text, cause):
     with pytest.warns(UserWarning, match=cause):
         learn(pd.read_csv(io.StringIO(text)))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_row_of_totals(library):
+    amounts = [None, *AMOUNTS.round(2).tolist()]
+    with pytest.warns(UserWarning, match="totals: in column 'x'.*skipfooter"):
+        learn(LIBRARIES[library]({"x": [*amounts, round(sum(amounts[1:]), 2)]}))
+    for innocent in ([*amounts, 1e6], [0, 1, 1, 1, 0, 3], [5], [1e308] * 20):
+        learn(LIBRARIES[library]({"x": innocent}))
 
 
 @pytest.mark.parametrize(
@@ -216,6 +249,15 @@ def test_names_match_after_a_file_has_made_them_text():
         np.testing.assert_array_equal(encoded(later.iloc[:, ::-1], learn(seen).schema), numbered)
     with pytest.raises(ValueError, match="two columns whose names both read '2021'"):
         learn(numbered.set_axis([2021, "2021"], axis=1))
+
+
+def test_years_that_became_floats_match_and_years_that_moved_give_a_warning():
+    X = pd.DataFrame(AMOUNTS.reshape(-1, 2), columns=[2021, 2022])
+    schema = learn(X).schema
+    np.testing.assert_array_equal(encoded(X.rename(columns=float).iloc[:, ::-1], schema), X)
+    np.testing.assert_array_equal(encoded(X.set_axis([0, 1], axis=1), schema), X)
+    with pytest.warns(UserWarning, match="column 2022 where the model was fitted with column 2021"):
+        np.testing.assert_array_equal(encoded(X.set_axis([2022, 2023], axis=1), schema), X)
 
 
 def test_the_blanks_of_a_sparse_matrix_are_the_category_that_spells_zero():
