@@ -71,7 +71,9 @@ def partial_dependence(
     -------
     Bunch of `grid_values`, a list with an array for each feature, in the column's own terms;
     `feature_names`; `average`, of shape (outputs, *grid sizes); and `individual`, of shape
-    (outputs, rows, *grid sizes). The outputs are the classes, or only the second of two.
+    (outputs, rows, *grid sizes). A classifier's outputs are its classes, or only the second of
+    two. If it has several targets, they are all the classes of each target in turn. An isolation
+    forest's one output is the anomaly score, which is minus `score_samples`.
     """
     if not isinstance(model, Predictor) or not hasattr(model, "fingerprint"):
         raise TypeError(f"Expected an estimator made of gputrees' trees, not {described(model)}.")
@@ -129,8 +131,9 @@ def plot_partial_dependence(
     model, X, features, kind
         As in `partial_dependence`, which also takes any other keywords. Single rows' curves can
         be drawn for one feature only.
-    target : a class, an output's number or None, default=None
-        Which to draw, where there are more than two classes or several outputs.
+    target : a class, an output's number, a tuple of an output's number and a class, or None
+        Which to draw, where there are more than two classes or several outputs. Of two classes,
+        the default is the second.
     subsample : int or None, default=200
         The most rows to draw curves for, evenly spaced through `X`. The mean is of all the rows.
     ax : matplotlib axes or None, default=None
@@ -141,13 +144,25 @@ def plot_partial_dependence(
         raise ValueError("Single rows' curves can be drawn for one feature, and not for a pair.")
     settings = {"grid_resolution": 25} | settings if is_pair else settings
     found = partial_dependence(model, X, features, kind=kind, **settings)
-    output, title = _chosen_output(
-        model, len(found.get("average", found.get("individual"))), target
-    )
-    curves = found.individual[output] if "individual" in found else None
+    n_outputs = len(found.get("average", found.get("individual")))
+    outputs = _output_names(model, n_outputs)
+    if target is None and n_outputs == 1:
+        target = list(outputs)[-1]
+    if target not in list(outputs):
+        raise ValueError(f"target must be one of {list(outputs)}, not {target!r}.")
+
+    def chosen(key: str) -> np.ndarray | None:
+        if key not in found:
+            return None
+        values = found[key]
+        if len(values) < len(outputs):  # the first of two classes mirrors the second
+            is_margin = settings.get("response_method") == "decision_function"
+            values = [-values[0] if is_margin else 1.0 - values[0], values[0]]
+        return values[list(outputs).index(target)]
+
+    average, curves, title = chosen("average"), chosen("individual"), outputs[target]
     if curves is not None and subsample is not None and subsample < len(curves):
         curves = curves[np.linspace(0, len(curves) - 1, subsample).astype(int)]
-    average = found.average[output] if "average" in found else None
     return draw_dependence(found.grid_values, found.feature_names, average, curves, title, ax)
 
 
@@ -160,16 +175,14 @@ def _chosen_features(model: Model, features: Any) -> list[int]:
     return chosen
 
 
-def _chosen_output(model: Any, n_outputs: int, target: Any) -> tuple[int, str]:
-    """Which of the result's outputs to draw, and what to call it."""
+def _output_names(model: Any, n_outputs: int) -> dict[Any, str]:
+    """Each `target` that can be drawn, in order, and what to call it."""
     classes = getattr(model, "classes_", None)
-    if not isinstance(classes, np.ndarray):
-        choices, names = list(range(n_outputs)), [f"output {n}" for n in range(n_outputs)]
-    else:
-        choices = classes[-n_outputs:].tolist()
-        names = [f"class {name}" for name in as_text(classes[-n_outputs:])]
-    if n_outputs == 1 and target is None:
-        return 0, "prediction" if classes is None else names[0]
-    if target not in choices:
-        raise ValueError(f"target must be one of {choices}, not {target!r}.")
-    return choices.index(target), names[choices.index(target)]
+    if classes is None:
+        return {n: f"output {n}" if n_outputs > 1 else "prediction" for n in range(n_outputs)}
+    is_single = isinstance(classes, np.ndarray)
+    return {
+        label if is_single else (n, label): f"class {text}" + f" of output {n}" * (not is_single)
+        for n, own in enumerate([classes] if is_single else classes)
+        for label, text in zip(own.tolist(), as_text(own), strict=True)
+    }

@@ -93,8 +93,9 @@ class Predictor(BaseEstimator):
         """`shap_values` as a `shap.Explanation`, for shap's plots. It needs `gputrees[shap]`.
 
         Its columns are in their order at `fit`, whatever their order in `X`. Its `data` is numbers,
-        and its `display_data` has the categories' names and the dates. Where the values have an
-        axis of classes, take one before plotting, as in `model.explain(X)[:, :, 1]`.
+        with dates in years and durations in days, and its `display_data` has the categories' names
+        and the dates. Where the values have an axis of classes, take one before plotting, as in
+        `model.explain(X)[:, :, 1]`.
         """
         return ask_trees(self, explanation, X)
 

@@ -24,7 +24,7 @@ def explanation(backend: Backend, model: Model, table: Table) -> Any:
     data = np.array(to_host(map_rows(backend, table, lambda block: block, dense=True)), np.float64)
     shown = np.empty(data.shape, object) if model.schema.recoded else data
     for feature, column in enumerate(model.schema.columns if model.schema.recoded else ()):
-        shown[:, feature] = _display_values(column, data[:, feature])
+        data[:, feature], shown[:, feature] = _plotted_and_shown(column, data[:, feature])
 
     def explained(values: Any, base: Any, classes: np.ndarray | None) -> Any:
         has_classes = classes is not None and values.ndim == 3
@@ -57,13 +57,16 @@ class _Time:
         return self.number
 
 
-def _display_values(column: Column, values: np.ndarray) -> list[Any]:
-    """shap's scatter plot gives each text a tick of its own, so only categories are text."""
+def _plotted_and_shown(column: Column, values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """The numbers for axes and colour bars, and the values for labels.
+
+    shap's scatter plot gives each text a tick of its own, so only categories are text.
+    """
     given = as_given(column, values)
     if column.categories is not None:
-        return as_text(given)
+        return values, as_text(given)
     if not column.is_time:
-        return given.tolist()
+        return values, given.tolist()
     days = (given - np.zeros((), given.dtype)) / np.timedelta64(1, "D")
     numbers = EPOCH_YEAR + days / DAYS_A_YEAR if given.dtype.kind == "M" else days
-    return list(map(_Time, as_text(given), numbers.tolist()))
+    return numbers, list(map(_Time, as_text(given), numbers.tolist()))

@@ -13,6 +13,7 @@ from tests.support import noisy
 
 matplotlib.use("agg")
 FRAME, LABELS, VALUES, WEIGHTS = mixed_frame(120)
+ANSWERS = np.where(np.median(VALUES) < VALUES, "yes", "no")
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +74,38 @@ def test_it_is_drawn(forest, features):
     ax.figure.canvas.draw()
     texts = [*ax.get_xticklabels(), *(ax.get_legend().get_texts() if ax.get_legend() else [])]
     assert "missing" in [text.get_text() for text in texts]
+
+
+@pytest.mark.parametrize("method", ["predict_proba", "decision_function"])
+def test_either_of_two_classes_is_drawn(method):
+    model = gt.HistGradientBoostingClassifier(max_iter=3, backend="numpy")
+    model.fit(FRAME, ANSWERS)
+    for target, index in (("no", 0), ("yes", 1), (None, 1)):
+        ax = gt.plot_partial_dependence(
+            model, FRAME, "number", target=target, grid_resolution=3, response_method=method
+        )
+        assert ax.get_ylabel() == f"class {model.classes_[index]}"
+        for value, drawn in ax.lines[0].get_xydata():
+            mean = getattr(model, method)(FRAME.assign(number=value)).mean(axis=0)
+            assert drawn == pytest.approx((mean if mean.ndim else [-mean, mean])[index])
+
+
+def test_a_classifier_of_several_outputs_is_drawn_by_output_and_class():
+    targets = np.column_stack([LABELS, ANSWERS])
+    model = gt.DecisionTreeClassifier(max_depth=3, backend="numpy").fit(FRAME, targets)
+    ax = gt.plot_partial_dependence(model, FRAME, "number", target=(1, "yes"), grid_resolution=3)
+    assert ax.get_ylabel() == "class yes of output 1"
+    for value, drawn in ax.lines[0].get_xydata():
+        expected = model.predict_proba(FRAME.assign(number=value))[1][:, 1].mean()
+        assert drawn == pytest.approx(expected)
+    with pytest.raises(ValueError, match=r"target must be one of \[\(0, 'high'\)"):
+        gt.plot_partial_dependence(model, FRAME, "number", target=1, grid_resolution=3)
+
+
+def test_an_explanation_puts_dates_on_an_axis_of_years(forest):
+    days = FRAME["day"].dt
+    years = (days.year + days.day_of_year / 365).to_numpy(float)
+    np.testing.assert_allclose(forest.explain(FRAME)[:, "day"].data, years, atol=0.01)
 
 
 def test_mistakes_are_named(forest):
