@@ -40,6 +40,11 @@ DEVICE Derivatives derivatives(int loss, double score, double target, double qua
   return {probability - target, probability * (1.0 - probability)};
 }
 
+DEVICE double without_cancellation(double value, double factor, double gap) {
+  constexpr double SMALL_GAP_SQUARED = 0x1p-24;
+  return gap * gap < SMALL_GAP_SQUARED ? factor * (gap * gap * (0.5 + gap * (1.0 / 6.0))) : value;
+}
+
 DEVICE double row_loss(int loss, double score, double target, double quantile) {
   const double error = score - target;
   double value = 0.0 - score;
@@ -48,10 +53,12 @@ DEVICE double row_loss(int loss, double score, double target, double quantile) {
   } else if (loss == PINBALL) {
     value = error * (error > 0.0 ? 1.0 - quantile : -quantile);
   } else if (loss == POISSON) {
-    const double log_target = portable_log(target > 0.0 ? target : 1.0);
-    value = target * (log_target - score) + (capped_exp(score) - target);
+    const double gap = score - portable_log(target > 0.0 ? target : 1.0);
+    value = (capped_exp(score) - target) - target * gap;
+    if (target > 0.0) value = without_cancellation(value, target, gap);
   } else if (loss == GAMMA) {
-    value = (score - portable_log(target)) + (target * capped_exp(0.0 - score) - 1.0);
+    const double gap = portable_log(target) - score;
+    value = without_cancellation((target * capped_exp(0.0 - score) - 1.0) - gap, 1.0, gap);
   } else if (loss == LOGISTIC) {
     const double against = target > 0.0 ? 0.0 - score : score;
     value = (against > 0.0 ? against : 0.0) + portable_log(1.0 + lesser_odds(score));

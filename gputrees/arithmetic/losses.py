@@ -13,6 +13,7 @@ SQUARED, PINBALL, POISSON, GAMMA, LOGISTIC, SOFTMAX = range(6)
 KNOWN_BOUNDS = {PINBALL: (1.0, 1.0), LOGISTIC: (1.0, 0.25), SOFTMAX: (1.0, 0.25)}
 
 LARGEST_SCORE = 300.0  # keeps a diverging fit's exponentials finite, even times a target
+_SMALL_GAP_SQUARED = 2.0**-24  # where the series and the formula both keep about seven digits
 
 
 def derivatives(loss: int, score: Array, target: Array, quantile: float) -> tuple[Array, Array]:
@@ -54,9 +55,12 @@ def row_loss(loss: int, score: Array, target: Array, quantile: float) -> Array:
         value = error * select(error > 0.0, 1.0 - quantile, -quantile)
     elif loss == POISSON:
         log_target = log(select(target > 0.0, target, 1.0))
-        value = target * (log_target - score) + (capped_exp(score) - target)
+        gap = score - log_target
+        value = (capped_exp(score) - target) - target * gap
+        value = select(target > 0.0, without_cancellation(value, target, gap), value)
     elif loss == GAMMA:
-        value = (score - log(target)) + (target * capped_exp(0.0 - score) - 1.0)
+        gap = log(target) - score
+        value = without_cancellation((target * capped_exp(0.0 - score) - 1.0) - gap, 1.0, gap)
     elif loss == LOGISTIC:
         against = select(target > 0.0, 0.0 - score, score)
         odds = exp(select(score > 0.0, 0.0 - score, score))
@@ -64,6 +68,15 @@ def row_loss(loss: int, score: Array, target: Array, quantile: float) -> Array:
     else:
         value = 0.0 - score
     return select(value > 0.0, value, 0.0)
+
+
+def without_cancellation(value: Array, factor: Array, gap: Array) -> Array:
+    """`value`, which is `factor` × (exp(`gap`) − 1 − `gap`), or its series if the gap is small.
+
+    Targets that are large and close together have small gaps, whose `value` is all rounding error.
+    """
+    series = factor * (gap * gap * (0.5 + gap * (1.0 / 6.0)))
+    return select(gap * gap < _SMALL_GAP_SQUARED, series, value)
 
 
 def normaliser(scores: Array) -> Array:

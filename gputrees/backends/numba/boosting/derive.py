@@ -23,6 +23,7 @@ for _formula in (
     elementary.exp,
     losses.capped_exp,
     losses.derivatives,
+    losses.without_cancellation,
     losses.row_loss,
     tallies.bucket_and_amount,
 ):
