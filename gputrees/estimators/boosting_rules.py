@@ -12,6 +12,7 @@ from gputrees.arithmetic.newton import GRADIENT_BITS
 from gputrees.backends.protocol import UNLIMITED_DEPTH
 from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules
 from gputrees.builder.boosting.start import Preparation, Start
+from gputrees.data.schema import Schema
 from gputrees.estimators.engine import TrainingSet
 from gputrees.estimators.growth import monotonic_directions
 from gputrees.model.record import Link
@@ -121,20 +122,22 @@ def make_rules(
         l2=min(float(l2), _LARGEST_L2),
         feature_share=float(booster.max_features),
         monotonic=monotonic_directions(booster.monotonic_cst, schema, data.target),
-        interactions=_interactions(booster.interaction_cst, len(schema)),
+        interactions=_interactions(booster.interaction_cst, schema),
         largest_step=_LARGEST_STEP if loss.link != "identity" else np.inf,
     )
 
 
-def _interactions(constraints: Any, n_features: int) -> np.ndarray:
+def _interactions(constraints: Any, schema: Schema) -> np.ndarray:
     """`interaction_cst` as `BoostRules.interactions`. Features in no set make one more."""
+    n_features = len(schema)
     if constraints is None:
         return np.zeros((n_features, 0), np.uint64)
     if isinstance(constraints, str):
         size = 2 if constraints == "pairwise" else 1
         constraints = itertools.combinations(range(n_features), size)
+    index_of = {name: index for index, name in enumerate(schema.names or ())}
     try:
-        sets = [set(features) for features in constraints]
+        sets = [{index_of.get(each, each) for each in _group(group)} for group in constraints]
     except TypeError:
         raise ValueError(
             f"Interaction constraints must be a sequence of tuples or lists, got: {constraints!r}."
@@ -143,10 +146,17 @@ def _interactions(constraints: Any, n_features: int) -> np.ndarray:
         if not all(isinstance(each, Integral) and 0 <= int(each) < n_features for each in features):
             raise ValueError(
                 "Interaction constraints must consist of integer indices in [0, n_features - 1] = "
-                f"[0, {n_features - 1}], but interaction_cst holds {features!r}."
+                f"[0, {n_features - 1}], or of column names, but interaction_cst holds "
+                f"{features!r}."
             )
     sets.append(set(range(n_features)).difference(*sets))
     bits = np.zeros((n_features, -(-len(sets) // 64)), np.uint64)
     for number, features in enumerate(sets):
         bits[list(map(int, features)), number // 64] |= np.uint64(1 << number % 64)
     return bits
+
+
+def _group(features: Any) -> Any:
+    if isinstance(features, str):
+        raise TypeError  # or its letters would be read as names
+    return features

@@ -193,7 +193,7 @@ class HistGradientBoosting(Ensemble):
                 if self.verbose:
                     bar.set_postfix(score=f"{float(scores[-1][-1]):.5g}", refresh=False)
                 bar.update()
-                if stops and should_stop(scores[-1], self.n_iter_no_change, tolerance):
+                if stops and should_stop(scores[-1], int(self.n_iter_no_change), tolerance):
                     break
         shown = [np.array(own, np.float64) for own in (*(scores if stops else []), [], [])]
         self.train_score_, self.validation_score_ = shown[:2]

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from gputrees.arrays import Array, to_host
 from gputrees.estimators.answers import by_output, labelled
@@ -27,6 +28,11 @@ class _Answered(BaseEstimator):
 
     def predict_proba(self, X: np.ndarray) -> Any:
         return by_output(self.model, combining.linked(self.model, X))
+
+    @available_if(lambda self: self.model.combination == "sum")
+    def decision_function(self, X: np.ndarray) -> np.ndarray:
+        """A booster's, which scorers of rank prefer to its probabilities."""
+        return combining.decision(self.model, X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

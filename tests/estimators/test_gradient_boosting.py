@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import clone
-from sklearn.metrics import log_loss, mean_absolute_error, roc_auc_score
+from sklearn.metrics import get_scorer, log_loss, mean_absolute_error, roc_auc_score
 
 import gputrees as gt
 from tests.files.models import mixed_frame
@@ -144,6 +144,25 @@ def test_a_scorers_name_and_a_function_agree():
     np.testing.assert_allclose(named.validation_score_, called.validation_score_)
     np.testing.assert_allclose(named.train_score_, called.train_score_)
     assert sizes == {(240, *frame.columns), (60, *frame.columns)}
+
+
+def test_a_named_scorer_ranks_by_the_decision_function():
+    (X, y), (X_val, y_val) = noisy(classes=3), noisy(classes=3, seed=1)
+    model = small(Classifier, scoring="average_precision", n_iter_no_change=np.uint8(3))
+    model.fit(X, y, X_val=X_val, y_val=y_val)
+    assert model.n_iter_ == model.max_iter
+    expected = get_scorer("average_precision")(model, X_val, y_val)
+    assert model.validation_score_[-1] == pytest.approx(expected)
+
+
+def test_interactions_can_be_given_by_name():
+    X, y = noisy(classes=0)
+    frame = pd.DataFrame(X).add_prefix("x")
+    named, numbered, free = (
+        small(Regressor, interaction_cst=groups).fit(frame, y).fingerprint()
+        for groups in ([["x0", "x1"], {"x1", 4}], [[0, 1], [1, 4]], None)
+    )
+    assert named == numbered != free
 
 
 @pytest.mark.parametrize("scoring", ["loss", None])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gputrees as gt
-from tests.support import noisy
+from tests.support import fit_everywhere, noisy
 
 Classifier, Regressor = gt.HistGradientBoostingClassifier, gt.HistGradientBoostingRegressor
 
@@ -31,6 +31,18 @@ def test_tiny_amounts_fit_as_well_as_plain_ones(loss):
     model, y = Regressor(loss, max_iter=20, early_stopping=True, random_state=0), np.exp(y / 2)
     expected = model.fit(X, y).predict(X)
     np.testing.assert_allclose(model.fit(X, y * 1e-12).predict(X) * 1e12, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_large_amounts_that_lie_close_together_keep_their_losses(loss, backends):
+    X, y = noisy(300, classes=0)
+    settings = {"max_iter": 8, "max_leaf_nodes": 4, "early_stopping": True, "random_state": 0}
+    plain = Regressor(**settings).fit(X, y)
+    first, *others = fit_everywhere(Regressor(loss, **settings), backends, X, y + 1e9)
+    unit = 1e9 if loss == "poisson" else 1e18  # a deviance is the squared error over the variance
+    np.testing.assert_allclose(first.validation_score_ * unit, plain.validation_score_, rtol=1e-4)
+    for other in others:
+        np.testing.assert_array_equal(other.validation_score_, first.validation_score_)
 
 
 @pytest.mark.parametrize("scale", [1e-300, 1e300])
@@ -148,6 +160,8 @@ def test_many_categories_are_learnt(n_levels):
         ({"max_features": 1}, [1, 1, 2, 3], {}, "'max_features' parameter"),
         ({"scoring": "best"}, [1, 1, 2, 3], {}, "not a valid scoring value"),
         ({"interaction_cst": [0]}, [1, 1, 2, 3], {}, "sequence of tuples"),
+        ({"interaction_cst": ["ab"]}, [1, 1, 2, 3], {}, "sequence of tuples"),
+        ({"interaction_cst": [["a"]]}, [1, 1, 2, 3], {}, "or of column names"),
         ({"interaction_cst": [[1]]}, [1, 1, 2, 3], {}, "integer indices"),
         ({"early_stopping": True, "validation_fraction": 4}, [1, 1, 2, 3], {}, "leaves none"),
         ({}, [1, 1, 2, 3], {"X_val": [[1]]}, "y_val was not provided"),
