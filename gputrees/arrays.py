@@ -35,6 +35,7 @@ def gpu_number(data: Any) -> int | None:
     return int(number) if kind == _DLPACK_CUDA else None
 
 
+@functools.singledispatch
 def working_on(array: Array) -> AbstractContextManager[object]:
     """Inside, array functions run where a backend's array is, whichever GPU was current."""
     return nullcontext() if isinstance(array, np.ndarray) else array.device

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import Array, on_device, to_host
+from gputrees.arrays import Array, on_device, to_host, working_on
 from gputrees.backends.cuda.allocation import outside_pool
 from gputrees.backends.cuda.arguments import to_argument
 from gputrees.backends.cuda.driver import Driver, Event
@@ -57,6 +57,7 @@ class Device:
         self._uploader = Uploader(driver, self.tuning.piece_bytes)
         self._modules: dict[tuple[str, ...], Kernels] = {}
         self.serve_downloads()
+        working_on.register(self.xp.ndarray, driver.gpu_of)
 
     def serve_downloads(self) -> None:
         """Make `to_host` fetch CuPy's arrays, from whichever GPU, through pinned buffers."""

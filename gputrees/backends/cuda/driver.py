@@ -73,10 +73,12 @@ class Driver:
 
         return find
 
-    @property
-    def is_inherited(self) -> bool:
-        """Whether this process is a fork of the one that opened the GPU, and so cannot use it."""
-        return self._process != os.getpid()
+    def gpu_of(self, array: Array) -> Any:
+        """The GPU that holds an array, as `gpu` gives it. A forked process cannot use it."""
+        if self._process != os.getpid():
+            problem = "This model or array is on a GPU, which a forked process cannot use."
+            raise RuntimeError(f"{problem} {FORK_ADVICE}")
+        return array.device
 
     def unclaimed_bytes(self) -> int:
         """The device memory that no pool or process holds."""
@@ -86,10 +88,10 @@ class Driver:
         """Any library's device array as CuPy's; a copy only if it is on another GPU."""
         if not isinstance(array, self.xp.ndarray):
             array = self.xp.from_dlpack(detached(array))
-        if gpu_of(array).id == current_device_number(self.xp):
+        if (holder := self.gpu_of(array)).id == current_device_number(self.xp):
             return array
         # Between GPUs, CuPy copies only contiguous arrays, and neither stream waits for the other.
-        with gpu_of(array):
+        with holder:
             whole = array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy()
             self.record().synchronize()
         moved = self.xp.asarray(whole)
@@ -154,13 +156,8 @@ def address_of(array: Array) -> int:
     return array.data.ptr
 
 
-def gpu_of(array: Array) -> Any:
-    """The GPU that holds an array. It is a thread's current one inside `with`, or after `use()`."""
-    return array.device
-
-
 def gpu(cupy: ModuleType, number: int) -> Any:
-    """A GPU by its number. See `gpu_of`."""
+    """A GPU by its number. It is a thread's current one inside `with`, or after `use()`."""
     return cupy.cuda.Device(number)
 
 

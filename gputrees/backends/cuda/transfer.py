@@ -16,7 +16,7 @@ from typing import Literal
 import numpy as np
 
 from gputrees.arrays import Array, spans, to_host
-from gputrees.backends.cuda.driver import FORK_ADVICE, Driver, Event, gpu_of
+from gputrees.backends.cuda.driver import Driver, Event
 
 _RING_SIZE = 8
 _HOST_SHARE = _RING_SIZE // 2  # buffers that host threads work on; the device has the rest
@@ -95,13 +95,9 @@ def download(array: Array, driver: Driver, piece_bytes: int) -> np.ndarray:
 
     Touching fresh host memory is the slowest step, so several threads share it.
     """
-    if driver.is_inherited:
-        raise RuntimeError(
-            f"This model or array is on a GPU, which a forked process cannot use. {FORK_ADVICE}"
-        )
+    gpu = driver.gpu_of(array)
     if _is_by_column(array):
         return download(array.T, driver, piece_bytes).T
-    gpu = gpu_of(array)
     if array.nbytes <= piece_bytes:
         with gpu:  # or CuPy would copy on another GPU's stream, ahead of the array's own kernels
             return driver.xp.asnumpy(array)

@@ -77,6 +77,12 @@ def test_a_forked_child_predicts_only_from_trees_on_the_host(cuda):
     np.testing.assert_array_equal(in_forked_child(lambda: model.predict_proba(X)), expected)
 
 
+def test_a_forked_child_is_told_why_it_cannot_read_a_models_weights(cuda):
+    model = forest().fit(X, Y, 1.0 + Y)
+    model.set_params(backend="numpy").fingerprint()
+    assert "spawn" in in_forked_child(lambda: model.estimators_samples_)
+
+
 def test_split_blocks_are_not_counted_as_free(cuda):
     with CARD.pooling(), CARD.capped(10 * MIB):
         CUPY.zeros(6 * MIB, np.uint8)
