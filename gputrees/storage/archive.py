@@ -30,11 +30,14 @@ _ZIP_ERRORS = (zipfile.BadZipFile, EOFError, OSError, OverflowError, RuntimeErro
 
 def write(path: str | os.PathLike[str], document: Any, arrays: dict[str, np.ndarray]) -> None:
     """Replace the file at `path`, all at once or not at all."""
-    members = {DOCUMENT: json.dumps(document, allow_nan=False, separators=(",", ":")).encode()}
-    members |= {f"{name}.npy": _npy_bytes(array) for name, array in arrays.items()}
+    text = json.dumps(document, allow_nan=False, separators=(",", ":"))
     with _replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content)  # undated, so saving is repeatable
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), text)  # undated, so saving is repeatable
+        for name, array in arrays.items():
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            entry.file_size = array.nbytes  # from which `open` tells whether it needs ZIP64
+            with archive.open(entry, "w") as member:
+                npy.write_array(member, np.asarray(array, order="C"), (1, 0), allow_pickle=False)
         header = {"format": FORMAT, "version": VERSION, "checksum": listing_checksum(archive)}
         archive.writestr(zipfile.ZipInfo(HEADER), json.dumps(header))
 
@@ -89,12 +92,6 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         if draft.exists():
             draft.unlink()
-
-
-def _npy_bytes(array: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    npy.write_array(buffer, np.asarray(array, order="C"), version=(1, 0), allow_pickle=False)
-    return buffer.getvalue()
 
 
 def _read_members(archive: zipfile.ZipFile, names: list[str], file_size: int) -> dict[str, bytes]:
