@@ -1,7 +1,7 @@
 """AdaBoost: SAMME for classes, and AdaBoost.R2 for values."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,26 +13,18 @@ from gputrees.builder.adaboost import Round, adaboost_r2, samme
 from gputrees.builder.learners import Learner
 from gputrees.checks import check_finite, expect
 from gputrees.estimators import answers
-from gputrees.estimators.ensemble import Ensemble
+from gputrees.estimators.ensemble import Boosting
 from gputrees.estimators.fitting import fitting, progress_bar, store
-from gputrees.estimators.predictor import feature_importances
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model.record import with_votes
 
 
-@dataclass(repr=False, eq=False)
-class AdaBoost(Ensemble):
+@dataclass(kw_only=True, repr=False, eq=False)
+class AdaBoost(Boosting):
     """What the two AdaBoost ensembles share."""
 
-    estimator: Any = None
-    _: KW_ONLY
-    n_estimators: int = 50
     learning_rate: float = 1.0
-    random_state: Any = None
-    verbose: int = 0
-    backend: str | None = None
-    many_categories: str = "by_target"
 
     _sklearn_family = "AdaBoost"
 
@@ -56,12 +48,6 @@ class AdaBoost(Ensemble):
             self.estimator_weights_ = np.pad(votes, unused)
             self.estimator_errors_ = np.pad(errors, unused, constant_values=1.0)
         return self
-
-    predict = answers.predict
-    staged_predict = answers.staged_predict
-    staged_score = answers.staged_score
-    error_curve = answers.error_curve
-    feature_importances_ = property(feature_importances)
 
     def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
         raise NotImplementedError

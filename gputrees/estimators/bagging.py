@@ -11,7 +11,6 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
-from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import Target
 from gputrees.estimators import answers, foreign, out_of_bag
@@ -96,10 +95,6 @@ class Bagging(Ensemble):
                 )
                 warnings.warn(message, UserWarning, stacklevel=3)
         return RowSampler(fixed_weights(weights, n_rows), n_draws, self.bootstrap)
-
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        expect(self._training.lots, "the row sampler is missing")
 
 
 @documented

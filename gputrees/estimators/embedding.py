@@ -41,14 +41,8 @@ class ForestEmbedding(ForestTransformer):
     n_components: int = 2
     _: KW_ONLY
     n_estimators: int = 100
-    max_depth: int | None = None
     min_samples_leaf: int | float | None = None
     max_features: int | float | str | None = "sqrt"
-    max_samples: int | float | None = None
-    categorical_features: Any = None
-    random_state: Any = None
-    n_jobs: int | None = None
-    backend: str | None = "auto"
 
     _options = {  # noqa: RUF012
         "n_components": (count(1),),

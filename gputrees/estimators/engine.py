@@ -12,6 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import get_tags
 
+from gputrees.arithmetic.criteria import SYNONYMS
 from gputrees.arrays import Array, in_kind, to_host
 from gputrees.backends import device_of, select_backend
 from gputrees.backends.protocol import Backend
@@ -19,6 +20,7 @@ from gputrees.builder import scores
 from gputrees.builder.importances import feature_importances
 from gputrees.builder.learners import Learner, TreeLearner
 from gputrees.builder.predict import sum_out_of_bag
+from gputrees.builder.pruning import Pruning
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.builder.trainer import Recipe, Trainer
 from gputrees.builder.training import Training
@@ -28,8 +30,8 @@ from gputrees.data.labels import Target
 from gputrees.data.schema import Schema
 from gputrees.data.table import Table, read_table, read_training_table
 from gputrees.data.targets import DrawLimits
+from gputrees.estimators import growth
 from gputrees.estimators.fitting import Start, progress_bar
-from gputrees.estimators.growth import class_factors, make_recipe
 from gputrees.explain.leaves import leaf_matrix
 from gputrees.model.forest import Forest, concatenate
 from gputrees.model.record import Model, Record
@@ -174,13 +176,19 @@ class TreeEngine:
         columns: ColumnSampler | None = None,
         limits: DrawLimits | None = None,
     ) -> Recipe:
-        recipe = make_recipe(
-            self.tree, data.seed, data.table.schema, data.target, rows, columns, limits
-        )
-        if self.tree is self.owner:  # a lone tree's class weights are already among its rows'
-            return recipe
-        class_weight = getattr(self.tree, "class_weight", None)
-        return replace(recipe, row_factors=class_factors(class_weight, data.target))
+        """By default trees take every column. `limits` is for samples that `rows` does not draw."""
+        tree, schema = self.tree, data.table.schema
+        columns = columns or ColumnSampler(len(schema))
+        criterion = SYNONYMS.get(tree.criterion, tree.criterion)
+        targets = growth.fixed_targets(data.target, criterion, rows, limits)
+        monotonic = growth.monotonic_directions(tree.monotonic_cst, schema, data.target)
+        task = Task(targets.n_classes, targets.n_outputs, criterion, monotonic)
+        rules = growth.growth_rules(tree, task, targets, rows.n_rows, columns.size)
+        pruning = Pruning(getattr(tree, "chi2_alpha", None), tree.ccp_alpha)
+        recipe = Recipe(data.seed, task, targets, rules, pruning, rows, columns, int(tree.max_bins))
+        # A lone tree's class weights are already among its rows' weights.
+        class_weight = None if tree is self.owner else getattr(tree, "class_weight", None)
+        return replace(recipe, row_factors=growth.class_factors(class_weight, data.target))
 
     def train(self, recipe: Recipe, data: TrainingSet, members: range) -> Model:
         earlier = data.start.model

@@ -1,6 +1,7 @@
 """What all ensembles share: a base estimator, and members that are built when asked for."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from sklearn.base import ClassifierMixin, clone, is_classifier, is_regressor
@@ -9,10 +10,12 @@ from sklearn.utils import Tags, get_tags
 from gputrees.builder.sampling import feature_count
 from gputrees.builder.training import Training
 from gputrees.checks import expect
+from gputrees.estimators import answers
 from gputrees.estimators.engine import Engine
 from gputrees.estimators.fitting import fitted_model, fitted_record, store
 from gputrees.estimators.foreign import ForeignEngine
-from gputrees.estimators.predictor import Predictor
+from gputrees.estimators.parameters import shared_parameters
+from gputrees.estimators.predictor import Predictor, feature_importances
 from gputrees.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.model.record import ForeignModel
 
@@ -94,6 +97,8 @@ class Ensemble(Predictor):
         super()._check_loaded()
         expect(isinstance(self.estimator_, DecisionTree), "estimator_ is not a tree")
         self.estimator_._check_parameters()
+        draws_samples = hasattr(type(self), "estimators_samples_")
+        expect(self._training.lots or not draws_samples, "the row sampler is missing")
 
     def __sklearn_tags__(self) -> Tags:
         tags, base = super().__sklearn_tags__(), self._template()
@@ -103,13 +108,30 @@ class Ensemble(Predictor):
         return tags
 
 
+@dataclass(repr=False, eq=False)
+class Boosting(Ensemble):
+    """Members that are fitted in turn, each to the rows that the last one found hard."""
+
+    estimator: Any = None
+    _: KW_ONLY
+    n_estimators: int = 50
+    random_state: Any = None
+    verbose: int = 0
+    backend: str | None = None
+    many_categories: str = "by_target"
+
+    predict = answers.predict
+    staged_predict = answers.staged_predict
+    staged_score = answers.staged_score
+    error_curve = answers.error_curve
+    feature_importances_ = property(feature_importances)
+
+
 def tree_like(ensemble: Any, kind: type[DecisionTree], **changes: Any) -> DecisionTree:
     """An unfitted tree with the parameters that it shares with an ensemble, and these `changes`.
 
-    The ensemble applies the class weights itself, and its members need no seed of their own.
+    The ensemble applies the class weights itself.
     """
-    shared = kind.__dataclass_fields__.keys() & ensemble.__dataclass_fields__.keys()
-    shared -= {"class_weight", "random_state"}
     tree = kind()  # and not through `__init__`, which would repeat the ensemble's warnings
-    tree.__dict__.update({name: getattr(ensemble, name) for name in shared}, **changes)
+    vars(tree).update(shared_parameters(ensemble, kind, but="class_weight"), **changes)
     return tree

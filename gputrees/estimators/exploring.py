@@ -1,5 +1,6 @@
 """Forests that are fitted to explore a table, with or without a target."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,56 +10,50 @@ from sklearn.utils import Tags
 from gputrees.arithmetic.hashing import SHUFFLE, tree_keys
 from gputrees.arithmetic.sampling import draw_distinct_rows
 from gputrees.arrays import to_host
-from gputrees.backends import device_of, select_backend
+from gputrees.backends import device_of
 from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import map_rows
-from gputrees.builder.training import Training
 from gputrees.checks import expect
 from gputrees.data import labels
 from gputrees.data.schema import Schema
-from gputrees.data.table import Table, read_table, read_training_table
+from gputrees.data.table import Table
 from gputrees.estimators import saving
-from gputrees.estimators.engine import categorical_marks
+from gputrees.estimators.engine import TreeEngine
 from gputrees.estimators.fitting import Start, check_fitted, seed_from, store
 from gputrees.estimators.forest import BaseForest, RandomForestClassifier, RandomForestRegressor
-from gputrees.estimators.parameters import Options, check_estimator
+from gputrees.estimators.parameters import Options, check_estimator, shared_parameters
 from gputrees.storage import state
 
-_FOREST_PARAMETERS = (
-    "n_estimators",
-    "max_depth",
-    "min_samples_leaf",
-    "max_features",
-    "max_samples",
-    "n_jobs",
-    "backend",
-)
 _RANDOM_STATES = 2**32
 _MOST_INTEGER_CLASSES = 256  # more are likely amounts, and as classes they can exhaust memory
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class ForestTransformer(TransformerMixin, BaseEstimator):
     """A transformer that holds forests, and has no trees of its own."""
 
-    backend: str | None
-    n_jobs: int | None
-    _schema: Schema
-    _training: Training
+    max_depth: int | None = None
+    max_samples: int | float | None = None
+    categorical_features: Any = None
+    random_state: Any = None
+    n_jobs: int | None = None
+    backend: str | None = "auto"
+
     _options: ClassVar[Options]
 
     save = saving.save
 
     def _learn_table(self, X: Any, start: Start) -> tuple[Backend, Table]:
         """The backend, and `X` encoded by the schema that this stores."""
-        backend = select_backend(self.backend or "auto", self.n_jobs)
-        table = read_training_table(X, categorical_marks(self), backend.asarray)
+        engine = TreeEngine(self, self)
+        table = engine.read_training_table(X, None)
         store(self, table.schema, start.training)
-        return backend, table
+        return engine.backend, table
 
     def _read(self, X: Any) -> tuple[Backend, Table]:
         check_fitted(self)
-        backend = select_backend(self.backend or "auto", self.n_jobs)
-        return backend, read_table(X, self._schema, backend.asarray, type(self).__name__)
+        engine = TreeEngine(self, self)
+        return engine.backend, engine.read_training_table(X, self._schema)
 
     def _check_parameters(self) -> None:
         check_estimator(self, self._options)
@@ -72,9 +67,9 @@ class ForestTransformer(TransformerMixin, BaseEstimator):
         return tags
 
     def _new_forest(self, *, of_classes: bool, number: int = 0, **changes: Any) -> BaseForest:
-        """An unfitted forest with this transformer's parameters, and a seed for its `number`."""
+        """An unfitted forest for encoded tables, with a seed for its `number`."""
         kind = RandomForestClassifier if of_classes else RandomForestRegressor
-        parameters = {name: getattr(self, name) for name in _FOREST_PARAMETERS} | changes
+        parameters = shared_parameters(self, kind, but="categorical_features") | changes
         key = tree_keys(self._training.seed, range(number, number + 1)).item()
         return kind(random_state=key % _RANDOM_STATES, **parameters)
 
@@ -168,7 +163,7 @@ def outlier_scores(X: Any, y: Any = None, **parameters: Any) -> np.ndarray:
     forest = RandomForestClassifier(**parameters)
     forest._check_parameters()
     with device_of(X):
-        backend = forest._engine().backend
-        table = read_training_table(X, categorical_marks(forest), backend.asarray)
-        forest.fit(*against_shuffled(backend, table, seed_from(forest.random_state)))
+        engine = TreeEngine(forest, forest)
+        table = engine.read_training_table(X, None)
+        forest.fit(*against_shuffled(engine.backend, table, seed_from(forest.random_state)))
         return forest.outlier_scores(table, np.ones(len(table), bool))

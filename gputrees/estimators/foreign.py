@@ -81,10 +81,8 @@ class ForeignEngine:
             delayed(_fit_bagged)(self.estimator, key, rows, data.table.X, model.features_of(n), y)
             for n, key in zip(members, tree_keys(data.seed, members)[:, None], strict=True)
         )
-        with progress_bar(self.owner, len(members)) as bar:
-            for member in Parallel(n_jobs=self.owner.n_jobs, return_as="generator")(jobs):
-                fitted.append(member)
-                bar.update()
+        finished = Parallel(n_jobs=self.owner.n_jobs, return_as="generator")(jobs)
+        fitted.extend(progress_bar(self.owner, len(members), finished))
         return model
 
     def learner(self, data: TrainingSet, sample_size: int) -> "ForeignLearner":

@@ -9,7 +9,6 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from gputrees.builder.sampling import ColumnSampler, RowSampler
-from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import Target
 from gputrees.estimators import answers, out_of_bag, quantiles
@@ -124,10 +123,6 @@ class BaseForest(MultiOutputMixin, Ensemble):
 
     def _base(self) -> DecisionTree:
         return self._template()  # so that `backend` and `n_jobs` take effect when they are set
-
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        expect(self._training.lots, "the row sampler is missing")
 
 
 @documented

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
+from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arrays import Array, beside, to_host
 from gputrees.backends.protocol import UNLIMITED_DEPTH, Rules
 from gputrees.backends.session import UNLIMITED_LEAVES
-from gputrees.builder.pruning import ROUNDING_SLACK, Pruning
-from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
-from gputrees.builder.trainer import Recipe
+from gputrees.builder.pruning import ROUNDING_SLACK
+from gputrees.builder.sampling import RowSampler, feature_count
 from gputrees.data.labels import Target
 from gputrees.data.pairwise import pairwise_sum
 from gputrees.data.schema import Schema, column_label, marked_columns
@@ -22,41 +21,25 @@ from gputrees.data.targets import DrawLimits, Targets, class_targets, value_targ
 from gputrees.model.task import Task
 
 
-def make_recipe(
-    tree: Any,
-    seed: int,
-    schema: Schema,
-    target: Target,
-    rows: RowSampler,
-    columns: ColumnSampler | None = None,
-    limits: DrawLimits | None = None,
-) -> Recipe:
-    """How trees with the parameters of `tree` grow. `limits` is for samples not drawn by `rows`."""
-    columns = columns or ColumnSampler(len(schema))
-    name = SYNONYMS.get(tree.criterion, tree.criterion)
-    criterion = CRITERIA[name]
-    targets = _targets(target, rows, limits or rows.limits(), criterion.needs_positive)
-    monotonic = monotonic_directions(tree.monotonic_cst, schema, target)
-
-    min_leaf_rows = _row_count(tree.min_samples_leaf, rows.n_rows)
-    min_split_rows = max(_row_count(tree.min_samples_split, rows.n_rows), 2 * min_leaf_rows)
+def growth_rules(tree: Any, task: Task, targets: Targets, n_rows: int, n_columns: int) -> Rules:
+    """Where and how far trees with the parameters of `tree` may split."""
+    criterion = CRITERIA[task.criterion]
+    min_leaf_rows = _row_count(tree.min_samples_leaf, n_rows)
+    min_split_rows = max(_row_count(tree.min_samples_split, n_rows), 2 * min_leaf_rows)
     min_gain = float(tree.min_impurity_decrease) * targets.n_outputs / targets.unit
     min_gain *= criterion.impurity_unit / targets.unit ** (criterion.degree - 1)
-    rules = Rules(
+    return Rules(
         criterion=criterion,
-        max_features=feature_count(tree.max_features, columns.size),
+        max_features=feature_count(tree.max_features, n_columns),
         max_depth=int(min(tree.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH)),
-        min_split_rows=min(min_split_rows, rows.n_rows + 1, MAX_ROWS),
-        min_leaf_rows=min(min_leaf_rows, rows.n_rows),
+        min_split_rows=min(min_split_rows, n_rows + 1, MAX_ROWS),
+        min_leaf_rows=min(min_leaf_rows, n_rows),
         min_leaf_weight=float(tree.min_weight_fraction_leaf),
         min_gain=float(min_gain * (1 - ROUNDING_SLACK)),
         random_cuts=tree.splitter == "random",
-        monotonic=monotonic,
+        monotonic=task.monotonic,
         max_leaves=int(min(tree.max_leaf_nodes or UNLIMITED_LEAVES, UNLIMITED_LEAVES)),
     )
-    pruning = Pruning(getattr(tree, "chi2_alpha", None), tree.ccp_alpha)
-    task = Task(targets.n_classes, targets.n_outputs, name, monotonic)
-    return Recipe(seed, task, targets, rules, pruning, rows, columns, int(tree.max_bins))
 
 
 def draw_count(max_samples: Any, n_rows: int, weights: Array | None) -> int:
@@ -138,9 +121,11 @@ def _row_count(wanted: Any, n_rows: int) -> int:
     return int(wanted) if isinstance(wanted, Integral) else math.ceil(wanted * n_rows)
 
 
-def _targets(
-    target: Target, rows: RowSampler, limits: DrawLimits | None, needs_positive: bool
+def fixed_targets(
+    target: Target, criterion: str, rows: RowSampler, limits: DrawLimits | None
 ) -> Targets:
+    """The target as the integers that trees add up, if the criterion allows its values."""
+    needs_positive, limits = CRITERIA[criterion].needs_positive, limits or rows.limits()
     if target.classes:
         return class_targets(target.encoded, tuple(map(len, target.classes)))
     if needs_positive and (target.encoded < 0).any():

@@ -1,33 +1,25 @@
 """Hard-example boosting, which needs no sample weights."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gputrees.builder.hard_examples import boost_hard_examples
 from gputrees.estimators import answers
-from gputrees.estimators.ensemble import Ensemble
+from gputrees.estimators.ensemble import Boosting
 from gputrees.estimators.fitting import fitting, progress_bar, store
 from gputrees.estimators.growth import draw_count
-from gputrees.estimators.predictor import feature_importances
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 
-@dataclass(repr=False, eq=False)
-class HardExampleBoosting(Ensemble):
+@dataclass(kw_only=True, repr=False, eq=False)
+class HardExampleBoosting(Boosting):
     """What the two hard-example ensembles share."""
 
-    estimator: Any = None
-    _: KW_ONLY
-    n_estimators: int = 50
     hard_fraction: float = 0.25
     max_samples: int | float | None = None
-    random_state: Any = None
-    verbose: int = 0
-    backend: str | None = None
-    many_categories: str = "by_target"
 
     _default_depth = 8
     _sklearn_family = "Bagging"  # which also predicts its members' mean
@@ -43,12 +35,6 @@ class HardExampleBoosting(Ensemble):
             members = list(progress_bar(self, self.n_estimators, boosting))
             store(self, engine.boosted(learner, data, members), data.start.training)
         return self
-
-    predict = answers.predict
-    staged_predict = answers.staged_predict
-    staged_score = answers.staged_score
-    error_curve = answers.error_curve
-    feature_importances_ = property(feature_importances)
 
 
 @documented

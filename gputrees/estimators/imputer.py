@@ -44,14 +44,8 @@ class ForestImputer(ForestTransformer):
     max_iter: int = 4
     max_categories: int = 64
     skip_complete: bool = False
-    max_depth: int | None = None
     min_samples_leaf: int | float = 3
     max_features: int | float | str | None = 0.5
-    max_samples: int | float | None = None
-    categorical_features: Any = None
-    random_state: Any = None
-    n_jobs: int | None = None
-    backend: str | None = "auto"
 
     _options = {  # noqa: RUF012
         "max_iter": (count(1),),

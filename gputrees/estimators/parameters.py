@@ -13,8 +13,6 @@ from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
 from gputrees.backends import BACKEND_NAMES
 
 _NAMED = CRITERIA | {synonym: CRITERIA[name] for synonym, name in SYNONYMS.items()}
-CLASS_CRITERIA = tuple(name for name in _NAMED if _NAMED[name].of_classes)
-VALUE_CRITERIA = tuple(name for name in _NAMED if not _NAMED[name].of_classes)
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -115,9 +113,16 @@ def warn_of_old_criterion(criterion: Any) -> None:
         )
 
 
+def shared_parameters(estimator: Any, kind: Any, *, but: str) -> dict[str, Any]:
+    """The parameters that an estimator hands on to an inner one of this `kind`. Its seed stays."""
+    shared = kind.__dataclass_fields__.keys() & estimator.__dataclass_fields__.keys()
+    return {name: getattr(estimator, name) for name in shared - {but, "random_state"}}
+
+
 def check_estimator(estimator: Any, own_options: Options) -> None:
     """`check_parameters` for an estimator, whose `own_options` come before the usual ones."""
-    criteria = CLASS_CRITERIA if isinstance(estimator, ClassifierMixin) else VALUE_CRITERIA
+    of_classes = isinstance(estimator, ClassifierMixin)
+    criteria = (name for name in _NAMED if _NAMED[name].of_classes == of_classes)
     options = {**OPTIONS, "criterion": (words(*criteria),), **own_options}
     check_parameters(estimator.get_params(deep=False), options, type(estimator).__name__)
 

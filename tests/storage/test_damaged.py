@@ -6,6 +6,7 @@ import pickle
 import re
 import tracemalloc
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -188,6 +189,17 @@ def test_what_other_estimators_add_is_checked_too(estimator, name, damage, path)
     arrays[named(name, arrays)] = damage(arrays[named(name, arrays)])
     archive.write(path, document, arrays)
     with pytest.raises(ValueError, match=f": {name}"):
+        gt.load(path)
+
+
+@pytest.mark.parametrize(
+    "kind", [gt.RandomForestRegressor, gt.BaggingRegressor, gt.RandomTreesEmbedding]
+)
+def test_members_that_drew_samples_need_their_sampler(kind, path):
+    model = kind(n_estimators=2, backend="numpy").fit(np.eye(12), np.arange(12.0))
+    model._training = replace(model._training, lots=())
+    model.save(path)
+    with pytest.raises(ValueError, match="the row sampler is missing"):
         gt.load(path)
 
 
