@@ -7,25 +7,27 @@ from typing import Any, cast
 
 import numpy as np
 from sklearn.utils import Bunch
+from sklearn.utils.validation import has_fit_parameter
 
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.backends import device_of, select_backend
 from gputrees.builder.training import Training
 from gputrees.estimators.engine import Engine, TreeEngine
-from gputrees.estimators.fitting import fitted_model, fitted_record, seed_from
+from gputrees.estimators.fitting import check_fitted, fitted_model, fitted_record, seed_from
 from gputrees.estimators.scoring import scorer_of_scores
 from gputrees.explain import errors
 from gputrees.explain.truth import Truth
-from gputrees.model.record import ForeignModel, Model, Record
+from gputrees.model.record import Model, Record
 from gputrees.model.trees import Trees
 
 
 def estimators_samples(self: Any) -> list[np.ndarray]:
     """The rows that each member drew, repeats included. They are drawn again on each use.
 
-    Another library's members are given their rows in ascending order, which may matter to them.
+    Members that take no weights are given copies of their rows, in the ascending order shown here.
     """
-    arranged = np.sort if isinstance(fitted_record(self), ForeignModel) else np.asarray
+    check_fitted(self)
+    arranged = np.asarray if has_fit_parameter(self.estimator_, "sample_weight") else np.sort
     samples = self._training.samples(select_backend("numpy"))
     return [arranged(rows).astype(np.int32) for rows in samples]
 
