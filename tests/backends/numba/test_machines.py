@@ -116,8 +116,8 @@ def test_ctrl_c_at_any_moment_leaves_the_next_fit_sound():
 
 def test_kernels_return_only_numbers():
     """Returning an array or a named tuple is a segmentation fault if Ctrl-C is pending."""
-    names = (each.name for each in pkgutil.iter_modules(backend_package.__path__))
-    modules = [importlib.import_module(f"{backend_package.__name__}.{name}") for name in names]
+    found = pkgutil.walk_packages(backend_package.__path__, f"{backend_package.__name__}.")
+    modules = [importlib.import_module(each.name) for each in found]
     kernels = {item for module in modules for item in filter(is_jitted, vars(module).values())}
     assert kernels
     for kernel in kernels:
