@@ -80,6 +80,14 @@ def read_numbers(frame: nw.DataFrame[Any], group: NumberGroup) -> np.ndarray:
     return part.to_numpy(group.dtype, na_value=np.nan)
 
 
+def read_short(frame: nw.DataFrame[Any], positions: list[int]) -> list[RawColumn]:
+    """Some columns of a frame of few rows, as Python's objects. This takes one slow call in all."""
+    if frame.implementation.is_pandas():
+        cells = frame.to_native().take(positions, axis=1).to_numpy(object)
+        return list(map(read_objects, cells.T))
+    return [read_objects(list(each)) for each in zip(*frame[:, positions].rows(), strict=True)]
+
+
 def is_float32(frame: nw.DataFrame[Any]) -> bool:
     """Whether every column is."""
     return all(dtype == nw.Float32 for dtype in frame.schema.dtypes())

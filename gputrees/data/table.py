@@ -25,6 +25,8 @@ from gputrees.data.sparse import SparseRows, canonical, is_better_sparse
 Place = Callable[[Array], Array]  # moves an array into a backend's memory
 
 MAX_ROWS = 2**31 - 1
+_FEW_ROWS = 32  # up to here, fetching a frame's column costs more than looking at each cell
+_PLAIN_CELLS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 
 
 @dataclass(frozen=True)
@@ -218,6 +220,9 @@ class Source:
         if self._frame is not None:
             groups = frames.group_numbers(self._frame, {i: positions[i] for i in schema.plain})
         grouped = {index for group in groups for index in group.features}
+        if not raw and self.shape[0] <= _FEW_ROWS:
+            rest = {i: positions[i] for i in range(len(schema)) if i not in grouped}
+            raw = self._short_columns(schema, rest)
         columns = {
             index: encode(
                 raw.get(index) or self.column(positions[index]),
@@ -240,6 +245,20 @@ class Source:
         if columns and sparse.issparse(self._matrix):
             return Table(_with_stored(self._by_column, columns), schema)
         return Table(_with_columns(self._matrix, columns) if columns else self._matrix, schema)
+
+    def _short_columns(self, schema: Schema, positions: dict[int, int]) -> dict[int, RawColumn]:
+        """Of a frame's columns, the text and plain numbers, which lose nothing as objects."""
+        columns = schema.columns
+        features = [i for i in positions if columns[i].is_plain or columns[i].kind == "text"]
+        features = [i for i in features if not columns[i].is_empty]
+        if self._frame is None or not features:
+            return {}
+        found = frames.read_short(self._frame, [positions[i] for i in features])
+        return {
+            i: raw
+            for i, raw in zip(features, found, strict=True)
+            if set(map(type, raw.values)) <= (_PLAIN_CELLS if columns[i].is_plain else {str})
+        }
 
     @cached_property
     def _by_column(self) -> sparse.csc_array:
