@@ -133,5 +133,5 @@ def tree_like(ensemble: Any, kind: type[DecisionTree], **changes: Any) -> Decisi
     The ensemble applies the class weights itself.
     """
     tree = kind()  # and not through `__init__`, which would repeat the ensemble's warnings
-    vars(tree).update(shared_parameters(ensemble, kind, but="class_weight"), **changes)
+    tree.__dict__.update(shared_parameters(ensemble, kind, but="class_weight"), **changes)
     return tree

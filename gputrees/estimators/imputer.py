@@ -22,7 +22,7 @@ from gputrees.estimators.exploring import (
     host_matrix,
     input_names,
 )
-from gputrees.estimators.fitting import check_fitted, fitting
+from gputrees.estimators.fitting import check_fitted, fitting, store
 from gputrees.estimators.parameters import FLAG, count
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -57,7 +57,7 @@ class ForestImputer(ForestTransformer):
         """Learn each column from the others. `y` is ignored."""
         with fitting(self, X) as start:
             cells = _cells(*self._learn_table(X, start))
-            self._schema = with_steps(self._schema, X, cells)
+            store(self, with_steps(self._schema, X, cells), start.training)
             is_gap = np.isnan(cells)
             self.initial_values_ = self._typical_values(cells)
             cells = np.where(is_gap, self.initial_values_, cells)
