@@ -37,7 +37,11 @@ class Scored(NamedTuple):
 def read_validation(fit: Fit, X: Any, y: Any, sample_weight: Any) -> Scored:
     """Check and encode `X_val`, `y_val` and `sample_weight_val`."""
     given, is_for_scorer = (X, y, sample_weight), not scores_by_loss(fit.booster)
-    rows = Scored(*fit.engine.read_validation(fit.record, *given, is_for_scorer=is_for_scorer))
+    try:
+        rows = Scored(*fit.engine.read_validation(fit.record, *given, is_for_scorer=is_for_scorer))
+    except (TypeError, ValueError) as error:
+        error.add_note("This is about the validation rows: X_val, y_val and sample_weight_val.")
+        raise
     targets = np.concatenate(rows.shards.each(_extreme_targets))
     if not fit.record.classes:
         check_domain(fit.loss, targets, "y_val")

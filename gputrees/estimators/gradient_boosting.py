@@ -181,11 +181,14 @@ class HistGradientBoosting(Ensemble):
         if stops and by_loss and not fit.record.classes:
             tolerance *= loss_scale(fit.shards, fit.rules, fit.weights[TRAINING]) * fit.loss.factor
 
-        # The last score of an earlier fit is worked out anew, since the rows may be others now.
-        earlier = (getattr(self, name, [])[:-1] for name in ("train_score_", "validation_score_"))
-        scores: list[list[Score]] = [
-            [*old, judge(first)] for judge, old in zip(judges, earlier, strict=False)
-        ]
+        # An earlier fit's last score is worked out anew. If it differs, so do the rows or the
+        # scorer, and the scores before it are no measure of progress.
+        scores: list[list[Score]] = []
+        for judge, name in zip(judges, ("train_score_", "validation_score_"), strict=False):
+            *old, last = getattr(self, name, np.zeros(0)).tolist() or [np.nan] * (numbers.start + 1)
+            scores.append([*old, judge(first)])
+            since = 0 if float(scores[-1][-1]) == last else len(old)
+        patience = int(self.n_iter_no_change)
         with progress_bar(self, len(numbers), unit="round") as bar:
             for latest in fit.boost(numbers, with_losses):
                 for judge, own in zip(judges, scores, strict=True):
@@ -193,7 +196,7 @@ class HistGradientBoosting(Ensemble):
                 if self.verbose:
                     bar.set_postfix(score=f"{float(scores[-1][-1]):.5g}", refresh=False)
                 bar.update()
-                if stops and should_stop(scores[-1], int(self.n_iter_no_change), tolerance):
+                if stops and should_stop(scores[-1], since, patience, tolerance):
                     break
         shown = [np.array(own, np.float64) for own in (*(scores if stops else []), [], [])]
         self.train_score_, self.validation_score_ = shown[:2]

@@ -180,6 +180,41 @@ def test_a_warm_start_gives_the_model_of_one_fit(scoring):
         warm.set_params(max_iter=3).fit(frame, labels)
 
 
+@pytest.mark.parametrize("first_scoring", ["loss", "r2"])
+def test_scores_of_other_rows_or_another_scorer_do_not_end_a_warm_start(first_scoring):
+    X, y = noisy(classes=0)
+    model = small(Regressor, warm_start=True, scoring=first_scoring, n_iter_no_change=3)
+    model.fit(X, y, X_val=X, y_val=y).set_params(max_iter=12, scoring="loss")
+    assert model.fit(X, y, X_val=X, y_val=2 * y).n_iter_ == 12
+
+
+def test_a_warm_start_keeps_its_patience_on_the_same_rows():
+    X, y = noisy(classes=0)
+    whole = small(Regressor, **STOPPING).fit(X, y)
+    warm = clone(whole).set_params(warm_start=True, max_iter=whole.n_iter_ - 1).fit(X, y)
+    assert warm.set_params(max_iter=200).fit(X, y).n_iter_ == whole.n_iter_ < 200
+
+
+def test_rounds_that_were_not_scored_keep_their_places(tmp_path):
+    X, y = noisy(classes=0)
+    model = small(Regressor, warm_start=True).fit(X, y).set_params(max_iter=6)
+    model.fit(X, y, X_val=X, y_val=y).save(tmp_path / "model")
+    scores = gt.load(tmp_path / "model").validation_score_
+    assert np.isnan(scores).tolist() == [True] * 4 + [False] * 3
+
+
+def test_a_score_of_nan_never_ends_a_fit_in_silence():
+    def correlation(model, X, y):
+        found = model.predict(X)
+        return np.corrcoef(found, y)[0, 1] if np.ptp(found) else np.nan
+
+    X, y = noisy(classes=0)
+    model = small(Regressor, scoring=correlation, n_iter_no_change=2, max_iter=6)
+    assert model.fit(X, y, X_val=X, y_val=y).n_iter_ == 6
+    with pytest.raises(ValueError, match="scoring gave NaN 3 times"):
+        model.set_params(scoring=lambda *_: np.nan).fit(X, y, X_val=X, y_val=y)
+
+
 def test_gains_are_the_fall_in_loss_of_a_full_step():
     X, y = noisy(classes=0)
     model = small(Regressor, learning_rate=1.0).fit(X, y, np.full(len(y), 1e5))

@@ -165,6 +165,7 @@ def test_many_categories_are_learnt(n_levels):
         ({"interaction_cst": [[1]]}, [1, 1, 2, 3], {}, "integer indices"),
         ({"early_stopping": True, "validation_fraction": 4}, [1, 1, 2, 3], {}, "leaves none"),
         ({}, [1, 1, 2, 3], {"X_val": [[1]]}, "y_val was not provided"),
+        ({}, [1, 1, 2, 3], {"X_val": [[1]], "y_val": [np.nan]}, "about the validation rows"),
         ({"early_stopping": False}, [1, 1, 2, 3], {"X_val": [[1]], "y_val": [1]}, "is False"),
         ({"learning_rate": 1e3, "min_samples_leaf": 1}, [1, 1, 2, 3], {}, "diverged"),
     ],

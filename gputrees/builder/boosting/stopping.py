@@ -1,5 +1,6 @@
 """Scores after each round, and the rule that ends a fit early. A higher score is better."""
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -30,11 +31,24 @@ def loss_score(tallied: np.ndarray, weight: Fraction) -> Fraction:
     return -total_of(tallied) / weight
 
 
-def should_stop(scores: Sequence[Score], patience: int, tolerance: Score) -> bool:
-    """Whether none of the last `patience` scores beats the one before them by over `tolerance`."""
-    if len(scores) <= patience:
+def should_stop(scores: Sequence[Score], since: int, patience: int, tolerance: Score) -> bool:
+    """Whether none of the last `patience` scores beats the one before them by over `tolerance`.
+
+    Scores before number `since` do not count. Any number beats NaN, which is what a correlation
+    makes of the constant that a fit starts from.
+    """
+    if len(scores) - since <= patience:
         return False
-    return not any(score - scores[-patience - 1] > tolerance for score in scores[-patience:])
+    before, *latest = scores[-patience - 1 :]
+    if not math.isnan(before):
+        return not any(score - before > tolerance for score in latest)
+    if all(map(math.isnan, latest)):
+        raise ValueError(
+            f"scoring gave NaN {patience + 1} times in a row, so early stopping has nothing to go "
+            "by. The scored rows may lack a class that it needs. Use scoring='loss', or pass "
+            "other rows as X_val and y_val."
+        )
+    return False
 
 
 def loss_scale(shards: Shards, rules: BoostRules, weight: Fraction) -> float:
