@@ -97,14 +97,17 @@ def _find_leaves(graph: _Graph, rows: str, model: Model) -> str:
     forest = model.trees.forest
     nodes = Nodes(forest, model.trees.task)
     is_leaf = nodes.right == NO_NODE
-    # Splits and leaves are numbered apart. A tree of one leaf is a split with it on both sides.
+    # Splits and leaves are numbered apart. A tree of one leaf is a split with a copy of it on the
+    # right: onnxruntime 1.24 finds the wrong leaf if both sides are the same one.
     number = np.where(is_leaf, is_leaf.cumsum(), (~is_leaf).cumsum()) - 1
     roots = nodes.offsets[:-1]
     lone_leaves = roots[is_leaf[roots]]
     root_splits = number[roots]
     root_splits[is_leaf[roots]] = len(forest.splits) + np.arange(len(lone_leaves))
     left = np.concatenate([nodes.split_nodes + 1, lone_leaves])
-    right = np.concatenate([nodes.right[nodes.split_nodes], lone_leaves])
+    right = nodes.right[nodes.split_nodes]
+    leaves = np.concatenate([nodes.leaf_nodes, lone_leaves])
+    copies = range(len(nodes.leaf_nodes), len(leaves))
 
     found = graph.add(
         "TreeEnsemble",
@@ -114,10 +117,10 @@ def _find_leaves(graph: _Graph, rows: str, model: Model) -> str:
         tree_roots=root_splits.tolist(),
         nodes_truenodeids=number[left].tolist(),
         nodes_trueleafs=is_leaf[left].astype(int).tolist(),
-        nodes_falsenodeids=number[right].tolist(),
-        nodes_falseleafs=is_leaf[right].astype(int).tolist(),
-        leaf_targetids=nodes.tree[nodes.leaf_nodes].tolist(),
-        leaf_weights=onnx.numpy_helper.from_array(np.arange(len(nodes.leaf_nodes), dtype=float)),
+        nodes_falsenodeids=[*number[right].tolist(), *copies],
+        nodes_falseleafs=is_leaf[right].astype(int).tolist() + [1] * len(copies),
+        leaf_targetids=nodes.tree[leaves].tolist(),
+        leaf_weights=onnx.numpy_helper.from_array(number[leaves].astype(float)),
         **_tests(np.pad(forest.splits, ((0, len(lone_leaves)), (0, 0)))),
     )
     return graph.add("Cast", found, to=_INT64)
