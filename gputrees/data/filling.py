@@ -158,7 +158,10 @@ def _fill_series(
     fills = _with_values(series, values)
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         fills = fills.dt.replace_time_zone("UTC")
-    return series.scatter(gaps.tolist(), fills.cast(dtype))
+    # Older versions of both libraries cannot scatter decimals, durations or categories.
+    rows = np.arange(len(series))
+    spread = fills.cast(dtype)[np.searchsorted(gaps[:-1], rows)]
+    return series.zip_with(_with_values(series, ~np.isin(rows, gaps)), spread)
 
 
 def _can_hold(dtype: Any, column: Column) -> bool:
