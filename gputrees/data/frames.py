@@ -80,12 +80,17 @@ def read_numbers(frame: nw.DataFrame[Any], group: NumberGroup) -> np.ndarray:
     return part.to_numpy(group.dtype, na_value=np.nan)
 
 
-def read_short(frame: nw.DataFrame[Any], positions: list[int]) -> list[RawColumn]:
-    """Some columns of a frame of few rows, as Python's objects. This takes one slow call in all."""
-    if frame.implementation.is_pandas():
-        cells = frame.to_native().take(positions, axis=1).to_numpy(object)
-        return list(map(read_objects, cells.T))
-    return [read_objects(list(each)) for each in zip(*frame[:, positions].rows(), strict=True)]
+def read_short(frame: nw.DataFrame[Any], positions: dict[int, int]) -> dict[int, RawColumn]:
+    """The column at each feature's position, as objects. For few rows, one slow call reads all."""
+    wanted = list(positions.values())
+    if not frame.implementation.is_pandas():
+        columns = map(list, zip(*frame[:, wanted].rows(), strict=True))
+    else:
+        try:
+            columns = frame.to_native().take(wanted, axis=1).to_numpy(object).T
+        except NotImplementedError:  # Arrow's string views, which `read_series` can read
+            return {}
+    return dict(zip(positions, map(read_objects, columns), strict=True))
 
 
 def is_float32(frame: nw.DataFrame[Any]) -> bool:

@@ -253,10 +253,10 @@ class Source:
         features = [i for i in features if not columns[i].is_empty]
         if self._frame is None or not features:
             return {}
-        found = frames.read_short(self._frame, [positions[i] for i in features])
+        found = frames.read_short(self._frame, {i: positions[i] for i in features})
         return {
             i: raw
-            for i, raw in zip(features, found, strict=True)
+            for i, raw in found.items()
             if set(map(type, raw.values)) <= (_PLAIN_CELLS if columns[i].is_plain else {str})
         }
 
