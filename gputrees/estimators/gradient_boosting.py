@@ -1,5 +1,6 @@
 """Gradient boosting on histograms."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
@@ -182,12 +183,14 @@ class HistGradientBoosting(Ensemble):
             tolerance *= loss_scale(fit.shards, fit.rules, fit.weights[TRAINING]) * fit.loss.factor
 
         # An earlier fit's last score is worked out anew. If it differs, so do the rows or the
-        # scorer, and the scores before it are no measure of progress.
+        # scorer, and the scores before it are no measure of progress. Nor are they if a wild
+        # target left them too few digits.
         scores: list[list[Score]] = []
         for judge, name in zip(judges, ("train_score_", "validation_score_"), strict=False):
             *old, last = getattr(self, name, np.zeros(0)).tolist() or [np.nan] * (numbers.start + 1)
             scores.append([*old, judge(first)])
-            since = 0 if float(scores[-1][-1]) == last else len(old)
+            carries_on = float(scores[-1][-1]) == last and not 0 < tolerance < math.ulp(last)
+            since = 0 if carries_on else len(old)
         patience = int(self.n_iter_no_change)
         with progress_bar(self, len(numbers), unit="round") as bar:
             for latest in fit.boost(numbers, with_losses):

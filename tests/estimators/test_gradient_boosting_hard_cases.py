@@ -65,6 +65,20 @@ def test_one_wild_target_does_not_spoil_a_quantile(parameters, held_out):
     assert np.abs(model.fit(X, wild).predict(X) - y).mean() < 1.05 * expected
 
 
+def test_one_wild_target_does_not_end_a_warm_start():
+    X, y = noisy(1000, classes=0)
+    y[7] = 1e20
+    model = Regressor("absolute_error", max_iter=15, early_stopping=True, warm_start=True)
+    model.set_params(validation_fraction=None, random_state=0).fit(X, y)
+    assert model.set_params(max_iter=30).fit(X, y).n_iter_ == 30
+
+
+def test_a_fit_of_too_many_classes_is_refused_by_their_number():
+    X, labels = noisy(4000)[0], np.arange(4000) % 1000
+    with pytest.raises(MemoryError, match="for each of 1,000 classes"):
+        Classifier(memory_limit=1e7).fit(X, labels)
+
+
 def test_one_wild_target_under_squared_error_is_warned_of():
     X, y = noisy(3000, classes=0)
     y[1234] = 1e20

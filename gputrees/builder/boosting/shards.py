@@ -70,7 +70,8 @@ def reserve_session(
     """What is left of a budget beside a shard's rows and the least that its session takes."""
     needed = backend.session_bytes(n_rows, bins, rules, n_stored)
     needed += n_rows * (_EXAMPLE_BYTES + CANDIDATE_BYTES + STEP_BYTES)
-    return budget.after(needed, "growing one tree")
+    classes = f" for each of {len(rules.base):,} classes" if len(rules.base) > 1 else ""
+    return budget.after(needed, f"growing one tree{classes}")
 
 
 def total(shards: Shards, step: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
