@@ -220,6 +220,13 @@ def test_a_model_is_outside_the_pool_and_works_on_any_stream_and_gpu(cuda, estim
     assert model.fingerprint() == reference.fingerprint()
 
 
+@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS + BOOSTERS, ids=name_of)
+def test_a_model_is_complete_for_other_streams_once_fit_returns(cuda, estimator):
+    with CUPY.cuda.Stream(non_blocking=True):
+        model = fitted(estimator, "cuda")
+    assert model.fingerprint() == fitted(estimator, "numpy").fingerprint()
+
+
 @pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 def test_other_work_follows_its_input_to_a_second_gpu(cuda):
     expected = forest(4, "numpy").set_params(oob_score=True).fit(X, Y, 1.0 + Y)
