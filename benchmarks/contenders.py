@@ -37,6 +37,8 @@ def is_installed(contender: str) -> bool:
     if contender not in PEERS:
         return why_unavailable(contender) is None
     is_found = importlib.util.find_spec(PEERS[contender].partition(".")[0]) is not None
+    if is_found and contender == "xgboost-cuda":  # a build without CUDA warns, and uses the CPU
+        is_found = importlib.import_module("xgboost").build_info()["USE_CUDA"]
     return is_found and (contender not in GPU_PEERS or is_installed("cuda"))
 
 

@@ -40,7 +40,7 @@ def time_workload(
     tuning: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """A contender's `Result` on a workload with some `changes` and, for cuda, its stages' times."""
-    if contender != "cuda" and not _can_run(contender):
+    if contender != "cuda" and not is_installed(contender):
         return {"status": "absent"}
     workload = replace(WORKLOADS[name], **{**(changes or {}), **({} if ON_REAL_GPU else _TOY)})
     data, threads = _dataset(replace(workload, memory_limit=None)), thread_count(-1)
@@ -57,13 +57,6 @@ def time_workload(
             result = replace(result, peak_device_bytes=pool.total_bytes())
             pool.free_all_blocks()  # the next step may be another process's
     return {"data": str(workload), "result": asdict(result), "stages": stages}
-
-
-def _can_run(contender: str) -> bool:
-    """XGBoost that was built without CUDA only warns, and would be timed on the CPU."""
-    return is_installed(contender) and (
-        contender != "xgboost-cuda" or importlib.import_module("xgboost").build_info()["USE_CUDA"]
-    )
 
 
 @functools.lru_cache(maxsize=2)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
+from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 import pytest
@@ -112,10 +113,12 @@ def test_the_sanitizer_is_found_in_the_toolkit(tmp_path, monkeypatch):
     assert outcome["output"].startswith("--tool memcheck")
 
 
-def test_xgboost_without_cuda_is_not_timed_as_if_it_had_it(monkeypatch):
-    for_cpus = SimpleNamespace(build_info=lambda: {"USE_CUDA": False})
-    monkeypatch.setitem(sys.modules, "xgboost", for_cpus)
-    monkeypatch.setattr(jobs, "is_installed", lambda _: True)
+def test_xgboost_without_cuda_is_not_timed_as_if_it_had_it(monkeypatch, backends):
+    build = {"USE_CUDA": True}
+    xgboost = SimpleNamespace(build_info=lambda: build, __spec__=ModuleSpec("xgboost", None))
+    monkeypatch.setitem(sys.modules, "xgboost", xgboost)
+    assert jobs.is_installed("xgboost-cuda")
+    build["USE_CUDA"] = False
     assert jobs.time_workload("boost", "xgboost-cuda") == {"status": "absent"}
 
 
