@@ -201,11 +201,13 @@ def test_treelite_reads_the_model_as_its_own_builder_would_make_it():
             )
         else:
             builder.leaf(leaf)
-        builder.data_count(n_rows)
         builder.sum_hess(n_rows)
         builder.end_node()
     builder.end_tree()
-    assert json.loads(exported.dump_as_json()) == json.loads(builder.commit().dump_as_json())
+    found = json.loads(exported.dump_as_json())
+    # Up to 4.7.0, Treelite's builder stores a count of rows as a gain.
+    assert [node.pop("data_count") for node in found["trees"][0]["nodes"]] == [3, 2, 1]
+    assert found == json.loads(builder.commit().dump_as_json())
 
 
 @pytest.mark.filterwarnings("error")
