@@ -20,6 +20,16 @@ def select(condition: Array, if_true: Array, if_false: Array) -> Array:
     return np.where(condition, if_true, if_false)
 
 
+def bits_of(value: Array) -> Array:
+    """A float64's bits as an int64. Compiled code gives this name its own meaning."""
+    return np.asarray(value, np.float64).view(np.int64)[()]
+
+
+def from_bits(bits: Array) -> Array:
+    """The reverse of `bits_of`."""
+    return np.asarray(bits, np.int64).view(np.float64)[()]
+
+
 def split_exponent(value: Array) -> tuple[Array, Array]:
     """`np.frexp`, under a name that compiled code can give its own meaning."""
     return np.frexp(value)

@@ -9,7 +9,7 @@ rounding to float32 changes its answer: no value then changes sides in a cast to
 
 import numpy as np
 
-from gputrees.arithmetic.elementary import select
+from gputrees.arithmetic.elementary import bits_of, from_bits, select
 from gputrees.arrays import Array
 
 #: The least that a threshold is raised by, about 1e-12. It matters only near zero.
@@ -32,10 +32,10 @@ def point_between(low: Array, high: Array, fraction: Array) -> Array:
 
 def last_of_same_float32(value: Array) -> Array:
     """The largest float64 that rounds to the same 24 bits as `value`. Ties round to even."""
-    bits = np.float64(value).view(np.int64)
+    bits = bits_of(value)
     kept = (bits + (_HALF_STEP - 1) + ((bits >> _EXTRA_BITS) & 1)) >> _EXTRA_BITS
     reach = _HALF_STEP - (kept & 1)
-    return np.int64((kept << _EXTRA_BITS) + select(bits < 0, -reach, reach)).view(np.float64)
+    return from_bits((kept << _EXTRA_BITS) + select(bits < 0, -reach, reach))
 
 
 def within_gap(point: Array, gap_start: Array, gap_end: Array) -> Array:

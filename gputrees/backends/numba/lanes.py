@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -22,7 +23,7 @@ from numba.extending import (
     type_callable,
 )
 
-from gputrees.arithmetic.elementary import select, split_exponent
+from gputrees.arithmetic.elementary import bits_of, from_bits, select, split_exponent
 
 WIDTH = 16
 
@@ -256,6 +257,16 @@ def _split_exponent(_: Any, value: Any) -> Any:
 @overload(select, strict=False, jit_options={"forceinline": True})
 def _compiled_select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return lambda condition, if_true, if_false: _select(condition, if_true, if_false)
+
+
+@overload(bits_of, strict=False, jit_options={"forceinline": True})
+def _compiled_bits_of(value: Any) -> Any:
+    return lambda value: np.float64(value).view(np.int64)
+
+
+@overload(from_bits, strict=False, jit_options={"forceinline": True})
+def _compiled_from_bits(bits: Any) -> Any:
+    return lambda bits: np.int64(bits).view(np.float64)
 
 
 @overload(split_exponent, strict=False, jit_options={"forceinline": True})
