@@ -9,7 +9,7 @@ which rows, so the fit then goes on as if nothing had happened.
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,16 +51,21 @@ class Reply:
     """The answer that a call of a hand's method will give."""
 
     def __init__(self, hand: Hand, method: str, *arguments: Any) -> None:
-        self._address, self._last_seen = hand.address, time.monotonic()
+        self._hand, self._last_seen = hand, time.monotonic()
         try:
             self._future = getattr(hand.actor, method)(*arguments)
         except RuntimeError as error:  # Dask already knows that the actor is gone
             raise WorkerLostError(hand.address) from error
 
     def is_ready(self) -> bool:
-        """Whether it has come. A call to a dead worker can hang, so this also looks for that."""
+        """Whether it has come. None will if the actor has died or been dismissed: that is an error.
+
+        Dask says nothing of it, and a worker that waited on would block its actors in later fits.
+        """
         if not self._future.done() and time.monotonic() > self._last_seen + _PATIENCE_SECONDS:
-            _check_alive(self._address)
+            actor, address, _ = self._hand
+            if actor.key not in get_client().has_what([address])[address]:
+                raise WorkerLostError(address)
             self._last_seen = time.monotonic()
         return bool(self._future.done())
 
@@ -194,11 +199,8 @@ class Crew:
                 held = self.settings, parts, [table.rows[at].start for at in own], given
                 self._actors[worker] = tasks.start_actor(table.client, worker, Keeper, *held)
         for worker, future in self._actors.items():
-            while not future.done():
-                _check_alive(worker)
-                with suppress(TimeoutError):
-                    wait(future, _PATIENCE_SECONDS)
-            hands.append(Hand(future.result(), worker, [table.rows[at] for at in dealt[worker]]))
+            rows = [table.rows[at] for at in dealt[worker]]
+            hands.append(Hand(_started(future, worker), worker, rows))
         for reply in [Reply(hand, "run", [(_meet, (hands,))], range(0), None) for hand in hands]:
             reply.result()
         self._unsent = list(self.history)
@@ -220,6 +222,29 @@ class Crew:
             if not addresses <= workers and len(workers) >= len(addresses):
                 return
             time.sleep(_PATIENCE_SECONDS / 4)
+
+
+@contextmanager
+def dropped_on_error(table: SpreadTable) -> Iterator[None]:
+    """If the fit fails here, free the workers of the table, which the traceback would keep."""
+    try:
+        yield
+    except BaseException:
+        table.client.cancel(table.parts)
+        raise
+
+
+def _started(actor: Future, address: str) -> Actor:
+    """If its worker dies, Dask waits for ever for an actor to start, and fails one that has."""
+    while not actor.done():
+        _check_alive(address)
+        with suppress(TimeoutError):
+            wait(actor, _PATIENCE_SECONDS)
+    try:
+        return actor.result()
+    except RuntimeError:
+        _check_alive(address)
+        raise
 
 
 def _relay(

@@ -10,10 +10,14 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
+from distributed import Future, wait
 from sklearn.base import clone
 
 import gputrees.dask as gd
-from gputrees.dask import crew
+from gputrees.dask import crew, tasks
+from gputrees.dask.holding import Settings, backend_name
+from gputrees.dask.table import spread as spread_table
+from gputrees.data.table import read_training_table
 from tests.dask.support import N_WORKERS, arrivals, assert_same_fit
 from tests.files.models import numeric_data
 
@@ -67,6 +71,24 @@ def test_a_killed_worker_changes_nothing(client, calls, estimator, moments):
     assert calls["_meet"] > len(moments) * (N_WORKERS - 1)
 
 
+def test_a_worker_that_dies_just_after_its_actor_starts_changes_nothing(client, monkeypatch):
+    start, killed = tasks.start_actor, []
+
+    def start_and_kill(client, worker, *arguments):
+        actor = start(client, worker, *arguments)
+        if not killed:
+            wait(actor)
+            killed.extend(client.run(os.getpid, workers=[worker]).values())
+            psutil.Process(killed[0]).kill()
+        return actor
+
+    monkeypatch.setattr(tasks, "start_actor", start_and_kill)
+    X, y = numeric_data()
+    estimator = gd.HistGradientBoostingClassifier(max_iter=2, backend="numpy")
+    assert_same_fit(estimator, (X, y), (da.from_array(X, (50, 5)), y))
+    assert killed
+
+
 @pytest.mark.parametrize(
     ("estimator", "step"),
     [
@@ -96,6 +118,21 @@ def test_ctrl_c_frees_the_workers_though_its_traceback_lives(client, calls, esti
         time.sleep(0.05)
     assert traceback.tb
     assert estimator.fit(X, y).n_features_in_ == X.shape[1]  # the input is still there
+
+
+def test_a_worker_stops_waiting_for_a_peer_that_was_dismissed(client):
+    def ask_for_ever(holding):
+        while True:
+            crew.Reply(holding.peers[1], "serve", backend_name).result()
+
+    table = spread_table(client, read_training_table(numeric_data()[0], None, np.asarray))
+    workers = crew.Crew(table, Settings("numpy", 1, None), with_idle_workers=True)
+    assert workers.ask(lambda _: time.sleep(3)) == [None] * N_WORKERS  # slow is not lost
+    asker, peer = (hand.actor for hand in workers.hands[:2])
+    answer = asker.run([(ask_for_ever, ())], range(0), None)
+    client.cancel(Future(peer.key, client))
+    with pytest.raises(crew.WorkerLostError):
+        answer.result(60)
 
 
 def test_a_tree_takes_a_round_trip_a_level_and_moves_no_rows(client, calls):
