@@ -49,10 +49,9 @@ def samme_rounds(
 ) -> Iterator[tuple[Any, float, float]]:
     """Each member, with the weight that it missed and the weight that it hit."""
     xp = learner.backend.xp
-    rows = xp.arange(len(weights))
     for number in range(n_rounds):
         member = learner.fit_weighted(number, weights)
-        is_hit = learner.predict(member, hard=True)[rows, learner.truth] > 0
+        is_hit = learner.predict(member, hard=True) > 0
         missed, hit = float((weights * ~is_hit).sum()), float((weights * is_hit).sum())
         yield member, missed, hit
         vote = reweighting.samme_vote(missed, hit, learner.n_classes, learning_rate)
@@ -75,7 +74,7 @@ def adaboost_r2(
             member_key(learner, number), n_rows, n_rows, running_sum(weights)
         )
         member = learner.fit_sample(number, counts[0])
-        losses = _losses(abs(learner.predict(member)[:, 0] - learner.truth) * (weights > 0), loss)
+        losses = _losses(abs(learner.predict(member) - learner.truth) * (weights > 0), loss)
         error = float(np.ceil(weights * losses).astype(np.int64).sum()) / float(weights.sum())
         if error == 0:
             yield Round(member, 1.0, 0.0)

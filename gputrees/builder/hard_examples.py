@@ -37,9 +37,6 @@ def _hardest_first(learner: Learner, member: Any, key: np.ndarray) -> Array:
     """
     xp, n_rows = learner.backend.xp, len(learner.truth)
     predictions = learner.predict(member)
-    if learner.n_classes:
-        ease = predictions[xp.arange(n_rows), learner.truth]
-    else:
-        ease = 0.0 - abs(predictions[:, 0] - learner.truth)
+    ease = predictions if learner.n_classes else 0.0 - abs(predictions - learner.truth)
     shuffled = draw_distinct_rows(xp, key, n_rows, n_rows, None, TIE_BREAK)[0]
     return shuffled[xp.argsort(ease[shuffled], kind="stable")]

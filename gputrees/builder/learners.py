@@ -31,7 +31,7 @@ class Learner(Protocol):
         """Member `number`, fitted to int32 `counts` copies of each row."""
 
     def predict(self, member: Any, *, hard: bool = False) -> Array:
-        """(rows, classes or 1): a member's probabilities (if `hard`, its votes), or its values."""
+        """(rows,): a member's probability (if `hard`, vote) for the true class, or its value."""
 
 
 class TreeLearner:
@@ -58,7 +58,7 @@ class TreeLearner:
         model = Trees(member, self.trainer.recipe.task)
         values = self.backend.asarray(model.leaf_votes() if hard else model.leaf_values())
         leaves = self.backend.apply(Layout(member.placed(self.backend.asarray)), self.trainer.data)
-        return values.take(leaves[:, 0], axis=0)
+        return values[leaves[:, 0], self.truth] if self.n_classes else values[:, 0][leaves[:, 0]]
 
 
 def member_key(learner: Learner, number: int) -> np.ndarray:

@@ -148,7 +148,8 @@ class ForeignLearner:
         return _fit_to_copies(self._estimator, member_key(self, number), self._X, self._y, counts)
 
     def predict(self, member: Any, *, hard: bool = False) -> np.ndarray:
-        return _answers(member, self._X, self._classes, hard=hard)
+        answers = _answers(member, self._X, self._classes, hard=hard)
+        return answers[np.arange(len(answers)), self.truth if self.n_classes else 0]
 
 
 def take(X: Any, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Any:

@@ -74,6 +74,14 @@ def test_out_of_bag_memory_does_not_grow_with_the_trees():
     assert peak(800) < 1.2 * peak(200)
 
 
+@pytest.mark.parametrize("family", [gt.AdaBoostClassifier, gt.HardExampleBoostingClassifier])
+def test_boosting_thousands_of_classes_needs_no_cell_for_each_row_and_class(family):
+    X = np.random.default_rng(0).random((40_000, 3))
+    y = (X[:, 0] * 2000).astype(int)
+    model = family(gt.DecisionTreeClassifier(max_depth=2), n_estimators=2, backend="numpy")
+    assert peak_bytes(lambda: model.fit(X, y)) < len(X) * 2000
+
+
 def test_a_model_that_outgrows_the_host_is_stopped_after_its_first_trees(monkeypatch):
     X, y = noisy(400, classes=100)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**27))
