@@ -66,7 +66,7 @@ def test_steps_on_gpu_and_cpu_shards_give_the_same_trees(case):
             opened(backend, BinnedRows(data.cells[rows], data.bins), cut(examples, rows), rules)
             for backend, rows in zip([cuda, cuda, reference, cuda], runs, strict=True)
         ]
-        pieces = Pieces(shards, data.bins, rules, Waves(64, subtracts=True))
+        pieces = Pieces(shards, data.bins, rules, Waves(64, subtracts=True), scan="numba")
         assert_same_arrays(outcome(pieces, pieces, data, rules)[1], expected)
 
 

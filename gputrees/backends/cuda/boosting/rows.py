@@ -38,6 +38,7 @@ class CudaRows:
         self.measuring = self.over_rows("measure_derivatives")
         self.planting = self.over_rows("plant_rows")
         self.counting = self._counting(data)
+        self._categorical = data.bins.categorical
         self._n_nodes = 1
 
     def over_rows(self, name: str, *arguments: Any) -> Launch:
@@ -126,6 +127,9 @@ class CudaRows:
     def partition(self, parents: np.ndarray) -> None:
         self._n_nodes = max(self._n_nodes, int(parents["child"].max(initial=-1)) + 2)
         routes = self._routes_that_stay()
+        # A route applies both tests, and another backend's scan may have left a void one set.
+        parents, is_categorical = parents.copy(), self._categorical[parents["feature"]]
+        parents["cut"][is_categorical] = parents["categories"][~is_categorical] = 0
         for name in ("categories", "feature", "cut", "missing_left", "child"):
             routes[name][parents["number"]] = parents[name]
         self.set_progress(phase=GROWING, has_routes=True)
