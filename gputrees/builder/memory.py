@@ -41,7 +41,7 @@ class Budget:
         raise MemoryError(
             f"This fit needs {self.taken + n_bytes:,} bytes, {n_bytes:,} of them for {purpose}, "
             f"but {self.limit:,} bytes are free {source}. Raise memory_limit, lower max_depth or "
-            "max_samples, keep max_bins at 256 or less, or fit fewer rows or columns."
+            "a forest's max_samples, keep max_bins at 256 or less, or fit fewer rows or columns."
         )
 
 
