@@ -105,7 +105,7 @@ def warn_if_totals(matrix: np.ndarray, names: Sequence[str], features: Sequence[
     """Warn if the last row holds the sum of one of these columns, as a spreadsheet's may."""
     above, last = matrix[:-1], matrix[-1].astype(np.float64)
     largest = np.fmax.reduce(abs(above[:_GLANCE].astype(np.float64)), initial=0.0)
-    for feature in sorted(set(np.flatnonzero(abs(last) / 2 > largest)).intersection(features)):
+    for feature in sorted(set(features) & set(np.flatnonzero(abs(last) / 2 > largest).tolist())):
         terms = np.nan_to_num(above[:, feature].astype(np.float64))
         with np.errstate(all="ignore"):
             is_sum = abs(terms.sum() / last[feature] - 1) < 1e-6

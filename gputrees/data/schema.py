@@ -86,7 +86,7 @@ def matching_positions(
         return None
     if not (schema.names and names):
         # A file turns the name 2021 into "2021", and a pivot table with a gap into 2021.0.
-        wanted, given = ([key.removesuffix(".0") for key in each] for each in (wanted, given))
+        wanted, given = (tuple(key.removesuffix(".0") for key in keys) for keys in (wanted, given))
         if sorted(wanted) != sorted(given) or len(set(given)) < len(given):
             return None
     position = {name: index for index, name in enumerate(given)}
