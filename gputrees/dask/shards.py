@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.arithmetic.losses import PINBALL
 from gputrees.arrays import spans
 from gputrees.backends import select_scan
 from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
@@ -139,7 +140,9 @@ def _open(holding: Holding, bins: Bins, rules: BoostRules) -> int:
     sizes = [len(piece.table) for piece in holding.pieces]
     n_bytes = sum(backend.session_bytes(size, bins, rules) for size in sizes)
     n_bytes += sum(piece.shard.examples.nbytes for piece in holding.pieces)
-    n_bytes += sum(sizes) * CANDIDATE_BYTES + max(sizes) * STEP_BYTES  # shards take turns
+    n_bytes += max(sizes) * STEP_BYTES  # shards take turns
+    if rules.loss == PINBALL:  # the others' selections are over before a session takes their room
+        n_bytes += sum(sizes) * CANDIDATE_BYTES
     n_followers = min(-(-len(holding.peers) // FAN_IN) - 1, FAN_IN)
     node_bytes = (_HISTOGRAM_COPIES + n_followers) * histogram_bytes(bins)
     holding.budget = holding.budget.after(n_bytes + node_bytes, "growing one tree")
