@@ -1,7 +1,6 @@
 """A gradient booster's work on rows, done by the workers that hold them."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
@@ -17,12 +16,11 @@ from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 
 from gputrees.arrays import spans, to_host
-from gputrees.backends import select_backend
 from gputrees.backends.session import BoostRules
 from gputrees.builder.boosting.rounds import Grower
 from gputrees.builder.boosting.shards import STEP_BYTES, Shard, total
 from gputrees.builder.boosting.stopping import Watched, watched_score
-from gputrees.dask import targets
+from gputrees.dask import targets, tasks
 from gputrees.dask.crew import Crew
 from gputrees.dask.engine import ClusterEngine
 from gputrees.dask.holding import Holding, Piece, backend_name
@@ -46,16 +44,9 @@ _WATCHED_SHARE = 16  # a run of validation rows, as floats, takes one part in th
 class ClusterBoostEngine(ClusterEngine, BoostEngine):
     """The client holds the trees, and nothing that is as long as the table."""
 
-    def __init__(self, owner: Any, tree: Any) -> None:
-        super().__init__(owner, tree)
-        self._on_cluster = ExitStack()
-
-    def close(self) -> None:
-        self._on_cluster.close()
-
     def read_training(self, X: Any, y: Any, sample_weight: Any, start: Start) -> TrainingSet:
         """The target that it gives has only a few rows, among which are all the classes."""
-        self.backend = select_backend("numpy")  # what the client holds is sent to the workers
+        self._begin(start)
         self._crew = crew = self._hire(X, y, sample_weight, start.model)
         found = crew.each_piece(targets.some_targets, self._name, is_classifier(self.owner))
         few = np.concatenate(found * 2)  # labels that never repeat would be taken for values
@@ -143,13 +134,12 @@ class ClusterBoostEngine(ClusterEngine, BoostEngine):
         return type(self.owner).__name__
 
     def _hire(self, X: Any, y: Any, sample_weight: Any, model: Record | None) -> Crew:
-        """Workers that hold `X` with its targets, until the engine is closed."""
+        """Workers that hold `X` with its targets, until the fit ends."""
         table = self.read_training_table(X, model.schema if model else None)
-        self._on_cluster.callback(table.client.cancel, table.parts)
         given = list(targets.aligned(table, y, sample_weight, self._name))
-        self._on_cluster.callback(table.client.cancel, futures_of([list(each) for each in given]))
+        self._at_end.callback(tasks.release, futures_of([list(each) for each in given]))
         crew = Crew(table, self.settings, given)
-        self._on_cluster.callback(crew.close)
+        self._at_end.callback(crew.close)
         return crew
 
     def _read_examples(self, crew: Crew, model: Record) -> SpreadShards:

@@ -9,7 +9,7 @@ which rows, so the fit then goes on as if nothing had happened.
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
@@ -222,16 +222,6 @@ class Crew:
             if not addresses <= workers and len(workers) >= len(addresses):
                 return
             time.sleep(_PATIENCE_SECONDS / 4)
-
-
-@contextmanager
-def dropped_on_error(table: SpreadTable) -> Iterator[None]:
-    """If the fit fails here, free the workers of the table, which the traceback would keep."""
-    try:
-        yield
-    except BaseException:
-        table.client.cancel(table.parts)
-        raise
 
 
 def _started(actor: Future, address: str) -> Actor:

@@ -1,8 +1,10 @@
 """Training and predicting on the current `distributed.Client`."""
 
+import traceback
 from collections.abc import Callable
 from functools import partial
 from itertools import repeat
+from types import TracebackType
 from typing import Any
 
 import dask
@@ -38,19 +40,29 @@ class ClusterEngine(TreeEngine):
         return Settings(self.backend_name, self.n_jobs, self.tree.memory_limit)
 
     def read_training(self, X: Any, y: Any, sample_weight: Any, start: Start) -> TrainingSet:
-        self.backend = select_backend("numpy")  # what the client holds is sent to the workers
+        self._begin(start)
         return super().read_training(X, gathered(y), gathered(sample_weight), start)
 
+    def _begin(self, start: Start) -> None:
+        self.backend = select_backend("numpy")  # what the client holds is sent to the workers
+        self._at_end = start.at_end
+        self._at_end.push(_let_go_after_ctrl_c)
+
     def read_training_table(self, X: Any, schema: Schema | None) -> Any:
-        if not dask.is_dask_collection(X):
-            return spread(get_client(), super().read_training_table(X, schema))
-        marks = categorical_marks(self.tree)
-        return read_collection(get_client(), X, marks, schema, type(self.owner).__name__)
+        client, marks = get_client(), categorical_marks(self.tree)
+        if dask.is_dask_collection(X):
+            table = read_collection(client, X, marks, schema, type(self.owner).__name__)
+        else:
+            table = spread(client, super().read_training_table(X, schema))
+        self._at_end.callback(tasks.release, table.parts)
+        return table
 
     def learn_order(
         self, whole: Part, n_classes: tuple[int, ...], seed: int, *, keep_order: bool
     ) -> tuple[Any, Ordering]:
-        return order_on_cluster(whole, n_classes, seed, keep_order=keep_order)
+        table, found = order_on_cluster(whole, n_classes, seed, keep_order=keep_order)
+        self._at_end.callback(tasks.release, table.parts)
+        return table, found
 
     def gathered(self, values: Any) -> Any:
         return to_host(gathered(values))
@@ -116,6 +128,12 @@ class NoForeignEngine(ForeignEngine):
             "need all the raw rows on one worker. For data that fits there, use "
             f'gputrees.{type(self.owner).__name__} under joblib\'s "dask" backend.'
         )
+
+
+def _let_go_after_ctrl_c(kind: Any, _: Any, trace: TracebackType | None) -> None:
+    """A notebook keeps the traceback, and workers keep the data of every future in its frames."""
+    if kind is KeyboardInterrupt:
+        traceback.clear_frames(trace)
 
 
 def _sent(model: Model) -> Future:

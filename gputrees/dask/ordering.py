@@ -8,7 +8,6 @@ from typing import Any, cast
 import numpy as np
 
 from gputrees.dask import tasks
-from gputrees.dask.crew import dropped_on_error
 from gputrees.dask.table import SpreadTable
 from gputrees.data.ordering import Ordering, Part, learn_ordering
 from gputrees.data.table import Table
@@ -56,8 +55,7 @@ def order_on_cluster(
     def each(step: Callable[..., Any], *arguments: Any) -> list[Any]:
         return client.gather(tasks.map_in_place(client, step, parts, *map(repeat, arguments)))
 
-    with dropped_on_error(table):
-        found = learn_ordering(each, table.schema, n_classes, seed, keep_order=keep_order)
+    found = learn_ordering(each, table.schema, n_classes, seed, keep_order=keep_order)
     if found.fold_codes:
         recoded = tasks.map_in_place(client, recode, parts, repeat(tasks.send(client, found)))
         table = replace(table, parts=recoded, schema=found.schema)

@@ -22,7 +22,7 @@ from gputrees.builder.scores import member_leaves
 from gputrees.builder.trainer import Recipe, Trainer, room_to_grow
 from gputrees.builder.training import Training
 from gputrees.dask.bins import find_bins
-from gputrees.dask.crew import Call, Crew, Reply, dropped_on_error
+from gputrees.dask.crew import Call, Crew, Reply
 from gputrees.dask.holding import Holding, Piece, Settings, backend_name, reserve_cells
 from gputrees.dask.table import SpreadTable
 from gputrees.data.bins import BinnedRows, Bins
@@ -76,7 +76,7 @@ def grow(
     progress: Callable[[int], object],
 ) -> tuple[Forest, list[str]]:
     """The numbered trees, and the names of the workers' backends."""
-    with dropped_on_error(table), closing(counting_crew(table, recipe, settings)) as crew:
+    with closing(counting_crew(table, recipe, settings)) as crew:
         crew.tell(reserve_cells, recipe.max_bins)
         crew.tell(_bin, find_bins(crew, recipe.max_bins))
         outline = _for_rows(recipe, np.zeros(1, np.int32))
@@ -98,7 +98,7 @@ def out_of_bag_sums(
     """`sum_out_of_bag`, for a run of trees and a run of rows at a time. The client has the sums."""
     width = sum(map(len, model.classes)) or model.n_outputs
     total, n_judges = np.zeros((len(table), width)), np.zeros(len(table), np.int32)
-    with dropped_on_error(table), closing(Crew(table, settings)) as crew:
+    with closing(Crew(table, settings)) as crew:
         room = min(min(crew.ask(_spare_bytes)) // 3, _MOST_JUDGED_BYTES)
         for trees, sampler in _judges(model, training, room):
             forest = Trees(model.trees.grown[trees.start : trees.stop], model.trees.task)

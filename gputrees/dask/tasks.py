@@ -39,6 +39,12 @@ def map_in_place(
     return [submit(client, worker, task, *arguments) for worker, *arguments in calls]
 
 
+def release(futures: Iterable[Future]) -> None:
+    """Let workers drop some values. `Client.cancel` fails if a dependent's future is gone."""
+    for future in futures:
+        future.release()
+
+
 def start_actor(client: Client, worker: str, kind: type, *arguments: Any) -> Future:
     """An actor on just this worker. One made again elsewhere would lack its state."""
     with dask.config.set(_LARGE_ON_PURPOSE):

@@ -57,7 +57,7 @@ def store_members(
 
 def _has_earlier_rows(engine: Engine, data: TrainingSet, digest: str) -> bool:
     """Whether a warm start has the rows of the fit before it, in the same order."""
-    training, model = data.start
+    training, model, _ = data.start
     if not training.lots or training.rows.n_rows != len(data.table):
         return False
     if training.digest not in (digest, None):

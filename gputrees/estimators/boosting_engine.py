@@ -82,9 +82,6 @@ class BoostEngine(TreeEngine):
         """The names of the backends that `open` started."""
         return self.backend.name
 
-    def close(self) -> None:
-        """Let go of the rows. Here they go with the fit, but a cluster has to be told."""
-
     def read_validation(
         self, model: Record, X: Any, y: Any, sample_weight: Any, *, is_for_scorer: bool
     ) -> tuple[Any, Any, Any]:

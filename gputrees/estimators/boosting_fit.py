@@ -94,7 +94,7 @@ class Fit:
         """A mark of the rows that every round has held out, if any. It warns if they change."""
         if not self.weights[HELD_OUT]:
             return None
-        n_rows, (training, earlier) = len(self.data.table), self.data.start
+        n_rows, (training, earlier, _) = len(self.data.table), self.data.start
         few, _ = self.engine.take(self.shards, self.data, digest_rows(n_rows))
         digest = f"{self.engine.digest(few)} {n_rows} {held_out}"
         if earlier is None or training.digest == digest:

@@ -1,7 +1,7 @@
 """How every fit starts and ends, and how a method gets at the fitted model."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,7 +21,9 @@ class Start(NamedTuple):
     """What a fit begins with: a seed and, in a warm start, all that earlier fits left."""
 
     training: Training
-    model: Record | None = None
+    model: Record | None
+    #: Frees what an engine holds outside this process, which Ctrl-C's traceback would keep.
+    at_end: ExitStack
 
 
 @contextmanager
@@ -31,14 +33,14 @@ def fitting(estimator: Any, X: Any) -> Iterator[Start]:
     before = dict(vars(estimator))
     try:
         if getattr(estimator, "warm_start", False) and estimator.__sklearn_is_fitted__():
-            start = Start(estimator._training, fitted_record(estimator))
+            training, model = estimator._training, fitted_record(estimator)
         else:
             for name in before:
                 if name in RECORDS or (name.endswith("_") and name[0] != "_"):
                     delattr(estimator, name)
-            start = Start(Training(seed_from(estimator.random_state)))
-        with device_of(X):
-            yield start
+            training, model = Training(seed_from(estimator.random_state)), None
+        with device_of(X), ExitStack() as at_end:
+            yield Start(training, model, at_end)
     except BaseException:
         estimator.__dict__ = before
         raise

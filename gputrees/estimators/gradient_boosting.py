@@ -1,7 +1,6 @@
 """Gradient boosting on histograms."""
 
 import math
-from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -97,7 +96,7 @@ class HistGradientBoosting(Ensemble):
 
         With `X_val` and `y_val`, early stopping scores those rows, and none of `X` is held out.
         """
-        with fitting(self, X) as start, ExitStack() as at_end:
+        with fitting(self, X) as start:
             has_validation = self._check_validation(X_val, y_val, sample_weight_val)
             n_earlier = 0 if start.model is None else self.n_iter_
             if self.max_iter < n_earlier:
@@ -107,7 +106,6 @@ class HistGradientBoosting(Ensemble):
                 )
             self.estimator_ = self._template()
             engine = self._trainer(self, self.estimator_)
-            at_end.callback(engine.close)
             data = engine.read_training(X, y, sample_weight, start)
             self.do_early_stopping_ = bool(self.early_stopping)
             if self.early_stopping == "auto":

@@ -22,6 +22,7 @@ from tests.dask.support import N_WORKERS, arrivals, assert_same_fit
 from tests.files.models import numeric_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+WIDE = 150_000, 80
 
 
 @pytest.fixture
@@ -40,9 +41,9 @@ def calls(monkeypatch):
     return counts
 
 
-def on_every_worker(client, rows):
-    """A Dask array with two partitions on each worker."""
-    placed = zip(np.split(rows, 2 * N_WORKERS), [*client.nthreads()] * 2, strict=True)
+def on_every_worker(client, rows, n_parts=2):
+    """A Dask array with as many partitions on each worker."""
+    placed = zip(np.split(rows, n_parts * N_WORKERS), [*client.nthreads()] * n_parts, strict=True)
     parts = [(client.scatter(part, [worker], hash=False), part.shape) for part, worker in placed]
     return da.concatenate([da.from_delayed(*part, rows.dtype) for part in parts])
 
@@ -93,12 +94,17 @@ def test_a_worker_that_dies_just_after_its_actor_starts_changes_nothing(client, 
     ("estimator", "step"),
     [
         (gd.HistGradientBoostingClassifier(max_iter=2), "_count"),
+        (gd.HistGradientBoostingClassifier(max_iter=2), "gputrees.dask.table.offsets_of"),
         (gd.RandomForestClassifier(6, max_samples=100), "_grow"),
+        (gd.RandomForestClassifier(6), "gputrees.dask.training.concatenate"),
+        (gd.RandomForestClassifier(6), "gputrees.estimators.forest.store_members"),
     ],
-    ids=["booster", "samples"],
+    ids=["booster", "reading", "samples", "whole table", "between steps"],
 )
-def test_ctrl_c_frees_the_workers_though_its_traceback_lives(client, calls, estimator, step):
-    def interrupt():
+def test_ctrl_c_frees_the_workers_though_its_traceback_lives(
+    client, calls, monkeypatch, estimator, step
+):
+    def interrupt(*_):
         signal.raise_signal(signal.SIGINT)
 
     def held(dask_worker):
@@ -108,8 +114,11 @@ def test_ctrl_c_frees_the_workers_though_its_traceback_lives(client, calls, esti
     before, calls.before[step, 2] = client.run(held), interrupt  # another worker is then busy
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     try:
-        with pytest.raises(KeyboardInterrupt) as traceback:
-            estimator.fit(X, y)
+        with monkeypatch.context() as patch:
+            if step.startswith("gputrees"):
+                patch.setattr(step, interrupt)
+            with pytest.raises(KeyboardInterrupt) as traceback:
+                estimator.fit(X + 1, y)  # the fit makes these partitions, and must drop them
     finally:
         signal.signal(signal.SIGINT, handler)
     deadline = time.monotonic() + 60
@@ -146,7 +155,7 @@ def test_a_tree_takes_a_round_trip_a_level_and_moves_no_rows(client, calls):
 
 @pytest.mark.parametrize(
     ("options", "n_more"),
-    [({}, 1), ({"early_stopping": True}, 2), ({"loss": "absolute_error"}, 5)],
+    [({}, 1), ({"early_stopping": True}, 2), ({"loss": "absolute_error"}, 4)],
     ids=repr,
 )
 def test_other_round_trips_are_those_of_the_manual(client, calls, options, n_more):
@@ -175,19 +184,20 @@ def test_the_client_holds_less_than_a_byte_a_row(client):
 
 
 @pytest.mark.parametrize(
-    "estimator",
+    ("estimator", "shape", "n_parts"),
     [
-        gd.HistGradientBoostingRegressor(max_iter=2, max_bins=64),
-        gd.HistGradientBoostingRegressor("absolute_error", max_iter=2, max_bins=64),
-        gd.RandomForestRegressor(4, max_samples=20_000, max_depth=8, oob_score=True, max_bins=64),
+        (gd.HistGradientBoostingRegressor(max_iter=2), WIDE, 2),
+        (gd.HistGradientBoostingRegressor(max_iter=2), (1_200_000, 28), 4),
+        (gd.HistGradientBoostingRegressor("absolute_error", max_iter=2), WIDE, 2),
+        (gd.RandomForestRegressor(4, max_samples=20_000, max_depth=8, oob_score=True), WIDE, 2),
     ],
-    ids=["booster", "quantiles", "samples"],
+    ids=["booster", "narrow booster", "quantiles", "samples"],
 )
-def test_memory_limit_bounds_a_worker_on_a_table_that_is_larger(client, estimator):
-    X = np.random.default_rng(0).standard_normal((150_000, 80), np.float32)
+def test_memory_limit_bounds_a_worker_on_a_table_that_is_larger(client, estimator, shape, n_parts):
+    X = np.random.default_rng(0).standard_normal(shape, np.float32)
     y, limit = X[:, 0] * X[:, 1], 0.99 * X.size  # so a worker's own bins take a third of it
-    spread = on_every_worker(client, X), on_every_worker(client, y)
-    estimator = clone(estimator).set_params(backend="numba", random_state=0)
+    spread = on_every_worker(client, X, n_parts), on_every_worker(client, y, n_parts)
+    estimator = clone(estimator).set_params(backend="numba", max_bins=64, random_state=0)
     expected = estimator.fit(*spread).fingerprint()  # also loads the kernels
     client.run(tracemalloc.start)
     try:
