@@ -220,7 +220,7 @@ class Source:
         if self._frame is not None:
             groups = frames.group_numbers(self._frame, {i: positions[i] for i in schema.plain})
         grouped = {index for group in groups for index in group.features}
-        if not raw and self.shape[0] <= _FEW_ROWS:
+        if self._frame is not None and not raw and self.shape[0] <= _FEW_ROWS:
             rest = {i: positions[i] for i in range(len(schema)) if i not in grouped}
             raw = self._short_columns(schema, rest)
         columns = {

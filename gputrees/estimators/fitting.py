@@ -1,5 +1,6 @@
 """How every fit starts and ends, and how a method gets at the fitted model."""
 
+import operator
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -65,14 +66,15 @@ def fitted_record(estimator: Any) -> Record:
     """The fitted model, as the three things that a user may set after `fit` now have it."""
     check_fitted(estimator)
     model, changes = estimator._model, dict[str, Any]()
-    if hasattr(estimator, "voting"):
+    if hasattr(estimator, "voting") and (estimator.voting == "hard") != model.counts_votes:
         changes["combination"] = "vote" if estimator.voting == "hard" else "mean"
     if model.votes is not None:
         votes = np.asarray(estimator.estimator_weights_, np.float64)
         model = with_votes(model, votes[: model.n_members])
     if model.classes:
         by_output = estimator.classes_ if model.n_outputs > 1 else [estimator.classes_]
-        changes["classes"] = tuple(map(np.asarray, by_output))
+        if not all(map(operator.is_, by_output, model.classes)):
+            changes["classes"] = tuple(map(np.asarray, by_output))
     return replace(model, **changes) if changes else model
 
 

@@ -40,7 +40,7 @@ def divisor(model: Record) -> float:
 def scores_of_sums(model: Record, sums: Array, total_say: float) -> Array:
     """float64 (rows, columns): the scores, from sums over members that have `total_say`."""
     scores = sums / total_say
-    for group in np.flatnonzero(model.base).tolist():
+    for group in model.base.nonzero()[0].tolist():
         scores[:, group] += float(model.base[group])
     return scores
 
