@@ -247,9 +247,9 @@ class Source:
         return Table(_with_columns(self._matrix, columns) if columns else self._matrix, schema)
 
     def _short_columns(self, schema: Schema, positions: dict[int, int]) -> dict[int, RawColumn]:
-        """Of a frame's columns, the text and plain numbers, which lose nothing as objects."""
+        """Of a frame's columns, those whose values lose nothing as objects."""
         columns = schema.columns
-        features = [i for i in positions if columns[i].is_plain or columns[i].kind == "text"]
+        features = [i for i in positions if not columns[i].is_time and not columns[i].origin]
         features = [i for i in features if not columns[i].is_empty]
         if self._frame is None or not features:
             return {}
@@ -257,7 +257,7 @@ class Source:
         return {
             i: raw
             for i, raw in found.items()
-            if set(map(type, raw.values)) <= (_PLAIN_CELLS if columns[i].is_plain else {str})
+            if set(map(type, raw.values)) <= (_PLAIN_CELLS if columns[i].is_plain else {str, int})
         }
 
     @cached_property

@@ -295,16 +295,17 @@ def test_numbers_are_not_read_a_column_at_a_time(library, monkeypatch):
     "form",
     [pd.DataFrame, pl.from_pandas, pa.table, lambda X: X.astype("O"), pd.DataFrame.convert_dtypes],
 )
-def test_nor_is_the_text_of_a_few_rows(form, monkeypatch):
+def test_nor_are_the_text_and_codes_of_a_few_rows(form, monkeypatch):
     X = pd.DataFrame({"a": ["v", None, "u"], "b": [0.1, None, 7], "c": pd.Categorical([*"zyz"])})
+    X["d"] = pd.Categorical([2**60 + 1, 5, 2**60])
     schema = learn(X).schema
     monkeypatch.delattr(frames, "read_series")
-    expected = [[1, 0.1, 1], [np.nan, np.nan, 0], [0, 7, 1]]
+    expected = [[1, 0.1, 1, 2], [np.nan, np.nan, 0, 0], [0, 7, 1, 1]]
     np.testing.assert_array_equal(encoded(form(X), schema), expected)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("seen", [["a"], [1.5]])
+@pytest.mark.parametrize("seen", [["a"], [1.5], pd.Categorical([1])])
 @pytest.mark.parametrize("later", [[[1, 2], [3, 4]], np.ones(2, "M8[ns]"), np.ones(2, "m8[ns]")])
 def test_a_few_rows_of_another_kind_are_refused_by_name(library, seen, later):
     with pytest.raises(ValueError, match=r"Column 'x' (cannot be used|held)"):
