@@ -313,13 +313,14 @@ def test_entry_positions_past_2_to_the_32(roomy_cuda):
 
     def grow_far_out(levels, keys):
         near, n_entries = levels._growth, len(levels._growth["ancestry"])
-        names = near.record.dtype.names
+        names = [name for name in near.record.dtype.names if name != "gains"]
         far = {
             n: cuda.xp.zeros((skipped + n_entries, *near[n].shape[1:]), near[n].dtype)
             for n in names
         }
         far["even_entries"][skipped:] = near["even_entries"]
-        levels._growth, levels._tree_starts = Struct(**far), levels._tree_starts + skipped
+        levels._growth = Struct(**far, gains=near["gains"])
+        levels._tree_starts = levels._tree_starts + skipped
         grow_levels(levels, keys)
         for name in names:
             near[name][...] = far[name][skipped:]
