@@ -88,6 +88,8 @@ def in_kind(result: Array, question: Any) -> Any:
 
     It stays CuPy's if that library is neither PyTorch nor one with an array API namespace.
     """
+    if isinstance(result, np.ndarray) and isinstance(question, np.ndarray):
+        return result
     if isinstance(result, list):  # of an array for each output
         return [in_kind(part, question) for part in result]
     if (

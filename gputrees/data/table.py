@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Table:
     @property
     def dtype(self) -> np.dtype:
         """The type of the blocks: float32 where that holds every value exactly."""
-        return np.dtype(np.float32 if np.can_cast(self.matrix.dtype, np.float32) else np.float64)
+        return _float_type(self.matrix.dtype)
 
     def block(self, rows: slice = slice(None), columns: slice = slice(None)) -> Array:
         """Part of the table as floats; a view of the matrix where it can be."""
@@ -82,6 +82,11 @@ class Table:
     def by_column(self) -> "Table":
         """The same table, stored so that blocks of columns are quick to take."""
         return Table(self.matrix.tocsc(), self.schema) if sparse.issparse(self.matrix) else self
+
+
+@cache
+def _float_type(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
 def refuse_infinity(schema: Schema, has_infinity: np.ndarray) -> None:
@@ -132,6 +137,8 @@ def read_table(X: Any, schema: Schema, place: Place, owner: str) -> Table:
     """Encode `X` as the table that `owner` was fitted on was. A `Table` already is."""
     if isinstance(X, Table):
         return X
+    if _is_real_array(X) and X.shape[1] == len(schema) and not (schema.names or schema.recoded):
+        return Table(X, schema)
     if records.are_records(X):
         return Table(records.encode_records(X, schema), schema)
     source = Source(X, place, keep_objects=bool(schema.recoded) or schema.has_empty_columns)
@@ -265,13 +272,17 @@ class Source:
         return self._matrix.tocsc()
 
 
+def _is_real_array(X: Any) -> bool:
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
 def _checked_matrix(X: Any, place: Place, keep_objects: bool) -> Array:
     if on_device(X):
         matrix = place(X)
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
             raise ValueError(f"X must be a real matrix, not {matrix.ndim}-D of {matrix.dtype}.")
         return matrix
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+    if _is_real_array(X):
         return X  # `check_array` would take longer than predicting one row
     if is_device_sparse(X):
         X = X.get()

@@ -63,7 +63,7 @@ def grow(
     trials.nodes[0] = root
     trying = problem, tree, scratch, output._replace(splits=trials.splits)
     n_trials, is_finished = 0, False
-    while not (is_finished or threads.stopping.is_set()):
+    while not (is_finished or threads.is_stopping):
         n_trials, is_finished = _accept_best(trying, trials, n_trials, max_leaves, most_visits)
     n_splits = _write_out(problem, tree, trials, output)
     return Progress(0, n_splits, n_splits + 1)

@@ -178,7 +178,7 @@ class Grower:
         stack[0], sums = part.root, self._sums(len(stack))
         arrays, progress = (self.problem, tree, self._own_scratch(), output), Progress()
         most_visits = _visits_per_call(self.problem)
-        while progress.n_pending and not self.threads.stopping.is_set():
+        while progress.n_pending and not self.threads.is_stopping:
             counts = subtree.grow_pending(arrays, stack, sums, progress, most_visits, False)
             progress = Progress(*counts)
         part.output = _trimmed(output, progress)

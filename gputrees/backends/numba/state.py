@@ -260,8 +260,8 @@ def cached_slots(problem: Problem, sum_dtype: np.dtype) -> int:
 
 def constant(array: np.ndarray) -> np.ndarray:
     """A flat, read-only view, so that one compiled kernel serves writable input and any other."""
-    view = np.ascontiguousarray(array).reshape(-1)
-    view.flags.writeable = False
+    view = np.asarray(array).ravel()
+    view.setflags(write=False)
     return view
 
 

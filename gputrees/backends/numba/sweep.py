@@ -33,9 +33,10 @@ class _Splits(NamedTuple):
 
 def is_worth_sweeping(layout: Layout, nodes: LaidOut, rows: Rows) -> bool:
     """Whether the trees are small, and test enough columns to pay for transposing the rows."""
+    if rows.n_rows < _LEAST_ROWS or nodes.has_categories:
+        return False
     n_splits = int(layout.forest.split_offsets[-1])
-    is_small = 2 * _N_COPIES * rows.n_features <= n_splits <= _MOST_MEAN_SPLITS * layout.n_trees
-    return is_small and rows.n_rows >= _LEAST_ROWS and not nodes.has_categories
+    return 2 * _N_COPIES * rows.n_features <= n_splits <= _MOST_MEAN_SPLITS * layout.n_trees
 
 
 @kernel

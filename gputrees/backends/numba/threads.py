@@ -17,14 +17,14 @@ class Threads:
     def __init__(self, count: int) -> None:
         self.count = count
         #: Set when the block is left, as by Ctrl-C. Long jobs look at it now and then.
-        self.stopping = threading.Event()
+        self.is_stopping = False
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type | None, *_: object) -> None:
-        self.stopping.set()
+        self.is_stopping = True
         if self._pool is not None:
             # A job may be compiling for seconds more, and Ctrl-C should not wait for it.
             self._pool.shutdown(wait=error_type is not KeyboardInterrupt, cancel_futures=True)
