@@ -13,7 +13,7 @@ from gputrees.builder.boosting.rounds import Grower, sums_of
 from gputrees.builder.boosting.shards import Shard, reserve_session
 from gputrees.builder.boosting.stopping import Watched
 from gputrees.builder.memory import Budget
-from gputrees.data import ordering
+from gputrees.data import ordering, records
 from gputrees.data.bins import make_bins
 from gputrees.data.examples import IGNORED, TRAINING, Examples
 from gputrees.data.labels import read_weights
@@ -105,6 +105,9 @@ class BoostEngine(TreeEngine):
             return X.take(rows)
         if sparse.issparse(X):
             return X.tocsr()[rows]
+        if records.are_records(X):
+            columns = records.read_columns(X, None)
+            return {name: _safe_indexing(cells, rows) for name, cells in columns.items()}
         return X[rows] if on_device(X) else _safe_indexing(X, rows)
 
 

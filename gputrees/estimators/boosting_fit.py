@@ -16,6 +16,7 @@ from gputrees.estimators.boosting_rules import (
     check_domain,
     loss_of,
     make_rules,
+    warn_of_uneven_weights,
     warn_of_wild_targets,
 )
 from gputrees.estimators.engine import TrainingSet, digest_rows
@@ -39,6 +40,7 @@ class Fit:
             surveyed = start.survey_targets(self.shards)
             check_domain(self.loss, surveyed)
             warn_of_wild_targets(self.loss, surveyed)
+        warn_of_uneven_weights(self.shards)
         preparation = start.prepare(self.shards, n_classes, held_out, data.seed)
         found = start.find_start(self.shards, self.loss.formula, self.loss.quantile, n_classes)
         #: The total weights of the training rows and the held-out ones.

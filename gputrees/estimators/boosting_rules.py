@@ -11,7 +11,8 @@ from gputrees.arithmetic import losses
 from gputrees.arithmetic.newton import GRADIENT_BITS
 from gputrees.backends.protocol import UNLIMITED_DEPTH
 from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules
-from gputrees.builder.boosting.start import Preparation, Start
+from gputrees.builder.boosting.shards import Shards
+from gputrees.builder.boosting.start import Preparation, Start, light_share
 from gputrees.data.schema import Schema
 from gputrees.estimators.engine import TrainingSet
 from gputrees.estimators.growth import monotonic_directions
@@ -23,6 +24,8 @@ _LARGEST_L2 = 1e150  # leaves every value at zero, and stays finite in any units
 #: thousands, and a fit never recovers from the rows that such a step carries along.
 _LARGEST_STEP = 10.0
 _TYPICAL_BITS = 3  # a typical row's gradient should keep this many
+_LIGHT_WEIGHT = 1e-5  # of the largest; about here, rows stop being able to make a leaf
+_MANY_ROWS = 0.25
 
 
 class Loss(NamedTuple):
@@ -89,6 +92,18 @@ def warn_of_wild_targets(loss: Loss, targets: np.ndarray) -> None:
             f"y runs from {targets.min():g} to {targets.max():g}, but most of it lies within about "
             f"{typical:.3g} of its median. The farthest values will drown out the other rows. "
             "Remove them, transform y, or use loss='absolute_error'.",
+            UserWarning,
+            stacklevel=4,
+        )
+
+
+def warn_of_uneven_weights(shards: Shards) -> None:
+    """Warn if the largest weight leaves many rows' derivatives too few digits to learn from."""
+    if (share := light_share(shards, _LIGHT_WEIGHT)) >= _MANY_ROWS:
+        warnings.warn(
+            f"{share:.0%} of the rows weigh less than {_LIGHT_WEIGHT:g} of the heaviest, so the "
+            "booster may learn nothing from them. If they matter, cap the largest weights in "
+            "sample_weight or class_weight. If not, give them a weight of zero.",
             UserWarning,
             stacklevel=4,
         )

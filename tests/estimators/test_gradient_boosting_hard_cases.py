@@ -200,3 +200,28 @@ def test_labels_and_losses_must_stay_those_of_the_fit():
     model = Regressor(max_iter=1, warm_start=True).fit(X, y)
     with pytest.raises(ValueError, match="loss cannot become 'poisson'"):
         model.set_params(max_iter=2, loss="poisson").fit(X, y)
+
+
+@pytest.mark.parametrize("n_heavy", [1, 100])
+def test_weights_that_drown_out_many_rows_are_warned_of(backend, n_heavy):
+    X, y = noisy(200, classes=0)
+    weights = np.where(np.arange(200) < n_heavy, 1e6, 1.0)
+    with pytest.warns(UserWarning, match="% of the rows weigh less than 1e-05 of the heaviest"):
+        Regressor(max_iter=1, backend=backend).fit(X, y, sample_weight=weights)
+
+
+@pytest.mark.filterwarnings("error")
+def test_weights_just_short_of_the_warning_are_learnt_from():
+    x = np.repeat([0.0, 1.0, 2.0], 100)
+    weights = np.repeat([9e4, 1.0, 0.0], 100)
+    model = Regressor().fit(x[:, None], 10 * x, sample_weight=weights)
+    assert model.predict([[0], [1]]) == pytest.approx([0, 10], abs=0.01)
+
+
+def test_a_scorer_gets_rows_of_a_dict_of_columns():
+    X, y = noisy(300, classes=0)
+    frame = pd.DataFrame(X).add_prefix("c")
+    settings = {"max_iter": 3, "early_stopping": True, "random_state": 0}
+    model = Regressor(scoring=lambda model, X, y: model.score(X, y), **settings)
+    expected = model.fit(frame, y).validation_score_
+    np.testing.assert_equal(model.fit(frame.to_dict("list"), y).validation_score_, expected)

@@ -87,6 +87,12 @@ def survey_targets(shards: Shards) -> np.ndarray:
     return np.concatenate(shards.each(_some_targets))
 
 
+def light_share(shards: Shards, fraction: float) -> float:
+    """The share of the rows with weight that have less than this `fraction` of the largest."""
+    n_light, n_rows = total(shards, _count_light, fraction * max(shards.each(_largest_weight)))
+    return float(n_light / max(n_rows, 1))
+
+
 def find_start(shards: Shards, loss: int, quantile: float, n_classes: int) -> Start:
     """Look over the prepared rows."""
     weights = [total_of(each) for each in total(shards, _role_weights)]
@@ -163,6 +169,14 @@ def _some_targets(shard: Shard) -> np.ndarray:
 def _largest_weight(shard: Shard) -> float:
     weights = shard.examples.weights
     return 1.0 if weights is None else float(weights.max()) if len(weights) else 0.0
+
+
+def _count_light(shard: Shard, limit: float) -> np.ndarray:
+    weights = shard.examples.weights
+    if weights is None:
+        return np.array([0, len(shard.examples)])
+    has_weight = weights > 0
+    return to_host(shard.xp.stack([(has_weight & (weights < limit)).sum(), has_weight.sum()]))
 
 
 def _role_weights(shard: Shard) -> np.ndarray:
