@@ -10,7 +10,7 @@ from gputrees.builder.sampling import RowSampler
 from gputrees.data.labels import Target
 from gputrees.estimators.engine import Engine, TrainingSet
 from gputrees.estimators.fitting import Start, fitted_record, store
-from gputrees.estimators.out_of_bag import refills_last_tree, warn_of_unjudged
+from gputrees.estimators.out_of_bag import refills_tree, warn_of_unjudged
 from gputrees.explain.truth import Truth
 from gputrees.model import combining
 from gputrees.model.record import Model, Record
@@ -63,7 +63,9 @@ def _has_earlier_rows(engine: Engine, data: TrainingSet, digest: str) -> bool:
     if training.digest not in (digest, None):
         return False
     # A digest reads only a few rows, but a tree's leaves count every row that it drew.
-    return not isinstance(model, Model) or refills_last_tree(engine, model, training, data.table)
+    return not isinstance(model, Model) or refills_tree(
+        engine, model, training, data.table, model.n_members - 1
+    )
 
 
 def _store_predictions(ensemble: Any, model: Record, means: np.ndarray) -> None:

@@ -168,17 +168,20 @@ def _why_not_out_of_bag(
         return "every member was fitted to other rows than the latest; fit without warm_start"
     if len(table) != rows.n_rows:
         return f"X must be the {rows.n_rows:,} training rows, but it has {len(table):,}"
+    has_digest = training.digest == engine.digest(table)
     if isinstance(model, Model):
-        are_the_same = refills_last_tree(engine, model, training, table)
+        # Rows that were cast have another digest, and other rows can refill one small tree by luck.
+        trees = range(model.n_members - 1 if has_digest else training.first_judge, model.n_members)
+        are_the_same = all(refills_tree(engine, model, training, table, tree) for tree in trees)
     else:
-        are_the_same = training.digest in (None, engine.digest(table))
+        are_the_same = has_digest or training.digest is None
     return None if are_the_same else "X must be the training rows, in their order at fit"
 
 
-def refills_last_tree(engine: Engine, model: Model, training: Training, table: Any) -> bool:
-    """Whether the last tree's sample fills that tree's leaves again."""
-    last = Trees(model.trees.forest[-1:], model.trees.task)
-    is_out = next(training.masks(engine.backend, range(model.n_members - 1, model.n_members)))
-    leaves = cast(TreeEngine, engine).training_leaves(last, table)[~is_out, 0]
-    sizes = last.forest.leaf_rows
+def refills_tree(engine: Engine, model: Model, training: Training, table: Any, number: int) -> bool:
+    """Whether a tree's sample fills that tree's leaves again."""
+    tree = Trees(model.trees.forest[number : number + 1], model.trees.task)
+    is_out = next(training.masks(engine.backend, range(number, number + 1)))
+    leaves = cast(TreeEngine, engine).training_leaves(tree, table)[~is_out, 0]
+    sizes = tree.forest.leaf_rows
     return bool((np.bincount(leaves, minlength=len(sizes)) >= sizes).all())

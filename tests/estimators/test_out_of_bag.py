@@ -111,3 +111,19 @@ def test_earlier_trees_keep_their_samples_when_the_sampling_changes(tmp_path):
     assert abs(model.oob_score_ - 0.5) < 0.1
     model.save(tmp_path / "model")
     np.testing.assert_equal(gt.load(tmp_path / "model").estimators_samples_[:20], samples)
+
+
+@pytest.mark.parametrize("settings", [{"max_depth": 1}, {"min_impurity_decrease": 0.02}])
+def test_small_trees_do_not_take_other_rows_for_their_own(settings):
+    X, y = noisy(400)
+    for seed in range(20):
+        model = gt.RandomForestClassifier(10, backend="numpy", random_state=seed, **settings)
+        model.fit(X[:200], y[:200])
+        assert not model.error_curve(X[200:], y[200:]).out_of_bag
+
+
+def test_training_rows_are_known_after_a_cast():
+    X, y = noisy(200)
+    X = X.astype(np.float64).round(2)
+    model = gt.RandomForestClassifier(30, backend="numpy", random_state=0).fit(X, y)
+    assert model.error_curve(X.astype(np.float32), y).out_of_bag
