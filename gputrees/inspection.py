@@ -168,7 +168,7 @@ def plot_partial_dependence(
 
 def _chosen_features(model: Model, features: Any) -> list[int]:
     marks = [features] if isinstance(features, str | Integral) else list(features)
-    names, n_columns = model.schema.names, len(model.schema)
+    names, n_columns = model.schema.labels, len(model.schema)
     chosen = [min(marked_columns([mark], names, n_columns, "features")) for mark in marks]
     if len(set(chosen)) != len(chosen) or len(chosen) not in (1, 2):
         raise ValueError(f"features must be one column or two different ones, not {features!r}.")

@@ -37,11 +37,13 @@ class Budget:
         """What is left once `n_bytes` are set aside; a `MemoryError` if they do not fit."""
         if n_bytes <= self.spare:
             return Budget(self.limit, self.is_chosen, self.taken + n_bytes)
-        source = "under memory_limit" if self.is_chosen else "(the default memory_limit)"
+        source, remedy = "under memory_limit", "Raise memory_limit"
+        if not self.is_chosen:
+            source, remedy = "on this machine, whatever memory_limit allows", "Free some memory"
         raise MemoryError(
             f"This fit needs {self.taken + n_bytes:,} bytes, {n_bytes:,} of them for {purpose}, "
-            f"but {self.limit:,} bytes are free {source}. Raise memory_limit, lower max_depth or "
-            "a forest's max_samples, keep max_bins at 256 or less, or fit fewer rows or columns."
+            f"but {self.limit:,} bytes are free {source}. {remedy}, lower max_depth or a forest's "
+            "max_samples, keep max_bins at 256 or less, or fit fewer rows or columns."
         )
 
 

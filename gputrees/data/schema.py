@@ -133,4 +133,11 @@ def marked_columns(
             marked.add(int(mark) % n_columns)
         else:
             raise ValueError(f"{parameter} has {mark!r}, which is not a column of X.")
+    if len(marks) == n_columns > len(marked) and set(marks) <= {0, 1}:
+        warnings.warn(
+            f"{parameter} holds only zeros and ones, which are read as column indices. If it is a "
+            "mask, pass booleans.",
+            UserWarning,
+            stacklevel=2,
+        )
     return marked

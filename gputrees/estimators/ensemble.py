@@ -1,5 +1,6 @@
 """What all ensembles share: a base estimator, and members that are built when asked for."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -80,6 +81,7 @@ class Ensemble(Predictor):
         if isinstance(base, DecisionTree):
             self.estimator_.backend = self.backend or base.backend
             self.estimator_._check_parameters()
+            _warn_of_unused_overrides(type(base))
             if getattr(self, "many_categories", None) == "sorted":
                 self.estimator_.many_categories = "sorted"
         return self._engine()
@@ -125,6 +127,18 @@ class Boosting(Ensemble):
     staged_score = answers.staged_score
     error_curve = answers.error_curve
     feature_importances_ = property(feature_importances)
+
+
+def _warn_of_unused_overrides(kind: type[DecisionTree]) -> None:
+    ours = DecisionTreeClassifier if issubclass(kind, DecisionTreeClassifier) else DecisionTree
+    for method in ("predict", "predict_proba"):
+        if kind.fit is ours.fit and getattr(kind, method, None) is not getattr(ours, method, None):
+            warnings.warn(
+                f"The ensemble reads its trees directly, so it never calls {kind.__name__}."
+                f"{method}. Override fit as well to have each member's own methods called.",
+                UserWarning,
+                stacklevel=4,
+            )
 
 
 def tree_like(ensemble: Any, kind: type[DecisionTree], **changes: Any) -> DecisionTree:

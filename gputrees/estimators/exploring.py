@@ -157,7 +157,7 @@ def outlier_scores(X: Any, y: Any = None, **parameters: Any) -> np.ndarray:
     if isinstance(X, BaseEstimator):
         raise TypeError("X must be a table. For a fitted model, call model.outlier_scores(X, y).")
     if y is not None:
-        is_labelled = holds_classes(y, np.shape(X)[0], "outlier_scores")
+        is_labelled = holds_classes(y, len(y), "outlier_scores")
         kind = RandomForestClassifier if is_labelled else RandomForestRegressor
         return kind(**parameters).fit(X, y).outlier_scores(X, y)
     forest = RandomForestClassifier(**parameters)

@@ -66,8 +66,11 @@ def fitted_record(estimator: Any) -> Record:
     """The fitted model, as the three things that a user may set after `fit` now have it."""
     check_fitted(estimator)
     model, changes = estimator._model, dict[str, Any]()
-    if hasattr(estimator, "voting") and (estimator.voting == "hard") != model.counts_votes:
-        changes["combination"] = "vote" if estimator.voting == "hard" else "mean"
+    if hasattr(estimator, "voting"):
+        if estimator.voting not in ("soft", "hard"):
+            raise ValueError(f"voting must be 'soft' or 'hard', not {estimator.voting!r}.")
+        if (estimator.voting == "hard") != model.counts_votes:
+            changes["combination"] = "vote" if estimator.voting == "hard" else "mean"
     if model.votes is not None:
         votes = np.asarray(estimator.estimator_weights_, np.float64)
         model = with_votes(model, votes[: model.n_members])

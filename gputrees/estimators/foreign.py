@@ -20,7 +20,7 @@ from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.builder.training import Training
 from gputrees.data.columns import Column
 from gputrees.data.frames import as_frame
-from gputrees.data.schema import Schema
+from gputrees.data.schema import Schema, matching_positions, warn_of_moved_labels
 from gputrees.estimators.engine import TrainingSet, read_target
 from gputrees.estimators.fitting import Start, progress_bar
 from gputrees.model import combining
@@ -94,6 +94,7 @@ class ForeignEngine:
     def read(self, model: ForeignModel | None, X: Any) -> HostTable:
         """A frame with its columns in their order at fit, or a matrix. No model: it is the fit."""
         frame, names = as_frame(X), list((model and model.schema.names) or ())
+        owner, keys = type(self.owner).__name__, None
         checks: dict[str, Any] = {"skip_check_array": True}
         if frame is None:
             X = to_host(X)
@@ -101,8 +102,15 @@ class ForeignEngine:
             checks["ensure_all_finite"] = False
         elif names and set(names) <= set(frame.columns):
             X = nw.to_native(frame.select(names))
+        else:
+            keys = tuple(map(str, frame.columns))
+            if model and (positions := matching_positions(model.schema, None, keys, owner)):
+                X, keys = nw.to_native(frame[:, positions]), None
         X = validate_data(self.owner, X, reset=model is None, **checks)
-        return HostTable(X, model.schema if model else _schema_seen_by(self.owner))
+        if model is None:
+            return HostTable(X, _schema_seen_by(self.owner, keys))
+        warn_of_moved_labels(model.schema, keys, owner)
+        return HostTable(X, model.schema)
 
     def answer(self, question: Callable[..., Any], model: ForeignModel, X: Any) -> Any:
         return question(self, model, self.read(model, X))
@@ -166,10 +174,11 @@ def take(X: Any, rows: np.ndarray | None = None, columns: np.ndarray | None = No
     return nw.to_native(frame[:, columns.tolist()])
 
 
-def _schema_seen_by(estimator: Any) -> Schema:
-    """The columns that `validate_data` has recorded."""
+def _schema_seen_by(estimator: Any, keys: tuple[str, ...] | None) -> Schema:
+    """The columns that `validate_data` has recorded. `keys` are a frame's labels, as text."""
     names = tuple(getattr(estimator, "feature_names_in_", ())) or None
-    return Schema((Column(),) * estimator.n_features_in_, names, is_float32=False)
+    columns = (Column(),) * estimator.n_features_in_
+    return Schema(columns, names, is_float32=False, keys=None if names else keys)
 
 
 def _member_target(data: TrainingSet) -> np.ndarray:

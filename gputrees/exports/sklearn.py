@@ -76,7 +76,10 @@ def _unfitted_like(model: Model, module: Any, family: str, attributes: dict[str,
     """scikit-learn's estimator, with those of the parameters that it shares."""
     exported = getattr(module, family + ("Classifier" if model.classes else "Regressor"))()
     shared = exported.get_params().keys() & attributes.keys() - {"estimator"}
-    return exported.set_params(**{name: deepcopy(attributes[name]) for name in shared})
+    exported.set_params(**{name: deepcopy(attributes[name]) for name in shared})
+    if isinstance(getattr(exported, "monotonic_cst", None), dict):  # its trees take only arrays
+        exported.monotonic_cst = model.trees.task.monotonic.tolist()
+    return exported
 
 
 def _fitted_like(model: Model, module: Any, family: str, attributes: dict[str, Any]) -> Any:

@@ -124,3 +124,15 @@ def test_scoring_text_labels_against_numbers():
     tree = gt.DecisionTreeClassifier().fit(X, pd.Series(Y).astype(str))
     with pytest.raises(ValueError, match="Mix of label input types"):
         tree.score(X, Y)
+
+
+def test_a_mask_of_integers_is_warned_of():
+    X, y = np.arange(40).reshape(10, 4) % 3, np.arange(10) % 2
+    with pytest.warns(UserWarning, match="read as column indices"):
+        gt.DecisionTreeClassifier(categorical_features=np.array([1, 0, 0, 0])).fit(X, y)
+
+
+def test_voting_is_checked_when_it_is_set_after_fit():
+    model = gt.RandomForestClassifier(2).fit([[0], [1]], [0, 1])
+    with pytest.raises(ValueError, match="voting must be 'soft' or 'hard', not 'Hard'"):
+        model.set_params(voting="Hard").predict([[0]])

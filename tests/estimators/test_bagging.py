@@ -184,3 +184,21 @@ def test_the_samples_are_the_rows_that_another_librarys_members_saw():
     X = np.arange(30.0)[:, None]
     model = gt.BaggingRegressor(RowRecorder(), 3, random_state=0).fit(X, X[:, 0])
     np.testing.assert_array_equal([each.rows_ for each in model], model.estimators_samples_)
+
+
+def test_foreign_members_match_columns_whose_labels_are_not_text():
+    X, y = noisy(200, classes=0)
+    frame = pd.DataFrame(X, columns=2020 + np.arange(X.shape[1]))
+    model = gt.BaggingRegressor(LinearRegression(), 3, random_state=0).fit(frame, y)
+    np.testing.assert_allclose(model.predict(frame.iloc[:, ::-1]), model.predict(frame))
+    with pytest.warns(UserWarning, match="X has column 2021 where"):
+        model.predict(frame.set_axis(frame.columns + 1, axis=1))
+
+
+def test_a_predict_method_that_the_ensemble_skips_is_warned_of():
+    class Clipped(gt.DecisionTreeRegressor):
+        def predict(self, X, check_input=True):
+            return super().predict(X).clip(0)
+
+    with pytest.warns(UserWarning, match=r"never calls Clipped\.predict"):
+        gt.BaggingRegressor(Clipped(), 2).fit(*noisy(50, classes=0))

@@ -147,3 +147,11 @@ def test_shaps_plots_draw_an_explanation(forest, of_classes):
     labels = " ".join(label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels())
     assert FRAME["town"][0] in labels
     assert str(FRAME["day"][0].date()) in labels
+
+
+def test_an_arrays_column_can_be_named_as_the_result_names_it():
+    X, y = noisy(100, classes=0)
+    model = gt.DecisionTreeRegressor(max_depth=3).fit(X, y)
+    by_index = gt.partial_dependence(model, X, 1)
+    by_name = gt.partial_dependence(model, X, by_index.feature_names[0])
+    np.testing.assert_equal(by_name.average, by_index.average)

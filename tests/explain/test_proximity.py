@@ -123,3 +123,10 @@ def test_bad_input_is_named():
         gt.outlier_scores(forest, X)
     with pytest.raises(ValueError, match="Pass floats"):
         gt.outlier_scores(np.arange(300.0)[:, None], np.arange(300))
+
+
+def test_outlier_scores_take_a_dict_of_columns():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    y, settings = X[:, 0] > 0, {"n_estimators": 5, "random_state": 0}
+    found = gt.outlier_scores({"a": X[:, 0], "b": X[:, 1]}, y, **settings)
+    np.testing.assert_equal(found, gt.outlier_scores(X, y, **settings))

@@ -313,3 +313,11 @@ def test_gradient_boosters(kind, target):
         booster = gt.HistGradientBoostingRegressor(kind)
     model = fitted(booster.set_params(max_iter=4, min_samples_leaf=3), X, y, weights)
     assert_agrees(model, target, X, as_matrix(model, X))
+
+
+def test_scikit_learn_can_refit_an_export_whose_constraints_were_a_dict():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    model = gt.RandomForestClassifier(2, monotonic_cst={1: -1}).fit(X, X[:, 1] < 0)
+    exported = model.to_sklearn()
+    assert exported.monotonic_cst == exported.estimators_[0].monotonic_cst == [0, -1, 0]
+    assert exported.fit(X, X[:, 1] < 0).score(X, X[:, 1] < 0) > 0.8
