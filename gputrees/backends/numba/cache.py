@@ -14,9 +14,10 @@ from numba.core.caching import FunctionCache, NullCache
 _ROOT = Path(__file__).parents[3]
 _IMPORT = re.compile(r"^from (gputrees[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _CONSTANT = re.compile(r"\b[A-Z][A-Z_\d]+\b")
-#: The modules whose functions may be compiled into a kernel. Any module's constants may be.
+#: The modules whose functions or records may be compiled into a kernel. Any constant may be.
 _COMPILED = re.compile(
-    r"gputrees\.(backends\.(numba\.(?!cache|threads)|session)|arithmetic|model|data\.(bins|examples))"
+    r"gputrees\.(backends\.(numba\.(?!cache|threads)|protocol|session)"
+    r"|arithmetic|model|data\.(bins|examples))"
 )
 
 
