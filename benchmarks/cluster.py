@@ -16,6 +16,7 @@ import psutil
 from joblib import cpu_count
 
 import gputrees
+from benchmarks.measure import timed
 from benchmarks.workloads import make
 from gputrees.backends.session import histogram_bytes
 from gputrees.optional import require
@@ -66,12 +67,6 @@ def loopback_bytes() -> int:
     return sum(each.bytes_sent for name, each in counters if name in ("lo", "lo0"))
 
 
-def fit_seconds(model: Any, X: Any, y: Any) -> float:
-    start = time.perf_counter()
-    model.fit(X, y)
-    return time.perf_counter() - start
-
-
 def report_booster(X: np.ndarray, y: np.ndarray, n_rounds: int, client: Any, peers: bool) -> None:
     """The times of the fits, and then a round's traffic beside the formula in docs/dask.md."""
     on_cluster, n_workers = require("gputrees.dask", extra="dask"), len(client.nthreads())
@@ -83,18 +78,18 @@ def report_booster(X: np.ndarray, y: np.ndarray, n_rounds: int, client: Any, pee
     for each in (local, model):  # loads the kernels
         type(each)(max_iter=1).fit(X[:WARMING_ROWS], y[:WARMING_ROWS])
 
-    times = {f"gputrees, {n_workers} threads": fit_seconds(local, X, y)}
+    times = {f"gputrees, {n_workers} threads": timed(local.fit, X, y)[0]}
     lazy = spread(client, X), spread(client, y)
     with (
         watching(shards, "find_bins") as searches,
         watching(session, "boost") as rounds,
         mock.patch.object(session, "count", autospec=True, side_effect=session.count) as count,
     ):
-        times[f"gputrees.dask, {n_workers} workers"] = fit_seconds(model, *lazy)
+        times[f"gputrees.dask, {n_workers} workers"] = timed(model.fit, *lazy)[0]
     if model.fingerprint() != local.fingerprint():
         raise RuntimeError("The cluster's booster differs from the local one.")
     if peers and importlib.util.find_spec("xgboost"):
-        times[f"xgboost.dask, {n_workers} workers"] = fit_seconds(xgboost_like(model), *lazy)
+        times[f"xgboost.dask, {n_workers} workers"] = timed(xgboost_like(model).fit, *lazy)[0]
 
     print("\n| fit | seconds | × local |\n| --- | --- | --- |")
     for name, seconds in times.items():

@@ -5,7 +5,6 @@ Prints Markdown tables. SHAP is timed beside the shap package, on the very same 
 
 import argparse
 import resource
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -15,17 +14,11 @@ import matplotlib
 import numpy as np
 
 import gputrees as gt
+from benchmarks.measure import timed
 from benchmarks.workloads import make
 
 N_FEATURES = 20
 WARM_UP_ROWS = 300
-
-
-def seconds(job: Callable[..., object], *arguments: Any) -> float:
-    """The wall time of one call."""
-    start = time.perf_counter()
-    job(*arguments)
-    return time.perf_counter() - start
 
 
 def tools(n_rows: int, backend: str) -> Iterator[tuple[str, Callable[[], object]]]:
@@ -63,7 +56,7 @@ def report_tools(n_rows: int, backend: str) -> None:
         job()
     print(f"| tool, on {n_rows:,} × {N_FEATURES} | seconds |\n|---|---:|")
     for name, job in tools(n_rows, backend):
-        print(f"| {name} | {seconds(job):.2f} |", flush=True)
+        print(f"| {name} | {timed(job)[0]:.2f} |", flush=True)
 
 
 def for_shap_package(forest: Any) -> dict[str, Any]:
@@ -103,10 +96,9 @@ def report_shap(n_rows: int, backend: str) -> None:
         forest = kind(max_depth=max_depth, random_state=0, backend=backend).fit(X, y)
         explainer, rows = shap.TreeExplainer(for_shap_package(forest)), X[:n_explained]
         ours = forest.shap_values(rows)  # prepares the trees, as making the explainer did
-        start = time.perf_counter()
-        theirs = explainer.shap_values(rows, check_additivity=False)
-        times = [time.perf_counter() - start, seconds(forest.shap_values, rows)]
-        times.append(seconds(forest.set_params(n_jobs=1).shap_values, rows))
+        their_time, theirs = timed(explainer.shap_values, rows, check_additivity=False)
+        times = [their_time, timed(forest.shap_values, rows)[0]]
+        times.append(timed(forest.set_params(n_jobs=1).shap_values, rows)[0])
         figures = " | ".join(f"{each:.3f}" for each in times)
         print(f"| {name} | {n_explained:,} | {figures} | {abs(ours - theirs).max():.0e} |")
 
@@ -116,7 +108,7 @@ def measure_proximity(n_rows: int, max_depth: int | None, backend: str) -> str:
     X, y = make(n_rows, N_FEATURES, 2)
     forest = gt.RandomForestClassifier(max_depth=max_depth, random_state=0, backend=backend)
     forest.fit(X, y)
-    times = seconds(forest.proximity, X), seconds(forest.outlier_scores, X, y)
+    times = timed(forest.proximity, X)[0], timed(forest.outlier_scores, X, y)[0]
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return f"| {max_depth} | {times[0]:.1f} | {times[1]:.1f} | {peak_bytes / 1e9:.2f} |"
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import joblib
+from threadpoolctl import threadpool_limits
 
 from benchmarks.contenders import PEERS, make_model
 from benchmarks.datasets import Dataset
@@ -120,10 +121,10 @@ def time_contender(
     )
 
 
-def timed(job: Callable[[], Any]) -> tuple[float, Any]:
+def timed(job: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[float, Any]:
     """A call's wall time, and its result."""
     start = time.perf_counter()
-    result = job()
+    result = job(*arguments, **keywords)
     return time.perf_counter() - start, result
 
 
@@ -135,7 +136,8 @@ def median_time(job: Callable[[], Any], repeats: int) -> float:
 def _measure(name: str, workload: Workload, path: Path, contender: str, effort: Effort) -> Result:
     peaks: dict[str, Any] = {}
     watch = _watching_memory(contender, peaks)
-    result = time_contender(name, workload, joblib.load(path), contender, effort, watch)
+    with threadpool_limits(effort.threads, "openmp"):  # scikit-learn's booster has no `n_jobs`
+        result = time_contender(name, workload, joblib.load(path), contender, effort, watch)
     return replace(result, **peaks)
 
 
@@ -145,7 +147,7 @@ def _watching_memory(contender: str, peaks: dict[str, Any]) -> Iterator[None]:
     resident = _memory("VmRSS")
     yield
     peaks["peak_host_bytes"] = _memory("VmHWM") - resident
-    if contender == "cuda":  # CuPy's pool never gives back unasked what it has taken
+    if contender == "cuda":  # the pool keeps the fit's working memory, unless the card is short
         pool = importlib.import_module("cupy").get_default_memory_pool()
         peaks["peak_device_bytes"] = pool.total_bytes()
 

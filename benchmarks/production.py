@@ -6,9 +6,7 @@ Run `python -m benchmarks.production`. Times are the median of a few runs, after
 import argparse
 import os
 import pickle
-import statistics
 import tempfile
-import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,15 +17,17 @@ from joblib import cpu_count
 
 import gputrees
 from benchmarks.cluster import local_cluster, spread
+from benchmarks.measure import median_time
 from benchmarks.workloads import make
 from gputrees.optional import require
 
 FEATURES = 28
 
 
-def seconds(action: Callable[[], object], repeats: int) -> float:
+def warm_seconds(action: Callable[[], object], repeats: int) -> float:
     """The median time of `action`, not counting its first run."""
-    return statistics.median(timeit.repeat(action, number=1, repeat=repeats + 1)[1:])
+    action()
+    return median_time(action, repeats)
 
 
 def report_files(X: np.ndarray, y: np.ndarray, n_trees: int, repeats: int) -> None:
@@ -45,8 +45,8 @@ def report_files(X: np.ndarray, y: np.ndarray, n_trees: int, repeats: int) -> No
             ("scikit-learn, pickled", partial(pickle_to, peer), unpickle),
         ]
         for name, save, load in formats:
-            saving = seconds(partial(save, path), repeats)
-            loading = seconds(partial(load, path), repeats)
+            saving = warm_seconds(partial(save, path), repeats)
+            loading = warm_seconds(partial(load, path), repeats)
             print(
                 f"| {name} | {path.stat().st_size / n_nodes:.2f} | {saving:.3f} | {loading:.3f} |"
             )
@@ -70,12 +70,12 @@ def report_dask(X: np.ndarray, y: np.ndarray, n_trees: int, n_workers: int, repe
     """A local fit, beside a fit on as many worker processes as it has threads."""
     on_cluster = require("gputrees.dask", extra="dask").RandomForestClassifier
     local = gputrees.RandomForestClassifier(n_trees, random_state=0, n_jobs=n_workers)
-    local_time = seconds(lambda: local.fit(X, y), repeats)
+    local_time = warm_seconds(lambda: local.fit(X, y), repeats)
 
     model = on_cluster(n_trees, random_state=0)
     with local_cluster(n_workers) as client:
         lazy = spread(client, X)
-        cluster_time = seconds(lambda: model.fit(lazy, y), repeats)
+        cluster_time = warm_seconds(lambda: model.fit(lazy, y), repeats)
     if model.fingerprint() != local.fingerprint():
         raise RuntimeError("The cluster's forest differs from the local one.")
     print("\n| fit | backend | seconds | × local |\n| --- | --- | --- | --- |")

@@ -67,7 +67,7 @@ def _cells(result: Result, baseline: Result | None) -> list[str]:
         predict_lead = f"{baseline.predict_again_seconds / result.predict_again_seconds:.1f}"
     peak = f"{result.peak_host_bytes / 1e6:.0f}"
     if result.peak_device_bytes is not None:
-        peak += f" + {result.peak_device_bytes / 1e6:.0f} on the GPU"
+        peak += f" + {result.peak_device_bytes / 1e6:.0f} in CuPy's pool"
     return [
         *names,
         fit_time(result),
