@@ -32,3 +32,12 @@ def test_a_released_model_answers_as_it_did(path):
     X, y, _ = released_data(model)
     with np.load(path.with_suffix(".npz")) as expected:
         np.testing.assert_equal(answers_of(model, X, y), dict(expected))
+
+
+def test_the_plain_attributes_of_a_released_subclass_open():
+    """What a subclass pickled in format version 1, if its `__getstate__` gave `vars(self)`."""
+    state, X, expected = pickle.loads((FOLDER / "plain_state_1.pickle").read_bytes())
+    model = gt.RandomForestRegressor.__new__(gt.RandomForestRegressor)
+    model.__setstate__(state)
+    np.testing.assert_equal(model.predict(X), expected)
+    assert len(model.estimators_samples_) == 3
