@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
@@ -10,6 +10,8 @@ import numpy as np
 
 #: A NumPy array, or a backend's device array with the same methods.
 Array: TypeAlias = Any
+#: Moves an array into a backend's memory.
+Place: TypeAlias = Callable[[Array], Array]
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _DLPACK_CUDA_DEVICES = (_DLPACK_CUDA, _DLPACK_MANAGED)
@@ -116,3 +118,12 @@ def spans(total: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` (and at least one) that cover `range(total)`."""
     size = max(size, 1)
     return (slice(start, min(start + size, total)) for start in range(0, total, size))
+
+
+def runs_within(sizes: np.ndarray, most: int) -> Iterator[slice]:
+    """Consecutive runs of items whose sizes add up to at most `most`. A lone one may overstep."""
+    ends, start = np.cumsum(sizes), 0
+    while start < len(sizes):
+        stop = int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right"))
+        yield slice(start, max(stop, start + 1))
+        start = max(stop, start + 1)

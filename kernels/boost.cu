@@ -7,6 +7,8 @@
 //     route_rows                                                   which is queued several times
 //   add_outputs, tally_scores, end_tree                            if it is GROWN
 //
+// For sparse rows, count_stored_cells and count_blanks take the place of count_lists.
+//
 // Each kernel reads the phase from `Progress`, and does nothing in any other. So spare waves are
 // harmless, and a tree that needs more of them carries on in the next tree's launches.
 #include "boost_count.cuh"

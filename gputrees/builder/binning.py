@@ -7,7 +7,7 @@ from itertools import tee
 import numpy as np
 from scipy import sparse
 
-from gputrees.arrays import on_device, spans, to_host
+from gputrees.arrays import on_device, runs_within, spans, to_host
 from gputrees.backends.protocol import MOST_SORTED_PIECES, Backend, SortsPieces
 from gputrees.builder.memory import Budget, shrinking
 from gputrees.data.bins import (
@@ -20,7 +20,6 @@ from gputrees.data.bins import (
     make_bins,
 )
 from gputrees.data.schema import Schema
-from gputrees.data.sparse import runs_within
 from gputrees.data.sparse_bins import CountedColumns, bin_sparse_rows, without_rare_columns
 from gputrees.data.table import Table, refuse_infinity
 

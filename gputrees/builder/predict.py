@@ -6,9 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-from gputrees.arrays import Array, on_device, spans, to_host
+from gputrees.arrays import Array, on_device, runs_within, spans, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.data.sparse import runs_within
 from gputrees.data.table import Table, refuse_infinity
 from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
@@ -17,10 +16,10 @@ _LEAVES_PER_PASS = 2**22  # rows × trees
 _STORED_BYTES = 12  # a sparse cell's value and column
 
 
-def placed_forest(backend: Backend, model: Trees) -> Layout:
+def placed_forest(backend: Backend, trees: Trees) -> Layout:
     """The model's forest in the backend's memory, ready to be walked, where it then stays."""
-    return model.cached(
-        ("layout", backend.place), lambda: Layout(model.grown.placed(backend.keep), backend.keep)
+    return trees.cached(
+        ("layout", backend.place), lambda: Layout(trees.grown.placed(backend.keep), backend.keep)
     )
 
 
@@ -105,7 +104,7 @@ def _joined(parts: Iterator[np.ndarray], runs: list[slice]) -> np.ndarray:
 
 def sum_over_trees(
     backend: Backend,
-    model: Trees,
+    trees: Trees,
     leaf_values: Array,
     table: Table,
     n_groups: int = 1,
@@ -116,7 +115,7 @@ def sum_over_trees(
     Tree t adds to the columns of group t % n_groups, in tree order. `finish` turns each block's
     sums, in the backend's memory, into that block's result, so all the sums never exist at once.
     """
-    forest = placed_forest(backend, model)
+    forest = placed_forest(backend, trees)
 
     def compute(_: slice, block: Array, suspect: Array) -> Array:
         return finish(backend.accumulate(forest, leaf_values, block, n_groups, suspect=suspect))
@@ -127,7 +126,7 @@ def sum_over_trees(
 
 def sum_out_of_bag(
     backend: Backend,
-    model: Trees,
+    trees: Trees,
     leaf_values: Array,
     table: Table,
     batches: Iterable[tuple[range, Array]],
@@ -137,11 +136,11 @@ def sum_out_of_bag(
     `batches` has runs of trees with their (trees, rows) draw counts. Those, and the results, are
     in the backend's memory. The counts shrink to a bit each, so that the table is read once.
     """
-    forest, xp = placed_forest(backend, model), backend.xp
-    left_out = xp.zeros((-(-model.n_trees // 8), len(table)), np.uint8)
+    forest, xp = placed_forest(backend, trees), backend.xp
+    left_out = xp.zeros((-(-trees.n_trees // 8), len(table)), np.uint8)
     n_judges = xp.zeros(len(table), np.int32)
-    for trees, counts in batches:
-        for tree, is_out in zip(trees, counts == 0, strict=True):
+    for run, counts in batches:
+        for tree, is_out in zip(run, counts == 0, strict=True):
             left_out[tree // 8] |= is_out * np.uint8(1 << tree % 8)
             n_judges += is_out
 
@@ -157,13 +156,13 @@ def find_leaves(backend: Backend, forest: Layout, rows: Array) -> Array:
     return backend.apply(forest, rows) + backend.asarray(forest.leaf_offsets[:-1])
 
 
-def leaves_by_tree(backend: Backend, model: Trees, table: Table) -> Iterator[Array]:
+def leaves_by_tree(backend: Backend, trees: Trees, table: Table) -> Iterator[Array]:
     """For each tree in turn, each row's leaf as an index into the model's leaf arrays.
 
     They are in the backend's memory, and take no more of it as the trees grow in number.
     """
-    forest, first_leaves = placed_forest(backend, model), model.grown.leaf_offsets
-    for trees in spans(model.n_trees, _LEAVES_PER_PASS // len(table)):
-        leaves = map_rows(backend, table, partial(backend.apply, forest[trees]))
-        for first_leaf, column in zip(first_leaves[trees], backend.asarray(leaves).T, strict=True):
+    forest, first_leaves = placed_forest(backend, trees), trees.grown.leaf_offsets
+    for run in spans(trees.n_trees, _LEAVES_PER_PASS // len(table)):
+        leaves = map_rows(backend, table, partial(backend.apply, forest[run]))
+        for first_leaf, column in zip(first_leaves[run], backend.asarray(leaves).T, strict=True):
             yield column.astype(np.int64) + int(first_leaf)

@@ -3,7 +3,6 @@
 Numbers are moved to a backend's memory by its `place` first, so that the work is done there.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +12,8 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from gputrees.arrays import Array, as_float64, on_device, to_host
+from gputrees.arrays import Array, Place, as_float64, on_device, to_host
 from gputrees.data.frames import as_frame, is_missing
-
-Place = Callable[[Array], Array]
 
 _COUNTABLE_RANGE = 2**16  # integer labels this close together are counted rather than sorted
 

@@ -15,11 +15,11 @@ import numpy as np
 from scipy import sparse
 
 from gputrees.arithmetic.hashing import FOLD, FOLD_TIE, below, draw
-from gputrees.arrays import Array, to_host
+from gputrees.arrays import Array, Place, to_host
 from gputrees.data.level_sums import N_FOLDS, Extent, LevelSums, Statistics, statistics_of
 from gputrees.data.schema import Schema, column_label
 from gputrees.data.sparse import with_full_columns
-from gputrees.data.table import Place, Table
+from gputrees.data.table import Table
 
 _LEAST_EXPLAINED = 0.015  # below this share of the variance, sorted codes predict as well
 

@@ -1,6 +1,6 @@
 """Sparse matrices: a user's in canonical form, and the rows that backends read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -171,12 +171,3 @@ def first_not_below(
         is_open = spans > 0
         going, spans, wanted = going[is_open], spans[is_open], wanted[is_open]
     return found.reshape(low.shape)
-
-
-def runs_within(sizes: np.ndarray, most: int) -> Iterator[slice]:
-    """Consecutive runs of items whose sizes add up to at most `most`. A lone one may overstep."""
-    ends, start = np.cumsum(sizes), 0
-    while start < len(sizes):
-        stop = int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right"))
-        yield slice(start, max(stop, start + 1))
-        start = max(stop, start + 1)

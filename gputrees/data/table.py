@@ -1,7 +1,7 @@
 """A user's table as a numeric matrix, which is handed out a block of floats at a time."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from gputrees.arrays import Array, as_float64, is_device_sparse, on_device, to_host
+from gputrees.arrays import Array, Place, as_float64, is_device_sparse, on_device, to_host
 from gputrees.data import advice, frames, records
 from gputrees.data.columns import Column, RawColumn, describe, encode
 from gputrees.data.schema import (
@@ -21,8 +21,6 @@ from gputrees.data.schema import (
     warn_of_moved_labels,
 )
 from gputrees.data.sparse import SparseRows, canonical, is_better_sparse
-
-Place = Callable[[Array], Array]  # moves an array into a backend's memory
 
 MAX_ROWS = 2**31 - 1
 _FEW_ROWS = 32  # up to here, fetching a frame's column costs more than looking at each cell

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from gputrees.arrays import to_host
+from gputrees.arrays import runs_within, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import map_rows, placed_forest
 from gputrees.data.table import Table
@@ -16,9 +16,9 @@ from gputrees.model.trees import Trees
 _ENTRIES_PER_BLOCK = 2**22
 
 
-def leaf_matrix(backend: Backend, model: Trees, table: Table) -> np.ndarray:
+def leaf_matrix(backend: Backend, trees: Trees, table: Table) -> np.ndarray:
     """int32 (rows, trees), on the host: each row's leaf, counted within its tree."""
-    forest, row_bytes = placed_forest(backend, model), np.dtype(np.int32).itemsize * model.n_trees
+    forest, row_bytes = placed_forest(backend, trees), np.dtype(np.int32).itemsize * trees.n_trees
     leaves = map_rows(backend, table, lambda block: backend.apply(forest, block), row_bytes)
     return np.ascontiguousarray(to_host(leaves))
 
@@ -54,14 +54,6 @@ def meetings_by_block(
 ) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
     """Blocks of `rows`, each with its (block, all rows) counts of shared leaves."""
     by_leaf = members.T.tocsr()
-    for block in blocks_by_size(np.minimum(count_meetings(members)[rows], members.shape[0])):
+    sizes = np.minimum(count_meetings(members)[rows], members.shape[0])
+    for block in runs_within(sizes, _ENTRIES_PER_BLOCK):
         yield rows[block], members[rows[block]] @ by_leaf
-
-
-def blocks_by_size(sizes: np.ndarray, most: int = _ENTRIES_PER_BLOCK) -> Iterator[slice]:
-    """Consecutive runs of rows whose `sizes` add up to about `most`, or a single larger row."""
-    ends, start = np.cumsum(sizes), 0
-    while start < len(sizes):
-        stop = int(np.searchsorted(ends, ends[start] + most))
-        yield slice(start, stop)
-        start = stop

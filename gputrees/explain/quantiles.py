@@ -16,12 +16,12 @@ What a fit keeps is a dict of arrays:
 import numpy as np
 from scipy import sparse
 
-from gputrees.arrays import Array, to_host
+from gputrees.arrays import Array, runs_within, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.builder.predict import map_rows, placed_forest
 from gputrees.builder.training import KeptTargets
 from gputrees.data.table import Table
-from gputrees.explain.leaves import blocks_by_size, memberships
+from gputrees.explain.leaves import memberships
 from gputrees.model.forest import offsets_of
 from gputrees.model.record import Model
 
@@ -111,7 +111,7 @@ class LeafDistributions:
         starts, sizes, says = self.leaves.take(leaves.T + first_leaves[:-1, None], axis=0).T
         wanted = np.maximum(np.outer(says.sum(axis=1), levels), 1).astype(np.int64)
         result, row_sizes = np.empty((len(leaves), len(levels))), sizes.sum(axis=1)
-        for rows in blocks_by_size(row_sizes, _ENTRIES_PER_SORT):
+        for rows in runs_within(row_sizes, _ENTRIES_PER_SORT):
             ranks, shares = self._sorted_entries(starts[rows], sizes[rows])
             cumulative = offsets_of(shares)
             before = cumulative[offsets_of(row_sizes[rows])[:-1], None]

@@ -72,10 +72,10 @@ def _branches(backend: Backend, trees: Trees, leaf_values: np.ndarray) -> list[B
     ]
 
 
-def _runs(model: Trees, leaf_values: np.ndarray) -> Iterator[tuple[Nodes, np.ndarray, np.ndarray]]:
+def _runs(trees: Trees, leaf_values: np.ndarray) -> Iterator[tuple[Nodes, np.ndarray, np.ndarray]]:
     """Runs of trees, with their leaves' values and each tree's mean of them by training weight."""
-    first_leaves = model.grown.leaf_offsets
-    for trees, nodes in model.nodes_by_run():
-        values = leaf_values[first_leaves[trees.start] : first_leaves[trees.stop]]
+    first_leaves = trees.grown.leaf_offsets
+    for run, nodes in trees.nodes_by_run():
+        values = leaf_values[first_leaves[run.start] : first_leaves[run.stop]]
         shares = (nodes.weight / nodes.root_weight)[nodes.leaf_nodes, None]
         yield nodes, values, np.add.reduceat(values * shares, nodes.forest.leaf_offsets[:-1])

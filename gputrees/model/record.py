@@ -96,7 +96,7 @@ class Model(Record):
         return self.trees.n_trees
 
     def fingerprint(self) -> str:
-        """A digest of all that decides the model's answers on encoded rows."""
+        """A digest of what the fit learnt: the trees, their votes and the base scores."""
         extras = [] if self.votes is None else [self.votes]
         return self.trees.fingerprint(*extras, *([self.base] if self.base.any() else []))
 

@@ -1,4 +1,4 @@
-"""Model files and pickles. docs/files.md describes the format.
+"""Model files and pickles. docs/format.md describes the format.
 
 `state` turns an estimator's records into plain values and arrays, which is all that a pickle
 needs. For a file, `document` then writes those values as JSON, and `archive` puts the JSON and

@@ -37,9 +37,9 @@ def weight_dtype(bits: Any) -> np.dtype:
     return np.dtype(f"int{bits}")
 
 
-def pack_trees(model: Trees) -> dict[str, Any]:
+def pack_trees(trees: Trees) -> dict[str, Any]:
     """Plain values and arrays. Most splits are near the leaves, so most counts are small."""
-    forest, task = model.forest, model.task
+    forest, task = trees.forest, trees.task
     return {
         "n_classes": list(task.n_classes),
         "n_outputs": task.n_outputs,

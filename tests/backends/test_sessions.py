@@ -3,11 +3,10 @@
 import pytest
 
 from gputrees.backends import select_backend
+from gputrees.backends.numba.boosting import session
 from gputrees.backends.session import Waves, histogram_bytes
 from gputrees.data.bins import BinnedRows
 from tests.boosting_cases import CASES, Pieces, assert_same_arrays, cut, opened, outcome, problem
-
-session = pytest.importorskip("gputrees.backends.numba.boosting.session")
 
 
 def reference(data, examples, rules):

@@ -156,7 +156,7 @@ class Plan:
         """How a block counts a chunk of a huge node, and its threads."""
         properties, tuning = self._properties, self._tuning
         if searches_all and (banked := self._banked_counter(properties.shared_bytes_per_block)):
-            return banked, tuning.banked_threads
+            return banked, tuning.large_threads
         room = properties.shared_bytes_per_multiprocessor // _BLOCKS_TO_FILL
         return self._compact_counter(room), tuning.threads
 

@@ -33,9 +33,10 @@ class Tuning:
     search_blocks: int = 3
     #: Where every feature is searched, count huge nodes and stumps with a bank of shared memory for
     #: each lane, if such a table fits. No additions conflict, but a multiprocessor holds fewer
-    #: tables, so a block that counts a chunk has `banked_threads`.
+    #: tables, so a block that counts a chunk has `large_threads`.
     banked_counts: bool = False
-    banked_threads: int = 1024
+    #: The size of such a block, and of a booster's blocks that count rows or select a wave.
+    large_threads: int = 1024
 
     #: A booster's block counts at least this many rows of a wave. A run of fewer than `table_rows`
     #: in one node goes straight to global memory, which is less work than flushing a table.

@@ -46,7 +46,7 @@ from gputrees.model.forest import (
 
 
 class Output(NamedTuple):
-    """A subtree's part of a `Forest`, with room for a leaf for each of its rows."""
+    """A subtree's part of a `Forest`, with room for the most leaves that it may have."""
 
     splits: Pointer
     leaf_rows: Pointer

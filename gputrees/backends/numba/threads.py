@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 class Threads:
-    """A pool that lasts for one `with` block, so none is left to break in a forked process."""
+    """A pool for one `with` block or one boosted fit, so none is left to break after a fork."""
 
     def __init__(self, count: int) -> None:
         self.count = count

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputrees.arithmetic.criteria import NO_SPLIT
+from gputrees.arrays import runs_within
 from gputrees.backends.numpy import features, histogram
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS, Histograms
 from gputrees.backends.numpy.level import ROWS, Level, add_up
 from gputrees.backends.numpy.scan import Cuts, scan
 from gputrees.backends.protocol import Rules
 from gputrees.data.bins import BinnedRows
-from gputrees.data.sparse import SparseRows, first_not_below, runs_within
+from gputrees.data.sparse import SparseRows, first_not_below
 from gputrees.data.targets import Targets
 from gputrees.model.forest import SPLIT_WORDS
 

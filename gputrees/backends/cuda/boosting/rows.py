@@ -68,7 +68,7 @@ class CudaRows:
                 prepare("count_blanks", blocks, *structs),
             ]
         shares, blocks, shared_bytes = Counting.of(device, len(self.examples), data.bins)
-        shape = {"threads": device.tuning.banked_threads, "shared_bytes": shared_bytes}
+        shape = {"threads": device.tuning.large_threads, "shared_bytes": shared_bytes}
         return [prepare("count_lists", blocks, *structs, shares, **shape)]
 
     def set_progress(self, **fields: Any) -> None:

@@ -55,7 +55,7 @@ class CudaSession(CudaRows):
         device, prepare, n_new = self.device, self.kernels.prepare, 2 * self.plan.waves.width
         structs = self.rules_struct, self.wave_struct, self._sapling
         scanners = min(n_new * self.plan.n_runs, resident_blocks(device))
-        threads = min(device.tuning.banked_threads, _MAX_SELECTING_THREADS)
+        threads = min(device.tuning.large_threads, _MAX_SELECTING_THREADS)
         limiting = [prepare("limit_features", n_new, *structs)] * (self.rules.feature_share < 1)
         return [
             *limiting,

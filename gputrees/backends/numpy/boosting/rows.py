@@ -3,13 +3,12 @@
 import numpy as np
 
 from gputrees.arithmetic import losses
-from gputrees.arrays import spans
+from gputrees.arrays import runs_within, spans
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
 from gputrees.backends.scores import in_sample, loss_tallies
 from gputrees.backends.session import HESSIAN, N_SUMS, ROWS, BoostRules, Units
 from gputrees.data.bins import MISSING_BIN, BinnedRows
 from gputrees.data.examples import TRAINING, Examples
-from gputrees.data.sparse import runs_within
 
 
 class NumpyRows:
