@@ -1,5 +1,6 @@
 """All of a gradient booster's work on rows, for a table that one backend holds."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -105,7 +106,7 @@ class BoostEngine(TreeEngine):
             return X.take(rows)
         if sparse.issparse(X):
             return X.tocsr()[rows]
-        if records.are_records(X):
+        if isinstance(X, Mapping):
             columns = records.read_columns(X, None)
             return {name: _safe_indexing(cells, rows) for name, cells in columns.items()}
         return X[rows] if on_device(X) else _safe_indexing(X, rows)

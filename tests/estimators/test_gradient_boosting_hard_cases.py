@@ -225,3 +225,10 @@ def test_a_scorer_gets_rows_of_a_dict_of_columns():
     model = Regressor(scoring=lambda model, X, y: model.score(X, y), **settings)
     expected = model.fit(frame, y).validation_score_
     np.testing.assert_equal(model.fit(frame.to_dict("list"), y).validation_score_, expected)
+
+
+def test_a_scorer_gets_a_list_of_dicts_as_a_list():
+    X, y = noisy(300, classes=0)
+    rows = pd.DataFrame(X).add_prefix("c").to_dict("records")
+    model = Regressor(max_iter=1, early_stopping=True, scoring=lambda model, X, y: len(X))
+    assert model.fit(rows, y).validation_score_[0] == 30
