@@ -80,6 +80,9 @@ def to_host(data: Any) -> Any:
     return np.from_dlpack(data, device="cpu", copy=True)
 
 
+to_host.register(np.ndarray, lambda array: array)  # asked several times for each predicted row
+
+
 def beside(array: np.ndarray, other: Array) -> Array:
     """A small host array, in the same memory as `other`."""
     return np.asarray(array, like=other) if on_device(other) else array
@@ -90,8 +93,6 @@ def in_kind(result: Array, question: Any) -> Any:
 
     It stays CuPy's if that library is neither PyTorch nor one with an array API namespace.
     """
-    if isinstance(result, np.ndarray) and isinstance(question, np.ndarray):
-        return result
     if isinstance(result, list):  # of an array for each output
         return [in_kind(part, question) for part in result]
     if (

@@ -66,9 +66,8 @@ class Ensemble(Predictor):
 
     def _engine(self) -> Engine:
         base = self._base()
-        # A subclass with a `fit` of its own must have it called, as any other estimator does.
-        is_our_tree = getattr(type(base), "fit", None) is DecisionTree.fit
-        return self._trainer(self, base) if is_our_tree else self._foreign_trainer(self, base)
+        trainer = self._trainer if _is_our_tree(base) else self._foreign_trainer
+        return trainer(self, base)
 
     def _start_members(self) -> Engine:
         """Check the base estimator and set `estimator_`. Returns the engine that fits it."""
@@ -81,9 +80,10 @@ class Ensemble(Predictor):
         if isinstance(base, DecisionTree):
             self.estimator_.backend = self.backend or base.backend
             self.estimator_._check_parameters()
-            _warn_of_unused_overrides(type(base))
             if getattr(self, "many_categories", None) == "sorted":
                 self.estimator_.many_categories = "sorted"
+        if _is_our_tree(base):
+            _warn_of_unused_overrides(type(base))
         return self._engine()
 
     def _member(self, number: int) -> DecisionTree:
@@ -129,10 +129,15 @@ class Boosting(Ensemble):
     feature_importances_ = property(feature_importances)
 
 
+def _is_our_tree(base: Any) -> bool:
+    """A subclass with a `fit` of its own must have it called, as any other estimator does."""
+    return getattr(type(base), "fit", None) is DecisionTree.fit
+
+
 def _warn_of_unused_overrides(kind: type[DecisionTree]) -> None:
     ours = DecisionTreeClassifier if issubclass(kind, DecisionTreeClassifier) else DecisionTree
     for method in ("predict", "predict_proba"):
-        if kind.fit is ours.fit and getattr(kind, method, None) is not getattr(ours, method, None):
+        if getattr(kind, method, None) is not getattr(ours, method, None):
             warnings.warn(
                 f"The ensemble reads its trees directly, so it never calls {kind.__name__}."
                 f"{method}. Override fit as well to have each member's own methods called.",

@@ -105,7 +105,7 @@ class ForeignEngine:
         else:
             keys = tuple(map(str, frame.columns))
             if model and (positions := matching_positions(model.schema, None, keys, owner)):
-                X, keys = nw.to_native(frame[:, positions]), None
+                X, keys = take(X, columns=np.array(positions)), None
         X = validate_data(self.owner, X, reset=model is None, **checks)
         if model is None:
             return HostTable(X, _schema_seen_by(self.owner, keys))

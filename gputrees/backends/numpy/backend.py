@@ -24,7 +24,7 @@ class HostMemory:
     block_bytes = transit_bytes = 16 * 2**20
 
     def asarray(self, array: Array) -> np.ndarray:
-        return array if type(array) is np.ndarray else np.asarray(to_host(array))
+        return np.asarray(to_host(array))
 
     def keep(self, array: Array) -> Array:
         return self.asarray(array)
