@@ -3,6 +3,9 @@
 gputrees gets each table as pandas reads it. scikit-learn gets categories as ordinal codes and,
 for AdaBoost, gaps filled with the median. Its booster is told which codes are categories, where it
 can take them. Each seed has its own split, and default parameters.
+
+With `--peers`, the booster's log loss or RMSE is shown beside those of LightGBM, XGBoost and
+CatBoost, where they are installed. Each table is cut to 30,000 rows, of which two thirds train.
 """
 
 import argparse
@@ -15,6 +18,7 @@ from sklearn import ensemble
 
 import gputrees
 from benchmarks.datasets import Dataset, as_codes, read_file
+from benchmarks.untuned import print_losses
 
 FAMILIES = (
     "RandomForest",
@@ -67,8 +71,15 @@ def main() -> None:
     parser.add_argument(
         "--as-codes", action="store_true", help="give both codes, and drop incomplete rows"
     )
+    parser.add_argument("--peers", action="store_true", help="compare the boosters' losses")
+    options = parser.parse_args()
+    if options.peers and (options.flip or options.as_codes or options.family != FAMILIES[0]):
+        parser.error("--peers does not go with --family, --flip or --as-codes")
     try:
-        print_table(parser.parse_args())
+        if options.peers:
+            print_losses(options.files, options.target, options.task, options.seeds)
+        else:
+            print_table(options)
     except (OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
 

@@ -34,8 +34,10 @@ class Dataset:
         return cls(X_train, X_test, y_train, y_test, workload.classes)
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, target: str, task: str | None, seed: int) -> "Dataset":
-        """A random quarter of the rows is held out."""
+    def from_frame(
+        cls, frame: pd.DataFrame, target: str, task: str | None, seed: int, **split: Any
+    ) -> "Dataset":
+        """A random quarter of the rows is held out, or as `split` tells `train_test_split`."""
         if target not in frame:
             raise ValueError(f"no column is named {target!r}; give --target one of {list(frame)}")
         X, y = frame.drop(columns=target), frame[target]
@@ -44,7 +46,7 @@ class Dataset:
         has_many = pd.api.types.is_numeric_dtype(y) and y.nunique() > MOST_NUMERIC_CLASSES
         is_regression = has_many if task is None else task == "regression"
         values = y.to_numpy(float) if is_regression else pd.factorize(y, sort=True)[0]
-        X_train, X_test, y_train, y_test = train_test_split(X, values, random_state=seed)
+        X_train, X_test, y_train, y_test = train_test_split(X, values, random_state=seed, **split)
         return cls(X_train, X_test, y_train, y_test, 0 if is_regression else y.nunique())
 
     def as_numbers(self, *, fill_gaps: bool = False) -> "Dataset":

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 from benchmarks import report, stages
 from benchmarks.datasets import Dataset
 from benchmarks.measure import Result
 from benchmarks.workloads import WORKLOADS, Workload, make
+from gputrees import HistGradientBoostingClassifier
 from tests import every_kernel
 
 
@@ -96,6 +98,15 @@ def test_the_accuracy_table(table, family):
     scores = re.findall(r"\| table \| AUC \| (0\.\d+) \| (0\.\d+)", output)
     assert len(scores) == 2
     assert min(float(score) for pair in scores for score in pair) > 0.55
+
+
+def test_the_losses_are_those_of_the_default_booster(table):
+    output = run("benchmarks.accuracy", table, "--peers", "--seeds", 1).stdout
+    frame = pd.read_csv(table).sample(frac=1, random_state=0)
+    y, cut = frame.pop("target"), 2 * len(frame) // 3
+    booster = HistGradientBoostingClassifier(random_state=0).fit(frame[:cut], y[:cut])
+    loss = log_loss(y[cut:], booster.predict_proba(frame[cut:]))
+    assert f"| table | log loss | {loss:.5g} |" in output
 
 
 def test_flipping_changes_only_training_labels():
