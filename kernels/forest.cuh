@@ -22,19 +22,44 @@ constexpr int MISSING_LEFT = 1;
 constexpr int CATEGORICAL = 2;
 constexpr int FLAG_BITS = 2;
 
+constexpr u64 QUIET_NAN = 0x7ff8000000000000ull;
+constexpr u32 IS_BITSET = 1;
+constexpr u32 SET_WORD_BITS = 32;
+constexpr double CODE_LIMIT = 0x1p32;
+
+// Whether a value is a code of a set of `gputrees/model/sets.py`.
+DEVICE bool set_holds(const u32* header, double value) {
+  if (!(value >= 0 && value < CODE_LIMIT)) return false;
+  const u32 code = u32(value);
+  const u32 size = *header >> 1;
+  const u32* words = header + 1;
+  if (*header & IS_BITSET) {
+    const u32 word = code / SET_WORD_BITS;
+    return word < size && (words[word] >> code % SET_WORD_BITS & 1);
+  }
+  const u32 found = first_where(0u, size, [&](u32 index) { return words[index] >= code; });
+  return found < size && words[found] == code;
+}
+
 // Aligned so that a split is one 16-byte load.
 struct __align__(16) Split {
-  u64 operand;    // a float64 threshold, or a mask of the category codes that go left
+  u64 operand;    // a float64 threshold, a mask of the codes that go left, or QUIET_NAN + a set
   int test;       // feature << FLAG_BITS | flags
   int left_size;  // splits in the left subtree
 
   DEVICE int feature() const { return test >> FLAG_BITS; }
+  DEVICE double threshold() const { return __longlong_as_double(operand); }
+  DEVICE bool is_subset() const { return (test & CATEGORICAL) || is_nan(threshold()); }
 
   // `value` is a number, a category code or NaN.
-  DEVICE bool sends_left(double value) const {
-    if (is_nan(value)) return test & MISSING_LEFT;
-    if (!(test & CATEGORICAL)) return value <= __longlong_as_double(operand);
-    return value >= 0 && value < MAX_SUBSET_LEVELS && (operand >> int(value) & 1);
+  DEVICE bool sends_left(double value, const u32* sets) const {
+    const bool missing_left = test & MISSING_LEFT;
+    if (is_nan(value)) return missing_left;
+    if (!is_subset()) return value <= threshold();
+    if (test & CATEGORICAL) {
+      return value >= 0 && value < MAX_SUBSET_LEVELS && (operand >> int(value) & 1);
+    }
+    return missing_left != set_holds(sets + (operand - QUIET_NAN), value);
   }
 };
 

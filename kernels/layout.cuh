@@ -5,7 +5,8 @@
 // A whole forest's nodes. Tree t's start at 2 × split_offsets[t] + t.
 struct Nodes {
   Trees trees;
-  void* words;  // (nodes, 2) of u32 or u64
+  const u32* sets;  // null if there are none
+  void* words;      // (nodes, 2) of u32 or u64
   int word_bytes;
   int feature_bits;
 };
@@ -32,11 +33,10 @@ DEVICE void write_node(const Nodes& nodes, int tree, i64 place, int split, int s
   int test = MISSING_LEFT;
   if (size > 0) {
     const Split stored = load_whole(nodes.trees.splits + nodes.trees.split_offsets[tree] + split);
-    const bool is_subset = stored.test & CATEGORICAL;
-    const double threshold = is_subset ? infinity() : __longlong_as_double(stored.operand);
+    const double threshold = stored.is_subset() ? infinity() : stored.threshold();
     node.threshold = sizeof(Word) == 4 ? round_down(threshold).bits : __double_as_longlong(threshold);
     linked = 1 + 2 * i64(split);
-    test = stored.test;
+    test = stored.is_subset() ? stored.test | CATEGORICAL : stored.test;
   }
   const Word flags = test & (CATEGORICAL | MISSING_LEFT);
   node.link = (Word(linked) << FLAG_BITS | flags) << nodes.feature_bits | test >> FLAG_BITS;

@@ -33,7 +33,7 @@ DEVICE int descend(const Nodes& nodes, int tree, Read value_of) {
     bool goes_right = is_nan(value) ? !(flags & MISSING_LEFT) : value > as_float(node.threshold);
     if (flags & CATEGORICAL) {
       const Split* split = nodes.trees.splits + nodes.trees.split_offsets[tree] + left / 2;
-      goes_right = !load_whole(split).sends_left(widen(value));
+      goes_right = !load_whole(split).sends_left(widen(value), nodes.sets);
     }
     place = left + goes_right;
   }

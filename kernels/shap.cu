@@ -20,6 +20,7 @@ struct Branches {
   const Link* links;          // (nodes,), in pre-order
   const double* shares;       // (nodes,)
   const Split* splits;        // (splits,)
+  const u32* sets;            // null if there are none
   const double* leaf_values;  // (leaves, width)
   const double* points;       // (n_points,)
   int n_trees;
@@ -61,7 +62,8 @@ struct Walk {
   DEVICE void enter(int node) const {
     const Link link = trees.links[node];
     const Split split = trees.splits[link.split];
-    const bool follows = split.sends_left(value(split.feature())) == trees.is_left(node);
+    const bool goes_left = split.sends_left(value(split.feature()), trees.sets);
+    const bool follows = goes_left == trees.is_left(node);
     const double known = prior(link);
     const double if_known = follows ? known : 0.0;
     const double if_unknown = (1.0 - known) * trees.shares[node];

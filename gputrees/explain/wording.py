@@ -10,6 +10,7 @@ import numpy as np
 
 from gputrees.arithmetic.thresholds import NUDGE, last_of_same_float32
 from gputrees.data.columns import Column
+from gputrees.model.forest import sets_of
 from gputrees.model.nodes import NO_NODE, Nodes
 from gputrees.model.record import Model
 from gputrees.model.tree import Tree
@@ -61,6 +62,8 @@ class TreeWording:
             self.nodes.depth <= (math.inf if max_depth is None else max_depth)
         ).tolist()
         self._thresholds = self._word_thresholds()
+        sets = sets_of(model.trees.forest)
+        self._sets = {self.nodes.split_nodes[split]: codes for split, codes in sets.items()}
 
     def children(self, node: int) -> tuple[int, ...]:
         """The left and the right child, where they are shown."""
@@ -80,8 +83,14 @@ class TreeWording:
         tree, feature = self._tree, self._tree.feature[node]
         name, column = self._features[feature], self._columns[feature]
         takes_missing = bool(tree.missing_go_to_left[node]) == left
-        if tree.is_categorical[node]:
-            mask, levels = int(tree.left_categories[node]), column.categories or ()
+        levels = column.categories or ()
+        if node in self._sets:
+            if len(self._sets[node]) == len(levels):
+                return f"{name} is {'missing' if takes_missing else 'not missing'}"
+            listed = _some_levels(column, [levels[code] for code in self._sets[node]])
+            test = f"not in {listed}" if takes_missing else f"in {listed}"
+        elif tree.is_categorical[node]:
+            mask = int(tree.left_categories[node])
             taken = [level for code, level in enumerate(levels) if (mask >> code & 1) == left]
             if len(taken) in (0, len(levels)):
                 return f"{name} is {'missing' if takes_missing else 'not missing'}"
@@ -219,9 +228,13 @@ def _threshold(column: Column, threshold: float, decimals: int) -> str:
 
 
 def _run_of_levels(column: Column, threshold: float, *, left: bool) -> str:
-    """The categories on one side of a threshold. If they are many, the furthest and a count."""
+    """The categories on one side of a threshold, the furthest from it first."""
     levels, n_left = column.categories or (), math.floor(threshold) + 1
-    taken = levels[:n_left] if left else levels[: n_left - 1 : -1]
+    return _some_levels(column, levels[:n_left] if left else levels[: n_left - 1 : -1])
+
+
+def _some_levels(column: Column, taken: Sequence[Any]) -> str:
+    """Categories in braces. If they are many, the first few and a count."""
     if len(taken) <= _MOST_NAMED_LEVELS:
         return f"{{{', '.join(_level(column, level) for level in taken)}}}"
     named = ", ".join(_level(column, level) for level in taken[: _MOST_NAMED_LEVELS // 2])

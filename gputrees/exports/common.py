@@ -7,7 +7,16 @@ import numpy as np
 
 from gputrees.data.columns import Kind
 from gputrees.data.schema import Schema, column_label
-from gputrees.model.forest import features_of
+from gputrees.model.forest import (
+    CATEGORICAL,
+    MISSING_LEFT,
+    Forest,
+    categories_of,
+    features_of,
+    has_flag,
+    has_set,
+    sets_of,
+)
 from gputrees.model.record import Model
 
 _EPOCH = datetime(1970, 1, 1)
@@ -51,7 +60,15 @@ def refuse_large_integers(model: Model, target: str) -> None:
     )
 
 
-def members_of(masks: np.ndarray) -> np.ndarray:
-    """bool (masks, 64): the category codes in each uint64 mask."""
-    octets = masks.astype("<u8").view(np.uint8).reshape(-1, 8)
-    return np.unpackbits(octets, axis=1, bitorder="little").view(bool)
+def listed_codes(forest: Forest) -> dict[int, np.ndarray]:
+    """The codes that each subset split sends one way, by its number and in order."""
+    masked = np.flatnonzero(has_flag(forest.splits, CATEGORICAL))
+    octets = categories_of(forest.splits)[masked].astype("<u8").view(np.uint8).reshape(-1, 8)
+    bits = np.unpackbits(octets, axis=1, bitorder="little")
+    of_masks = dict(zip(masked.tolist(), map(np.flatnonzero, bits), strict=True))
+    return dict(sorted((of_masks | sets_of(forest)).items()))
+
+
+def lists_right(splits: np.ndarray) -> np.ndarray:
+    """Which splits send their `listed_codes` right. The others send them left."""
+    return has_set(splits) & has_flag(splits, MISSING_LEFT)

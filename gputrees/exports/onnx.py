@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.exports.common import members_of, refuse_large_integers
+from gputrees.exports.common import listed_codes, lists_right, refuse_large_integers
 from gputrees.model import combining
 from gputrees.model.forest import (
-    CATEGORICAL,
     MISSING_LEFT,
-    categories_of,
     features_of,
     has_flag,
     thresholds_of,
@@ -104,8 +102,9 @@ def _find_leaves(graph: _Graph, rows: str, model: Model) -> str:
     lone_leaves = roots[is_leaf[roots]]
     root_splits = number[roots]
     root_splits[is_leaf[roots]] = len(forest.splits) + np.arange(len(lone_leaves))
-    left = np.concatenate([nodes.split_nodes + 1, lone_leaves])
-    right = nodes.right[nodes.split_nodes]
+    children = np.array([nodes.split_nodes + 1, nodes.right[nodes.split_nodes]])
+    if_true, if_false = np.where(lists_right(forest.splits), children[::-1], children)
+    if_true = np.concatenate([if_true, lone_leaves])
     leaves = np.concatenate([nodes.leaf_nodes, lone_leaves])
     copies = range(len(nodes.leaf_nodes), len(leaves))
 
@@ -115,33 +114,31 @@ def _find_leaves(graph: _Graph, rows: str, model: Model) -> str:
         domain=_ML_DOMAIN,
         n_targets=forest.n_trees,
         tree_roots=root_splits.tolist(),
-        nodes_truenodeids=number[left].tolist(),
-        nodes_trueleafs=is_leaf[left].astype(int).tolist(),
-        nodes_falsenodeids=[*number[right].tolist(), *copies],
-        nodes_falseleafs=is_leaf[right].astype(int).tolist() + [1] * len(copies),
+        nodes_truenodeids=number[if_true].tolist(),
+        nodes_trueleafs=is_leaf[if_true].astype(int).tolist(),
+        nodes_falsenodeids=[*number[if_false].tolist(), *copies],
+        nodes_falseleafs=is_leaf[if_false].astype(int).tolist() + [1] * len(copies),
         leaf_targetids=nodes.tree[leaves].tolist(),
         leaf_weights=onnx.numpy_helper.from_array(number[leaves].astype(float)),
-        **_tests(np.pad(forest.splits, ((0, len(lone_leaves)), (0, 0)))),
+        **_tests(np.pad(forest.splits, ((0, len(lone_leaves)), (0, 0))), listed_codes(forest)),
     )
     return graph.add("Cast", found, to=_INT64)
 
 
-def _tests(splits: np.ndarray) -> dict[str, Any]:
-    """The attributes that say which rows take each split's true branch, which is its left."""
-    is_subset = has_flag(splits, CATEGORICAL)
-    is_listed = is_subset & (categories_of(splits) != 0)  # an empty set is written as x ≤ −inf
-    tensors = {
-        "nodes_modes": np.where(is_listed, _BRANCH_MEMBER, _BRANCH_LEQ).astype(np.uint8),
-        "nodes_splits": np.where(is_subset, -np.inf, thresholds_of(splits)),
-    }
-    if is_listed.any():
-        members = members_of(categories_of(splits)[is_listed])
-        codes = np.append(np.arange(members.shape[1]), np.nan)  # NaN ends each set
-        _, listed = np.pad(members, ((0, 0), (0, 1)), constant_values=True).nonzero()
-        tensors["membership_values"] = codes[listed]
+def _tests(splits: np.ndarray, subsets: dict[int, np.ndarray]) -> dict[str, Any]:
+    """The attributes that say which rows take each split's true branch."""
+    modes, thresholds = np.full(len(splits), _BRANCH_LEQ, np.uint8), thresholds_of(splits).copy()
+    thresholds[list(subsets)] = -np.inf  # an empty set is written as x ≤ −inf
+    listed = {split: codes for split, codes in subsets.items() if len(codes)}
+    modes[list(listed)] = _BRANCH_MEMBER
+    tensors = {"nodes_modes": modes, "nodes_splits": thresholds}
+    if listed:
+        ended = [np.append(codes, np.nan) for codes in listed.values()]  # NaN ends each set
+        tensors["membership_values"] = np.concatenate(ended)
+    missing_is_true = has_flag(splits, MISSING_LEFT) & ~lists_right(splits)
     return {
         "nodes_featureids": features_of(splits).tolist(),
-        "nodes_missing_value_tracks_true": has_flag(splits, MISSING_LEFT).astype(int).tolist(),
+        "nodes_missing_value_tracks_true": missing_is_true.astype(int).tolist(),
         **{name: onnx.numpy_helper.from_array(values) for name, values in tensors.items()},
     }
 

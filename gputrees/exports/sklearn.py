@@ -10,7 +10,7 @@ from sklearn.tree._tree import Tree as SklearnTree
 
 from gputrees.builder.sampling import feature_count
 from gputrees.exports.common import refuse_large_integers, refuse_splits
-from gputrees.model.forest import CATEGORICAL, MISSING_LEFT, has_flag, thresholds_of
+from gputrees.model.forest import CATEGORICAL, MISSING_LEFT, has_flag, has_set, thresholds_of
 from gputrees.model.nodes import NO_NODE, Nodes
 from gputrees.model.record import Model
 from gputrees.model.tree import Tree
@@ -44,7 +44,7 @@ def to_sklearn(
     refuse_large_integers(model, _TARGET)
     refuse_splits(
         model,
-        has_flag(model.trees.forest.splits, CATEGORICAL),
+        has_flag(model.trees.forest.splits, CATEGORICAL) | has_set(model.trees.forest.splits),
         _TARGET,
         "is split into subsets of categories, and its trees have only thresholds. Use to_onnx or "
         "to_treelite, or fit with the column as an ordered categorical.",

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.exports.common import members_of, refuse_large_integers
+from gputrees.exports.common import listed_codes, lists_right, refuse_large_integers
 from gputrees.model import combining
 from gputrees.model.forest import offsets_of
 from gputrees.model.nodes import NO_NODE, Nodes
@@ -46,8 +46,8 @@ def to_treelite(model: Model) -> Any:
 
     fields = list(_header(model, widths))
     for number, of_leaves in enumerate(np.split(values, forest.leaf_offsets[1:-1])):
-        tree = Tree(Nodes(forest[number : number + 1], task))
-        fields.extend(_tree(tree, of_leaves.reshape(len(of_leaves), -1)))
+        nodes = Nodes(forest[number : number + 1], task)
+        fields.extend(_tree(nodes, of_leaves.reshape(len(of_leaves), -1)))
     return treelite.Model.deserialize_bytes(b"".join(fields))
 
 
@@ -78,14 +78,18 @@ def _header(model: Model, widths: np.ndarray) -> Iterator[bytes]:
     yield _fixed(0, np.int32)  # no optional fields
 
 
-def _tree(tree: Tree, values: np.ndarray) -> Iterator[bytes]:
+def _tree(nodes: Nodes, values: np.ndarray) -> Iterator[bytes]:
     """`values` is (leaves, width). A leaf holds a vector, unless that has just one number."""
+    tree = Tree(nodes)
     is_leaf, n_nodes = tree.children_left == NO_NODE, tree.node_count
     is_threshold = ~is_leaf & ~tree.is_categorical
     scalars, vectors = np.zeros(n_nodes), values
     if values.shape[1] == 1:
         scalars[is_leaf], vectors = values[:, 0], values[:, :0]
-    _, codes = members_of(tree.left_categories[tree.is_categorical]).nonzero()
+    subsets = list(listed_codes(nodes.forest).values())
+    n_codes, codes_go_right = np.zeros(n_nodes, np.int64), np.zeros(n_nodes, bool)
+    n_codes[tree.is_categorical] = [len(codes) for codes in subsets]
+    codes_go_right[~is_leaf] = lists_right(nodes.forest.splits)
 
     yield _fixed(n_nodes, np.int32)
     yield _fixed(tree.is_categorical.any(), bool)
@@ -98,9 +102,9 @@ def _tree(tree: Tree, values: np.ndarray) -> Iterator[bytes]:
     yield _array(scalars, np.float64)
     yield _array(np.where(is_threshold, tree.threshold, 0.0), np.float64)
     yield _array(is_threshold * _LESS_OR_EQUAL, np.int8)
-    yield _array(np.zeros(n_nodes), bool)  # listed categories go left
+    yield _array(codes_go_right, bool)
     yield from _ragged(vectors, np.float64, is_leaf * vectors.shape[1])
-    yield from _ragged(codes, np.uint32, np.bitwise_count(tree.left_categories))
+    yield from _ragged(np.concatenate([[], *subsets]), np.uint32, n_codes)
     for statistic, dtype in (
         (tree.n_node_samples, np.uint64),
         (tree.weighted_n_node_samples, np.float64),

@@ -29,6 +29,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gputrees.arrays import Array
+from gputrees.model.forest import with_own_sets
 from gputrees.model.nodes import NO_NODE, Nodes
 
 # The columns of `Branches.links`. Nodes are in pre-order, so a left child follows its parent.
@@ -54,6 +55,7 @@ class Branches:
     shares: Array
     #: As in `Forest`.
     splits: Array
+    sets: Array | None
     #: float64 (leaves, width).
     leaf_values: Array
     #: The greatest depth of a node, plus one.
@@ -65,6 +67,7 @@ class Branches:
     @classmethod
     def of(cls, nodes: Nodes, leaf_values: np.ndarray) -> "Branches":
         """The branches of some trees, on the host."""
+        forest = with_own_sets(nodes.forest)
         splits, earlier = nodes.split_nodes, earlier_branches(nodes)
         links = np.full((len(nodes), LINK_WORDS), NO_NODE, np.int32)
         links[:, PARENT], links[:, DEPTH] = nodes.parent, nodes.depth
@@ -85,7 +88,8 @@ class Branches:
             offsets=nodes.offsets,
             links=links,
             shares=shares,
-            splits=nodes.forest.splits,
+            splits=forest.splits,
+            sets=forest.sets,
             leaf_values=leaf_values,
             n_levels=len(nodes.levels) + 1,
             points=points,
@@ -104,7 +108,8 @@ class Branches:
 
     def placed(self, place: Callable[[Array], Array]) -> "Branches":
         """The same trees, with `place` applied to the per-node arrays."""
-        return replace(self, **{name: place(getattr(self, name)) for name in _BULK_FIELDS})
+        bulk = {name: place(getattr(self, name)) for name in _BULK_FIELDS}
+        return replace(self, **bulk, sets=None if self.sets is None else place(self.sets))
 
 
 def earlier_branches(nodes: Nodes) -> np.ndarray:

@@ -13,15 +13,20 @@ No links are stored: a split knows only `left_size`, the number of splits in its
         b    c                The walk ends when the subtree has no splits left.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gputrees.arrays import Array, gpu_number, to_host
+from gputrees.model.sets import decode, encode, holds
 
-# A split is four int32 words, 16 bytes. Words 0 and 1 hold the float64 threshold or, for a
-# subset split, a uint64 with bit c set where category code c goes left.
+# A split is four int32 words, 16 bytes. Words 0 and 1 are its operand, which is one of these:
+#   threshold  a float64. Values that are at most it go left.
+#   mask       with `CATEGORICAL`: a uint64 with bit c set where category code c goes left.
+#   set        a quiet NaN, plus where a set of codes starts in `Forest.sets`. Those codes go to
+#              the other side from missing values, and all others go with them.
+QUIET_NAN = 0x7FF8 << 48
 TEST_WORD = 2  # feature << FLAG_BITS | flags
 LEFT_SIZE_WORD = 3
 SPLIT_WORDS = 4
@@ -48,6 +53,8 @@ class Forest:
     leaf_weights: Array
     #: float64 (leaves, outputs + 1): the means, then the impurity. No columns for classes.
     leaf_moments: Array
+    #: uint32: the sets of `gputrees.model.sets`, if there are any. A run of trees shares them all.
+    sets: Array | None = None
 
     @property
     def n_trees(self) -> int:
@@ -62,7 +69,8 @@ class Forest:
     @property
     def nbytes(self) -> int:
         """The memory that the splits and leaves take."""
-        return sum(getattr(self, name).nbytes for name in _BULK_FIELDS)
+        set_bytes = 0 if self.sets is None else self.sets.nbytes
+        return set_bytes + sum(getattr(self, name).nbytes for name in _BULK_FIELDS)
 
     def __getitem__(self, trees: slice) -> "Forest":
         """A run of trees, as views."""
@@ -76,6 +84,7 @@ class Forest:
             self.leaf_rows[leaves],
             self.leaf_weights[leaves],
             self.leaf_moments[leaves],
+            self.sets,
         )
 
     def group(self, number: int, n_groups: int) -> "Forest":
@@ -85,22 +94,65 @@ class Forest:
         return concatenate([self[t : t + 1] for t in range(number, self.n_trees, n_groups)])
 
     def placed(self, place: Callable[[Array], Array]) -> "Forest":
-        """The same trees, with `place` applied to the splits and leaves."""
-        return replace(self, **{name: place(getattr(self, name)) for name in _BULK_FIELDS})
+        """The same trees, with `place` applied to the splits, leaves and sets."""
+        bulk = {name: place(getattr(self, name)) for name in _BULK_FIELDS}
+        return replace(self, **bulk, sets=None if self.sets is None else place(self.sets))
 
 
 def concatenate(forests: Sequence[Forest]) -> Forest:
-    """The trees of several forests, in order: on the host, unless all are on one device."""
+    """The trees of several forests, in order: on the host, unless all are on one device.
+
+    Sets are joined on the host.
+    """
     if len(forests) == 1:
         return forests[0]
-    if len({gpu_number(forest.splits) for forest in forests}) > 1:
+    has_sets = any(forest.sets is not None for forest in forests)
+    if has_sets or len({gpu_number(forest.splits) for forest in forests}) > 1:
         forests = [forest.placed(to_host) for forest in forests]
     sizes = np.concatenate([np.diff(forest.split_offsets) for forest in forests])
-    return Forest(
+    joined = Forest(
         offsets_of(sizes),
         np.concatenate([forest.weight_units for forest in forests]),
         *(np.concatenate([getattr(forest, name) for forest in forests]) for name in _BULK_FIELDS),
     )
+    if not has_sets:
+        return joined
+    sets: dict[int, np.ndarray] = {}
+    first_split = 0
+    for forest in forests:
+        sets |= {first_split + split: codes for split, codes in sets_of(forest).items()}
+        first_split += len(forest.splits)
+    return with_sets(joined, sets)
+
+
+def with_sets(forest: Forest, sets: Mapping[int, np.ndarray]) -> Forest:
+    """A forest on the host in which the numbered splits, and no others, test these sets.
+
+    Each is the ascending codes that go to the other side from missing values.
+    """
+    if not sets:
+        return replace(forest, sets=None)
+    numbers, splits = sorted(sets), forest.splits.copy()
+    encoded = [encode(sets[number]) for number in numbers]
+    starts = offsets_of(np.array([len(words) for words in encoded]))[:-1]
+    categories_of(splits)[numbers] = QUIET_NAN + starts
+    splits[numbers, TEST_WORD] &= ~CATEGORICAL
+    return replace(forest, splits=splits, sets=np.concatenate(encoded))
+
+
+def sets_of(forest: Forest) -> dict[int, np.ndarray]:
+    """The sets of a forest on the host, as `with_sets` takes them."""
+    if forest.sets is None:
+        return {}
+    numbers = np.flatnonzero(has_set(forest.splits))
+    starts = set_starts(forest.splits[numbers])
+    pairs = zip(numbers.tolist(), starts.tolist(), strict=True)
+    return {number: decode(forest.sets, start) for number, start in pairs}
+
+
+def with_own_sets(forest: Forest) -> Forest:
+    """A forest on the host, without the sets of any larger one that it is a run of."""
+    return with_sets(forest, sets_of(forest))
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
@@ -129,12 +181,12 @@ def features_of(splits: np.ndarray) -> np.ndarray:
 
 
 def thresholds_of(splits: np.ndarray) -> np.ndarray:
-    """Each split's threshold; +inf parts missing values from the rest. Void for subset splits."""
+    """Each split's threshold; +inf parts missing values from the rest. Void for masks and sets."""
     return splits.view(np.float64)[:, 0]
 
 
 def categories_of(splits: np.ndarray) -> np.ndarray:
-    """Each split's mask of the categories that go left. Void for threshold splits."""
+    """Each split's mask of the categories that go left. Void for thresholds and sets."""
     return splits.view(np.uint64)[:, 0]
 
 
@@ -143,7 +195,17 @@ def has_flag(splits: np.ndarray, flag: int) -> np.ndarray:
     return splits[:, TEST_WORD] & flag != 0
 
 
-def goes_left(splits: np.ndarray, values: np.ndarray) -> np.ndarray:
+def has_set(splits: np.ndarray) -> np.ndarray:
+    """Which splits test a set."""
+    return np.isnan(thresholds_of(splits)) & ~has_flag(splits, CATEGORICAL)
+
+
+def set_starts(splits: np.ndarray) -> np.ndarray:
+    """Where each split's set starts in `Forest.sets`. Void for thresholds and masks."""
+    return splits.view(np.int64)[:, 0] - QUIET_NAN
+
+
+def goes_left(splits: np.ndarray, values: np.ndarray, sets: np.ndarray | None = None) -> np.ndarray:
     """Whether each value (a number, a category code or NaN) takes its split's left branch."""
     is_missing = np.isnan(values)
     is_subset = has_flag(splits, CATEGORICAL) & ~is_missing
@@ -151,4 +213,9 @@ def goes_left(splits: np.ndarray, values: np.ndarray) -> np.ndarray:
         left = values <= thresholds_of(splits)
     codes = values[is_subset].astype(np.uint64)
     left[is_subset] = categories_of(splits)[is_subset] >> codes & np.uint64(1)
-    return np.where(is_missing, has_flag(splits, MISSING_LEFT), left)
+    missing_left = has_flag(splits, MISSING_LEFT)
+    if sets is not None:
+        is_set = has_set(splits)
+        is_listed = holds(sets, set_starts(splits[is_set]), values[is_set])
+        left[is_set] = is_listed != missing_left[is_set]
+    return np.where(is_missing, missing_left, left)

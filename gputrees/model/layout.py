@@ -5,9 +5,10 @@ is two words of 32 bits or, in the wide form, of 64:
 
              threshold                          link, from its high bits to its low
     split    as a float, rounded down           left child's place | flags | feature
-    subset   infinity; the split has the mask   left child's place | flags | feature
+    subset   infinity                           left child's place | flags | feature
     leaf     a quiet NaN, plus its number       its own place      | MISSING_LEFT | 0
 
+A subset has the flag `CATEGORICAL`, and its mask or its set is read through the stored split.
 A row moves to the linked place, or to the one after it if its value is above the threshold.
 Nothing is above NaN, so a row that has reached a leaf stays there, however many steps it takes.
 """

@@ -184,6 +184,7 @@ class Nodes:
             self.rows[is_leaf].astype(np.int32),
             self.integer_weights[is_leaf].astype(self.forest.leaf_weights.dtype),
             moments,
+            self.forest.sets,
         )
 
     @cached_property

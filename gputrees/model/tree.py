@@ -9,9 +9,12 @@ from sklearn.utils import check_array
 from gputrees.model.forest import (
     CATEGORICAL,
     MISSING_LEFT,
+    Forest,
     categories_of,
     goes_left,
     has_flag,
+    has_set,
+    sets_of,
     thresholds_of,
 )
 from gputrees.model.nodes import NO_NODE, Nodes
@@ -23,7 +26,8 @@ class Tree:
     """Per-node arrays, with nodes in pre-order. They are copies: changing them changes no model.
 
     Beside scikit-learn's arrays, `is_categorical` marks the subset splits. Their `threshold` is
-    NaN, and bit c of `left_categories` is set where category code c goes left.
+    NaN, and bit c of `left_categories` is set where category code c goes left. That array is
+    uint64, or holds Python's integers if the tree splits a column of over 64 categories into sets.
     """
 
     def __init__(self, nodes: Nodes) -> None:
@@ -43,14 +47,14 @@ class Tree:
         self.n_classes = np.array(task.n_classes or (1,) * task.n_outputs, np.intp)
         self.max_n_classes = int(self.n_classes.max())
 
-        is_subset = has_flag(splits, CATEGORICAL)
+        is_subset = has_flag(splits, CATEGORICAL) | has_set(splits)
         self.children_left = at_splits(nodes.split_nodes + 1, NO_NODE)
         self.children_right = nodes.right.copy()
         self.feature = np.where(is_split, nodes.feature, UNDEFINED)
         self.threshold = at_splits(np.where(is_subset, np.nan, thresholds_of(splits)), UNDEFINED)
         self.missing_go_to_left = at_splits(has_flag(splits, MISSING_LEFT).astype(np.uint8))
         self.is_categorical = at_splits(is_subset)
-        self.left_categories = at_splits(categories_of(splits) * is_subset)
+        self.left_categories = at_splits(_left_categories(nodes.forest))
 
         self.impurity = nodes.impurity.copy()
         self.n_node_samples = nodes.rows.copy()
@@ -97,7 +101,21 @@ class Tree:
             row, node = row[going], node[going]
             splits = nodes.forest.splits[nodes.split_nodes.searchsorted(node)]
             values = np.asarray(X[row, nodes.feature[node]], np.float64).ravel()
-            node = np.where(goes_left(splits, values), node + 1, nodes.right[node])
+            is_left = goes_left(splits, values, nodes.forest.sets)
+            node = np.where(is_left, node + 1, nodes.right[node])
             keys.append(row * self.node_count + node)
         visited = np.sort(np.concatenate(keys)) % self.node_count
         return visited, np.flatnonzero(visited == 0)
+
+
+def _left_categories(forest: Forest) -> np.ndarray:
+    """Each split's mask. A negative one, whose high bits are all set, sends most codes left."""
+    masks = categories_of(forest.splits) * has_flag(forest.splits, CATEGORICAL)
+    if not (sets := sets_of(forest)):
+        return masks
+    masks, missing_left = masks.astype(object), has_flag(forest.splits, MISSING_LEFT)
+    for split, codes in sets.items():
+        octets = np.packbits(np.bincount(codes), bitorder="little")
+        listed = int.from_bytes(octets.tobytes(), "little")
+        masks[split] = ~listed if missing_left[split] else listed
+    return masks

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gputrees.arrays import Array, spans, to_host, working_on
-from gputrees.model.forest import Forest
+from gputrees.model.forest import Forest, with_own_sets
 from gputrees.model.nodes import Nodes
 from gputrees.model.task import Task
 
@@ -89,8 +89,9 @@ class Trees:
     def fingerprint(self, *extras: np.ndarray) -> str:
         """A SHA-256 digest of the structure, the tests, the leaf values and any `extras`."""
         digest = hashlib.sha256()
-        forest = self.forest
-        for array in (forest.split_offsets, forest.splits, to_host(self.leaf_values()), *extras):
+        forest = with_own_sets(self.forest)
+        tests = [forest.splits] if forest.sets is None else [forest.splits, forest.sets]
+        for array in (forest.split_offsets, *tests, to_host(self.leaf_values()), *extras):
             digest.update(repr(array.shape).encode())
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()

@@ -10,7 +10,7 @@ from gputrees.model.record import Model, Record
 from gputrees.storage import migrations, records
 
 #: Raise it with any change that an earlier release would misread, and migrate the old version.
-VERSION = 2
+VERSION = 3
 
 #: The attributes that hold an estimator's records. A transformer has a schema, and no model.
 RECORDS: dict[str, tuple[str, Any, Any]] = {

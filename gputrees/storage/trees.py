@@ -18,8 +18,13 @@ from gputrees.model.forest import (
     TEST_WORD,
     Forest,
     categories_of,
+    features_of,
+    has_set,
     offsets_of,
+    set_starts,
+    with_own_sets,
 )
+from gputrees.model.sets import decode
 from gputrees.model.task import Task
 from gputrees.model.trees import Trees
 
@@ -39,7 +44,7 @@ def weight_dtype(bits: Any) -> np.dtype:
 
 def pack_trees(trees: Trees) -> dict[str, Any]:
     """Plain values and arrays. Most splits are near the leaves, so most counts are small."""
-    forest, task = trees.forest, trees.task
+    forest, task = with_own_sets(trees.forest), trees.task
     return {
         "n_classes": list(task.n_classes),
         "n_outputs": task.n_outputs,
@@ -50,6 +55,7 @@ def pack_trees(trees: Trees) -> dict[str, Any]:
         "cuts": categories_of(forest.splits).copy(),
         "tests": narrowed(forest.splits[:, TEST_WORD]),
         "left_sizes": narrowed(forest.splits[:, LEFT_SIZE_WORD]),
+        "sets": forest.sets,
         "leaf_rows": narrowed(forest.leaf_rows),
         "leaf_weights": narrowed(forest.leaf_weights),
         "weight_bits": 8 * forest.leaf_weights.itemsize,
@@ -67,7 +73,8 @@ def unpack_trees(packed: dict[str, Any], schema: Schema) -> Trees:
     units = check_finite(packed["weight_units"], "weight_units", sizes.shape, least=0.0)
     leaves = _unpack_leaves(packed, task, len(cuts) + len(sizes))
     splits = _unpack_splits(packed, cuts.astype(np.uint64, copy=False), offsets, schema)
-    return Trees(Forest(offsets, units.astype(np.float64), splits, *leaves), task)
+    sets = _unpack_sets(packed.get("sets"), splits, schema)  # versions 1 and 2 have none
+    return Trees(Forest(offsets, units.astype(np.float64), splits, *leaves, sets), task)
 
 
 def _unpack_task(packed: dict[str, Any], n_features: int) -> Task:
@@ -93,7 +100,6 @@ def _unpack_splits(
         has_subsets[tests[is_subset] >> FLAG_BITS].all(),
         "tests asks for the categories of a column that has none",
     )
-    expect((is_subset | ~np.isnan(cuts.view(np.float64))).all(), "cuts has a threshold of NaN")
     left_sizes = check_integers(packed["left_sizes"], "left_sizes", cuts.shape, len(cuts))
     n_trees = len(offsets) - 1
     for trees in spans(n_trees, _SPLITS_PER_PASS * n_trees // max(len(cuts), 1)):
@@ -105,6 +111,24 @@ def _unpack_splits(
     categories_of(splits)[:] = cuts
     splits[:, TEST_WORD], splits[:, LEFT_SIZE_WORD] = tests, left_sizes
     return splits
+
+
+def _unpack_sets(sets: Any, splits: np.ndarray, schema: Schema) -> np.ndarray | None:
+    """The sets, if they follow one another in their splits' order and hold their columns' codes."""
+    splits = splits[has_set(splits)]
+    if sets is None:
+        expect(not len(splits), "cuts has a threshold of NaN")
+        return None
+    sets = check_integers(sets, "sets", (None,), np.iinfo(np.uint32).max).astype(np.uint32)
+    end = 0
+    for start, feature in zip(set_starts(splits).tolist(), features_of(splits), strict=True):
+        expect(start == end < len(sets), "cuts does not point to the start of a set")
+        end = start + 1 + (int(sets[start]) >> 1)
+        n_levels, codes = len(schema.columns[feature].categories or ()), decode(sets, start)
+        expect(n_levels, "cuts asks for the categories of a column that has none")
+        expect((np.diff(codes, append=n_levels) > 0).all(), "sets has a code that is out of place")
+    expect(end == len(sets), "sets does not have the length that its headers claim")
+    return sets
 
 
 def _subtrees_nest(left_sizes: np.ndarray, offsets: np.ndarray) -> bool:
@@ -123,7 +147,9 @@ def _subtrees_nest(left_sizes: np.ndarray, offsets: np.ndarray) -> bool:
     return bool((n_open.take(ends) <= n_open[:-1]).all() and not n_open[offsets].any())
 
 
-def _unpack_leaves(packed: dict[str, Any], task: Task, n_leaves: int) -> list[np.ndarray]:
+def _unpack_leaves(
+    packed: dict[str, Any], task: Task, n_leaves: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows = check_integers(packed["leaf_rows"], "leaf_rows", (n_leaves,), MAX_ROWS, least=1)
     dtype, shape = weight_dtype(packed["weight_bits"]), (n_leaves, sum(task.n_classes) or 1)
     weights = check_integers(packed["leaf_weights"], "leaf_weights", shape, np.iinfo(dtype).max)
@@ -133,8 +159,8 @@ def _unpack_leaves(packed: dict[str, Any], task: Task, n_leaves: int) -> list[np
     shape = n_leaves, 0 if task.n_classes else task.n_outputs + 1
     moments = check_array(packed["leaf_moments"], "leaf_moments", "f", shape)
     check_finite(moments[:, :-1], "leaf_moments", (None, None))  # an impurity can overflow
-    return [
+    return (
         rows.astype(np.int32),
         weights.astype(dtype, order="C"),
         moments.astype(np.float64, order="C"),
-    ]
+    )

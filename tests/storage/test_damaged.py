@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import gputrees as gt
 from gputrees.data.table import read_training_table
 from gputrees.storage import archive
+from gputrees.storage.state import VERSION
 from gputrees.storage.trees import _subtrees_nest
 from tests.files.models import TRANSFORMERS, fitted, mixed_frame
 
@@ -94,9 +95,11 @@ def test_foreign_files_are_refused(model, path):
 
 
 def test_a_newer_format_is_named(saved, path):
-    header = json.dumps({"format": "gputrees", "version": 3})
+    header = json.dumps({"format": "gputrees", "version": VERSION + 1})
     repack(path, members_of(saved) | {archive.HEADER: header})
-    with pytest.raises(ValueError, match=r"version 3, which is newer.*upgrade gputrees"):
+    with pytest.raises(
+        ValueError, match=rf"version {VERSION + 1}, which is newer.*upgrade gputrees"
+    ):
         gt.load(path)
 
 

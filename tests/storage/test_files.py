@@ -22,6 +22,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import gputrees as gt
 from gputrees.backends.cuda import probe
+from gputrees.storage.state import VERSION
 from tests.backends import cuda_backend
 from tests.files.models import PREDICTORS, TRANSFORMERS, fitted, mixed_frame, numeric_data
 
@@ -319,8 +320,8 @@ def test_a_pickle_is_versioned_and_names_no_internal_class():
     words = [word for _, word, _ in pickletools.genops(pickle.dumps(model))]
     modules = {word for word in words if isinstance(word, str) and word.startswith("gputrees.")}
     assert modules == {"gputrees.estimators.forest", "gputrees.estimators.tree"}
-    with pytest.raises(ValueError, match="version 3, which is newer"):
-        gt.RandomForestClassifier().__setstate__(model.__getstate__() | {"_version": 3})
+    with pytest.raises(ValueError, match=f"version {VERSION + 1}, which is newer"):
+        gt.RandomForestClassifier().__setstate__(model.__getstate__() | {"_version": VERSION + 1})
 
 
 @pytest.mark.parametrize(

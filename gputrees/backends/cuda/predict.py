@@ -85,11 +85,14 @@ def _lay_out(
     keep: Callable[[Array], Array],
 ) -> Struct:
     splits, offsets = device.contiguous(forest.splits), device.contiguous(forest.split_offsets)
+    sets = None if forest.sets is None else device.contiguous(forest.sets)
     words = device.xp.empty((count_nodes(forest), NODE_WORDS), f"u{word_bytes}")
 
     def nodes_in(words: Array, offsets: Array) -> Struct:
         trees = Struct(splits=splits, split_offsets=offsets)
-        return Struct(trees=trees, words=words, word_bytes=word_bytes, feature_bits=feature_bits)
+        return Struct(
+            trees=trees, sets=sets, words=words, word_bytes=word_bytes, feature_bits=feature_bits
+        )
 
     n_leaves = len(forest.leaf_rows)
     arguments = nodes_in(words, offsets), forest.n_trees, Int64(n_leaves)

@@ -47,6 +47,7 @@ def _trees_struct(device: Device, branches: Branches) -> Struct:
         links=device.contiguous(branches.links),
         shares=device.contiguous(branches.shares),
         splits=device.contiguous(branches.splits),
+        sets=None if branches.sets is None else device.contiguous(branches.sets),
         leaf_values=device.contiguous(branches.leaf_values),
         points=device.contiguous(branches.points),
         n_trees=branches.n_trees,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.backends.numba.compiler import Pointer, kernel
+from gputrees.backends.numba.splits import set_words
 from gputrees.backends.numba.state import constant
 from gputrees.backends.numba.threads import Threads
 from gputrees.model.forest import (
@@ -33,12 +34,14 @@ class LaidOut(NamedTuple):
 
     words: Pointer  # uint32 or uint64 (nodes, 2)
     floats: Pointer  # the same memory, as float32 or float64
-    masks: Pointer  # uint64 (splits, 2): the forest's splits, which start with their masks
+    splits: Pointer  # as in `Forest`
+    sets: Pointer
     split_offsets: Pointer
     mean_depths: Pointer  # int32 (trees,): of the training rows' leaves, rounded up
     feature_bits: int
     leaf_mask: int  # the bits of a leaf's threshold that hold its number
-    has_categories: bool
+    has_categories: bool  # masks or sets
+    has_sets: bool
 
 
 def wide_nodes(layout: Layout, threads: Threads) -> LaidOut:
@@ -64,7 +67,7 @@ def _ends_float32_runs(splits: np.ndarray, operands: np.ndarray) -> bool:
     """Whether each threshold is the last float64 that rounds to its float32."""
     for split in range(len(splits) // SPLIT_WORDS):
         threshold = operands[2 * split]
-        if splits[split * SPLIT_WORDS + TEST_WORD] & CATEGORICAL or threshold == np.inf:
+        if splits[split * SPLIT_WORDS + TEST_WORD] & CATEGORICAL or not threshold < np.inf:
             continue
         if np.float32(np.nextafter(threshold, np.inf)) == np.float32(threshold):
             return False
@@ -84,8 +87,9 @@ def _lay_out(forest: Forest, word_bytes: int, feature_bits: int, threads: Thread
 
     least_trees = _SPLITS_PER_THREAD * forest.n_trees // len(forest.leaf_rows)
     has_categories = any(threads.map(fill, threads.shares(forest.n_trees, least_trees)))
-    arrays = words, floats, splits.view(np.uint64), offsets, mean_depths
-    return LaidOut(*arrays, feature_bits, (quiet_nan & -quiet_nan) - 1, has_categories)
+    arrays = words, floats, splits, set_words(forest.sets), offsets, mean_depths
+    leaf_mask = (quiet_nan & -quiet_nan) - 1
+    return LaidOut(*arrays, feature_bits, leaf_mask, has_categories, forest.sets is not None)
 
 
 @kernel
@@ -114,6 +118,8 @@ def _fill(
                 test = splits[(first + split) * SPLIT_WORDS + TEST_WORD]
                 left_size = splits[(first + split) * SPLIT_WORDS + LEFT_SIZE_WORD]
                 flags, left = test & (CATEGORICAL | MISSING_LEFT), 1 + 2 * split
+                if np.isnan(operands[2 * (first + split)]):  # it points to a set
+                    flags |= CATEGORICAL
                 threshold = np.inf if flags & CATEGORICAL else operands[2 * (first + split)]
                 floats[root + place, THRESHOLD_WORD] = threshold
                 if floats[root + place, THRESHOLD_WORD] > threshold:  # step down to the next float

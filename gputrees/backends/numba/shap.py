@@ -15,12 +15,12 @@ from gputrees.backends.numba.compiler import (
     inlined,
     kernel,
     pointers,
-    reinterpret,
 )
+from gputrees.backends.numba.splits import goes_right, set_words
 from gputrees.backends.numba.state import constant
 from gputrees.backends.numba.threads import Threads
 from gputrees.model.branches import DEPTH, EARLIER, LEAF, LINK_WORDS, PARENT, SPLIT, Branches
-from gputrees.model.forest import CATEGORICAL, FLAG_BITS, MISSING_LEFT, SPLIT_WORDS, TEST_WORD
+from gputrees.model.forest import FLAG_BITS, SPLIT_WORDS, TEST_WORD
 from gputrees.model.nodes import NO_NODE
 
 _MAX_LANES = 128
@@ -31,6 +31,7 @@ class _Trees(NamedTuple):
     links: Pointer
     shares: Pointer
     splits: Pointer
+    sets: Pointer
     leaf_values: Pointer
     n_nodes: int
     width: int
@@ -56,6 +57,7 @@ def shap(branches: Branches, rows: np.ndarray, threads: Threads) -> np.ndarray:
         links=constant(branches.links),
         shares=constant(branches.shares),
         splits=constant(branches.splits),
+        sets=set_words(branches.sets),
         leaf_values=constant(branches.leaf_values),
         n_nodes=len(branches.links),
         width=width,
@@ -107,7 +109,7 @@ def _enter(trees: _Trees, tile: _Tile, node: int) -> None:
     split, is_left = _split_above(trees, node), _is_left(trees, node)
     values = advance(tile.values, (split[TEST_WORD] >> FLAG_BITS) * tile.n_rows)
     for row in range(tile.n_rows):
-        follows = np.float64(_goes_right(split, values[row]) != is_left)
+        follows = np.float64(goes_right(split, trees.sets, values[row]) != is_left)
         for point in range(tile.n_points):
             tile.follows[row * tile.n_points + point] = follows
 
@@ -171,13 +173,3 @@ def _prior(trees: _Trees, tile: _Tile, node: int) -> Pointer:
 @inlined
 def _lanes(tile: _Tile) -> int:
     return tile.n_rows * tile.n_points
-
-
-@inlined
-def _goes_right(split: Pointer, value: float) -> bool:
-    """Whether a value (a number, a category code or NaN) takes a split's right branch."""
-    if np.isnan(value):
-        return split[TEST_WORD] & MISSING_LEFT == 0
-    if split[TEST_WORD] & CATEGORICAL:
-        return reinterpret(split, np.uint64)[0] >> np.uint64(value) & np.uint64(1) == 0
-    return value > reinterpret(split, np.float64)[0]

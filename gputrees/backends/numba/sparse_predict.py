@@ -20,7 +20,7 @@ from gputrees.backends.numba.compiler import (
 from gputrees.backends.numba.layout import LaidOut, wide_nodes
 from gputrees.backends.numba.state import constant
 from gputrees.backends.numba.threads import Threads
-from gputrees.backends.numba.walk import Rows, step, tree_of
+from gputrees.backends.numba.walk import MASKS, PLAIN, SETS, Rows, step, tree_of
 from gputrees.data.bins import BinnedRows
 from gputrees.data.sparse import SparseRows
 from gputrees.model.forest import FLAG_BITS
@@ -155,12 +155,15 @@ def _walk(nodes: LaidOut, trees: Pointer, size: int, share: _Share, leaves: Poin
         for walker in range(n_before):
             index, place = indices[walker], places[walker]
             tree = tree_of(nodes, trees[index])
-            if share.is_plain:  # the constant lets each call compile to its own loop
+            if share.is_plain:
                 for _ in range(_BURST_STEPS):
-                    place = step(tree, place, dense, dense.cells, True)
+                    place = step(tree, place, dense, dense.cells, PLAIN)
+            elif nodes.has_sets:
+                for _ in range(_BURST_STEPS):
+                    place = step(tree, place, dense, dense.cells, SETS)
             else:
                 for _ in range(_BURST_STEPS):
-                    place = step(tree, place, dense, dense.cells, False)
+                    place = step(tree, place, dense, dense.cells, MASKS)
             node = advance(tree.words, place * NODE_WORDS)
             leaves[index] = np.int64(node[THRESHOLD_WORD]) & nodes.leaf_mask
             indices[n_walking], places[n_walking] = index, place

@@ -16,10 +16,12 @@ from gputrees.backends.numba.compiler import (
     kernel,
     on_stack,
     prefetch,
+    reinterpret,
 )
 from gputrees.backends.numba.layout import LaidOut
+from gputrees.backends.numba.splits import goes_right
 from gputrees.data.bins import MAX_SUBSET_LEVELS
-from gputrees.model.forest import CATEGORICAL, FLAG_BITS, MISSING_LEFT
+from gputrees.model.forest import CATEGORICAL, FLAG_BITS, MISSING_LEFT, SPLIT_WORDS
 from gputrees.model.layout import LINK_WORD, NODE_WORDS, THRESHOLD_WORD
 
 TILE_ROWS = 256
@@ -29,6 +31,10 @@ _CELLS_PER_LINE = 16  # of float32
 _LONG_BURST, _FETCHED_CELLS = 16, 64
 _LIST_ROOM = TILE_ROWS + _ABREAST
 _LATER_STEPS = 3  # in each burst after the first, which is as long as the tree's mean depth
+# What a step allows for. Each is passed as a constant, and so compiles to a loop of its own.
+PLAIN = 0  # raw rows, with no missing values or categories
+MASKS = 1  # anything but sets
+SETS = 2
 
 
 class Rows(NamedTuple):
@@ -47,7 +53,8 @@ class LaidOutTree(NamedTuple):
 
     words: Pointer
     floats: Pointer
-    masks: Pointer
+    splits: Pointer
+    sets: Pointer
     feature_bits: int
     has_categories: bool
 
@@ -58,8 +65,8 @@ def tree_of(nodes: LaidOut, number: int) -> LaidOutTree:
     first_split = nodes.split_offsets[number]
     root = (2 * first_split + number) * NODE_WORDS
     words, floats = advance(nodes.words, root), advance(nodes.floats, root)
-    masks = advance(nodes.masks, 2 * first_split)
-    return LaidOutTree(words, floats, masks, nodes.feature_bits, nodes.has_categories)
+    splits = advance(nodes.splits, SPLIT_WORDS * first_split)
+    return LaidOutTree(words, floats, splits, nodes.sets, nodes.feature_bits, nodes.has_categories)
 
 
 @kernel
@@ -86,10 +93,12 @@ def walk_tile(
     while n_walking:
         for spare in range(n_walking, n_walking + _ABREAST):
             starts[spare], places[spare] = starts[0], places[0]
-        if is_plain:  # the constant lets each call compile to its own loop
-            _burst(tree, rows, starts, places, n_walking, n_steps, True)
+        if is_plain:
+            _burst(tree, rows, starts, places, n_walking, n_steps, PLAIN)
+        elif nodes.has_sets:
+            _burst(tree, rows, starts, places, n_walking, n_steps, SETS)
         else:
-            _burst(tree, rows, starts, places, n_walking, n_steps, False)
+            _burst(tree, rows, starts, places, n_walking, n_steps, MASKS)
         n_before, n_walking, n_steps = n_walking, 0, _LATER_STEPS
         for walker in range(n_before):
             index, place = indices[walker], places[walker]
@@ -107,7 +116,7 @@ def _burst(
     places: Pointer,
     n_walking: int,
     n_steps: int,
-    is_plain: bool,
+    kind: int,
 ) -> None:
     held = on_stack(_ABREAST, np.int64)
     for first in range(0, n_walking, _ABREAST):
@@ -120,29 +129,33 @@ def _burst(
         for _ in range(n_steps):
             for lane in range(_ABREAST):
                 cells = advance(rows.cells, starts[first + lane])
-                held[lane] = step(tree, held[lane], rows, cells, is_plain)
+                held[lane] = step(tree, held[lane], rows, cells, kind)
         for lane in range(_ABREAST):
             places[first + lane] = held[lane]
 
 
 @inlined
-def step(tree: LaidOutTree, place: int, rows: Rows, cells: Pointer, is_plain: bool) -> int:
-    """A row's next place. If `is_plain` the row is raw, with no missing values or categories."""
+def step(tree: LaidOutTree, place: int, rows: Rows, cells: Pointer, kind: int) -> int:
+    """A row's next place. `kind` is `PLAIN`, `MASKS` or `SETS`."""
     link = np.int64(tree.words[place * NODE_WORDS + LINK_WORD])
     threshold = tree.floats[place * NODE_WORDS + THRESHOLD_WORD]
     left = link >> (tree.feature_bits + FLAG_BITS)
     feature = link & ((1 << tree.feature_bits) - 1)
     cell = cells[feature]
-    if is_plain:
+    if kind == PLAIN:
         return left + (cell > threshold)
 
     value = rows.upper[rows.bin_starts[feature] + int(cell)] if rows.is_binned else np.float64(cell)
     flags, is_missing = link >> tree.feature_bits, np.isnan(value)
-    goes_right = (value > threshold) | (is_missing & (flags & MISSING_LEFT == 0))
-    if tree.has_categories:
+    is_right = (value > threshold) | (is_missing & (flags & MISSING_LEFT == 0))
+    if kind == SETS:
+        if flags & CATEGORICAL:
+            is_right = goes_right(advance(tree.splits, left // 2 * SPLIT_WORDS), tree.sets, value)
+    elif tree.has_categories:
         is_subset = (flags & CATEGORICAL != 0) & (not is_missing)
         is_code = (value >= 0) & (value < MAX_SUBSET_LEVELS)
-        mask = np.int64(tree.masks[(left - 1) & as_mask(is_subset)]) & as_mask(is_code)
+        masks = reinterpret(tree.splits, np.int64)  # split s has its own at 2s, which is left − 1
+        mask = masks[(left - 1) & as_mask(is_subset)] & as_mask(is_code)
         code = int(min(MAX_SUBSET_LEVELS - 1.0, max(0.0, value)))
-        goes_right |= is_subset & (mask >> code & 1 == 0)
-    return left + goes_right
+        is_right |= is_subset & (mask >> code & 1 == 0)
+    return left + is_right

@@ -68,7 +68,7 @@ def _walk(
     while (going := split < end).any():
         walk, split, end = walk[going], split[going], end[going]
         splits = forest.splits[split]
-        left = goes_left(splits, _values(rows, row[walk], features_of(splits)))
+        left = goes_left(splits, _values(rows, row[walk], features_of(splits)), forest.sets)
         skipped = 1 + splits[:, LEFT_SIZE_WORD]
         leaves[walk] += np.where(left, 0, skipped)
         end = np.where(left, split + skipped, end)

@@ -22,7 +22,9 @@ def _shap_of_block(branches: Branches, rows: np.ndarray) -> np.ndarray:
     parent, depth, split, earlier, leaf = branches.links.T
     levels = np.split(np.argsort(depth, kind="stable"), np.bincount(depth).cumsum()[:-1])[1:]
     feature = features_of(branches.splits)
-    row_goes_left = np.column_stack([goes_left(branches.splits, row[feature]) for row in rows])
+    row_goes_left = np.column_stack(
+        [goes_left(branches.splits, row[feature], branches.sets) for row in rows]
+    )
 
     reach = np.ones((len(parent), len(rows), len(branches.points)))
     belief = reach * branches.points
