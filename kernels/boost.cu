@@ -8,10 +8,12 @@
 //   add_outputs, tally_scores, end_tree                            if it is GROWN
 //
 // For sparse rows, count_stored_cells and count_blanks take the place of count_lists.
+// Where leaves are refitted, the kernels of boost_refit.cuh come before add_outputs.
 //
 // Each kernel reads the phase from `Progress`, and does nothing in any other. So spare waves are
 // harmless, and a tree that needs more of them carries on in the next tree's launches.
 #include "boost_count.cuh"
+#include "boost_refit.cuh"
 #include "boost_route.cuh"
 #include "boost_scan.cuh"
 #include "boost_scores.cuh"

@@ -163,14 +163,17 @@ DEVICE void split_parents(const Rules& rules, const Wave& wave, const Sapling& s
   progress.has_routes = n_parents > 0;
 }
 
-// A node that was made ahead and then not needed has the output of the leaf above it.
+// The node itself; or the leaf above it, if it was made ahead and then not needed.
+DEVICE int holder_of(const Node* nodes, int number) {
+  while (number != 0 && !nodes[nodes[number].parent].is_split) number = nodes[number].parent;
+  return number;
+}
+
 DEVICE void write_outputs(const Rules& rules, const Sapling& sapling, const Progress& progress) {
   const Node* nodes = sapling.nodes(progress);
   const Derivatives units = progress.units();
   for (int number = threadIdx.x; number < progress.n_nodes; number += blockDim.x) {
-    int holder = number;
-    while (holder != 0 && !nodes[nodes[holder].parent].is_split) holder = nodes[holder].parent;
-    const double step = nodes[holder].value * (units.gradient / units.hessian);
+    const double step = nodes[holder_of(nodes, number)].value * (units.gradient / units.hessian);
     sapling.outputs[number] = step * rules.learning_rate;
   }
 }

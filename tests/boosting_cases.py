@@ -132,6 +132,7 @@ class Pieces:
     """Several shards in one process, joined as a cluster joins them."""
 
     rounds_at_once = 2
+    boost_refitted = None  # no shard can refit a leaf by itself
 
     def __init__(self, shards, bins=None, rules=None, waves=None, scan="numpy"):
         self.shards, self.rules = shards, rules

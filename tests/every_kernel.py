@@ -39,11 +39,12 @@ def _launch_boosting(X, y):
     small = {"max_iter": 2, "min_samples_leaf": 5, "early_stopping": True, "random_state": 0}
     dense = gt.HistGradientBoostingClassifier(max_leaf_nodes=6, categorical_features=[2], **small)
     wide = gt.HistGradientBoostingRegressor(
-        max_leaf_nodes=None, max_depth=3, max_features=0.6, **small
+        "absolute_error", max_leaf_nodes=None, max_depth=3, max_features=0.6, **small
     )
     limits = {"_SMALL_CELLS": 0, "_CELLS_PER_STORED": 0, "_NARROW_COLUMNS": 0}
     with cuda_backend(SMALL_SIZES), stage_times() as stages:
         fit_everywhere(dense, ["numpy", "cuda"], X, y)
+        fit_everywhere(gt.HistGradientBoostingRegressor(**small), ["numpy", "cuda"], X[:60], y[:60])
         with mock.patch.multiple("gputrees.data.sparse", **limits):
             fit_everywhere(wide, ["numpy", "cuda"], sparse.csr_array(X * (abs(X) > 1)), y)
     return set(stages)

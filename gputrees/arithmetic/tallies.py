@@ -18,7 +18,7 @@ BUCKET_SHIFT = 3  # a bucket holds eight exponents
 DROPPED_BITS = 28  # leaves an amount at most 2³², so a bucket holds 2³¹ of them
 
 _UNIT_EXPONENT = DROPPED_BITS - MANTISSA_BITS - 1023  # of bucket 0
-_EXACT_ROWS = 2**18  # `bincount` adds in float64, which is exact for this many amounts
+_ROWS_AT_ONCE = 2**18  # bounds the temporary arrays
 
 
 def bucket_and_amount(bits: Array) -> tuple[Array, Array]:
@@ -35,10 +35,10 @@ def bucket_and_amount(bits: Array) -> tuple[Array, Array]:
 def tally(xp: ModuleType, values: Array, groups: Array, n_groups: int) -> Array:
     """int64 (groups, BUCKETS): the tally of each group's float64 values. None may be −0."""
     tallies = xp.zeros(n_groups * BUCKETS, np.int64)
-    for rows in spans(len(values), _EXACT_ROWS):
+    for rows in spans(len(values), _ROWS_AT_ONCE):
         bucket, amount = bucket_and_amount(values[rows].view(np.int64))
         place = groups[rows].astype(np.int64) * BUCKETS + bucket
-        tallies += xp.bincount(place, amount.astype(np.float64), len(tallies)).astype(np.int64)
+        xp.add.at(tallies, place, amount)  # CuPy's `bincount` would wait for the device twice
     tallies[::BUCKETS] = 0
     return tallies.reshape(n_groups, BUCKETS)
 

@@ -3,8 +3,10 @@
 import functools
 import importlib
 import os
+import sys
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from gputrees.arrays import gpu_number
 from gputrees.backends.protocol import Backend, BackendUnavailableError
@@ -36,12 +38,20 @@ def select_scan(name: str, bins: Bins, rules: BoostRules) -> Scan:
     return importlib.import_module(f"{__name__}.numba.boosting.scanner").Scanner(bins, rules)
 
 
-def device_of(data: object) -> AbstractContextManager[object]:
-    """Inside, the GPU that holds `data` is the one that `select_backend` gives, if any does."""
-    number = gpu_number(data)
-    if number is None:
-        return nullcontext()
-    return importlib.import_module(f"{__name__}.cuda").selecting(number)
+@contextmanager
+def device_of(data: object) -> Iterator[None]:
+    """Inside, the GPU that holds `data` is the one that `select_backend` gives, if any does.
+
+    Any array function may exhaust a GPU's memory, so this also gives that error its advice.
+    """
+    number, cuda = gpu_number(data), f"{__name__}.cuda"
+    with nullcontext() if number is None else importlib.import_module(cuda).selecting(number):
+        try:
+            yield
+        except MemoryError as error:
+            if cuda in sys.modules:
+                sys.modules[cuda].explain_memory(error)
+            raise
 
 
 def why_unavailable(name: str) -> BackendUnavailableError | None:

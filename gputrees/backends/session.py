@@ -18,10 +18,11 @@ key is that of `hashing.tree_keys`.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from gputrees.arithmetic.losses import PINBALL
 from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS, unit_for
 from gputrees.arrays import Array
 from gputrees.data.bins import Bins
@@ -95,6 +96,11 @@ class BoostRules(NamedTuple):
     #: this times `units.hessian / units.gradient`, and its `low` minus that. Gains take account
     #: of bounds only in a fit that has a monotonic feature.
     largest_step: float = np.inf
+
+    @property
+    def refits_leaves(self) -> bool:
+        """Whether gradients only shape a tree, whose leaves take the `quantile` of residuals."""
+        return self.loss == PINBALL
 
     def most_leaves(self, n_rows: int) -> int:
         """The most leaves that a tree on `n_rows` rows can have."""
@@ -214,4 +220,17 @@ class Session(Rows, Protocol):
         """`grow` and `add` for each tree of some rounds, with the outputs of the nodes' values.
 
         Also returns `loss_tallies` after each round, as (rounds, 2, BUCKETS), or else zeros.
+        """
+
+
+@runtime_checkable
+class RefitsLeaves(Protocol):
+    """A session that refits its trees' leaves without returning to the builder."""
+
+    def boost_refitted(
+        self, rounds: range, with_losses: bool
+    ) -> tuple[list[GrownTree], np.ndarray]:
+        """`Session.boost`, where each leaf gets the weighted quantile of its rows' residuals.
+
+        There is one group. `builder.boosting.rounds` defines the right answer.
         """

@@ -8,6 +8,8 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 
 from gputrees.arrays import on_device, to_host
+from gputrees.backends import select_backend
+from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoostRules
 from gputrees.builder import binning
 from gputrees.builder.boosting.rounds import Grower, sums_of
@@ -25,9 +27,19 @@ from gputrees.explain.truth import Truth
 from gputrees.model.forest import Forest
 from gputrees.model.record import Record
 
+# Preparing targets on a GPU compiles dozens of CuPy's kernels, which takes far longer than a fit.
+# CuPy keeps them on disk, though, and with more rows than this the host would slow every fit.
+_MOST_HOST_TARGETS = 2**18
+
 
 class BoostEngine(TreeEngine):
     """The fit itself sees no rows, so a subclass can keep them on a cluster."""
+
+    def target_backend(self, y: Any, sample_weight: Any, n_rows: int) -> Backend:
+        """Targets that come from the host stay there until `open`, unless they are many."""
+        if on_device(y) or on_device(sample_weight) or n_rows > _MOST_HOST_TARGETS:
+            return self.backend
+        return select_backend("numpy")
 
     def in_target_order(self, data: TrainingSet) -> TrainingSet:
         """Held-out rows must not shape the order, so it waits for `ordered`."""
@@ -37,7 +49,8 @@ class BoostEngine(TreeEngine):
         """The `Shards` of the targets, whose weights include the class weights."""
         factors = class_factors(getattr(self.owner, "class_weight", None), data.target)
         weights = combined_weights(data.target, factors)
-        return Shard(Examples.of(data.target.encoded[:, 0], weights), self.backend.xp)
+        xp = self.backend.xp if on_device(data.target.encoded) else np
+        return Shard(Examples.of(data.target.encoded[:, 0], weights), xp)
 
     def ordered(self, shards: Any, data: TrainingSet) -> TrainingSet:
         """The table with its many categories in the order that the training rows' targets give."""
@@ -97,7 +110,7 @@ class BoostEngine(TreeEngine):
 
     def take(self, shards: Any, data: TrainingSet, rows: np.ndarray) -> tuple[Table, Examples]:
         """Some numbered rows, for a scorer."""
-        placed = self.backend.asarray(rows)
+        placed = shards.xp.asarray(rows)
         return data.table.take(rows), shards.examples.placed(lambda array: array[placed])
 
     def take_as_given(self, X: Any, rows: np.ndarray) -> Any:

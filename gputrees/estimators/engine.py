@@ -128,9 +128,14 @@ class TreeEngine:
 
     def read_training(self, X: Any, y: Any, sample_weight: Any, start: Start) -> TrainingSet:
         table = self.read_training_table(X, start.model.schema if start.model else None)
-        target = read_target(self.owner, y, sample_weight, len(table), self.backend, start.model)
+        backend = self.target_backend(y, sample_weight, len(table))
+        target = read_target(self.owner, y, sample_weight, len(table), backend, start.model)
         data = TrainingSet(table, target, start)
         return data if isinstance(X, Table) else self.in_target_order(data)
+
+    def target_backend(self, y: Any, sample_weight: Any, n_rows: int) -> Backend:
+        """Where the targets and weights are checked and encoded."""
+        return self.backend
 
     def in_target_order(self, data: TrainingSet) -> TrainingSet:
         """The same input, with its columns of many categories as `many_categories` asks."""
@@ -243,9 +248,10 @@ class TreeEngine:
 
     def importances(self, model: Model) -> np.ndarray:
         key = "importances", scores.combination_key(model)
-        return model.trees.cached(
-            key, lambda: feature_importances(self.backend, model.trees, model.votes)
-        ).copy()
+        with device_of(None):
+            return model.trees.cached(
+                key, lambda: feature_importances(self.backend, model.trees, model.votes)
+            ).copy()
 
     def training_leaves(self, trees: Trees, table: Any) -> np.ndarray:
         """int32 (rows, trees), on the host: the leaf of each training row."""

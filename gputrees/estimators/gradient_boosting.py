@@ -171,14 +171,14 @@ class HistGradientBoosting(Ensemble):
         """Add rounds to a fit until it should stop, and set the two lists of scores."""
         stops, by_loss = self.do_early_stopping_, early_stopping.scores_by_loss(self)
         with_losses = by_loss if stops else bool(self.verbose)
-        first = fit.open(with_losses)
+        tolerance = float(self.tol)
+        if stops and by_loss and not fit.record.classes:
+            tolerance *= loss_scale(fit.shards, fit.rules, fit.weights[TRAINING]) * fit.loss.factor
+        first = fit.open(with_losses)  # from here on, the targets are on the backend
         if stops:
             judges = early_stopping.make_judges(fit, X, validation)
         else:
             judges = [early_stopping.tallied_loss(fit, TRAINING)] if with_losses else []
-        tolerance = float(self.tol)
-        if stops and by_loss and not fit.record.classes:
-            tolerance *= loss_scale(fit.shards, fit.rules, fit.weights[TRAINING]) * fit.loss.factor
 
         # An earlier fit's last score is worked out anew. If it differs, so do the rows or the
         # scorer, and the scores before it are no measure of progress. Nor are they if a wild

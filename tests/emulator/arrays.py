@@ -23,7 +23,7 @@ NOT_IN_CUPY = frozenset(
     vecdot vecmat""".split()  # noqa: SIM905
 )
 # The size of what these return depends on the data, so the host waits for them.
-_WAITING = frozenset(("argwhere", "bincount", "flatnonzero", "nonzero", "unique"))
+_WAITS = {"argwhere": 1, "bincount": 2, "flatnonzero": 1, "nonzero": 1, "unique": 1}
 # These launch nothing where they can return a view.
 _ALIASING = frozenset(
     """asarray ascontiguousarray astype broadcast_to ravel reshape squeeze swapaxes transpose
@@ -73,7 +73,7 @@ class DeviceArray:
         self._allocation.require_ready()
         if self._allocation.device != CARD.device and order == "K" and not self.flags.forc:
             raise NotImplementedError("CuPy cannot copy non-contiguous array between devices.")
-        CARD.array_calls += 1
+        CARD.count_call("copy", self)
         return DeviceArray(self._memory.copy(order))
 
     def get(self) -> np.ndarray:
@@ -113,13 +113,13 @@ class DeviceArray:
         result = self._memory[_index(index)]
         if isinstance(result, np.ndarray) and not _is_view(result, self):
             self._allocation.require_usable()
-            CARD.array_calls += 1
+            CARD.count_call("take", self, index)
         return wrap(result)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(value, list | tuple):
             raise TypeError("A device array cannot be filled from a host sequence.")
-        CARD.array_calls += 1
+        CARD.count_call("put", self, index)
         given = unwrap(value)
         is_converted = getattr(given, "dtype", self.dtype) != self.dtype
         unwrap(self)[_index(index)] = flushed(given) if is_converted else given
@@ -213,7 +213,7 @@ def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         raise ValueError("kind can only be None or 'stable'")
     if name == "repeat" and isinstance([*args, kwargs.get("repeats")][1], DeviceArray):
         CARD.stream.synchronize()
-    if name in _WAITING:
+    for _ in range(_WAITS.get(name, 0)):
         CARD.stream.synchronize()
     if "initial" in kwargs or "where" in kwargs:
         raise TypeError(f"CuPy's {name} takes neither `initial` nor `where`.")
@@ -227,7 +227,8 @@ def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if name == "count_nonzero":
         result = np.asarray(result)
     may_alias = name in _ALIASING and isinstance(result, np.ndarray)
-    CARD.array_calls += not (may_alias and _is_view(result, args[0]))
+    if not (may_alias and _is_view(result, args[0])):
+        CARD.count_call(name, *operands, result)
     for argument in args:  # what is changed in place comes back as the same object
         if isinstance(argument, DeviceArray) and result is argument._memory:
             return argument
@@ -243,7 +244,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any
     if name in NOT_IN_CUPY or name not in _UFUNC_METHODS.get(method, (name,)):
         raise NotImplementedError(f"`cupy.{name}.{method}` is not supported")
     if method == "at":
-        return ufunc.at(unwrap(inputs[0]), _index(inputs[1]), *unwrap(inputs[2:]))
+        CARD.count_call(f"{name}.at", inputs[0])
+        return ufunc.at(unwrap(inputs[0]), _index(inputs[1]), unwrap(inputs[2]))
     if method == "__call__" and any(isinstance(operand, list | tuple) for operand in inputs):
         raise TypeError("Unsupported type <class 'list'>")
     return call(getattr(ufunc, method), *inputs, **kwargs)

@@ -37,10 +37,15 @@ class Traffic:
     waits: int = 0
     #: How often each of our kernels ran.
     kernels: Counter[str] = field(default_factory=Counter)
-    #: Array functions, each of which CuPy runs as at least one kernel of its own.
-    array_calls: int = 0
+    #: How often each array function ran, by its name and its operands' types. For each of these,
+    #: CuPy compiles and launches at least one kernel of its own.
+    functions: Counter[tuple[str, ...]] = field(default_factory=Counter)
     #: Atomic additions to shared memory that waited for another lane's in the same bank.
     bank_conflicts: int = 0
+
+    @property
+    def array_calls(self) -> int:
+        return self.functions.total()
 
     @property
     def launches(self) -> int:
@@ -196,7 +201,8 @@ class Card:
         #: How often the host has waited for the device, and how often each kernel has run.
         self.waits = 0
         self.launches: Counter[str] = Counter()
-        self.bytes_in = self.bytes_out = self.array_calls = self.bank_conflicts = 0
+        self.functions: Counter[tuple[str, ...]] = Counter()
+        self.bytes_in = self.bytes_out = self.bank_conflicts = 0
         self.default_stream = Stream(null=True)
         self.chosen = threading.local()
         self._tracked: dict[int, Allocation] = {}
@@ -232,13 +238,18 @@ class Card:
     @contextmanager
     def counting(self) -> Iterator[Traffic]:
         """On exit, the `Traffic` holds what all threads asked for inside."""
-        traffic, launched = Traffic(), self.launches.copy()
-        names = ("bytes_in", "bytes_out", "waits", "array_calls", "bank_conflicts")
+        traffic, launched, called = Traffic(), self.launches.copy(), self.functions.copy()
+        names = ("bytes_in", "bytes_out", "waits", "bank_conflicts")
         before = {name: getattr(self, name) for name in names}
         yield traffic
-        traffic.kernels = self.launches - launched
+        traffic.kernels, traffic.functions = self.launches - launched, self.functions - called
         for name in names:
             setattr(traffic, name, getattr(self, name) - before[name])
+
+    def count_call(self, name: str, *operands: Any) -> None:
+        """Note an array function that CuPy would run as a kernel."""
+        types = (str(each.dtype) for each in operands if hasattr(each, "dtype"))
+        self.functions[name, *types] += 1
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype, *, poisoned: bool) -> np.ndarray:
         """An array that ends at a page which cannot be touched. Zeros take no memory until used."""

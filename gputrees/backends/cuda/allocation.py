@@ -5,6 +5,7 @@ when no part of it is in use, so one small array may tie up gigabytes.
 """
 
 import re
+import traceback
 from contextlib import suppress
 
 from gputrees.arrays import Array
@@ -15,6 +16,10 @@ _BAD_ALLOC = re.compile("bad.alloc")  # C++'s words for it, from Thrust or RMM
 _CACHED_SHARE = 4  # cached blocks are left alone up to one part in this many of the other room
 _PROBE_GROWTH = 1.25
 _LEAST_PROBED_SHARE = 1024  # the first trial is at least one part in this many of the device
+
+
+class DeviceMemoryError(MemoryError):
+    """The GPU ran out of memory."""
 
 
 def free_bytes(driver: Driver) -> int:
@@ -45,10 +50,18 @@ def outside_pool(driver: Driver, array: Array) -> Array:
     return array
 
 
-def is_out_of_memory(driver: Driver, error: BaseException) -> bool:
-    """Whether it is the device's memory that ran out, rather than the host's."""
+def explain_if_out_of_memory(driver: Driver, error: MemoryError) -> None:
+    """If the device's memory ran out, rather than the host's, raise an error with advice."""
     is_from_cpp = type(error) is MemoryError and _BAD_ALLOC.search(str(error)) is not None
-    return is_from_cpp or isinstance(error, driver.xp.cuda.memory.OutOfMemoryError)
+    if not (is_from_cpp or isinstance(error, driver.xp.cuda.memory.OutOfMemoryError)):
+        return
+    # A kept traceback, as in a notebook, would otherwise hold the stage's arrays.
+    traceback.clear_frames(error.__traceback__)
+    raise DeviceMemoryError(
+        f"The GPU ran out of memory ({error}); {free_bytes(driver):,} bytes are free now. "
+        "Set a lower memory_limit, lower max_depth or max_samples, free other arrays on "
+        "the GPU, or use backend='numba'."
+    ) from None
 
 
 def _room_for_new_blocks(driver: Driver) -> int:

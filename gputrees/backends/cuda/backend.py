@@ -1,7 +1,6 @@
 """The `Backend` protocol, on a GPU."""
 
 import functools
-import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
@@ -28,26 +27,13 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-class DeviceMemoryError(MemoryError):
-    """The GPU ran out of memory."""
-
-
 @contextmanager
 def _explaining_memory(backend: "CudaBackend") -> Iterator[None]:
-    """Turn running out of device memory into an error that says what to do."""
     try:
         yield
     except MemoryError as error:
-        if not allocation.is_out_of_memory(backend.device.driver, error):
-            raise
-        # A kept traceback, as in a notebook, would otherwise hold the stage's arrays.
-        traceback.clear_frames(error.__traceback__)
-        free = allocation.free_bytes(backend.device.driver)
-        raise DeviceMemoryError(
-            f"The GPU ran out of memory ({error}); {free:,} bytes are free now. "
-            "Set a lower memory_limit, lower max_depth or max_samples, free other arrays on "
-            "the GPU, or use backend='numba'."
-        ) from None
+        allocation.explain_if_out_of_memory(backend.device.driver, error)
+        raise
 
 
 def _explains_memory(

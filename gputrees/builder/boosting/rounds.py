@@ -1,16 +1,16 @@
 """The rounds of a boosted fit, fetched from a session a few at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gputrees.arithmetic.losses import PINBALL
 from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.arrays import Array, spans
 from gputrees.backends.protocol import Backend
 from gputrees.backends.scores import in_sample
-from gputrees.backends.session import BoostRules, GrownTree
+from gputrees.backends.session import BoostRules, GrownTree, RefitsLeaves
 from gputrees.builder.boosting.selection import select_quantiles
 from gputrees.builder.boosting.shards import Shard, Shards
 from gputrees.builder.predict import sum_over_trees
@@ -55,13 +55,9 @@ def boost(
 ) -> Iterator[Round]:
     """Each of the numbered rounds in turn. To stop early, ask for no more."""
     n_groups = len(rules.base)
-    for chunk in spans(len(rounds), 1 if rules.loss == PINBALL else grower.rounds_at_once):
-        if rules.loss == PINBALL:
-            trees, tallies = _refitted_round(
-                grower, shards, rules, rounds[chunk.start], with_losses
-            )
-        else:
-            trees, tallies = grower.boost(rounds[chunk], with_losses)
+    grow_rounds, at_once = _round_maker(grower, shards, rules)
+    for chunk in spans(len(rounds), at_once):
+        trees, tallies = grow_rounds(rounds[chunk], with_losses)
         forest, gains = assemble(trees, categorical, rules.learning_rate)
         for index, own in enumerate(spans(len(trees), n_groups)):
             first, end = forest.split_offsets[[own.start, own.stop]]
@@ -93,10 +89,22 @@ def sums_of(backend: Backend, forest: Forest, table: Table, n_groups: int) -> Ar
     return backend.asarray(sum_over_trees(backend, trees, values, table, n_groups)).T
 
 
+def _round_maker(
+    grower: Grower, shards: Shards, rules: BoostRules
+) -> tuple[Callable[[range, bool], tuple[list[GrownTree], np.ndarray]], int]:
+    """What stands for `Session.boost` under these rules, and how many rounds it takes at a time."""
+    if not rules.refits_leaves:
+        return grower.boost, grower.rounds_at_once
+    if isinstance(grower, RefitsLeaves):
+        return grower.boost_refitted, grower.rounds_at_once
+    return partial(_refitted_round, grower, shards, rules), 1
+
+
 def _refitted_round(
-    grower: Grower, shards: Shards, rules: BoostRules, tree: int, with_losses: bool
+    grower: Grower, shards: Shards, rules: BoostRules, rounds: range, with_losses: bool
 ) -> tuple[list[GrownTree], np.ndarray]:
-    """A round of the pinball loss, whose gradients shape a tree but say nothing of its values."""
+    """One round, in which each leaf gets the weighted quantile of its rows' residuals."""
+    (tree,) = rounds
     nodes, units = grown = grower.grow(tree)
     leaves, leaf_of_node = np.unique(grown.holders()[nodes["child"] == 0], return_inverse=True)
     groups = np.zeros(len(nodes), np.int32)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import Array, on_device, to_host
+from gputrees.arrays import Array, to_host
 from gputrees.builder.boosting.shards import Shard, Shards, total
 from gputrees.data.examples import Examples
 
@@ -18,7 +18,7 @@ Source = Callable[..., tuple[Array, Array, Array]]
 
 _DIGIT_BITS = 8
 _DIGITS = 1 << _DIGIT_BITS
-_WEIGHT_UNITS = 2.0**21  # of the largest weight: `bincount` adds 2³² of them exactly
+_WEIGHT_UNITS = 2.0**21  # of the largest weight: 2³² of them add up to an exact float64
 _SIGN = np.uint64(1 << 63)
 
 
@@ -77,7 +77,7 @@ def _start_on_values(
 def _whole_weights(examples: Examples, takes_part: Array) -> list[Array]:
     if examples.weights is None:
         return []
-    return [np.maximum(np.rint(examples.weights[takes_part] * _WEIGHT_UNITS), 1.0)]
+    return [np.maximum(np.rint(examples.weights[takes_part] * _WEIGHT_UNITS), 1).astype(np.int64)]
 
 
 def _narrow(shard: Shard, digits: np.ndarray, shift: int) -> np.ndarray:
@@ -91,14 +91,11 @@ def _narrow(shard: Shard, digits: np.ndarray, shift: int) -> np.ndarray:
 def _count(shard: Shard, n_groups: int, shift: int) -> np.ndarray:
     """int64 (groups, digits): the candidates' weight under each value of the digit at `shift`."""
     keys, groups, *weights = shard.candidates
-    if not len(keys):
-        return np.zeros((n_groups, _DIGITS), np.int64)
     places = _digit(keys, shift)
     places += groups.astype(np.int64) << _DIGIT_BITS
-    if on_device(keys) and not weights:  # CuPy would count by CUB, with every bin in every block
-        weights = [shard.xp.ones(len(keys))]
-    counts = shard.xp.bincount(places, *weights, minlength=n_groups * _DIGITS)
-    return to_host(counts).astype(np.int64).reshape(n_groups, _DIGITS)
+    counts = shard.xp.zeros(n_groups * _DIGITS, np.int64)
+    shard.xp.add.at(counts, places, weights[0] if weights else 1)
+    return to_host(counts).reshape(n_groups, _DIGITS)
 
 
 def _digit(keys: Array, shift: int) -> Array:

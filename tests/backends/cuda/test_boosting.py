@@ -95,6 +95,23 @@ def test_extreme_shapes_give_the_same_trees(backends, shape, options):
     fit_everywhere(model, ["numpy", "cuda"], *noisy(*shape, classes=0))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_leaf_nodes": 100, "min_samples_leaf": 1},  # more leaves than a block's table holds
+        {"max_leaf_nodes": None, "subsample": 0.5, "monotonic_cst": [1, -1]},
+        {"quantile": 0.01, "max_leaf_nodes": 20, "min_samples_leaf": 2, "monotonic_cst": [-1, 0]},
+        {"subsample": 1e-9},  # an empty root
+    ],
+    ids=str,
+)
+def test_leaves_that_are_refitted_on_the_device_are_the_hosts(backends, options):
+    X, y = noisy(300, 2, classes=0)
+    model = seeded(REGRESSOR, loss="quantile", max_bins=32, **{"quantile": 0.9} | options)
+    weights = np.where(np.arange(300) % 99, np.arange(300) % 7 / 3, 1e-9)
+    fit_everywhere(model, ["numpy", "cuda"], X, y.round(1), sample_weight=weights)
+
+
 def test_sums_that_overflow_a_tables_words_are_carried(backends):
     X = np.arange(3000)[:, None] % 2  # the largest gradients, of both signs, in two bins
     fit_everywhere(seeded(REGRESSOR), ["numpy", "cuda"], X, X[:, 0] * 2.0)

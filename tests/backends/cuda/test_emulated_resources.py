@@ -1,6 +1,7 @@
 """Memory, waiting and wide indices, which the emulator can count and a real card cannot."""
 
 import gc
+import itertools
 import threading
 from dataclasses import replace
 from unittest import mock
@@ -8,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import gputrees as gt
 from gputrees import RandomForestClassifier
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.sampling import draw_rows
@@ -26,6 +28,8 @@ from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
 from tests.emulator.card import CARD
 from tests.emulator.card import Device as EmulatedDevice
 from tests.emulator.cupy import CUPY
+from tests.emulator.errors import OutOfMemoryError
+from tests.support import name_of, noisy, seeded
 
 pytestmark = pytest.mark.skipif(ON_REAL_GPU, reason="reads the emulator's counters")
 
@@ -198,6 +202,44 @@ def test_running_out_of_memory_is_explained_and_leaves_nothing_behind(cuda):
     assert caught.value.__traceback__ is not None  # still held, as by a notebook
     assert CARD.used_bytes == before
     assert_same_forest(cuda.grow(*arguments), case.grow(REFERENCE))
+
+
+def failures_of(job):
+    """What `job` raises when the first allocation fails, when the fifth does, and so on."""
+    allocate = CARD.pool.malloc
+    for doomed in itertools.count(step=4):
+        numbers = itertools.count()
+
+        def malloc(n_bytes, doomed=doomed, numbers=numbers):
+            if next(numbers) == doomed:
+                raise OutOfMemoryError("Out of memory allocating")
+            return allocate(n_bytes)
+
+        try:
+            with mock.patch.object(CARD.pool, "malloc", malloc):
+                job()
+        except MemoryError as error:
+            yield error
+        if next(numbers) <= doomed:
+            return
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        gt.HistGradientBoostingClassifier(max_iter=1, max_depth=1, early_stopping=True),
+        gt.HistGradientBoostingRegressor("absolute_error", max_iter=1, max_depth=1),
+        gt.RandomForestClassifier(1, max_depth=1, class_weight="balanced_subsample"),
+        gt.AdaBoostRegressor(n_estimators=1),
+    ],
+    ids=name_of,
+)
+def test_running_out_of_memory_at_any_stage_is_explained(cuda, model):
+    X, y = map(cuda.asarray, noisy(40, features=2))
+    model = seeded(model, backend="cuda")
+    errors = list(failures_of(lambda: (model.fit(X, y).predict(X), model.feature_importances_)))
+    assert len(errors) > 12
+    assert [error for error in errors if "memory_limit" not in str(error)] == []
 
 
 def test_a_fit_plans_its_batches_within_what_is_free(cuda):

@@ -134,6 +134,38 @@ def test_a_booster_waits_once_in_many_rounds(cuda):
     assert long.bytes_out - short.bytes_out <= 100 + n_more * (4096 + 24 + 7 * 136)
 
 
+@pytest.mark.parametrize("stops", [False, True])
+def test_refitted_leaves_add_launches_but_no_waits(cuda, stops):
+    n_more, options = cuda.device.tuning.rounds_at_once, {"early_stopping": stops}
+    options |= {"loss": "quantile", "quantile": 0.7, "learning_rate": 0.01}
+    models = [booster(BOOSTERS[1], max_iter=n_rounds, **options) for n_rounds in (1, 1 + n_more)]
+    short, long = (traffic_of(lambda each=each: each.fit(X[:200], X[:200, 0])) for each in models)
+    assert long.waits - short.waits == 3 + stops
+    assert long.kernels.total() - short.kernels.total() == n_more * (4 + stops + 4 * 2 + 9)
+    assert long.array_calls - short.array_calls <= 2
+
+
+@pytest.mark.parametrize("stops", [False, True])
+@pytest.mark.parametrize(
+    "estimator", [*BOOSTERS, seeded(BOOSTERS[1], loss="absolute_error")], ids=name_of
+)
+def test_a_booster_on_host_targets_leaves_cupy_little_to_compile(cuda, estimator, stops):
+    model = booster(estimator, max_iter=2, early_stopping=stops)
+    y = Y[:200] if is_classifier(model) else X[:200, 0]
+    traffic = traffic_of(lambda: model.fit(X[:200], y, np.arange(200) % 5 + 1))
+    assert {name for name, *_ in traffic.functions} <= {"sort", "put", "fill", "copy"}
+    assert len(traffic.functions) <= 6
+
+
+def test_many_host_targets_are_prepared_on_the_device(cuda):
+    few, many = (booster(BOOSTERS[0], max_iter=1) for _ in range(2))
+    few.fit(X[:200], Y[:200])
+    with mock.patch("gputrees.estimators.boosting_engine._MOST_HOST_TARGETS", 199):
+        traffic = traffic_of(lambda: many.fit(X[:200], Y[:200]))
+    assert ("add.at", "int64") in traffic.functions
+    assert many.fingerprint() == few.fingerprint()
+
+
 def test_every_boosted_tree_has_the_same_launches(cuda):
     launches, launch = set(), RawKernel.__call__
 

@@ -85,8 +85,14 @@ def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, rules: BoostRules) ->
         + most_nodes * node_bytes
         + _tree_bytes(most_nodes)
         + _LEAST_HISTOGRAMS * _slot_bytes(bins, n_runs)
+        + (_refit_bytes(most_splits + 1, most_nodes) if rules.refits_leaves else 0)
         + _ROUNDING_BYTES
     )
+
+
+def _refit_bytes(most_leaves: int, most_nodes: int) -> int:
+    """Without the rows' residuals, which take the room that the builder leaves for a selection."""
+    return most_leaves * (records.QUANTILE_BYTES + records.DIGIT_COUNTS_BYTES) + 4 * most_nodes
 
 
 def _tree_bytes(most_nodes: int) -> int:

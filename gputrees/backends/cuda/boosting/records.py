@@ -1,4 +1,4 @@
-"""The structs of kernels/boost_state.cuh and kernels/boost_sapling.cuh, on the host."""
+"""The structs of kernels/boost_state.cuh, boost_sapling.cuh and boost_refit.cuh, on the host."""
 
 import numpy as np
 
@@ -11,6 +11,9 @@ MAX_LISTS = 1024
 NO_LIST = -1
 WAITING, GROWING, GROWN = range(3)
 CHOICE_BYTES, SEARCH_BYTES = 64, 16
+RESIDUAL_BYTES, QUANTILE_BYTES = 8, 16
+KEY_BITS, DIGIT_BITS = 32, 8
+DIGIT_COUNTS_BYTES = 8 * 2**DIGIT_BITS  # of one leaf
 
 
 def _struct(wide_fields: list[tuple], int_fields: str) -> np.dtype:

@@ -1,6 +1,7 @@
 """Both sides of a boosting session on the device, so that the host waits once in many trees."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gputrees.arrays import spans, to_host
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.boosting import records
 from gputrees.backends.cuda.boosting.plan import Plan, resident_blocks
+from gputrees.backends.cuda.boosting.refit import refitting
 from gputrees.backends.cuda.boosting.rows import CudaRows
 from gputrees.backends.cuda.device import Device, Launch
 from gputrees.backends.cuda.tuning import WARP_SIZE
@@ -21,7 +23,7 @@ _MAX_SELECTING_THREADS = 512  # as in kernels/boost_tree.cuh
 
 
 class CudaSession(CudaRows):
-    """See `gputrees.backends.session.Session`."""
+    """See `Session` and `RefitsLeaves` in `gputrees.backends.session`."""
 
     def __init__(
         self,
@@ -67,9 +69,23 @@ class CudaSession(CudaRows):
         return self._grow(range(tree, tree + 1), [])[0]
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
+        return self._boost(rounds, with_losses, [])
+
+    def boost_refitted(
+        self, rounds: range, with_losses: bool
+    ) -> tuple[list[GrownTree], np.ndarray]:
+        return self._boost(rounds, with_losses, self._refitting)
+
+    @cached_property
+    def _refitting(self) -> list[Launch]:
+        return refitting(self, self._sapling)
+
+    def _boost(
+        self, rounds: range, with_losses: bool, refit: list[Launch]
+    ) -> tuple[list[GrownTree], np.ndarray]:
         n_groups = len(self.rules.base)
         numbers = range(rounds.start * n_groups, rounds.stop * n_groups)
-        finishing = [self._adding] + [self._tallying] * with_losses
+        finishing = [*refit, self._adding] + [self._tallying] * with_losses
         trees, tallies = [], np.zeros((len(rounds), 2, BUCKETS), np.int64)
         for part in spans(len(numbers), self.plan.trees_at_once):
             if with_losses:
