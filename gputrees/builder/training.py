@@ -17,6 +17,7 @@ from gputrees.data.table import Table
 from gputrees.model.record import Model
 
 _COUNTS_PER_BATCH = 2**22  # rows × members
+_PRIME, _SCATTER = 2**31 - 1, 950_706_376
 
 #: For quantiles: `explain.quantiles` describes the arrays.
 KeptTargets = dict[str, np.ndarray]
@@ -41,6 +42,8 @@ class Training:
     first_judge: int = 0
     #: Tells the latest fit's rows from others. None in a model from before format version 2.
     digest: str | None = None
+    #: The `target_checksum` of the latest fit, if it has out-of-bag tools. None before version 3.
+    checksum: int | None = None
     kept: KeptTargets | None = None
     #: float64 (rows, outputs): the errors that `calibrate` measured, in units of the spread.
     calibration: np.ndarray | None = None
@@ -120,6 +123,15 @@ class Training:
             check_finite(self.calibration, "calibration", (None, model.n_outputs))
         if self.kept is not None:
             _check_kept_targets(self.kept, model)
+
+
+def target_checksum(backend: Backend, encoded: Array) -> int:
+    """A number that tells these targets, in this order, from others. A cast to float32 keeps it."""
+    with np.errstate(over="ignore"):
+        bits = (encoded.astype(np.float32).ravel() + np.float32(0)).view(np.int32)  # −0 becomes 0
+    factors = backend.xp.arange(1, len(bits) + 1, dtype=np.int64)
+    factors = (factors * factors + _SCATTER) % _PRIME * factors % _PRIME
+    return int((factors * bits % _PRIME).sum())
 
 
 def _check_kept_targets(kept: KeptTargets, model: Model) -> None:

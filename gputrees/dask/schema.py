@@ -1,5 +1,6 @@
 """Learning the schema of a table from its partitions, exactly as from the whole."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,10 +59,16 @@ def _condensed(raw: RawColumn, label: str, is_marked: bool) -> RawColumn:
         has_integers = column.kind == "number" and values.dtype.kind in "iuO" and len(values)
         values = values[[values.argmin(), values.argmax()]] if has_integers else values[:1].copy()
     elif values.dtype.kind == "O":
-        values = np.fromiter(dict.fromkeys(values), object)
+        counts = Counter(values)
+        values = _twice_at_most(np.fromiter(counts, object), np.fromiter(counts.values(), int))
     else:
-        values = np.unique(values)
+        values = _twice_at_most(*np.unique(values, return_counts=True))
     return replace(raw, values=values, present=None, n_condensed=n_values)
+
+
+def _twice_at_most(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Enough copies to tell which categories are in just one cell."""
+    return distinct.repeat(np.minimum(counts, 2))
 
 
 def _joined(parts: list[RawColumn], label: str) -> RawColumn:
@@ -72,7 +79,7 @@ def _joined(parts: list[RawColumn], label: str) -> RawColumn:
         )
     # A partition with no values says nothing of their type.
     filled = [part for part in parts if len(part.values)] or parts[:1]
-    if len({part.has_zone for part in filled if part.values.dtype.kind == "M"}) > 1:
+    if len({part.zone is None for part in filled if part.values.dtype.kind == "M"}) > 1:
         raise ValueError(f"Column {label} has a time zone in some partitions, but not in all.")
     values = [part.values for part in filled]
     if len({each.dtype.kind for each in values}) > 1:  # a common type might merge large integers

@@ -15,6 +15,9 @@ _FEW_LEVELS = 5  # this many numbers or dates outweigh one word, and three more 
 _MOST_UNITS = 3
 _NEARLY_ALL = 0.9
 _MANY_LEVELS = 20
+_FEW_CODES = 300  # this many repeated numbers are learnt about as well as categories
+_MOST_CODES = 0.75  # for each cell
+_LONG_CODE = 5  # digits
 _GLANCE = 500  # how many levels, or rows, rule out most columns
 _FEWEST_TERMS = 10  # fewer values than this can add up to another by chance
 
@@ -70,13 +73,17 @@ _DEBRIS = re.compile(
 _UNNAMED = re.compile(r"Unnamed: \d+")
 
 _OR_MARK = "If they are categories, name the column in `categorical_features`."
+STRAY_CELL = (
+    "One stray cell in a file makes its reader leave a whole column of numbers as text. Name that "
+    "cell in pandas' `na_values`, or convert with `pd.to_numeric(column, errors='coerce')`."
+)
 
 
 def warn_if_misread(label: str, levels: Sequence[str], n_values: int) -> None:
     """Give at most one warning for a column of `n_values` cells of text, with these levels."""
     doubt = (
         _as_times(levels)
-        or _as_numbers(levels)
+        or _as_numbers(levels, n_values)
         or _as_identifiers(levels, n_values)
         or _as_respellings(levels)
     )
@@ -131,7 +138,7 @@ def how_to_read_numbers(texts: Iterable[str]) -> str:
     )
 
 
-def _as_numbers(levels: Sequence[str]) -> str | None:
+def _as_numbers(levels: Sequence[str], n_values: int) -> str | None:
     numbers = _most_that_match(_NUMBER, levels)
     if not numbers and len(_most_that_match(_ROUGH_NUMBER, levels)) < _MANY_LEVELS:
         measures = _most_that_match(_WITH_UNIT, levels)
@@ -140,13 +147,32 @@ def _as_numbers(levels: Sequence[str]) -> str | None:
         most_units = _MOST_UNITS if all(len(unit) > 1 for unit in units) else 1
         if len(units) > most_units or len(measures) < _MANY_LEVELS:
             return None
-    # Any reader takes plain digits for numbers, so those were kept as text on purpose.
-    are_codes = len(numbers) == len(levels) or any(map(_PADDED.fullmatch, numbers))
-    if numbers and are_codes and all(map(str.isdigit, numbers)):
-        return None
+    if numbers and all(map(str.isdecimal, numbers)):
+        if any(map(_PADDED.fullmatch, numbers)):
+            return None
+        if len(numbers) == len(levels):
+            return None if _are_codes(numbers, n_values) else _as_whole_numbers(numbers)
     return (
         "looks like numbers, but it is text, so each value is a category of its own. "
         f"{how_to_read_numbers(levels)}"
+    )
+
+
+def _are_codes(digits: Sequence[str], n_values: int) -> bool:
+    """Whether plain digits were kept as text on purpose. Codes have one width, and they repeat."""
+    if len(digits) < _MANY_LEVELS or len(digits) <= min(_FEW_CODES, _MOST_CODES * n_values):
+        return True
+    width, *other_widths = set(map(len, digits))
+    if other_widths or len(digits) > _MOST_CODES * n_values:
+        return False
+    # Small numbers can share a width too, but they leave few gaps between them.
+    return width >= _LONG_CODE or 2 * len(digits) < int(max(digits)) - int(min(digits))
+
+
+def _as_whole_numbers(digits: Sequence[str]) -> str:
+    return (
+        f"looks like numbers, such as {list(digits[:3])}, but it is text, so each value is a "
+        f"category of its own. {STRAY_CELL}"
     )
 
 

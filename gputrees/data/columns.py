@@ -4,18 +4,18 @@ import datetime
 import decimal
 import math
 import numbers
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import Array, as_float64, to_host
+from gputrees.arrays import Array, Place, as_float64, to_host
 from gputrees.data.advice import how_to_read_numbers
 from gputrees.data.bins import MAX_SUBSET_LEVELS
-from gputrees.data.levels import Levels, as_number, text_levels
+from gputrees.data.levels import Levels, as_number, expected_share, text_levels
 
 Kind = Literal["number", "text", "date", "duration"]
 
@@ -27,6 +27,7 @@ _KINDS: dict[str, Kind] = {
     "m": "duration",
 }
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
+_KNOWN = (str, bytes, *_NUMBERS, datetime.date, datetime.timedelta, np.datetime64)
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,9 @@ class RawColumn:
     is_categorical: bool = False
     #: An ordered categorical's levels, in their declared order.
     order: np.ndarray | None = None
-    #: Whether an array of NumPy's dates is in UTC, converted from a time zone.
-    has_zone: bool = False
-    #: How many cells `values` stands for, if it lists each value only once.
+    #: The time zone from which an array of NumPy's dates was converted to UTC.
+    zone: str | None = None
+    #: How many cells `values` stands for, if it lists no value more than twice.
     n_condensed: int | None = None
 
     @property
@@ -73,11 +74,22 @@ class Column:
     step: float | None = None
     #: For an imputer: the values were True and False.
     is_flag: bool = False
+    #: For an imputer: every date was a midnight in this time zone, a name or an offset ("+0530").
+    zone: str | None = None
+    #: The share of later cells that are likely to hold new categories, as in a column of IDs.
+    new_share: float = field(default=0.0, compare=False)
+    #: For an isolation forest: a new category has the code after the last, and is not missing.
+    keeps_new: bool = False
 
     @cached_property
     def levels(self) -> Levels:
         """The categories, ready to be looked up."""
         return Levels(self.categories or (), are_float32=self.is_float32)
+
+    @property
+    def new_code(self) -> float:
+        """What trees see for a category that `fit` did not."""
+        return len(self.categories or ()) if self.keeps_new else math.nan
 
     @property
     def subset_levels(self) -> int:
@@ -101,6 +113,15 @@ class Column:
         return self.kind == "number" and self.categories is None and not self.origin
 
 
+class Unseen(NamedTuple):
+    """The distinct values, among some cells of a column, that are none of its categories."""
+
+    column: Column
+    label: str
+    values: list[Any]
+    n_cells: int
+
+
 class _Typed(NamedTuple):
     kind: Kind
     #: Numbers, with dates and durations as seconds; or objects, for text and vast categories.
@@ -121,11 +142,21 @@ def describe(raw: RawColumn, label: str, *, marked_categorical: bool) -> Column:
     if not _has_value(values):
         return Column(kind, () if as_levels or kind == "text" else None, is_empty=True)
     if kind == "text":
-        return Column(kind, text_levels(values.tolist()))
+        counts = Counter(values.tolist())
+        new_share = expected_share(np.fromiter(counts.values(), np.int64), raw.n_values)
+        return Column(kind, text_levels(counts), new_share=new_share)
     if as_levels:
-        levels = to_host(np.unique(_comparable(values[values == values]))).astype(values.dtype)
+        known = _comparable(values[values == values])
+        levels, repeats = map(to_host, np.unique(known, return_counts=True))
+        levels = levels.astype(values.dtype)
         categories = tuple((levels + 0 if levels.dtype.kind == "f" else levels).tolist())
-        return Column(kind, categories, has_zone=has_zone, is_float32=levels.dtype == np.float32)
+        return Column(
+            kind,
+            categories,
+            has_zone=has_zone,
+            is_float32=levels.dtype == np.float32,
+            new_share=expected_share(repeats, raw.n_condensed or len(known)),
+        )
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8:
         smallest, largest = int(values.min()), int(values.max())
         if max(-smallest, largest) > _EXACT_INTEGERS > largest - smallest:
@@ -133,18 +164,22 @@ def describe(raw: RawColumn, label: str, *, marked_categorical: bool) -> Column:
     return Column(kind, has_zone=has_zone)
 
 
-def encode(raw: RawColumn, column: Column, label: str, place: Callable[[Array], Array]) -> Array:
-    """The column as numbers, with NaN where it is missing. `place` moves arrays beside it."""
+def encode(raw: RawColumn, column: Column, label: str, place: Place, unseen: list[Unseen]) -> Array:
+    """The column as numbers, with NaN where it is missing.
+
+    `place` moves arrays beside it, and any new categories are added to `unseen`.
+    """
     n_rows = len(raw.values if raw.present is None else raw.present)
     if column.is_empty:
         return place(np.full(n_rows, np.nan, np.float32))
-    typed = _typed(raw, raw.values, label, as_levels=column.categories is not None)
+    as_levels, as_text = column.categories is not None, column.kind == "text"
+    typed = _typed(raw, raw.values, label, as_levels=as_levels, as_text=as_text)
     values = typed.values
     if not _has_value(values):
         return place(np.full(n_rows, np.nan, np.float32))
     _check_kind(typed, column, label)
     if column.categories is not None:
-        values = _codes(values, column, label, place)
+        values = _codes(values, column, label, place, unseen)
     elif column.origin:
         values = _from_origin(values, column.origin)
     if len(values) == n_rows:
@@ -180,11 +215,19 @@ def _check_kind(typed: _Typed, column: Column, label: str) -> None:
         )
 
 
-def _typed(raw: RawColumn, values: Array, label: str, *, as_levels: bool) -> _Typed:
-    """What some of a column's values are. Categories may mix text with numbers."""
-    has_zone = raw.has_zone
+def _typed(
+    raw: RawColumn, values: Array, label: str, *, as_levels: bool, as_text: bool = False
+) -> _Typed:
+    """What some of a column's values are. Categories may mix text with numbers.
+
+    With `as_text`, objects such as periods are spelled, as `fit` spells those of a categorical.
+    """
+    has_zone = raw.zone is not None
     if values.dtype.kind == "O":
         types = set(map(type, values))
+        if as_text and (odd := set(filter(_is_other_label, types))):
+            values = np.fromiter((str(v) if type(v) in odd else v for v in values), object)
+            types = types - odd | {str}
         if types and _all_are(types, datetime.date, np.datetime64):
             values, has_zone = _from_dates(values, label)
         elif as_levels and types and _all_are(types, *_NUMBERS) and _has_vast_integers(values):
@@ -201,6 +244,10 @@ def _typed(raw: RawColumn, values: Array, label: str, *, as_levels: bool) -> _Ty
         whole = values.astype(f"{values.dtype.kind}8[s]")
         values = whole.astype(np.int64) + (values - whole) / np.timedelta64(1, "s")
     return _Typed(kind, values, has_zone if kind == "date" else None)
+
+
+def _is_other_label(found: type) -> bool:
+    return issubclass(found, Hashable) and not issubclass(found, _KNOWN)
 
 
 def _all_are(types: set[type], *wanted: type) -> bool:
@@ -237,7 +284,8 @@ def _from_objects(
     is_text_and_numbers = _all_are(types, str, *_NUMBERS)
     if is_text_and_numbers and as_levels:
         return values
-    if is_categorical and len(types) == 1:  # intervals, say
+    is_binned = all(found.__name__ == "Interval" for found in types)  # as `pd.cut` leaves it
+    if is_binned or (is_categorical and len(types) == 1):
         return np.array([str(value) for value in values], object)
     names = " and ".join(sorted(found.__name__ for found in types))
     remedy = "A column must be all numbers, all text, all dates or all durations."
@@ -259,8 +307,8 @@ def _from_dates(moments: np.ndarray, label: str) -> tuple[np.ndarray, bool]:
     return np.array(plain, "datetime64[us]"), has_zone
 
 
-def _codes(values: Array, column: Column, label: str, place: Callable[[Array], Array]) -> Array:
-    """Each value's code, as float. An unseen value gives NaN, and the column one warning."""
+def _codes(values: Array, column: Column, label: str, place: Place, unseen: list[Unseen]) -> Array:
+    """Each value's code, as float."""
     is_float32, are_objects = values.dtype == np.float32, values.dtype.kind in "OU"
     if are_objects:
         listed = values.tolist()
@@ -273,13 +321,9 @@ def _codes(values: Array, column: Column, label: str, place: Callable[[Array], A
     if column.categories:
         find = column.levels.code
         code_of = {value: find(value, label, is_float32=is_float32) for value in distinct}
-    if unseen := [value for value, code in code_of.items() if code != code]:
-        warnings.warn(
-            f"Column {label} has categories that fit did not see, such as {unseen[:3]}; "
-            "they count as missing.",
-            UserWarning,
-            stacklevel=2,
-        )
+    if new := [value for value, code in code_of.items() if code != code]:
+        unseen.append(Unseen(column, label, new, len(values)))
+        code_of |= dict.fromkeys(new, column.new_code)
     if are_objects:
         return np.fromiter(map(code_of.__getitem__, listed), np.float64, len(listed))
     # NaN sorts after every value.

@@ -12,7 +12,7 @@ from gputrees.data import frames, records
 from gputrees.data.columns import Column, RawColumn
 from gputrees.data.levels import as_number, as_text
 from gputrees.data.schema import Schema, matching_positions
-from gputrees.data.steps import to_multiples
+from gputrees.data.steps import time_zone, to_midnights, to_multiples
 
 _WHOLE_SECONDS = {"date": "datetime64[s]", "duration": "timedelta64[s]"}
 _CATEGORICAL = (nw.Categorical, nw.Enum)
@@ -92,6 +92,8 @@ def decoded(column: Column, values: np.ndarray) -> np.ndarray:
         values = levels[values.astype(np.int64)]
     elif column.is_flag:
         return values > 0.5
+    elif column.zone:
+        values = to_midnights(values, time_zone(column.zone))
     elif column.step:
         values = to_multiples(values, column.step)
         is_whole = column.step == 1 and column.is_plain and (abs(values) < 2**53).all()
@@ -150,7 +152,7 @@ def _fill_series(
     if is_arrow and dtype in (*_CATEGORICAL, nw.String, nw.Unknown):
         return _fill_arrow(series, gaps, values)
     if series.implementation.is_pandas_like():
-        return _fill_pandas(series, gaps, values)
+        return _fill_pandas(series, gaps, values, in_utc=bool(column.has_zone))
 
     if isinstance(dtype, nw.Enum):
         dtype = nw.Enum(dict.fromkeys([*dtype.categories, *values]))
@@ -179,7 +181,9 @@ def _with_values(like: nw.Series[Any], values: np.ndarray) -> nw.Series[Any]:
     return series.alias(like.name)
 
 
-def _fill_pandas(series: nw.Series[Any], gaps: np.ndarray, values: np.ndarray) -> nw.Series[Any]:
+def _fill_pandas(
+    series: nw.Series[Any], gaps: np.ndarray, values: np.ndarray, *, in_utc: bool
+) -> nw.Series[Any]:
     pandas, column = nw.get_native_namespace(series), series.to_native().copy()
     fills = pandas.Series(values)
     if isinstance(column.dtype, pandas.CategoricalDtype):
@@ -189,6 +193,8 @@ def _fill_pandas(series: nw.Series[Any], gaps: np.ndarray, values: np.ndarray) -
         column = column.cat.add_categories(fills[~fills.isin(known)].unique())
     elif isinstance(series.dtype, nw.Datetime):
         fills = fills.dt.tz_localize("UTC").dt.tz_convert(series.dtype.time_zone)
+    elif in_utc:  # objects, or a zone that narwhals does not know
+        fills = fills.dt.tz_localize("UTC")
     column.iloc[gaps] = fills.astype(column.dtype).array
     return nw.from_native(column, series_only=True)
 

@@ -135,8 +135,8 @@ def read_series(series: nw.Series[Any]) -> RawColumn:
         values = np.array(series.to_list(), object)
     else:
         values = series.to_numpy()
-    has_zone = isinstance(series.dtype, nw.Datetime) and series.dtype.time_zone is not None
-    return RawColumn(values, present, is_categorical, order, has_zone)
+    zone = series.dtype.time_zone if isinstance(series.dtype, nw.Datetime) else None
+    return RawColumn(values, present, is_categorical, order, zone)
 
 
 def read_objects(values: np.ndarray | list[Any]) -> RawColumn:

@@ -12,7 +12,13 @@ import numpy as np
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,400}")
 _REAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_INTERVAL = re.compile(r"([(\[])(-?[0-9]+)(?:\.0)?, (-?[0-9]+)(?:\.0)?([)\]])")
 _FLAGS = {"true": True, "false": False}
+
+_MANY_LEVELS = 20
+_FEW_REPEATS = 5  # with no more cells than this for a category, the categories are like IDs
+_LONG_TAIL = 0.02  # the share of the categories that are in just one cell
+_FEWEST_LONE = 3
 
 
 class Levels:
@@ -44,7 +50,9 @@ class Levels:
         if isinstance(value, str) and isinstance(self._categories[0], str):
             # Whole numbers gain ".0" when they pass through floats. Other spellings are codes.
             stem = value.removesuffix(".0")
-            spellings = (value, stem, f"{stem}.0") if _INTEGER.fullmatch(stem) else (value,)
+            spellings = [value, stem, f"{stem}.0"] if _INTEGER.fullmatch(stem) else [value]
+            if ends := _INTERVAL.fullmatch(value):  # and so do the ends of pandas' intervals
+                spellings += [ends.expand(r"\1\2, \3\4"), ends.expand(r"\1\2.0, \3.0\4")]
             return [self._exact[each] for each in spellings if each in self._exact][:1]
         number = as_number(value)
         if number is None:
@@ -69,6 +77,20 @@ class Levels:
         is_flag = isinstance(number, bool)  # True equals 1, but a column may have both
         alike = [c for c in found if isinstance(as_number(self._categories[c]), bool) == is_flag]
         return alike or found
+
+
+def expected_share(counts: np.ndarray, n_cells: int) -> float:
+    """The share of later cells that will be new, from how often each category came up.
+
+    Good's estimate is the share of the cells that are alone in their category. It is zero here for
+    a column that seems to have shown all that it has.
+    """
+    n_levels, n_lone = len(counts), int((counts == 1).sum())
+    if n_levels < _MANY_LEVELS:
+        return 0.0
+    if n_cells <= _FEW_REPEATS * n_levels:
+        return n_levels / n_cells
+    return n_lone / n_cells if n_lone >= max(_LONG_TAIL * n_levels, _FEWEST_LONE) else 0.0
 
 
 def as_number(value: Any) -> Any:

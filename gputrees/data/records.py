@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gputrees.data.columns import Column, RawColumn, encode
+from gputrees.data.columns import Column, RawColumn, Unseen, encode
 from gputrees.data.frames import read_objects
 from gputrees.data.schema import Schema
+from gputrees.data.unseen import warn_of_unseen
 
 _PLAIN_TYPES = {float, int, bool, type(None)}
 _PART = r"(?:(?P<{}>-?[0-9]+(?:\.[0-9]+)?){})?"
@@ -46,6 +47,7 @@ def encode_records(X: Any, schema: Schema) -> np.ndarray:
     matrix = np.empty((len(columns[names[0]]), len(schema)))
     if not len(matrix):
         raise ValueError("X is empty: its columns have no rows.")
+    unseen: list[Unseen] = []
     for index, (name, column) in enumerate(zip(names, schema.columns, strict=True)):
         cells = columns[name]
         if column.is_plain and set(map(type, cells)) <= _PLAIN_TYPES:
@@ -53,7 +55,8 @@ def encode_records(X: Any, schema: Schema) -> np.ndarray:
                 matrix[:, index] = cells
                 continue
         raw = read_cells(cells, "text" if column.is_empty else column.kind, repr(name))
-        matrix[:, index] = encode(raw, column, repr(name), np.asarray)
+        matrix[:, index] = encode(raw, column, repr(name), np.asarray, unseen)
+    warn_of_unseen(unseen)
     return matrix
 
 

@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 
 from gputrees.arrays import Array, Place, as_float64, is_device_sparse, on_device, to_host
 from gputrees.data import advice, frames, records
-from gputrees.data.columns import Column, RawColumn, describe, encode
+from gputrees.data.columns import Column, RawColumn, Unseen, describe, encode
 from gputrees.data.schema import (
     Schema,
     column_label,
@@ -21,6 +21,7 @@ from gputrees.data.schema import (
     warn_of_moved_labels,
 )
 from gputrees.data.sparse import SparseRows, canonical, is_better_sparse
+from gputrees.data.unseen import warn_of_unseen
 
 MAX_ROWS = 2**31 - 1
 _FEW_ROWS = 32  # up to here, fetching a frame's column costs more than looking at each cell
@@ -82,6 +83,44 @@ class Table:
         return Table(self.matrix.tocsc(), self.schema) if sparse.issparse(self.matrix) else self
 
 
+class Encoded(np.ndarray):
+    """The matrix of a `Table`, for a user. Its codes could otherwise be taken for categories."""
+
+    schema: Schema | None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.schema = getattr(source, "schema", None)
+
+    def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return result[()] if return_scalar else result  # arithmetic leaves no codes
+
+
+def exported_matrix(table: Table) -> np.ndarray:
+    """A dense copy on the host, which `read_table` knows to be encoded."""
+    schema = table.schema
+    cells = np.array(to_host(table.block()), np.float32 if schema.is_float32 else float, order="C")
+    if not schema.recoded:
+        return cells
+    marked = cells.view(Encoded)
+    marked.schema = schema
+    return marked
+
+
+def _read_encoded(X: Encoded, schema: Schema) -> Table:
+    """Check that any edit to the matrix has left codes where they belong."""
+    matrix = np.asarray(X)
+    for index in schema.recoded:
+        column, codes = schema.columns[index], matrix[:, index]
+        if column.categories is not None:
+            valid = np.append(np.arange(len(column.categories)), column.new_code)
+            if not np.isin(codes[~np.isnan(codes)], valid).all():
+                raise ValueError(
+                    f"X came from `encode`, but column {column_label(schema.names, index)} now "
+                    "holds values that are not its codes."
+                )
+    return Table(matrix, schema)
+
+
 @cache
 def _float_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
@@ -135,6 +174,8 @@ def read_table(X: Any, schema: Schema, place: Place, owner: str) -> Table:
     """Encode `X` as the table that `owner` was fitted on was. A `Table` already is."""
     if isinstance(X, Table):
         return X
+    if isinstance(X, Encoded) and X.schema == schema and X.shape[1:] == (len(schema),) and len(X):
+        return _read_encoded(X, schema)
     if _is_real_array(X) and X.shape[1] == len(schema) and not (schema.names or schema.recoded):
         return Table(X, schema)
     if records.are_records(X):
@@ -228,16 +269,19 @@ class Source:
         if self._frame is not None and not raw and self.shape[0] <= _FEW_ROWS:
             rest = {i: positions[i] for i in range(len(schema)) if i not in grouped}
             raw = self._short_columns(schema, rest)
+        unseen: list[Unseen] = []
         columns = {
             index: encode(
                 raw.get(index) or self.column(positions[index]),
                 schema.columns[index],
                 column_label(schema.names, index),
                 self._place,
+                unseen,
             )
             for index in (schema.recoded if self._is_numeric else range(len(schema)))
             if index not in grouped
         }
+        warn_of_unseen(unseen)
         if not self._is_numeric:
             dtype = np.result_type(*{part.dtype for part in (*groups, *columns.values())})
             by_column = np.empty((len(schema), self.shape[0]), dtype)

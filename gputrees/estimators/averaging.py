@@ -1,12 +1,14 @@
 """The steps of a fit that forests and bagging share: warm starts, and out-of-bag scores."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gputrees.arrays import Array, to_host
 from gputrees.builder.sampling import RowSampler
+from gputrees.builder.training import target_checksum
 from gputrees.data.labels import Target
 from gputrees.estimators.engine import Engine, TrainingSet
 from gputrees.estimators.fitting import Start, fitted_record, store
@@ -43,6 +45,8 @@ def store_members(
     digest = engine.digest(data.table)
     is_same = _has_earlier_rows(engine, data, digest)
     training = data.start.training.extended(members, rows, digest, is_same=is_same)
+    if hasattr(ensemble, "error_curve") and rows.n_draws is not None:
+        training = replace(training, checksum=target_checksum(engine.backend, data.target.encoded))
     store(ensemble, model, training)
     for name in _OUT_OF_BAG_ATTRIBUTES:
         vars(ensemble).pop(name, None)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.backends import device_of, select_backend
-from gputrees.builder.training import Training
+from gputrees.builder.training import Training, target_checksum
 from gputrees.estimators.engine import Engine, TreeEngine
 from gputrees.estimators.fitting import check_fitted, fitted_model, fitted_record, seed_from
 from gputrees.estimators.scoring import scorer_of_scores
@@ -54,6 +54,7 @@ def oob_permutation_importance(
         table = training.as_trained(engine.backend, engine.read(model, X))
         _require_training_rows(engine, model, training, table)
         truth = Truth.of(model, y, len(table), type(self).__name__)
+        _require_training_target(training, truth)
         masks = _masks(engine, model, training, "oob_permutation_importance")
         loss: errors.Loss = Truth.error
         if scoring is not None:
@@ -91,6 +92,8 @@ def error_curve(self: Any, X: Any, y: Any, *, out_of_bag: bool | None = None) ->
         if out_of_bag:
             table, masks = trained, _masks(engine, model, training, "error_curve")
         truth = Truth.of(model, y, len(table), type(self).__name__)
+        if out_of_bag:
+            _require_training_target(training, truth)
         curve = list(errors.running_errors(truth, engine.member_answers(model, table), masks))
     return Bunch(errors=np.array(curve), out_of_bag=bool(out_of_bag))
 
@@ -155,6 +158,14 @@ def _with_every_class(masks: Iterator[np.ndarray], truth: Truth) -> Iterator[np.
 def _require_training_rows(engine: Engine, model: Record, training: Training, table: Any) -> None:
     if reason := _why_not_out_of_bag(engine, model, training, table):
         raise ValueError(f"There are no out-of-bag rows to test on: {reason}.")
+
+
+def _require_training_target(training: Training, truth: Truth) -> None:
+    if training.checksum not in (None, target_checksum(select_backend("numpy"), truth.encoded)):
+        raise ValueError(
+            "X is the training rows, so y must be the training target, in its order at fit. "
+            "This y has another order, or other values."
+        )
 
 
 def _why_not_out_of_bag(

@@ -9,10 +9,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from gputrees.arrays import in_kind, to_host
+from gputrees.arrays import in_kind
 from gputrees.backends import device_of
 from gputrees.builder.training import Training
 from gputrees.checks import expect
+from gputrees.data.table import exported_matrix
 from gputrees.estimators import saving
 from gputrees.estimators.engine import Engine, TreeEngine
 from gputrees.estimators.fitting import fitted_model, fitted_record
@@ -149,12 +150,11 @@ class Predictor(BaseEstimator):
 
         The columns are in their order at fit. Categories are their `category_codes`, dates and
         durations are seconds, and missing values and new categories are NaN. It is float32 if the
-        training data was, and otherwise float64.
+        training data was, and otherwise float64. The model's own methods take it too.
         """
         model = fitted_model(self)
         with device_of(X):
-            cells = to_host(self._engine().read(model, X).block())
-        return np.array(cells, np.float32 if model.schema.is_float32 else np.float64, order="C")
+            return exported_matrix(self._engine().read(model, X))
 
     def to_onnx(self, inputs: str = "matrix") -> Any:
         """The model as an `onnx.ModelProto`. It needs `gputrees[onnx]`.

@@ -23,8 +23,10 @@ def explanation(backend: Backend, model: Model, table: Table) -> Any:
     shap = require("shap", extra="shap")
     data = np.array(to_host(map_rows(backend, table, lambda block: block, dense=True)), np.float64)
     shown = np.empty(data.shape, object) if model.schema.recoded else data
+    names = model.schema.labels
     for feature, column in enumerate(model.schema.columns if model.schema.recoded else ()):
-        data[:, feature], shown[:, feature] = _plotted_and_shown(column, data[:, feature])
+        cells = data[:, feature]
+        data[:, feature], shown[:, feature] = _plotted_and_shown(column, cells, names[feature])
 
     def explained(values: Any, base: Any, classes: np.ndarray | None) -> Any:
         has_classes = classes is not None and values.ndim == 3
@@ -33,7 +35,7 @@ def explanation(backend: Backend, model: Model, table: Table) -> Any:
             base_values=np.repeat(np.array(base)[None], len(table), axis=0),
             data=data,
             display_data=shown,
-            feature_names=list(model.schema.labels),
+            feature_names=list(map(_as_plain_text, names)),
             output_names=as_text(np.asarray(classes)) if has_classes else None,
         )
 
@@ -57,14 +59,22 @@ class _Time:
         return self.number
 
 
-def _plotted_and_shown(column: Column, values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+def _as_plain_text(text: str, beside: str = "") -> str:
+    """Escape dollar signs, if matplotlib would read a label with both texts as a formula."""
+    is_markup = (text + beside).count("$") > 1 or r"\$" in text
+    return text.replace("$", r"\$") if is_markup else text
+
+
+def _plotted_and_shown(
+    column: Column, values: np.ndarray, name: str
+) -> tuple[np.ndarray, list[Any]]:
     """The numbers for axes and colour bars, and the values for labels.
 
     shap's scatter plot gives each text a tick of its own, so only categories are text.
     """
     given = as_given(column, values)
     if column.categories is not None:
-        return values, as_text(given)
+        return values, [_as_plain_text(level, beside=name) for level in as_text(given)]
     if not column.is_time:
         return values, given.tolist()
     days = (given - np.zeros((), given.dtype)) / np.timedelta64(1, "D")

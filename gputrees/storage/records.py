@@ -12,6 +12,7 @@ from gputrees.checks import check_integers, expect
 from gputrees.data.columns import Column, Kind
 from gputrees.data.fixed_point import Weights
 from gputrees.data.schema import Schema
+from gputrees.data.steps import time_zone
 from gputrees.data.table import MAX_ROWS
 from gputrees.model.record import ForeignModel, Model, Record
 from gputrees.storage.trees import narrowed, pack_trees, unpack_trees, weight_dtype
@@ -78,7 +79,10 @@ def _unpack_column(packed: dict[str, Any]) -> Column:
     expect(column.kind in get_args(Kind), f"a column is of the unknown kind {column.kind!r}")
     expect(type(column.origin) is int and abs(column.origin) < 2**64, "a column's origin is wrong")
     flags = (column.is_empty, column.is_float32, column.by_target, column.is_flag, column.has_zone)
-    expect(all(isinstance(flag, bool | None) for flag in flags), "a column's flags are wrong")
+    are_flags = all(isinstance(flag, bool | None) for flag in (*flags, column.keeps_new))
+    expect(are_flags, "a column's flags are wrong")
+    expect(0 <= column.new_share <= 1, "a column's new_share is wrong")
+    expect(column.zone is None or time_zone(column.zone), "a column's zone is unknown")
     expect(column.has_many_levels or not column.by_target, "a column has no order by target")
     expect(0 <= (column.step or 0) < np.inf, "a column's step is wrong")
     level_type = str if column.kind == "text" else int | float

@@ -127,3 +127,21 @@ def test_training_rows_are_known_after_a_cast():
     X = X.astype(np.float64).round(2)
     model = gt.RandomForestClassifier(30, backend="numpy", random_state=0).fit(X, y)
     assert model.error_curve(X.astype(np.float32), y).out_of_bag
+
+
+@pytest.mark.parametrize("name", ["RandomForest", "Bagging"])
+@pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
+def test_the_target_must_be_in_its_order_at_fit(name, kind, backend, tmp_path):
+    X, y = rare_class(200)
+    y = y if kind == "Classifier" else X[:, 0]
+    model = getattr(gt, name + kind)(n_estimators=20, max_samples=0.3, random_state=0)
+    model.set_params(backend=backend).fit(X, y).save(tmp_path / "model")
+    model = gt.load(tmp_path / "model")
+    swapped, pair = y.copy(), [y.argmin(), y.argmax()]
+    swapped[pair] = y[pair[::-1]]
+    for tool in (model.oob_permutation_importance, model.error_curve):
+        for other in (y[::-1], swapped):
+            with pytest.raises(ValueError, match="y must be the training target, in its order"):
+                tool(X, other)
+    assert model.error_curve(X, y.astype(np.float32).tolist()).out_of_bag
+    assert not model.error_curve(X, swapped, out_of_bag=False).out_of_bag

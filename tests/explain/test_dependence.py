@@ -2,9 +2,11 @@
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 import shap
 from matplotlib import pyplot
+from matplotlib.text import Text
 from sklearn import inspection
 
 import gputrees as gt
@@ -155,3 +157,29 @@ def test_an_arrays_column_can_be_named_as_the_result_names_it():
     by_index = gt.partial_dependence(model, X, 1)
     by_name = gt.partial_dependence(model, X, by_index.feature_names[0])
     np.testing.assert_equal(by_name.average, by_index.average)
+
+
+@pytest.mark.parametrize(
+    ("name", "level"), [("plan", r"$\frac{$"), (r"$\sqrt{$", "basic"), ("{ in $", "$^")]
+)
+def test_dollar_signs_are_drawn_as_text(name, level):
+    X = pd.DataFrame({name: [level, "other"] * 20, "size": np.arange(40.0) % 7})
+    y = np.where(X[name] == level, r"$\frac{$", "no")
+    model = gt.RandomForestClassifier(3, max_features=2, backend="numpy").fit(X, y)
+    explained = model.explain(X)[:, :, 0]
+    for draw, wanted in (
+        (lambda: shap.plots.waterfall(explained[0], show=False), f"{level} = {name}"),
+        (lambda: shap.plots.bar(explained[0], show=False), f"{level} = {name}"),
+        (lambda: shap.plots.scatter(explained[:, 0], show=False), level),
+        (lambda: shap.plots.beeswarm(explained, show=False), name),
+        (lambda: gt.plot_partial_dependence(model, X, name), level),
+        (lambda: gt.plot_partial_dependence(model, X, (name, "size")), level),
+        (lambda: gt.plot_importances(model), name),
+        (lambda: gt.plot_tree(model[0]), name),
+    ):
+        draw()
+        figure = pyplot.gcf()
+        figure.canvas.draw()
+        texts = [text.get_text().replace(r"\$", "$") for text in figure.findobj(Text)]
+        pyplot.close("all")
+        assert any(wanted in text for text in texts)

@@ -222,3 +222,28 @@ def test_a_sparse_pandas_column_stays_sparse():
 def test_a_category_is_filled_in_a_batch_of_another_type(seen, later, expected):
     imputer = gt.ForestImputer(categorical_features=[0]).fit(pd.DataFrame({"code": seen}))
     assert imputer.transform(pd.DataFrame({"code": later}))["code"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "zone",
+    [
+        "Europe/Oslo",
+        "America/New_York",
+        "dateutil/Australia/Sydney",
+        datetime.timezone(datetime.timedelta(hours=5, minutes=30)),
+    ],
+    ids=str,
+)
+def test_midnights_in_a_time_zone_are_filled_with_midnights(zone, tmp_path):
+    days = pd.Series(pd.date_range("2024-01-01", periods=40, freq="9D", tz=zone))
+    X = pd.DataFrame({"number": np.arange(40.0), "day": days.mask(GAPS)})
+    tables = [X, X.astype({"day": object})]
+    if "dateutil" not in str(zone):
+        tables += [pa.Table.from_pandas(X)]
+    if zone == "Europe/Oslo":
+        tables += [pl.from_pandas(X), X.to_dict("records")]
+    for table in tables:
+        gt.ForestImputer(5, random_state=0, backend="numpy").fit(table).save(tmp_path / "imputer")
+        filled = gt.load(tmp_path / "imputer").transform(X)["day"]
+        assert (filled == filled.dt.normalize()).all()
+        assert (filled - days).abs().max() < pd.Timedelta(days=45)
