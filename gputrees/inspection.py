@@ -10,7 +10,7 @@ from gputrees.arrays import Array, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.data.labels import read_weights
 from gputrees.data.schema import marked_columns
-from gputrees.data.table import Table, refuse_infinity
+from gputrees.data.table import Table
 from gputrees.estimators.parameters import Option, check_parameters, count, words
 from gputrees.estimators.predictor import Predictor, ask_trees
 from gputrees.explain.dependence import dependence, grid_of
@@ -91,7 +91,6 @@ def partial_dependence(
     def compute(backend: Backend, record: Model, table: Table) -> Bunch:
         schema, chosen = record.schema, _chosen_features(record, features)
         values = np.hstack([to_host(table.block(columns=slice(f, f + 1))) for f in chosen])
-        refuse_infinity(schema, np.bincount(chosen, np.isinf(values).any(axis=0)) > 0)
         grids = {
             feature: grid_of(schema.columns[feature], own, grid_resolution, percentiles)
             for feature, own in zip(chosen, values.astype(np.float64).T, strict=True)

@@ -136,13 +136,18 @@ DEVICE Factors samme_factors(double missed, double hit, double vote) {
 
 // thresholds.py
 
+DEVICE double nearest_finite(double value) {
+  constexpr double LARGEST = 0x1.fffffffffffffp1023;
+  return lesser(greater(value, -LARGEST), LARGEST);
+}
+
 DEVICE double midpoint(double low, double high) {
-  const double middle = low * 0.5 + high * 0.5;
+  const double middle = nearest_finite(low) * 0.5 + nearest_finite(high) * 0.5;
   return middle >= low && middle < high ? middle : low;
 }
 
 DEVICE double point_between(double low, double high, double fraction) {
-  return low * (1.0 - fraction) + high * fraction;
+  return nearest_finite(low) * (1.0 - fraction) + nearest_finite(high) * fraction;
 }
 
 DEVICE double last_of_same_float32(double value) {

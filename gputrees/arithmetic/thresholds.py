@@ -17,17 +17,23 @@ NUDGE = 2.0**-40
 _MOST_NUDGE = 2.0**-10  # as a share of the gap, for columns of tiny values
 _EXTRA_BITS = 29  # of a float64's mantissa, beyond a float32's
 _HALF_STEP = 1 << (_EXTRA_BITS - 1)
+_LARGEST = float(np.finfo(np.float64).max)
+
+
+def nearest_finite(value: Array) -> Array:
+    """An infinity as the largest float, so that a threshold beside it is beyond ordinary values."""
+    return np.minimum(np.maximum(value, -_LARGEST), _LARGEST)
 
 
 def midpoint(low: Array, high: Array) -> Array:
     """Halfway from `low` to `high`, and below `high` even where the two are adjacent floats."""
-    middle = low * 0.5 + high * 0.5
+    middle = nearest_finite(low) * 0.5 + nearest_finite(high) * 0.5
     return select((middle >= low) & (middle < high), middle, low)
 
 
 def point_between(low: Array, high: Array, fraction: Array) -> Array:
     """The point that lies `fraction` of the way from `low` to `high`."""
-    return low * (1.0 - fraction) + high * fraction
+    return nearest_finite(low) * (1.0 - fraction) + nearest_finite(high) * fraction
 
 
 def last_of_same_float32(value: Array) -> Array:

@@ -173,14 +173,11 @@ class Backend(Protocol):
         rows: Array,
         n_groups: int = 1,
         chosen: Array | None = None,
-        suspect: Array | None = None,
     ) -> Array:
         """float64 (rows, n_groups × width): zero plus the (leaves, width) values reached.
 
         Tree t adds to the columns of group t % n_groups, in tree order. Given uint8 (trees / 8,
         rows) `chosen`, it walks only the rows that have bit t % 8 of `chosen[t // 8]` set.
-        The bool (1,) `suspect` is set if a cell is infinite, and may be if one is beyond float32.
-        Sparse rows come without it.
         """
 
     def leaf_spans(self, forest: Forest) -> Array:

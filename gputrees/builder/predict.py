@@ -8,7 +8,7 @@ import numpy as np
 
 from gputrees.arrays import Array, on_device, runs_within, spans, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.data.table import Table, refuse_infinity
+from gputrees.data.table import Table
 from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
 
@@ -36,37 +36,29 @@ def map_rows(
     A block is in the backend's memory: float32 or float64 in C order or, unless `dense` is set,
     perhaps `SparseRows`. `result_bytes` is what `compute` needs for each row.
     """
-
-    def checked(_: slice, block: Array, suspect: Array) -> Array:
-        if suspect is not None:
-            suspect |= np.isinf(block).any()
-        return compute(block)
-
     on_host = not on_device(table.matrix)
-    return _map_blocks(backend, table, checked, result_bytes, on_host=on_host, dense=dense)
+    return _map_blocks(
+        backend, table, lambda _, block: compute(block), result_bytes, on_host=on_host, dense=dense
+    )
 
 
 def _map_blocks(
     backend: Backend,
     table: Table,
-    compute: Callable[[slice, Array, Array], Array],
+    compute: Callable[[slice, Array], Array],
     result_bytes: int,
     *,
     on_host: bool,
     dense: bool = False,
 ) -> Array:
-    """Join `compute(rows, block, suspect)`, which sets that flag if a cell may be infinite.
-
-    Sparse blocks are checked beforehand, and come with None for it.
-    """
+    """Join `compute(rows, block)` of each run of rows."""
     place = to_host if on_host else backend.asarray
     if table.stays_sparse and not dense:
-        matrix = table.matrix
-        refuse_infinity(table.schema, np.bincount(matrix.indices[np.isinf(matrix.data)]) > 0)
-        sizes = np.diff(matrix.indptr).astype(np.int64) * _STORED_BYTES + max(result_bytes, 8)
+        n_stored = np.diff(table.matrix.indptr).astype(np.int64)
+        sizes = n_stored * _STORED_BYTES + max(result_bytes, 8)
         return np.concatenate(
             [
-                place(compute(rows, table.sparse_rows(rows).placed(backend.asarray), None))
+                place(compute(rows, table.sparse_rows(rows).placed(backend.asarray)))
                 for rows in runs_within(sizes, backend.block_bytes)
             ]
         )
@@ -75,21 +67,14 @@ def _map_blocks(
         min(backend.block_bytes, backend.transit_bytes) if on_host else backend.block_bytes
     )
     runs = list(spans(len(table), block_bytes // row_bytes))
-
-    def blocks() -> Iterator[Array]:
-        return map(backend.xp.ascontiguousarray, backend.stream(map(table.block, runs)))
-
-    suspect = backend.xp.zeros(1, bool)  # read only at the end: on a device, that is a wait
-    parts = (compute(runs[index], block, suspect) for index, block in enumerate(blocks()))
+    blocks = map(backend.xp.ascontiguousarray, backend.stream(map(table.block, runs)))
+    parts = (compute(runs[index], block) for index, block in enumerate(blocks))
     if len(runs) == 1:
         (result,) = map(to_host if on_host else backend.asarray, parts)
     elif on_host:
         result = _joined(backend.fetch(parts), runs)
     else:
         result = np.concatenate([backend.asarray(part) for part in parts])
-    if suspect[0]:
-        for block in blocks():
-            refuse_infinity(table.schema, to_host(np.isinf(block).any(axis=0)))
     return result
 
 
@@ -117,8 +102,8 @@ def sum_over_trees(
     """
     forest = placed_forest(backend, trees)
 
-    def compute(_: slice, block: Array, suspect: Array) -> Array:
-        return finish(backend.accumulate(forest, leaf_values, block, n_groups, suspect=suspect))
+    def compute(_: slice, block: Array) -> Array:
+        return finish(backend.accumulate(forest, leaf_values, block, n_groups))
 
     sum_bytes = n_groups * leaf_values.shape[1] * leaf_values.itemsize
     return _map_blocks(backend, table, compute, sum_bytes, on_host=not on_device(table.matrix))
@@ -144,8 +129,8 @@ def sum_out_of_bag(
             left_out[tree // 8] |= is_out * np.uint8(1 << tree % 8)
             n_judges += is_out
 
-    def compute(rows: slice, block: Array, suspect: Array) -> Array:
-        return backend.accumulate(forest, leaf_values, block, 1, left_out[:, rows], suspect)
+    def compute(rows: slice, block: Array) -> Array:
+        return backend.accumulate(forest, leaf_values, block, 1, left_out[:, rows])
 
     sum_bytes = leaf_values.shape[1] * leaf_values.itemsize
     return _map_blocks(backend, table, compute, sum_bytes, on_host=False), n_judges

@@ -116,7 +116,7 @@ def _forests_on(backend: str | None, attributes: dict[str, Any]) -> dict[str, An
 
 
 def host_matrix(backend: Backend, table: Table) -> np.ndarray:
-    """A dense copy of a table on the host, checked for infinities."""
+    """A dense copy of a table on the host."""
     return np.array(to_host(map_rows(backend, table, lambda block: block, dense=True)))
 
 

@@ -25,15 +25,16 @@ def grid_of(
     """The encoded values to try for a column, with NaN last if it has gaps.
 
     A column with few values gets them all. Otherwise categories get the most common ones, and
-    numbers an even grid between two percentiles.
+    numbers an even grid between two percentiles of the finite ones.
     """
     known = values[~np.isnan(values)]
     grid, counts = np.unique(known, return_counts=True)
     if len(grid) >= resolution and column.categories is not None:
         grid = np.sort(grid[np.argsort(-counts, kind="stable")[:resolution]])
-    elif len(grid) >= resolution:
-        low, high = mquantiles(known, percentiles)
-        low, high = (low, high) if low < high else (grid[0], grid[-1])
+    elif np.isfinite(grid).sum() >= resolution:
+        finite = known[np.isfinite(known)]
+        low, high = mquantiles(finite, percentiles)
+        low, high = (low, high) if low < high else (finite.min(), finite.max())
         grid = np.linspace(low, high, resolution)
     return np.append(grid, np.nan) if len(known) < len(values) else grid
 

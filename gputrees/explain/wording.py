@@ -19,6 +19,7 @@ _PALETTE = ("#e58139", "#399de5", "#47b86b", "#b07be0", "#e5c539", "#e55c7b", "#
 _STRONGEST_TINT = 0.75  # black text stays readable on it
 _MOST_DECIMALS = 17
 _MOST_NAMED_LEVELS = 6
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _ROUND_SECONDS = (1800.0, 0.5)  # midway between whole hours, and between whole seconds
 
 OR_MISSING = " or missing"
@@ -169,7 +170,7 @@ class TreeWording:
         """Each column's thresholds get as many more decimals as it takes to tell them apart."""
         by_feature: dict[int, dict[int, float]] = {}
         for node in self.shown:
-            if self.children(node) and np.isfinite(threshold := self._tree.threshold[node]):
+            if self.children(node) and (threshold := self._tree.threshold[node]) < np.inf:
                 by_feature.setdefault(self._tree.feature[node], {})[node] = float(threshold)
         worded: dict[int, str] = {}
         for feature, thresholds in by_feature.items():
@@ -219,6 +220,8 @@ def _trimmed(number: str) -> str:
 def _threshold(column: Column, threshold: float, decimals: int) -> str:
     if column.categories is not None:  # codes are in order, so name the last that goes left
         return _level(column, column.categories[math.floor(threshold)])
+    if abs(threshold) > _LARGEST_FLOAT32:  # as beside an infinity, where it has 308 digits
+        return f"{threshold:.{decimals}e}"
     if column.kind != "number":
         return _time(column, _before_raising(threshold, _ROUND_SECONDS))
     threshold = _before_raising(threshold, ())

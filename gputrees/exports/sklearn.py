@@ -127,4 +127,4 @@ def _learnt_missing_values(model: Model) -> np.ndarray:
     nodes = Nodes(model.trees.forest, model.trees.task)
     left, right = nodes.weight[nodes.split_nodes + 1], nodes.weight[nodes.right[nodes.split_nodes]]
     go_to_lighter_side = np.where(has_flag(splits, MISSING_LEFT), left < right, right < left)
-    return go_to_lighter_side | np.isinf(thresholds_of(splits))
+    return go_to_lighter_side | (thresholds_of(splits) == np.inf)

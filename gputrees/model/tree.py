@@ -91,7 +91,7 @@ class Tree:
 
     def _paths(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """The nodes that the rows pass, row after row from the root, and where each row starts."""
-        X = check_array(X, "csr", ensure_all_finite="allow-nan")
+        X = check_array(X, "csr", ensure_all_finite=False)
         if X.shape[1] != self.n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the tree has {self.n_features}.")
         nodes = self._nodes

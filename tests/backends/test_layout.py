@@ -31,7 +31,7 @@ def assert_same_leaves(backend, forest, rows):
 def with_neighbours(values):
     with np.errstate(over="ignore"):
         near = np.r_[values, np.nextafter(values, np.inf), np.nextafter(values, -np.inf)]
-    return np.r_[near[np.isfinite(near)], np.full(1, np.nan, values.dtype)][:, None]
+    return np.r_[near, np.full(1, np.nan, values.dtype)][:, None]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -6,7 +6,7 @@ import pytest
 from gputrees.arrays import to_host
 from gputrees.backends import select_backend
 from gputrees.builder.predict import find_leaves, sum_out_of_bag, sum_over_trees
-from gputrees.data.table import Table, read_training_table
+from gputrees.data.table import read_training_table
 from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
 from tests.cuda_cases import REFERENCE, make_case
@@ -56,15 +56,3 @@ def test_rows_are_summed_out_of_bag_across_blocks_and_batches(backend, monkeypat
     sums, n_judges = sum_out_of_bag(backend, model, backend.asarray(values), table, batches)
     np.testing.assert_array_equal(to_host(sums), expected)
     np.testing.assert_array_equal(to_host(n_judges), (counts == 0).sum(axis=0))
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_sums_refuse_infinity_but_no_finite_value(backend, dtype):
-    backend, (model, table) = select_backend(backend), model_and_table(3)
-    values = backend.asarray(np.ones((model.grown.leaf_offsets[-1], 1)))
-    table = Table(table.matrix.astype(dtype), table.schema)
-    table.matrix[5, 1:3] = np.finfo(dtype).max, np.nan
-    assert (sum_over_trees(backend, model, values, table) == 3).all()
-    table.matrix[-1, 4] = -np.inf
-    with pytest.raises(ValueError, match="infinity in column 4"):
-        sum_over_trees(backend, model, values, table)

@@ -56,7 +56,6 @@ def test_each_form_is_predicted_as_the_frame_is(fitted):
         ({"sent": "2024-03-09T10:00"}, "'sent' had a time zone"),
         ({"size": "1.5"}, "'size' held number values"),
         ({"size": 10**400}, "'size'.*too large"),
-        ({"size": float("inf")}, "infinity in column 'size'"),
         ({"size": [1, 2]}, "'flag' and 'size' do not have the same rows"),
     ],
 )

@@ -85,13 +85,6 @@ def test_a_category_of_zeros_is_not_stored_whatever_its_code():
     np.testing.assert_array_equal(later.sparse_rows().toarray(), [[1, np.nan], [0, 1]])
 
 
-def test_infinity_is_refused_by_column():
-    X = awkward()[0].tolil()
-    X[5, 41] = -np.inf
-    with pytest.raises(ValueError, match="infinity in column 41"):
-        binned(X)
-
-
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
 @pytest.mark.parametrize(("part", "number"), [("indices", 7), ("indices", -1), ("indptr", 300)])
 def test_indices_out_of_place_are_refused(kind, part, number):

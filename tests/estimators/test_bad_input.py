@@ -24,8 +24,6 @@ BAD_DATA = {
     "empty frame": (pd.DataFrame({"a": []}), [], "empty"),
     "a vector": (X[:, 0], Y, "2D array"),
     "lengths": (X, Y[1:], "X has 30 rows, and y has 29"),
-    "infinity": (with_value(X, (4, 2), -np.inf), Y, "infinity in column 2"),
-    "named infinity": (pd.DataFrame({"a": with_value(Y, 0, np.inf)}), Y, "infinity in column 'a'"),
     "NaN in y": (X, with_value(Y, 3, np.nan), "y contains NaN"),
     "None in y": (X, with_value(Y, 3, None), "y contains NaN"),
     "NA in y": (X, pd.Series(with_value(Y, 3, None), dtype="Int64"), "y contains NaN"),
@@ -46,14 +44,6 @@ def test_bad_data_is_named_and_the_last_fit_is_kept(estimator, case):
     with pytest.raises(ValueError, match=message):
         model.fit(*data)
     np.testing.assert_array_equal(model.predict(X[:, :2]), expected)
-
-
-def test_infinity_is_refused_on_every_backend(backend):
-    forest, bad = gt.RandomForestClassifier(2, backend=backend), with_value(X, (4, 1), np.inf)
-    with pytest.raises(ValueError, match="infinity in column 1"):
-        forest.fit(bad, Y)
-    with pytest.raises(ValueError, match="infinity in column 1"):
-        forest.fit(X, Y).predict(bad)
 
 
 @pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=name_of)

@@ -124,15 +124,6 @@ def test_a_matrix_that_stores_nothing_gives_one_leaf(backend):
     np.testing.assert_array_equal(model.predict_proba(X), np.full((9, 3), 1 / 3))
 
 
-@pytest.mark.usefixtures("always_sparse")
-def test_infinity_is_refused_in_prediction():
-    X, y = awkward()
-    model = gt.DecisionTreeClassifier(backend="numpy").fit(X, y)
-    X.data[X.indices == 7] = np.inf
-    with pytest.raises(ValueError, match="infinity in column 7"):
-        model.predict(X)
-
-
 @pytest.mark.usefixtures("backends", "always_sparse")
 @pytest.mark.parametrize("layout", ["csr", "csc"])
 @pytest.mark.parametrize("estimator", [gt.RandomForestClassifier(2), BOOSTERS[0]], ids=name_of)

@@ -155,10 +155,7 @@ class CudaBackend:
         rows: Array,
         n_groups: int = 1,
         chosen: Array | None = None,
-        suspect: Array | None = None,
     ) -> Array:
-        if suspect is not None:
-            suspect |= np.isinf(rows).any()
         return predict.accumulate(self.device, layout, leaf_values, rows, n_groups, chosen)
 
     @_explains_memory

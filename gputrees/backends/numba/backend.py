@@ -115,14 +115,13 @@ class NumbaBackend(HostMemory):
         rows: Array,
         n_groups: int = 1,
         chosen: np.ndarray | None = None,
-        suspect: np.ndarray | None = None,
     ) -> np.ndarray:
         with Threads(self.n_threads) as threads:
             if isinstance(rows, SparseRows):
                 return sparse_predict.accumulate(
                     layout, leaf_values, rows, n_groups, chosen, threads
                 )
-            return predict.accumulate(layout, leaf_values, rows, n_groups, chosen, suspect, threads)
+            return predict.accumulate(layout, leaf_values, rows, n_groups, chosen, threads)
 
     def leaf_spans(self, forest: Forest) -> np.ndarray:
         return spans.leaf_spans(forest)

@@ -62,6 +62,7 @@ for _formula in (
     reweighting.rescaled,
     thresholds.last_of_same_float32,
     thresholds.midpoint,
+    thresholds.nearest_finite,
     thresholds.point_between,
     thresholds.within_gap,
 ):

@@ -54,7 +54,6 @@ def accumulate(
     rows: np.ndarray,
     n_groups: int,
     chosen: np.ndarray | None,
-    suspect: np.ndarray | None,
     threads: Threads,
 ) -> np.ndarray:
     """The sums of the leaf values that each row reaches, added in tree order."""
@@ -62,16 +61,15 @@ def accumulate(
     sums = np.zeros((len(rows), n_groups, leaf_values.shape[1]))
     trees = nodes, layout.trees.start, layout.n_trees
 
-    def add(part: slice) -> bool:
+    def add(part: slice) -> None:
         share = _share_of(rows, part, nodes)
         if chosen is None and is_worth_sweeping(layout, nodes, share):
-            return sweep(*trees, share, values, sums[part])
-        bits = _ALL_ROWS if chosen is None else constant(chosen[:, part])
-        return _accumulate(*trees, share, _panel_rows(layout, share), bits, values, sums[part])
+            sweep(*trees, share, values, sums[part])
+        else:
+            bits = _ALL_ROWS if chosen is None else constant(chosen[:, part])
+            _accumulate(*trees, share, _panel_rows(layout, share), bits, values, sums[part])
 
-    shares = threads.shares(len(rows), _WALKS_PER_THREAD // layout.n_trees)
-    if any(threads.map(add, shares)) and suspect is not None:
-        suspect[...] = True
+    threads.map(add, threads.shares(len(rows), _WALKS_PER_THREAD // layout.n_trees))
     return sums.reshape(len(rows), n_groups * leaf_values.shape[1])
 
 
@@ -99,7 +97,7 @@ def _apply(
     tile, walked = on_stack(TILE_ROWS, np.int64), pointers(rows)
     for top in range(0, rows.n_rows, panel_rows):
         bottom = min(top + panel_rows, rows.n_rows)
-        is_odd = rows.is_binned or _count_not_finite(walked, top, bottom) > 0
+        is_odd = rows.is_binned or _count_missing(walked, top, bottom) > 0
         for tree in range(len(out)):
             for start in range(top, bottom, TILE_ROWS):
                 size = min(TILE_ROWS, bottom - start)
@@ -119,15 +117,14 @@ def _accumulate(
     chosen: np.ndarray,
     values: np.ndarray,
     sums: np.ndarray,
-) -> bool:
-    """Add to `sums`, and return whether any cell is infinite. An empty `chosen` chooses all."""
+) -> None:
+    """Add to `sums`. An empty `chosen` chooses all."""
     tile, leaves = on_stack(TILE_ROWS, np.int64), on_stack(TILE_ROWS, np.int32)
     width, stride, walked = sums.shape[2], sums.shape[1] * sums.shape[2], pointers(rows)
-    offsets, has_infinity = advance(pointers(nodes.split_offsets), first_tree), False
+    offsets = advance(pointers(nodes.split_offsets), first_tree)
     for top in range(0, rows.n_rows, panel_rows):
         bottom = min(top + panel_rows, rows.n_rows)
-        is_odd = _count_not_finite(walked, top, bottom) > 0
-        has_infinity |= is_odd and _count_infinite(walked, top, bottom) > 0
+        is_odd = _count_missing(walked, top, bottom) > 0
         for tree in range(n_trees):
             own_values = advance(pointers(values), (offsets[tree] - offsets[0] + tree) * width)
             own_sums = advance(pointers(sums), tree * width % stride)
@@ -148,7 +145,6 @@ def _accumulate(
                         prefetch(advance(own_values, leaves[index] * width))
                         prefetch(advance(own_values, leaves[index] * width + width - 1))
                     _add(own_values, width, leaves, tile, size, own_sums, stride)
-    return has_infinity
 
 
 @inlined
@@ -192,16 +188,8 @@ def _add(
 
 
 @kernel
-def _count_not_finite(rows: Rows, top: int, bottom: int) -> int:
+def _count_missing(rows: Rows, top: int, bottom: int) -> int:
     count = 0
     for cell in range(top * rows.n_features, bottom * rows.n_features):
-        count += not np.isfinite(rows.cells[cell])
-    return count
-
-
-@kernel
-def _count_infinite(rows: Rows, top: int, bottom: int) -> int:
-    count = 0
-    for cell in range(top * rows.n_features, bottom * rows.n_features):
-        count += np.isinf(rows.cells[cell])
+        count += np.isnan(rows.cells[cell])
     return count

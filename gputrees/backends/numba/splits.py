@@ -37,7 +37,7 @@ def _holds(header: Pointer, value: float) -> bool:
     code = int(value)
     if header[0] & IS_BITSET:
         word = code // WORD_BITS
-        return word < size and words[word] >> code % WORD_BITS & 1 != 0
+        return word < size and words[word] >> code % WORD_BITS & 1 != 0  # type: ignore[return-value]
     while size > 1:  # bisect, with no branch on the way taken
         half = size // 2
         words = advance(words, half * (words[half] <= code))

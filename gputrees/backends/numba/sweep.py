@@ -42,10 +42,10 @@ def is_worth_sweeping(layout: Layout, nodes: LaidOut, rows: Rows) -> bool:
 @kernel
 def sweep(
     nodes: LaidOut, first_tree: int, n_trees: int, rows: Rows, values: np.ndarray, sums: np.ndarray
-) -> bool:
-    """Add each tree's leaf values to `sums`, and return whether any cell is infinite."""
+) -> None:
+    """Add each tree's leaf values to `sums`."""
     width, stride = sums.shape[2], sums.shape[1] * sums.shape[2]
-    offsets, has_infinity = advance(pointers(nodes.split_offsets), first_tree), False
+    offsets = advance(pointers(nodes.split_offsets), first_tree)
     room = 1
     for number in range(n_trees):
         room = max(room, offsets[number + 1] - offsets[number] + 1)
@@ -55,7 +55,7 @@ def sweep(
     columns, places = np.zeros(shape, nodes.floats.dtype), on_stack(TILE_ROWS, np.int32)
     for top in range(0, rows.n_rows, TILE_ROWS):
         size = min(TILE_ROWS, rows.n_rows - top)
-        has_infinity |= _transpose(pointers(rows), top, size, pointers(columns))
+        _transpose(pointers(rows), top, size, pointers(columns))
         for number in range(n_trees):
             tree = tree_of(pointers(nodes), first_tree + number)
             n_splits = offsets[number + 1] - offsets[number]
@@ -70,21 +70,18 @@ def sweep(
                     word = np.int64(tree.words[places[row] * NODE_WORDS + THRESHOLD_WORD])
                     leaf = word & nodes.leaf_mask
                     own_sums[row * stride + column] += own_values[leaf * width + column]
-    return has_infinity
 
 
 @inlined
-def _transpose(rows: Rows, top: int, size: int, columns: Pointer) -> bool:
-    """Fill the (groups, copies, features, held rows) columns. Says whether a cell is infinite."""
-    copy_size, has_infinity = rows.n_features * _HELD_ROWS, False
+def _transpose(rows: Rows, top: int, size: int, columns: Pointer) -> None:
+    """Fill the (groups, copies, features, held rows) columns."""
+    copy_size = rows.n_features * _HELD_ROWS
     for row in range(size):
         own = advance(columns, row // _HELD_ROWS * _N_COPIES * copy_size + row % _HELD_ROWS)
         for feature in range(rows.n_features):
             cell = rows.cells[(top + row) * rows.n_features + feature]
             own[feature * _HELD_ROWS] = cell
             own[feature * _HELD_ROWS + copy_size] = -np.inf if np.isnan(cell) else cell
-            has_infinity |= np.isinf(cell)
-    return has_infinity
 
 
 @inlined

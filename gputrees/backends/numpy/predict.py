@@ -26,13 +26,10 @@ def accumulate(
     rows: np.ndarray,
     n_groups: int = 1,
     chosen: np.ndarray | None = None,
-    suspect: np.ndarray | None = None,
 ) -> np.ndarray:
     """The sums of the leaf values that each row reaches: tree t adds to group t % n_groups."""
     width, first_leaves = leaf_values.shape[1], layout.leaf_offsets
     total = np.zeros((len(rows), n_groups, width))
-    if suspect is not None:
-        suspect |= np.isinf(rows).any()
     if chosen is None:
         for trees in spans(layout.n_trees, _WALKS_PER_PASS // max(len(rows), 1)):
             reached = apply(layout[trees], rows) + first_leaves[trees]

@@ -90,16 +90,6 @@ def test_strided_answers_reach_every_library(place):
     assert_in_kind(model.apply(rows), rows, expected.apply(X))
 
 
-@pytest.mark.parametrize("on_host", [False, True])
-def test_infinity_in_any_block_is_refused(cuda, monkeypatch, on_host):
-    X, y = small_table(classes=2)
-    model = gt.DecisionTreeClassifier(backend="cuda").fit(X, y)
-    monkeypatch.setattr(type(cuda), "block_bytes", X.nbytes // 4)
-    X[30, 3] = np.inf
-    with pytest.raises(ValueError, match="infinity in column 3"):
-        model.predict(X if on_host else cuda.asarray(X))
-
-
 def test_rows_are_counted_in_millions_of_groups(cuda):
     group = np.random.default_rng(0).integers(0, 2**21, 2**17)
     sizes = to_host(_group_sizes(cuda, cuda.asarray(group), 2**21))

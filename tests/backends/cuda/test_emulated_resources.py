@@ -106,12 +106,12 @@ def test_an_abandoned_stream_leaves_nothing_behind(cuda):
     assert (CARD.used_bytes, threading.active_count()) == before
 
 
-def test_a_kept_error_does_not_keep_the_stream(cuda):
+def test_a_kept_error_does_not_keep_the_stream(cuda, monkeypatch):
     X = np.random.default_rng(0).random((4000, 48), np.float32)
-    X[0, 0] = np.inf
+    monkeypatch.setattr("gputrees.builder.binning.find_bounds", lambda *_: 1 / 0)
     forest = RandomForestClassifier(1, backend="cuda", max_depth=2, memory_limit=900_000)
     before = set(threading.enumerate())
-    with pytest.raises(ValueError, match="infinit") as caught:
+    with pytest.raises(ZeroDivisionError) as caught:
         forest.fit(X, X[:, 1] > 0.5)
     assert caught.value.__traceback__ is not None
     assert not [each for each in set(threading.enumerate()) - before if not each.daemon]

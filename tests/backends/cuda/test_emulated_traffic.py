@@ -85,9 +85,9 @@ def test_a_prediction_moves_only_its_rows_and_answers(cuda, on_host):
     model.predict_proba(X[:1])  # lays the trees out
     traffic = traffic_of(lambda: model.predict_proba(rows))
     assert traffic.bytes_in == X.nbytes * on_host
-    assert traffic.bytes_out == 2 * 8 * len(X) * on_host + 1  # and the flag for infinity
+    assert traffic.bytes_out == 2 * 8 * len(X) * on_host
     assert traffic.launches <= 6
-    assert traffic.waits == 1 + on_host
+    assert traffic.waits == on_host
 
 
 @pytest.mark.parametrize("estimator", [*CLASSIFIERS, *REGRESSORS, *WEIGHING], ids=name_of)
