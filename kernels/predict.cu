@@ -1,6 +1,7 @@
 // Walking rows down trees. See `gputrees/model/layout.py` for the nodes.
 //
 // A warp walks neighbouring rows down one tree, so the nodes near its root are read only once.
+#include "finish.cuh"
 #include "layout.cuh"
 #include "sparse.cuh"
 

@@ -28,6 +28,7 @@ def launch_all():
                 model.shap_values(X[:9]), reference.shap_values(X[:9]), atol=1e-12
             )
             np.testing.assert_array_equal(model[0].apply(X), reference[0].apply(X))
+            np.testing.assert_array_equal(model.predict(X), reference.predict(X))
             np.testing.assert_array_equal(
                 model.feature_importances_, reference.feature_importances_
             )

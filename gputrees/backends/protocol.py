@@ -15,8 +15,10 @@ from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
+from gputrees.model.combining import Finish
 from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
+from gputrees.model.record import Model
 
 UNLIMITED_DEPTH = 2**31 - 1
 
@@ -179,6 +181,9 @@ class Backend(Protocol):
         Tree t adds to the columns of group t % n_groups, in tree order. Given uint8 (trees / 8,
         rows) `chosen`, it walks only the rows that have bit t % 8 of `chosen[t // 8]` set.
         """
+
+    def finish(self, model: Model, sums: Array, step: Finish) -> Array:
+        """`step` of the scores that follow from `accumulate`'s sums, which it may overwrite."""
 
     def leaf_spans(self, forest: Forest) -> Array:
         """int64 (3, splits): where each split's left leaves start, its right ones start, and end.

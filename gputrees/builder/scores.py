@@ -1,6 +1,6 @@
 """A model's scores for a table, worked out on a backend."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 
 from gputrees.arrays import Array, on_device, to_host
 from gputrees.backends.protocol import Backend
@@ -13,10 +13,8 @@ from gputrees.builder.predict import (
 )
 from gputrees.data.table import Table
 from gputrees.model import combining
+from gputrees.model.combining import Finish
 from gputrees.model.record import Model
-
-#: Turns a block's scores into its result, as the functions in `model.combining` do.
-Finish = Callable[[Model, Array], Array]
 
 _MEDIAN_BYTES = 40  # what finding a weighted median takes for each answer
 
@@ -35,7 +33,7 @@ def scores(backend: Backend, model: Model, table: Table, finish: Finish) -> Arra
         return map_rows(backend, table, median, _MEDIAN_BYTES * model.n_members)
 
     def finish_sums(sums: Array) -> Array:
-        return finish(model, combining.scores_of_sums(model, sums, combining.divisor(model)))
+        return backend.finish(model, sums, finish)
 
     return sum_over_trees(backend, model.trees, values, table, model.n_groups, finish_sums)
 

@@ -8,11 +8,12 @@ from scipy.stats.mstats import mquantiles
 
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.builder.scores import Finish, scores
+from gputrees.builder.scores import scores
 from gputrees.data.columns import Column
 from gputrees.data.fixed_point import exact_sum
 from gputrees.data.sparse import with_full_columns
 from gputrees.data.table import Table
+from gputrees.model.combining import Finish
 from gputrees.model.record import Model
 
 # The same on every backend, because each block's sum is rounded.

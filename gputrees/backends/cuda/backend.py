@@ -13,6 +13,7 @@ from gputrees.backends.cuda.arguments import Int64
 from gputrees.backends.cuda.boosting.plan import session_bytes
 from gputrees.backends.cuda.boosting.session import CudaSession
 from gputrees.backends.cuda.device import Device
+from gputrees.backends.cuda.finish import finish
 from gputrees.backends.cuda.transfer import download_each
 from gputrees.backends.protocol import Item, Result, Rules, TreeBatch, Workspace
 from gputrees.backends.session import BoostRules, Session
@@ -20,8 +21,10 @@ from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
+from gputrees.model.combining import Finish
 from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
+from gputrees.model.record import Model
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -157,6 +160,10 @@ class CudaBackend:
         chosen: Array | None = None,
     ) -> Array:
         return predict.accumulate(self.device, layout, leaf_values, rows, n_groups, chosen)
+
+    @_explains_memory
+    def finish(self, model: Model, sums: Array, step: Finish) -> Array:
+        return finish(self.device, model, sums, step)
 
     @_explains_memory
     def leaf_spans(self, forest: Forest) -> Array:

@@ -15,6 +15,8 @@ from gputrees.backends.protocol import Item, Result, Rules, Workspace
 from gputrees.data.bins import Bins
 from gputrees.data.targets import Targets
 from gputrees.machine import free_host_bytes
+from gputrees.model.combining import Finish, divisor, scores_of_sums
+from gputrees.model.record import Model
 
 
 class HostMemory:
@@ -40,6 +42,9 @@ class HostMemory:
 
     def free_bytes(self) -> int:
         return free_host_bytes()
+
+    def finish(self, model: Model, sums: np.ndarray, step: Finish) -> np.ndarray:
+        return step(model, scores_of_sums(model, sums, divisor(model)))
 
 
 class NumpyBackend(HostMemory):
