@@ -51,7 +51,8 @@ class Schema:
             if column.categories is None:
                 zeros[index] = -column.origin
             elif column.categories:
-                zeros[index] = column.levels.code(0, column_label(self.names, index))
+                code = column.levels.code(0, column_label(self.names, index))
+                zeros[index] = column.new_code if np.isnan(code) else code
             else:
                 zeros[index] = np.nan
         return zeros

@@ -20,7 +20,7 @@ from gputrees.data.schema import (
     matching_positions,
     warn_of_moved_labels,
 )
-from gputrees.data.sparse import SparseRows, canonical, is_better_sparse
+from gputrees.data.sparse import SparseRows, canonical, is_better_sparse, with_full_columns
 from gputrees.data.unseen import warn_of_unseen
 
 MAX_ROWS = 2**31 - 1
@@ -66,6 +66,16 @@ class Table:
     def take(self, rows: np.ndarray) -> "Table":
         """A copy of some rows."""
         return Table(self.matrix[rows], self.schema)
+
+    def with_columns(self, columns: dict[int, np.ndarray], schema: Schema, place: Place) -> "Table":
+        """A table of another schema, in which some columns hold these cells from the host."""
+        if not columns:
+            return Table(self.matrix, schema)
+        if sparse.issparse(self.matrix):
+            return Table(with_full_columns(self.matrix, columns), schema)
+        if on_device(self.matrix):
+            columns = {index: place(cells) for index, cells in columns.items()}
+        return Table(_with_columns(self.matrix, columns), schema)
 
     def differences_from_zero(self) -> sparse.coo_array:
         """Each cell less its column's encoded zero, with π for NaN: the same, dense or sparse."""

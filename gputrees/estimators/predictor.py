@@ -149,8 +149,9 @@ class Predictor(BaseEstimator):
         """`X` as the dense NumPy matrix that the exports take.
 
         The columns are in their order at fit. Categories are their `category_codes`, dates and
-        durations are seconds, and missing values and new categories are NaN. It is float32 if the
-        training data was, and otherwise float64. The model's own methods take it too.
+        durations are seconds, and missing values are NaN. So are new categories, except that an
+        isolation forest gives them the code after the last. It is float32 if the training data
+        was, and otherwise float64. The model's own methods take it too.
         """
         model = fitted_model(self)
         with device_of(X):
@@ -168,7 +169,8 @@ class Predictor(BaseEstimator):
             With "matrix", the one input `X` is what `encode` gives. With "columns", each column
             is an input of its own name and of shape (rows,), and the graph encodes it. Text is
             given as text, and numbers as floats with NaN where they are missing. Dates and
-            durations are seconds. A value that is none of a column's categories is missing.
+            durations are seconds. A value that is none of a column's categories is missing, but
+            to an isolation forest it is new, unless it is NaN or empty text.
         """
         from gputrees.exports.onnx import to_onnx
         from gputrees.exports.onnx_columns import with_column_inputs

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,11 +13,12 @@ from sklearn.base import OutlierMixin, TransformerMixin
 from gputrees.arithmetic.hashing import SHUFFLE, tree_keys, uniform
 from gputrees.arithmetic.sampling import random_bits
 from gputrees.arrays import Array, to_host
-from gputrees.builder.isolation import as_isolation_forest
+from gputrees.builder.isolation import Census, as_isolation_forest
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import Target, read_weights
+from gputrees.data.table import Table
 from gputrees.estimators import answers, out_of_bag
 from gputrees.estimators.averaging import new_members, store_members
 from gputrees.estimators.bagging import column_sampler, estimators_features
@@ -55,6 +56,7 @@ def _read_table(engine: Any, X: Any, sample_weight: Any, start: Start) -> Traini
 class IsolationForest(OutlierMixin, Ensemble):
     """An outlier detector: a row is unusual if random cuts part it from the others quickly.
 
+    Rare categories, new categories and gaps in a column that seldom had any are unusual too.
     The model's own output, which its exports give, is the anomaly score of Liu, Ting and Zhou
     (2008): minus `score_samples`. Its SHAP values add up to a row's mean depth in the trees.
     """
@@ -83,16 +85,23 @@ class IsolationForest(OutlierMixin, Ensemble):
         with fitting(self, X) as start:
             members, self.estimator_ = new_members(self, start), self._template()
             data = _read_table(self._engine(), X, sample_weight, start)
+            if start.model is None:
+                data = data._replace(table=_keeping_new_categories(data.table))
             rows = self._row_sampler(data.target)
             self.estimator_.max_depth = math.ceil(math.log2(max(self.max_samples_, 2)))
             engine = self._trainer(self, self.estimator_)
-            recipe = engine.recipe(data, rows, column_sampler(self, len(data.table.schema)))
-            model = as_isolation_forest(engine.train(recipe, data, members), self.max_samples_)
+            census = Census(data.table, to_host(rows.weights.multiples), engine.backend.asarray)
+            cut = data._replace(table=census.table)
+            recipe = engine.recipe(cut, rows, column_sampler(self, len(data.table.schema)))
+            grown = engine.train(recipe, cut, members)
+            model = as_isolation_forest(grown, members, census, self.max_samples_)
             store_members(self, engine, model, data, rows)
             self.offset_ = _USUAL_OFFSET
             if self.contamination != "auto":
                 scores = to_host(engine.scores(model, data.table, _normality))
-                self.offset_ = float(np.percentile(scores, 100.0 * float(self.contamination)))
+                self.offset_ = _offset(
+                    scores, to_host(data.target.sample_weight), self.contamination
+                )
         return self
 
     def score_samples(self, X: Any) -> Any:
@@ -138,6 +147,25 @@ class IsolationForest(OutlierMixin, Ensemble):
     def _check_loaded(self) -> None:
         super()._check_loaded()
         expect(self._training.lots and math.isfinite(self.offset_), "offset_ or lots is wrong")
+
+
+def _keeping_new_categories(table: Table) -> Table:
+    """The same cells. Later, a new category will be told from a gap, which may be common."""
+    columns = tuple(
+        replace(column, keeps_new=True) if column.categories else column
+        for column in table.schema.columns
+    )
+    return Table(table.matrix, replace(table.schema, columns=columns))
+
+
+def _offset(scores: np.ndarray, weights: np.ndarray | None, contamination: Any) -> float:
+    """The score that has this share of the weight below it."""
+    percent = 100.0 * float(contamination)
+    if weights is not None:
+        scores, weights = scores[weights > 0], weights[weights > 0]
+        if weights.min() < weights.max():
+            return float(np.percentile(scores, percent, weights=weights, method="inverted_cdf"))
+    return float(np.percentile(scores, percent))
 
 
 def _normality(model: Record, scores: Array) -> Array:

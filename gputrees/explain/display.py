@@ -6,17 +6,21 @@ from gputrees.data.columns import Column
 from gputrees.data.filling import decoded
 
 MISSING = "missing"
+NEW_CATEGORY = "(new)"
 
 
 def as_given(column: Column, values: np.ndarray) -> np.ndarray:
     """Numbers, levels, dates in UTC or durations. A missing one is NaN, None or NaT."""
     if column.is_plain:
         return values
-    is_known = ~np.isnan(values)
+    is_new = values == column.new_code
+    is_known = ~np.isnan(values) & ~is_new
     known = decoded(column, values[is_known])
     dtype = known.dtype if column.is_time else object
     given = np.full(len(values), None, dtype)
     given[is_known] = known
+    if not column.is_time:
+        given[is_new] = NEW_CATEGORY
     return given
 
 

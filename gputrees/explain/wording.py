@@ -10,6 +10,7 @@ import numpy as np
 
 from gputrees.arithmetic.thresholds import NUDGE, last_of_same_float32
 from gputrees.data.columns import Column
+from gputrees.explain.display import NEW_CATEGORY
 from gputrees.model.forest import sets_of
 from gputrees.model.nodes import NO_NODE, Nodes
 from gputrees.model.record import Model
@@ -84,7 +85,7 @@ class TreeWording:
         tree, feature = self._tree, self._tree.feature[node]
         name, column = self._features[feature], self._columns[feature]
         takes_missing = bool(tree.missing_go_to_left[node]) == left
-        levels = column.categories or ()
+        levels = (*(column.categories or ()), *[NEW_CATEGORY] * column.keeps_new)
         if node in self._sets:
             if len(self._sets[node]) == len(levels):
                 return f"{name} is {'missing' if takes_missing else 'not missing'}"
@@ -253,7 +254,7 @@ def _before_raising(threshold: float, steps: Sequence[float]) -> float:
 
 
 def _level(column: Column, level: Any) -> str:
-    if column.kind in ("date", "duration"):
+    if column.is_time and level != NEW_CATEGORY:
         return _time(column, level)
     text = _trimmed(str(level)) if isinstance(level, float) else printable(level)
     return f'"{text}"' if "," in text or text != text.strip() or not text else text

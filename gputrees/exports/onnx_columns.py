@@ -46,9 +46,13 @@ def with_column_inputs(exported: Any, schema: Schema) -> Any:
                 rounded = onnx.TensorProto.FLOAT if column.is_float32 else declared
                 values = add("Cast", add("Cast", values, to=rounded), to=onnx.TensorProto.DOUBLE)
             keys = np.array(column.categories, np.float64 if dtype.kind == "f" else dtype)
+            as_floats = np.arange(len(keys), dtype=np.float64)
+            if column.keeps_new and dtype.kind != "i" and "" not in column.categories:
+                keys = np.append(keys, np.array([np.nan if dtype.kind == "f" else ""], keys.dtype))
+                as_floats = np.append(as_floats, np.nan)
             codes = add("LabelEncoder", values, domain="ai.onnx.ml", **_lookup(keys))
-            as_floats = np.append(np.arange(len(keys)), np.nan)  # the last is at index −1
-            values = add("Gather", constant(as_floats), codes)
+            # An unknown value is at index −1.
+            values = add("Gather", constant(np.append(as_floats, column.new_code)), codes)
         elif column.kind == "text":  # it was empty, so no tree looks at it
             values = add("Expand", constant(np.nan), add("Shape", values))
         vectors.append(add("Unsqueeze", add("Cast", values, to=element), second_axis))
@@ -79,6 +83,8 @@ def _usage(column: Column) -> str:
     """What an input takes, in words."""
     meaning = {"date": "Seconds since 1970, in UTC.", "duration": "Seconds."}.get(column.kind, "")
     missing = "NaN" if column.categories is None else "Any value that is not one of its categories"
+    if column.keeps_new:
+        missing = "Empty text" if column.kind == "text" else "NaN"
     return f"{meaning} {missing} counts as missing.".strip()
 
 

@@ -124,7 +124,8 @@ def _unpack_sets(sets: Any, splits: np.ndarray, schema: Schema) -> np.ndarray | 
     for start, feature in zip(set_starts(splits).tolist(), features_of(splits), strict=True):
         expect(start == end < len(sets), "cuts does not point to the start of a set")
         end = start + 1 + (int(sets[start]) >> 1)
-        n_levels, codes = len(schema.columns[feature].categories or ()), decode(sets, start)
+        column, codes = schema.columns[feature], decode(sets, start)
+        n_levels = len(column.categories or ()) + column.keeps_new
         expect(n_levels, "cuts asks for the categories of a column that has none")
         expect((np.diff(codes, append=n_levels) > 0).all(), "sets has a code that is out of place")
     expect(end == len(sets), "sets does not have the length that its headers claim")
