@@ -12,9 +12,13 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import gputrees as gt
 from gputrees.storage.state import VERSION
-from tests.files.models import TRANSFORMERS, answers_of, fitted, released_data
+from tests.files.models import TRANSFORMERS, answers_of, fitted, has_shops, released_data
 
+WITH_SETS = gt.HistGradientBoostingRegressor(
+    max_iter=3, max_depth=3, categorical_features=["shop"], early_stopping=False
+)
 SAVED = [
+    WITH_SETS,
     gt.DecisionTreeClassifier(max_depth=4, class_weight={"low": 2.0}),
     gt.RandomForestRegressor(3, max_depth=3, keep_targets=True, monotonic_cst={"number": 1}),
     gt.BaggingClassifier(gt.DecisionTreeClassifier(max_depth=3), 3, max_features=5),
@@ -26,6 +30,7 @@ SAVED = [
     *TRANSFORMERS,
 ]
 PICKLED = [
+    WITH_SETS,
     gt.DecisionTreeRegressor(criterion="poisson", max_depth=4),
     gt.RandomForestClassifier(8, max_depth=3, criterion="entropy", oob_score=True, voting="hard"),
     gt.ExtraTreesRegressor(3, max_depth=3, bootstrap=True, keep_targets=True),
@@ -51,7 +56,9 @@ def write(name, estimators, suffix, store):
     folder.mkdir()
     for estimator in estimators:
         X, y, weights = released_data(estimator)
-        model, path = fitted(estimator, X, y, weights), folder / type(estimator).__name__
+        model = fitted(estimator, X, y, weights)
+        assert not has_shops(model) or model._model.trees.forest.sets is not None
+        path = folder / (type(model).__name__ + "-sets" * has_shops(model))
         store(model, path.with_suffix(suffix))
         np.savez_compressed(path.with_suffix(".npz"), **answers_of(model, X, y))
 

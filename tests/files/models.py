@@ -63,8 +63,23 @@ def mixed_frame(n_rows=300):
     return X, labels, values, rng.rand(n_rows) * (rng.rand(n_rows) > 0.1)
 
 
+def shop_frame(n_rows=4000):
+    """A column of 200 shops, each with its own slope, which only sets of them can follow."""
+    rng = np.random.RandomState(0)
+    shop, number = rng.randint(200, size=n_rows), rng.choice([-1.0, 1.0], n_rows)
+    names = pd.Series([f"shop {each}" for each in shop]).mask(rng.rand(n_rows) < 0.02)
+    return pd.DataFrame({"number": number, "shop": names}), (1 + number) * rng.randn(200)[shop]
+
+
+def has_shops(estimator):
+    """Whether a stored model is the one that is fitted to `shop_frame`."""
+    return getattr(estimator, "categorical_features", None) == ["shop"]
+
+
 def released_data(estimator):
     """The table, target and weights of a stored model. Other libraries' members get numbers."""
+    if has_shops(estimator):
+        return *shop_frame(), None
     X, labels, values, weights = mixed_frame(60)
     if type(getattr(estimator, "estimator", None)).__module__.startswith("sklearn"):
         X = X[["number", "is_new"]].fillna(0.0).assign(day=X["serial"] % 1000 / 500)

@@ -52,3 +52,13 @@ def test_one_row_takes_three_kernels_and_no_array_function(fitted):
         assert traffic.kernels.total() <= 3
         assert traffic.launches <= 4  # with the clearing of the sums
         assert traffic.bytes_in == X[:1].nbytes
+
+
+@pytest.mark.skipif(ON_REAL_GPU, reason="reads the emulator's counters")
+@pytest.mark.parametrize("fitted", ["logistic", "softmax", "exp"], indirect=True)
+def test_a_boosters_first_prediction_has_cupy_compile_only_copies(fitted):
+    _, model, X, methods = fitted
+    with CARD.counting() as traffic:
+        for name in methods:
+            getattr(model, name)(X)
+    assert {name for name, *_ in traffic.functions} <= {"copy", "zeros"}
