@@ -15,9 +15,13 @@ PEERS = {
     "xgboost": "xgboost",
     "xgboost-cuda": "xgboost",
     "lightgbm": "lightgbm",
+    "bonsai": "bonsai",
+    "bonsai-cuda": "bonsai",
 }
 CONTENDERS = (*BACKEND_NAMES, *PEERS)
-GPU_PEERS = ("cuml", "xgboost-cuda")
+GPU_PEERS = ("cuml", "xgboost-cuda", "bonsai-cuda")
+_DENSE_BOOSTERS = ("scikit-learn", "bonsai", "bonsai-cuda")
+_BONSAI_DEEPEST = 255  # it has no value for "unlimited"
 
 #: For each family of gputrees, the peers that have its like, and the start of their classes' names.
 FAMILIES = {
@@ -28,6 +32,8 @@ FAMILIES = {
         "xgboost": "XGB",
         "xgboost-cuda": "XGB",
         "lightgbm": "LGBM",
+        "bonsai": "Bonsai",
+        "bonsai-cuda": "Bonsai",
     },
 }
 
@@ -39,13 +45,16 @@ def is_installed(contender: str) -> bool:
     is_found = importlib.util.find_spec(PEERS[contender].partition(".")[0]) is not None
     if is_found and contender == "xgboost-cuda":  # a build without CUDA warns, and uses the CPU
         is_found = importlib.import_module("xgboost").build_info()["USE_CUDA"]
+    if is_found and PEERS[contender] == "bonsai":  # an LDAP client has a module of that name too
+        has_gpu = getattr(importlib.import_module("bonsai"), "cuda_available", None)
+        is_found = has_gpu is not None and (contender not in GPU_PEERS or has_gpu())
     return is_found and (contender not in GPU_PEERS or is_installed("cuda"))
 
 
 def offers(contender: str, workload: Workload) -> bool:
     """Whether a contender has the workload's kind of ensemble, for its kind of data."""
     is_sparse_booster = workload.maker is make_texts and workload.family == "HistGradientBoosting"
-    if is_sparse_booster and contender == "scikit-learn":  # which takes only dense data
+    if is_sparse_booster and contender in _DENSE_BOOSTERS:
         return False
     return contender in BACKEND_NAMES or contender in FAMILIES[workload.family]
 
@@ -70,6 +79,8 @@ def make_model(contender: str, workload: Workload, threads: int) -> Any:
         wanted |= _boosting_parameters(workload)
         if stem == "XGB":
             wanted["max_depth"] = workload.max_depth or 0  # None would be its default of 6
+        if stem == "Bonsai":
+            wanted |= _bonsai_parameters(workload, threads)
     model = kind(**{name: wanted[name] for name in wanted.keys() & kind().get_params()})
     return model.set_params(verbose=-1) if contender == "lightgbm" else model
 
@@ -84,4 +95,15 @@ def _boosting_parameters(workload: Workload) -> dict[str, Any]:
         "max_leaves": workload.max_leaves,
         "num_leaves": workload.max_leaves or 2 ** (workload.max_depth or 0),
         "grow_policy": "lossguide" if workload.max_leaves else "depthwise",
+    }
+
+
+def _bonsai_parameters(workload: Workload, threads: int) -> dict[str, Any]:
+    """The rest of them, where bonsai-gbt has names or values of its own."""
+    return {
+        "n_iters": workload.trees,
+        "max_depth": workload.max_depth or _BONSAI_DEEPEST,
+        "max_leaves": workload.max_leaves or 2 ** (workload.max_depth or 0),
+        "grower": "leafwise" if workload.max_leaves else "depthwise",
+        "n_threads": threads,
     }

@@ -16,11 +16,12 @@ from benchmarks.contenders import CONTENDERS, PEERS, is_installed
 from benchmarks.measure import Result
 
 BASELINE = "scikit-learn"
+_CPU_BOOSTERS, _GPU_BOOSTERS = ("xgboost", "lightgbm", "bonsai"), ("xgboost-cuda", "bonsai-cuda")
 _PACKAGES = re.compile(
-    r"numpy|numba|scikit-learn(-intelex)?|cupy.*|cuml.*|xgboost|lightgbm|torch|jax"
+    r"numpy|numba|scikit-learn(-intelex)?|cupy.*|cuml.*|xgboost|lightgbm|bonsai-gbt|torch|jax"
 )
 _COLOURS = dict(
-    zip(CONTENDERS, ("C2", "C0", "C9", "C1", "C5", "C4", "C6", "C3", "C8"), strict=True)
+    zip(CONTENDERS, ("C2", "C0", "C9", "C1", "C5", "C4", "C6", "C3", "C8", "C7", "k"), strict=True)
 )
 
 
@@ -91,10 +92,10 @@ def fit_time(result: Result) -> str:
 
 
 def lead_over_boosters(results: Sequence[Result]) -> list[str]:
-    """For each workload and backend, how many times as fast it is as XGBoost and LightGBM."""
+    """For each workload and backend, how many times as fast it is as each boosting library."""
     lines = []
     for own in (each for each in results if each.contender not in PEERS):
-        rivals = ("xgboost-cuda",) if own.contender == "cuda" else ("xgboost", "lightgbm")
+        rivals = _GPU_BOOSTERS if own.contender == "cuda" else _CPU_BOOSTERS
         leads = [
             f"{each.contender} {each.fit_seconds / own.fit_seconds:.1f} to fit and "
             f"{each.predict_again_seconds / own.predict_again_seconds:.1f} to predict"

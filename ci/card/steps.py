@@ -11,7 +11,7 @@ from benchmarks.contenders import offers
 from benchmarks.workloads import GPU_WORKLOADS, WORKLOADS
 
 GIB = 2**30
-PEERS = ("cuml", "xgboost-cuda", "scikit-learn")
+PEERS = ("cuml", "xgboost-cuda", "bonsai-cuda", "scikit-learn")
 CROSSOVER_ROWS = (1000, 3000, 10_000, 30_000, 100_000)
 
 #: Alternatives to the default `Tuning`, and the workloads on which each could matter.

@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 import pytest
+from sklearn.base import BaseEstimator
 
 from ci.card import ROOT, jobs, publish
 from ci.card.__main__ import compare_models, run_step
@@ -120,6 +122,31 @@ def test_xgboost_without_cuda_is_not_timed_as_if_it_had_it(monkeypatch, backends
     assert jobs.is_installed("xgboost-cuda")
     build["USE_CUDA"] = False
     assert jobs.time_workload("boost", "xgboost-cuda") == {"status": "absent"}
+
+
+def test_bonsai_is_a_peer_of_the_booster_where_it_can_use_the_card(monkeypatch, backends):
+    @dataclass
+    class BonsaiClassifier(BaseEstimator):
+        n_iters: int = 100
+        max_depth: int = 6
+        max_leaves: int = 31
+        grower: str = "leafwise"
+        device: str | None = None
+
+    bonsai = SimpleNamespace(BonsaiClassifier=BonsaiClassifier, __spec__=ModuleSpec("bonsai", None))
+    monkeypatch.setitem(sys.modules, "bonsai", bonsai)
+    assert not jobs.is_installed("bonsai")  # another project's module
+    bonsai.cuda_available = lambda: False
+    assert jobs.is_installed("bonsai")
+    assert jobs.time_workload(**step_named("peer bonsai-cuda, boost").timing)["status"] == "absent"
+    bonsai.cuda_available = lambda: True
+    assert jobs.is_installed("bonsai-cuda")
+    deep, leafy = (
+        jobs.make_model("bonsai-cuda", jobs.WORKLOADS[name], 1)
+        for name in ("boost", "boost-leaves")
+    )
+    assert deep == BonsaiClassifier(500, 6, 64, "depthwise", "cuda")
+    assert leafy == BonsaiClassifier(500, 255, 31, "leafwise", "cuda")
 
 
 def test_a_different_model_is_a_failure():
