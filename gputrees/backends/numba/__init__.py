@@ -16,14 +16,18 @@ def load(n_threads: int) -> Backend:
 def _import_backend() -> Callable[[int], Backend]:
     try:
         import numba
-
-        if not numba.config.DISABLE_JIT:
-            from gputrees.backends.numba.backend import NumbaBackend
-
-            return NumbaBackend
     except Exception as error:  # a broken install raises OSError, SystemError and others too
         raise BackendUnavailableError(
             f"The numba backend needs Numba, which cannot be imported ({error!r}). "
             "Install it with `pip install numba`."
         ) from error
-    raise BackendUnavailableError("The numba backend cannot run with NUMBA_DISABLE_JIT set.")
+    if numba.config.DISABLE_JIT:
+        raise BackendUnavailableError("The numba backend cannot run with NUMBA_DISABLE_JIT set.")
+    try:
+        from gputrees.backends.numba.backend import NumbaBackend
+    except Exception as error:
+        raise BackendUnavailableError(
+            f"Numba {numba.__version__} is installed, but the numba backend does not load with it "
+            f"({error!r}). Upgrade gputrees, or install an earlier Numba."
+        ) from error
+    return NumbaBackend

@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from gputrees.arithmetic import criteria, elementary, hashing, reweighting, thresholds
 from gputrees.backends.numba import lanes  # noqa: F401 (it gives `select` its compiled meaning)
-from gputrees.backends.numba.cache import cache_for
+from gputrees.backends.numba.cache import cached_njit
 from gputrees.backends.numba.threads import sheltered
 
 #: A C-ordered array outside compiled code, and a pointer to its first item inside.
@@ -30,9 +30,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     It may return numbers, or a plain tuple of them. To return an array or a named tuple, Numba
     runs Python code without checking for errors, and so crashes if Ctrl-C is pending.
     """
-    cache = cache_for(function)
-    dispatcher = njit(nogil=True, **_OPTIONS)(function)
-    dispatcher._cache = cache
+    dispatcher = cached_njit(function, nogil=True, **_OPTIONS)
     dispatcher.compile = partial(sheltered, dispatcher.compile)
     return dispatcher
 

@@ -1,4 +1,4 @@
-"""All that `compiler.py`, `lanes.py` and `cache.py` need of Numba beyond `njit`, piece by piece.
+"""All that `compiler.py`, `lanes.py` and `tolerant_cache.py` need of Numba beyond `njit`.
 
 When a new Numba breaks the backend, the test that fails here names the piece.
 """
@@ -11,9 +11,10 @@ import numpy as np
 from numba import njit
 
 from gputrees.arithmetic.elementary import log, select
-from gputrees.backends.numba import cache, compiler, lanes
+from gputrees.backends.numba import cache, compiler, lanes, tolerant_cache
 from gputrees.backends.numba.compiler import advance, inlined, pointers
 from gputrees.backends.numba.lanes import WIDTH
+from tests.project.test_structure import MODULES, imports
 
 
 class Pair(NamedTuple):
@@ -82,8 +83,8 @@ def test_a_kernel_asks_our_cache_and_does_so_off_the_main_thread(monkeypatch):
     def note(*_):
         askers.append(threading.current_thread())
 
-    monkeypatch.setattr(cache._TolerantCache, "load_overload", note)
-    monkeypatch.setattr(cache._TolerantCache, "save_overload", note)
+    monkeypatch.setattr(tolerant_cache._TolerantCache, "load_overload", note)
+    monkeypatch.setattr(tolerant_cache._TolerantCache, "save_overload", note)
 
     @compiler.kernel
     def successor(number):
@@ -94,14 +95,19 @@ def test_a_kernel_asks_our_cache_and_does_so_off_the_main_thread(monkeypatch):
     assert threading.main_thread() not in askers
 
 
-def test_a_kernels_digest_covers_what_it_imports_and_no_more(monkeypatch):
-    def digest(edited, kernels="subtree"):
-        monkeypatch.setattr(cache, "_source", lambda name: read(name) + "#" * (name == edited))
-        return cache._source_digest.__wrapped__(f"gputrees.backends.numba.{kernels}")
+def test_the_digest_covers_every_module_that_kernels_import():
+    backend = [name for name in MODULES if name.startswith("gputrees.backends.numba")]
+    imported = {name for module in backend for name in imports(module) if name in MODULES}
+    never_compiled = ("gputrees.arrays", "gputrees.backends.numpy")
+    paths = {MODULES[name] for name in imported if not name.startswith(never_compiled)}
+    assert paths - set(cache._source_files()) == set()
 
-    read = cache._source
-    for module in ("backends.numba.lanes", "backends.numba.pairs", "arithmetic.criteria"):
-        assert digest(f"gputrees.{module}") != digest(None)
-    assert digest("gputrees.backends.numba.predict") == digest(None)
-    boosting = "boosting.grow"  # which has constants from outside the backend
-    assert digest("gputrees.backends.session", boosting) != digest(None, boosting)
+
+def test_an_edit_to_any_source_changes_the_digest(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
+    (folder := tmp_path / "backends/numba/boosting").mkdir(parents=True)
+    digests = set()
+    for text in ("LIMIT = 1", "LIMIT = 2"):
+        (folder / "grow.py").write_text(text)
+        digests.add(cache._source_digest.__wrapped__())
+    assert len(digests) == 2

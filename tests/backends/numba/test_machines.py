@@ -8,6 +8,7 @@ import sys
 import typing
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from numba.extending import is_jitted
@@ -93,6 +94,27 @@ class Broken:
 sys.meta_path.insert(0, Broken())
 """
 
+#: Newer releases of Numba, as they might be.
+MOVED_CLASS = """
+import numba.core.caching, numba.core.ccallback
+del numba.core.caching.FunctionCache
+"""
+
+MOVED_ATTRIBUTE = """
+from numba.core.dispatcher import Dispatcher
+import sys
+def read(self):
+    if sys._getframe(1).f_globals["__name__"].startswith("gputrees"):
+        raise AttributeError("_cache")
+    return self.moved
+Dispatcher._cache = property(read, lambda self, cache: setattr(self, "moved", cache))
+"""
+
+MOVED_EXTENSION = """
+import numba.extending
+del numba.extending.register_jitable
+"""
+
 
 def run(script, environment=None):
     command = [sys.executable, "-B", "-W", "always::RuntimeWarning", "-c", script]
@@ -148,3 +170,16 @@ def test_a_numba_that_fails_to_import_costs_one_warning(tmp_path):
     name, [warning] = sample(tmp_path, BROKEN)
     assert name == "numpy"
     assert "libllvmlite.so is missing" in warning
+
+
+@pytest.mark.parametrize("change", [MOVED_CLASS, MOVED_ATTRIBUTE], ids=["class", "attribute"])
+def test_public_caching_stands_in_where_the_private_parts_have_moved(tmp_path, change):
+    assert sample(tmp_path, change) == ("numba", [])
+    assert list(tmp_path.rglob("sampling*.nbc"))
+
+
+def test_a_numba_that_does_not_suit_is_not_called_missing(tmp_path):
+    name, [warning] = sample(tmp_path, MOVED_EXTENSION)
+    assert name == "numpy"
+    assert f"Numba {numba.__version__} is installed" in warning
+    assert "pip install" not in warning
