@@ -58,8 +58,9 @@ def as_float64(array: Array, *, copy: bool = False) -> Array:
 
 
 def is_device_sparse(data: object) -> bool:
-    """Whether `data` is one of CuPy's sparse matrices, judged without importing that."""
-    return isinstance(data, getattr(sys.modules.get("cupyx.scipy.sparse"), "spmatrix", ()))
+    """Whether `data` is one of CuPy's sparse matrices or arrays, judged without importing that."""
+    issparse = getattr(sys.modules.get("cupyx.scipy.sparse"), "issparse", None)
+    return issparse is not None and issparse(data)
 
 
 def detached(array: Array) -> Array:

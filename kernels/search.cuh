@@ -54,7 +54,7 @@ DEVICE Channels list_channels(const Problem& problem, const Entry* entries, int 
   __syncthreads();
   for (int index = threadIdx.x; !takes_all && index < n_entries; index += blockDim.x) {
     for (int output = 0; output < targets.n_outputs(); ++output) {
-      listed[targets.label(entries[index], output)] = true;
+      atomicAdd(listed + targets.label(entries[index], output), 1);  // plain stores would race
     }
   }
   __syncthreads();

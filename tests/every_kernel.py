@@ -32,6 +32,7 @@ def launch_all():
             np.testing.assert_array_equal(
                 model.feature_importances_, reference.feature_importances_
             )
+        fit_everywhere(seeded(gt.AdaBoostRegressor(n_estimators=2)), ["numpy", "cuda"], X, y)
     return set(stages) | _launch_alternatives(X[:120], y[:120]) | _launch_boosting(X, y)
 
 

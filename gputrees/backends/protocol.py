@@ -232,3 +232,13 @@ class BoostsStumps(Protocol):
         (rounds, 2) missed and hit weights on the host. Rounds after one that ends the boosting are
         void, or left out.
         """
+
+
+@runtime_checkable
+class WeighsErrors(Protocol):
+    """A backend that has kernels for AdaBoost.R2's work on rows."""
+
+    def weigh_errors(
+        self, predicted: Array, truth: Array, weights: Array, loss: str
+    ) -> tuple[float, Callable[[float], Array]]:
+        """Exactly `builder.adaboost.weigh_errors`."""

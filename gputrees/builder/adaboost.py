@@ -1,6 +1,6 @@
 """SAMME and AdaBoost.R2, over any learner. Each yields rounds until one ends the boosting."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from gputrees.arithmetic.elementary import exp, log
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.reweighting import TOTAL_WEIGHT
 from gputrees.arrays import Array, spans
-from gputrees.backends.protocol import BoostsStumps
+from gputrees.backends.protocol import BoostsStumps, WeighsErrors
 from gputrees.builder.learners import Learner, TreeLearner, member_key
 from gputrees.builder.pruning import Pruning
 from gputrees.builder.sampling import running_sum
@@ -68,14 +68,14 @@ def adaboost_r2(
 ) -> Iterator[Round]:
     """Boost regressors, each on a weighted bootstrap sample, until one's loss reaches a half."""
     backend, n_rows = learner.backend, len(learner.truth)
+    weigh = backend.weigh_errors if isinstance(backend, WeighsErrors) else weigh_errors
     weights = _first_weights(learner, sample_weight)
     for number in range(n_rounds):
         counts = backend.draw_counts(
             member_key(learner, number), n_rows, n_rows, running_sum(weights)
         )
         member = learner.fit_sample(number, counts[0])
-        losses = _losses(abs(learner.predict(member) - learner.truth) * (weights > 0), loss)
-        error = float(np.ceil(weights * losses).astype(np.int64).sum()) / float(weights.sum())
+        error, next_weights = weigh(learner.predict(member), learner.truth, weights, loss)
         if error == 0:
             yield Round(member, 1.0, 0.0)
             return
@@ -85,9 +85,22 @@ def adaboost_r2(
             return
         vote = learning_rate * float(log((1.0 - error) / error))
         yield Round(member, vote, error)
+        weights = next_weights(vote)
+
+
+def weigh_errors(
+    predicted: Array, truth: Array, weights: Array, loss: str
+) -> tuple[float, Callable[[float], Array]]:
+    """A regressor's weighted mean loss, and what gives the next round's weights from its vote."""
+    losses = _losses(abs(predicted - truth) * (weights > 0), loss)
+
+    def next_weights(vote: float) -> Array:
         factors = exp((losses - losses.max()) * vote)
         total = float(np.ceil(weights * factors).astype(np.int64).sum())
-        weights = _rescaled(weights, factors * (TOTAL_WEIGHT / total))
+        return _rescaled(weights, factors * (TOTAL_WEIGHT / total))
+
+    missed = float(np.ceil(weights * losses).astype(np.int64).sum())
+    return missed / float(weights.sum()), next_weights
 
 
 def _first_weights(learner: Learner, sample_weight: Array | None) -> Array:

@@ -97,7 +97,8 @@ def _tree_numbers(backend: Backend, offsets: np.ndarray) -> Array:
 def _greatest(backend: Backend, sizes: Array, tree: Array, n_trees: int) -> Array:
     """Each tree's greatest size, or one where that is zero."""
     greatest = backend.xp.zeros(n_trees)
-    backend.xp.maximum.at(greatest, tree, sizes)
+    # Sizes sort as their bits do, and CuPy's maximum of float64 would round them to float32.
+    backend.xp.maximum.at(greatest.view(np.int64), tree, sizes.view(np.int64))
     return backend.xp.where(greatest > 0, greatest, 1.0)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from gputrees.builder.memory import Budget, check_model_fits, shrinking
 from gputrees.builder.pruning import Pruning, prune
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.data.bins import BinnedRows, Bins, make_bins
-from gputrees.data.fixed_point import TOTAL_BITS
+from gputrees.data.fixed_point import TOTAL_BITS, round_weights
 from gputrees.data.table import Table
 from gputrees.data.targets import Targets
 from gputrees.model.forest import Forest, concatenate
 from gputrees.model.task import Task
 
 _SAMPLE_BYTES = 4  # a row's count in one tree, or a column that it drew
+_REWEIGHING_BYTES = 25  # its weight there under class weights, and the temporary arrays of that
 _SAMPLING_BYTES = 40  # a row's share of the temporary arrays of one weighted sample
 _SHUFFLING_BYTES = 88  # the same without replacement, where the rows are sorted by random clocks
 _FINISHED_SHARE = 8  # finished trees may take one part in this many of the spare memory
@@ -118,24 +120,30 @@ class Trainer:
 
     def _with_class_weights(self, batch: TreeBatch) -> TreeBatch:
         """Multiply each tree's weights by the class weights, and return them to fixed point."""
-        xp, labels = self.backend.xp, self.targets.labels
-        weights = xp.empty(batch.weights.shape, np.int64)
-        units = np.empty(len(weights))
+        backend, factors = self.backend, self.recipe.row_factors
+        real = batch.weights * (1.0 if factors is None else backend.asarray(factors))
+        for labels in self.targets.labels.T if self.recipe.balance_samples else ():
+            real *= _balancing_factors(backend.xp, batch.weights, labels, self.targets.n_channels)
+        largest = to_host(real.max(axis=1))
+        if not largest.all():
+            raise ValueError("class_weight is zero for every row that one of the trees drew.")
         row_bits = self.recipe.rows.n_rows.bit_length()  # the table's, though `data` be a sample
-        factors = self.recipe.row_factors
-        fixed_factors = 1.0 if factors is None else self.backend.asarray(factors)
-        for tree, counts in enumerate(batch.weights):
-            real = counts * fixed_factors
-            for output in range(labels.shape[1] if self.recipe.balance_samples else 0):
-                totals = xp.bincount(labels[:, output], counts, self.targets.n_channels)
-                even_share = counts.sum() / xp.count_nonzero(totals)
-                real = real * (even_share / xp.maximum(totals, 1))[labels[:, output]]
-            if not real.any():
-                raise ValueError("class_weight is zero for every row that one of the trees drew.")
-            exponent = TOTAL_BITS - row_bits - int(np.frexp(float(real.max()))[1])
-            weights[tree] = xp.maximum(xp.rint(real * 2.0**exponent), real > 0).astype(np.int64)
-            units[tree] = 2.0**-exponent
-        return replace(batch, weights=weights, weight_units=batch.weight_units * units)
+        exponents = TOTAL_BITS - row_bits - np.frexp(largest)[1]
+        weights = round_weights(real, backend.asarray(exponents[:, None]))
+        return replace(
+            batch, weights=weights, weight_units=np.ldexp(batch.weight_units, -exponents)
+        )
+
+
+def _balancing_factors(xp: ModuleType, counts: Array, labels: Array, n_classes: int) -> Array:
+    """float64 (trees, rows): what gives every class that a tree drew the same total weight."""
+    # Running sums over the rows in class order, as a GPU's atomic additions would all collide.
+    order = xp.argsort(labels)
+    ends = xp.searchsorted(labels[order], xp.arange(n_classes + 1))
+    before = xp.where(ends > 0, counts.take(order, axis=1).cumsum(axis=1)[:, ends - 1], 0)
+    totals = before[:, 1:] - before[:, :-1]
+    even_shares = before[:, -1:] / (totals > 0).sum(axis=1, keepdims=True)
+    return (even_shares / xp.maximum(totals, 1)).take(labels, axis=1)
 
 
 def room_to_grow(
@@ -154,7 +162,7 @@ def room_to_grow(
     row_bytes += _SAMPLING_BYTES if recipe.rows.replace else _SHUFFLING_BYTES
     fixed_bytes = workspace.fixed_bytes + n_rows * row_bytes
     reweighs = recipe.balance_samples or recipe.row_factors is not None
-    tree_bytes = workspace.bytes_per_tree + n_rows * _SAMPLE_BYTES * (5 if reweighs else 1)
+    tree_bytes = workspace.bytes_per_tree + n_rows * (_SAMPLE_BYTES + _REWEIGHING_BYTES * reweighs)
     tree_bytes += (recipe.columns.n_draws or 0) * _SAMPLE_BYTES
     spare = budget.after(fixed_bytes + tree_bytes, "growing one tree").spare
     return spare, tree_bytes, workspace.useful_trees

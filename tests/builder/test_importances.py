@@ -46,12 +46,14 @@ def test_every_backend_and_run_gives_the_nodes_gains(
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(2.0**1015, 0), (2.0**-1000, 0), (1, 1e6)])
-def test_the_size_of_the_targets_does_not_matter(scale, shift):
+def test_the_size_of_the_targets_does_not_matter(backend, scale, shift):
     trees = trees_with_lone_leaves(n_values=1)
     moved = replace(trees.forest, leaf_moments=trees.forest.leaf_moments.copy())
     moved.leaf_moments[:, 0] = moved.leaf_moments[:, 0] * scale + shift
     found = feature_importances(REFERENCE, Trees(moved, trees.task))
     np.testing.assert_allclose(found, feature_importances(REFERENCE, trees), atol=1e-9)
+    elsewhere = feature_importances(select_backend(backend), Trees(moved, trees.task))
+    np.testing.assert_array_equal(elsewhere, found)
 
 
 def test_trees_with_no_split_give_zeros(backend):

@@ -10,7 +10,7 @@ import numpy as np
 
 from tests.emulator.card import CARD, POISON, Allocation, Device
 from tests.emulator.errors import KernelError
-from tests.emulator.habits import compute, flushed, workspace_bytes
+from tests.emulator.habits import compute, flushed, scatter, workspace_bytes
 
 _DLPACK_CPU, _DLPACK_CUDA = (1, 0), 2
 _MOST_CUB_BINS = 2**20  # CUB keeps every bin in every block, and indexes them in 32 bits
@@ -245,7 +245,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any
         raise NotImplementedError(f"`cupy.{name}.{method}` is not supported")
     if method == "at":
         CARD.count_call(f"{name}.at", inputs[0])
-        return ufunc.at(unwrap(inputs[0]), _index(inputs[1]), unwrap(inputs[2]))
+        return scatter(ufunc, unwrap(inputs[0]), _index(inputs[1]), unwrap(inputs[2]))
     if method == "__call__" and any(isinstance(operand, list | tuple) for operand in inputs):
         raise TypeError("Unsupported type <class 'list'>")
     return call(getattr(ufunc, method), *inputs, **kwargs)

@@ -23,6 +23,13 @@ _FLAGS = (
     "-fsanitize=alignment,signed-integer-overflow,shift-exponent,integer-divide-by-zero",
     "-fno-sanitize-recover=all",
 )
+#: With this among a module's options, a race in shared memory fails the launch. See `races.h`.
+FIND_RACES = "-DFIND_RACES"
+_RACE_FLAGS = (
+    "-fsanitize=thread",
+    "--param=tsan-instrument-func-entry-exit=0",  # these two leave only the calls that it defines
+    "-fno-threadsafe-statics",
+)
 
 _KERNEL = re.compile(
     r"^KERNEL void\s+(?:[A-Z_]+\s+|__launch_bounds__\(.*?\)\s+)?(\w+)\((.*?)\)", re.M | re.S
@@ -45,21 +52,22 @@ def build(source: str, defines: tuple[str, ...]) -> ctypes.PyDLL:
     """The library, whose calls hold the interpreter lock: it runs one launch at a time."""
     text = f'#include "builtins.h"\n#include "signatures.h"\n#line 1\n{source}\n{_exports(source)}'
     headers = [path.read_text() for path in sorted(_HEADERS.glob("*.h"))]
-    digest = hashlib.sha256(repr((text, defines, headers, _COMPILER, _FLAGS)).encode()).hexdigest()
+    flags = (*_FLAGS, *defines, *(_RACE_FLAGS if FIND_RACES in defines else ()))
+    digest = hashlib.sha256(repr((text, headers, _COMPILER, flags)).encode()).hexdigest()
     library = _CACHE / f"{digest[:24]}.so"
     _CACHE.mkdir(parents=True, exist_ok=True)
     with open(library.with_suffix(".lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test processes build each library once
         if not library.exists():
-            _compile(text, defines, library)
+            _compile(text, flags, library)
     return ctypes.PyDLL(str(library))
 
 
-def _compile(text: str, defines: tuple[str, ...], library: Path) -> None:
+def _compile(text: str, flags: tuple[str, ...], library: Path) -> None:
     # Linked apart, so that the sanitizer's own library is left out: `threads.h` reports for it.
     compiled, linked = library.with_suffix(".o"), library.with_suffix(".partial")
     for command in (
-        [_COMPILER, *_FLAGS, *defines, f"-I{_HEADERS}", "-xc++", "-c", "-", "-o", compiled],
+        [_COMPILER, *flags, f"-I{_HEADERS}", "-xc++", "-c", "-", "-o", compiled],
         [_COMPILER, "-shared", compiled, "-o", linked],
     ):
         result = subprocess.run(command, input=text, capture_output=True, text=True)

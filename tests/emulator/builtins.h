@@ -1,6 +1,7 @@
 // The part of CUDA C++ that the kernels use, for g++.
 #pragma once
 #include "banks.h"
+#include "races.h"
 #include "threads.h"
 
 #define __device__
@@ -89,7 +90,7 @@ T shuffle_from(unsigned mask, T value, int source, const void* site) {
 
 // Fibers never run at once, so plain updates are atomic. Only CUDA's own overloads exist.
 template <class T>
-T add_and_return_old(T* address, T amount, int line) {
+UNWATCHED T add_and_return_old(T* address, T amount, int line) {
   emulator::note_addition(address, line);
   const T old = *address;
   *address = old + amount;
@@ -105,7 +106,8 @@ ATOMIC_ADD(double)
 ATOMIC_ADD(unsigned)
 ATOMIC_ADD(unsigned long long)
 
-inline unsigned long long atomicMax(unsigned long long* address, unsigned long long value) {
+UNWATCHED inline unsigned long long atomicMax(unsigned long long* address,
+                                              unsigned long long value) {
   const unsigned long long old = *address;
   if (value > old) *address = value;
   return old;

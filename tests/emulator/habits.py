@@ -1,4 +1,4 @@
-"""Where CuPy's array functions differ from NumPy's: float32 subnormals, and workspace."""
+"""Where CuPy's array functions differ from NumPy's: float32 subnormals, atomics and workspace."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +25,7 @@ def flushed(value: Any) -> Any:
     if getattr(value, "dtype", None) != np.float32 or isinstance(value, type):
         return value
     is_subnormal = (np.abs(value) < _LEAST_NORMAL) & (value != 0)
-    return np.where(is_subnormal, value * 0, value) if is_subnormal.any() else value
+    return np.where(is_subnormal, np.copysign(0, value), value) if is_subnormal.any() else value
 
 
 def compute(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -48,6 +48,14 @@ def compute(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
 
 def _selects_float32(name: str, result: Any) -> bool:
     return name == "where" and getattr(result, "dtype", None) == np.float32
+
+
+def scatter(ufunc: np.ufunc, array: np.ndarray, index: Any, values: Any) -> None:
+    """`ufunc.at`. CuPy's atomic maximum and minimum of float64 go through float32."""
+    ufunc.at(array, index, values)
+    if array.dtype == np.float64 and ufunc in (np.maximum, np.minimum):
+        with np.errstate(over="ignore", under="ignore"):
+            array[index] = flushed(array[index].astype(np.float32))
 
 
 def workspace_bytes(name: str, array: Any) -> int:

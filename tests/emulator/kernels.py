@@ -77,10 +77,11 @@ class RawKernel:
 
         is_value = isinstance(argument, np.ndarray | np.generic) and argument.size == 1
         self._require(is_value, f"{type(argument)} for parameter {index}")
-        if (index, argument.dtype) not in self._checked:
-            fits = _matches(argument.dtype, parameter)
-            self._require(fits, f"{argument.dtype} for parameter {index}, {parameter}")
-            self._checked.add((index, argument.dtype))
+        self._require(not argument.dtype.names, "a struct with fields makes CuPy's launch slow")
+        dtype = argument.base.dtype if argument.dtype.kind == "V" else argument.dtype
+        if (index, dtype) not in self._checked:
+            self._require(_matches(dtype, parameter), f"{dtype} for parameter {index}, {parameter}")
+            self._checked.add((index, dtype))
         return argument.tobytes()
 
     def _require(self, condition: bool, fault: str) -> None:

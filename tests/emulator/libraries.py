@@ -1,9 +1,12 @@
-"""Stand-ins for PyTorch's and JAX's device arrays, which refuse what the real ones refuse."""
+"""Stand-ins for PyTorch's, JAX's and CuPy's sparse arrays, which refuse what the real ones do."""
 
 from types import SimpleNamespace
 from typing import Any
 
+from scipy import sparse
+
 from tests.emulator.arrays import DeviceArray
+from tests.emulator.cupy import CUPY
 
 
 class _Foreign:
@@ -49,5 +52,24 @@ class JaxArray(_Foreign):
         return self.inner.__dlpack__(**options)
 
 
+class SparseArray:
+    """As `cupyx.scipy.sparse.sparray`, which is no `spmatrix`."""
+
+    def __init__(self, host: Any) -> None:
+        self.get, self.data, self.shape = host.copy, CUPY.asarray(host.data), host.shape
+
+
+class SparseMatrix(SparseArray):
+    """As `cupyx.scipy.sparse.spmatrix`."""
+
+
+CUPYX_SPARSE = SimpleNamespace(
+    spmatrix=SparseMatrix,
+    issparse=lambda data: isinstance(data, SparseArray),
+    csr_matrix=lambda host: SparseMatrix(sparse.csr_matrix(host)),
+    csc_matrix=lambda host: SparseMatrix(sparse.csc_matrix(host)),
+    csr_array=lambda host: SparseArray(sparse.csr_array(host)),
+    csc_array=lambda host: SparseArray(sparse.csc_array(host)),
+)
 TORCH = SimpleNamespace(Tensor=Tensor, from_dlpack=Tensor)
 JAX_NUMPY = SimpleNamespace(from_dlpack=JaxArray)

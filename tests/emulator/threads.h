@@ -73,6 +73,7 @@ struct Warp {
   uint64_t offers[2][LANES];
   unsigned votes[2];
   int set;
+  unsigned barriers;  // that the warp alone has passed
 };
 
 static Context scheduler, fibers[MAX_BLOCK];
@@ -81,6 +82,7 @@ static void (*run_kernel)();
 static bool gathered_votes, block_vote;
 static uint64_t random_state;
 static uint64_t meetings = 1;  // counts the times that all the lanes of a warp have stopped
+static uint64_t block_barriers;  // counts those passed, and the starts of blocks
 static sigjmp_buf abort_launch;
 static const char* failure;
 
@@ -117,6 +119,7 @@ static void stop(Stop reason, const void* site) {
   if (++warp.turn == LANES) {
     warp.turn = 0;
     ++meetings;
+    warp.barriers += reason == WARP_BARRIER;
     warp.set ^= 1;
     warp.votes[warp.set] = 0;
     if (reason >= BLOCK_BARRIER) return switch_context(&fibers[thread], &scheduler);
@@ -138,6 +141,7 @@ static void run_block(char* stacks) {
   for (int index = 0; index < n_warps; ++index) warps[index] = {};
   gathered_votes = false;
   do {
+    ++block_barriers;
     int order[MAX_BLOCK / LANES] = {};
     shuffle(order, n_warps);
     for (int index = 0; index < n_warps; ++index) {
@@ -159,6 +163,8 @@ struct Span {
   unsigned char* begin;
   unsigned char* end;
 };
+
+static Span shared_memory;
 
 // This library's thread-local memory, which holds every shared variable.
 static Span find_shared_memory() {
@@ -186,17 +192,18 @@ static void run_grid(unsigned n_shared_bytes) {
                                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   unsigned char* guard = shared_bytes + n_shared_bytes;
   poison(guard, guard + GUARD_BYTES);
-  const Span shared = find_shared_memory();
+  shared_memory = find_shared_memory();
 
   // Stepping by a large prime visits every block once, in a scattered order.
   const uint64_t first = random_below(gridDim.x);
   const uint64_t step = random_below(2) ? 2147483659ull : 4294967311ull;
   for (uint64_t index = 0; index < gridDim.x; ++index) {
     blockIdx.x = (first + index * step) % gridDim.x;
-    poison(shared.begin, guard);
-    poison(shared_bytes + MAX_SHARED_BYTES, shared.end);
+    poison(shared_memory.begin, guard);
+    poison(shared_bytes + MAX_SHARED_BYTES, shared_memory.end);
     run_block(stacks);
   }
+  ++block_barriers;
   for (int index = 0; index < GUARD_BYTES; ++index) {
     if (guard[index] != POISON) fail("a write past the end of dynamic shared memory");
   }

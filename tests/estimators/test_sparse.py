@@ -3,7 +3,6 @@
 import importlib
 import sys
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from gputrees.arrays import on_device, to_host
 from gputrees.backends import select_backend
 from gputrees.inspection import partial_dependence
 from tests.backends import ON_REAL_GPU
+from tests.emulator.libraries import CUPYX_SPARSE
 from tests.sparse_data import awkward
 from tests.support import BOOSTERS, answers, name_of, seeded
 
@@ -125,19 +125,15 @@ def test_a_matrix_that_stores_nothing_gives_one_leaf(backend):
 
 
 @pytest.mark.usefixtures("backends", "always_sparse")
-@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.mark.parametrize("kind", ["csr_matrix", "csc_matrix", "csr_array", "csc_array"])
 @pytest.mark.parametrize("estimator", [gt.RandomForestClassifier(2), BOOSTERS[0]], ids=name_of)
-def test_a_device_matrix_is_answered_on_the_device(monkeypatch, estimator, layout):
+def test_a_device_matrix_is_answered_on_the_device(monkeypatch, estimator, kind):
     X, y = awkward(classes=3)
     xp = select_backend("cuda").xp
-    if ON_REAL_GPU:
-        given = importlib.import_module("cupyx.scipy.sparse").csr_matrix(X).asformat(layout)
-    else:
-        given = SimpleNamespace(get=X.asformat(layout).copy, data=xp.asarray(X.data), shape=X.shape)
+    if not ON_REAL_GPU:
         monkeypatch.setitem(sys.modules, "cupy", xp)
-        monkeypatch.setitem(
-            sys.modules, "cupyx.scipy.sparse", SimpleNamespace(spmatrix=type(given))
-        )
+        monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", CUPYX_SPARSE)
+    given = getattr(importlib.import_module("cupyx.scipy.sparse"), kind)(X)
     model = seeded(estimator, backend="cuda").fit(given, y)
     dense = seeded(model, backend="numpy").fit(X.toarray(), y)
     for method in {"predict", "predict_proba", "apply"} & set(dir(model)):

@@ -48,7 +48,8 @@ class Struct:
 def to_argument(value: Any) -> object:
     """What CuPy takes for a value: it passes an array's address, and a one-item record whole."""
     if isinstance(value, Struct):
-        return value.record.reshape(1)
+        # As plain bytes, or CuPy would have NumPy describe every field again at each launch.
+        return value.record.reshape(1).view(f"V{value.record.itemsize}")
     by_value = _by_value(value)
     return value if hasattr(value, "__dlpack_device__") else by_value
 

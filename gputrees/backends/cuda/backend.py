@@ -8,7 +8,16 @@ from typing import Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from gputrees.arrays import Array
-from gputrees.backends.cuda import allocation, binning, grow, plan, predict, shap, stumps
+from gputrees.backends.cuda import (
+    allocation,
+    binning,
+    grow,
+    plan,
+    predict,
+    reweighting,
+    shap,
+    stumps,
+)
 from gputrees.backends.cuda.arguments import Int64
 from gputrees.backends.cuda.boosting.plan import session_bytes
 from gputrees.backends.cuda.boosting.session import CudaSession
@@ -134,6 +143,12 @@ class CudaBackend:
     ) -> tuple[Forest, np.ndarray]:
         with self.device.turn:
             return stumps.boost_stumps(self.device, data, targets, batch, rules, learning_rate)
+
+    @_explains_memory
+    def weigh_errors(
+        self, predicted: Array, truth: Array, weights: Array, loss: str
+    ) -> tuple[float, Callable[[float], Array]]:
+        return reweighting.weigh_errors(self.device, predicted, truth, weights, loss)
 
     def session_bytes(
         self, n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None = None

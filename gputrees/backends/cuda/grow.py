@@ -122,12 +122,17 @@ class _Levels:
         self._kernels.spread("plant_roots", n_trees, rules, self._growth, self._level, *roots)
 
         lengths = NodeCounts(*to_host(self._level["lengths"]).tolist())
-        while any(lengths):
+        for depth in range(1, rules["max_depth"] + 1):
+            if not any(lengths):
+                return
             self._next["lengths"].fill(0)
             self._split_huge(lengths.huge, lengths.chunks)
             self._split(self._large, self._level["large"], lengths.large)
             self._split(self._medium, self._level["medium"], lengths.medium)
             self._split(self._small, self._level["small"], lengths.small)
+            if depth == rules["max_depth"]:  # all the children are leaves, so no wait is needed
+                self._finish_tiny(lengths.tiny)
+                return
             # Tiny nodes queue nothing, so they keep the device busy while the host plans ahead.
             next_lengths = start_download(device.driver, self._next["lengths"])
             self._finish_tiny(lengths.tiny)

@@ -102,6 +102,19 @@ def test_arguments_must_match_the_signature(launch):
         launch("write_at", CUPY.zeros(4)[::2])
 
 
+def test_a_struct_must_come_as_plain_bytes():
+    kernel = CUPY.RawModule(code=FAULTY).get_function("take_pair")
+    record = Struct(count=7, offset=Int64(0)).record.reshape(1)
+    with pytest.raises(KernelError, match="slow"):
+        kernel((1,), (32,), (record, CUPY.zeros(1, np.int32)))
+
+
+def test_an_atomic_maximum_of_float64_rounds_to_float32():
+    greatest = CUPY.zeros(3)
+    CUPY.maximum.at(greatest, CUPY.arange(3), CUPY.asarray([0.1, 1e40, 1e-40]))
+    assert greatest.tolist() == [float(np.float32(0.1)), np.inf, 0.0]
+
+
 def test_pinned_memory_is_busy_until_its_copy_is_awaited(device):
     driver, array = device.driver, CUPY.zeros(8, np.uint8)
     pinned = driver.pinned(8)

@@ -67,7 +67,8 @@ def test_the_host_waits_once_a_level(cuda):
     forest = cuda.grow(*arguments)
     waits = CARD.waits - before
     assert depth_of(forest.placed(to_host)) == 6
-    assert waits == 6 + 3  # and for the trees' rows, the roots' queues and the trees' sizes
+    # Between the levels; and for the trees' rows, the roots' queues and the trees' sizes.
+    assert waits == 5 + 3
 
 
 def test_predicting_device_rows_waits_once_for_all_blocks(cuda):

@@ -106,6 +106,35 @@ def test_device_targets_and_weights_never_visit_the_host(cuda, estimator):
     assert max(traffic.bytes_in, traffic.bytes_out) <= SMALL_BYTES
 
 
+def test_balancing_each_sample_takes_no_launch_or_wait_for_each_tree(cuda):
+    def extra(n_trees):
+        models = (forest(max_depth=1, class_weight=each) for each in (None, "balanced_subsample"))
+        plain, balanced = (
+            traffic_of(lambda each=each: each.set_params(n_estimators=n_trees).fit(X[:99], Y[:99]))
+            for each in models
+        )
+        return balanced.launches - plain.launches, balanced.waits - plain.waits
+
+    assert extra(2) == extra(9)
+    assert extra(9)[1] == 1
+
+
+@pytest.mark.parametrize("loss", ["linear", "square", "exponential"])
+def test_a_round_of_adaboost_r2_takes_few_launches_and_waits(cuda, loss):
+    rows, values, weights = X[:300], X[:300, 0] * X[:300, 1], np.arange(300) % 4 / 3
+    few, more = (
+        seeded(gt.AdaBoostRegressor(n_estimators=n_rounds), loss=loss, backend="cuda")
+        for n_rounds in (1, 4)
+    )
+    short, long = (traffic_of(lambda m=m: m.fit(rows, values, weights)) for m in (few, more))
+    assert len(more) == 4
+    assert long.launches - short.launches <= 3 * 40
+    assert long.waits - short.waits <= 3 * 6
+    expected = seeded(more, backend="numpy").fit(rows, values, weights)
+    assert more.fingerprint() == expected.fingerprint()
+    np.testing.assert_array_equal(more.estimator_errors_, expected.estimator_errors_)
+
+
 def booster(estimator, **options):
     small = {"backend": "cuda", "max_bins": MAX_BINS, "max_depth": 2, "n_iter_no_change": 99}
     return seeded(estimator, **small | options)
