@@ -124,6 +124,9 @@ def assert_same_forest(found: Forest, expected: Forest) -> None:
     """Every array has the same type, shape and bits."""
     for field in fields(Forest):
         ours, theirs = to_host(getattr(found, field.name)), getattr(expected, field.name)
+        if theirs is None:
+            assert ours is None, field.name
+            continue
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), field.name
         np.testing.assert_array_equal(ours, theirs, err_msg=field.name)
         assert ours.tobytes() == theirs.tobytes(), field.name
