@@ -83,6 +83,7 @@ def _with_step(column: Column, given: np.ndarray, encoded: np.ndarray) -> Column
         return replace(column, is_empty=True)
     steps: tuple[float, ...] = (_DAY, 1.0) if column.is_time else (1.0,)
     if types == {Decimal}:
-        steps = (10.0 ** min(0, *(value.as_tuple().exponent for value in given)),)
+        exponents = [value.as_tuple().exponent for value in given if value.is_finite()]
+        steps = (10.0 ** min([0, *exponents]),)
     step = next((each for each in steps if (to_multiples(known, each) == known).all()), 0.0)
     return replace(column, step=step, is_flag=types <= {bool, np.bool_})

@@ -64,7 +64,8 @@ class ForestImputer(ForestTransformer):
 
             n_gaps = is_gap.sum(axis=0)
             order = np.argsort(n_gaps, kind="stable").tolist() if len(n_gaps) > 1 else []
-            gapped = [feature for feature in order if 0 < n_gaps[feature] < len(cells)]
+            order = [feature for feature in order if np.isfinite(self.initial_values_[feature])]
+            gapped = [feature for feature in order if n_gaps[feature]]
             forests = self._iterate(cells, is_gap, gapped)
             if not self.skip_complete:
                 complete = (feature for feature in order if not n_gaps[feature])
@@ -98,7 +99,7 @@ class ForestImputer(ForestTransformer):
     def _typical_values(self, cells: np.ndarray) -> np.ndarray:
         typical = np.full(cells.shape[1], np.nan)
         for feature, column in enumerate(cells.T):
-            known = column[~np.isnan(column)]
+            known = column[np.isfinite(column)]
             if not len(known):
                 label = column_label(self._schema.names, feature)
                 message = f"Column {label} has no value to learn from, so its gaps will stay."
@@ -115,10 +116,11 @@ class ForestImputer(ForestTransformer):
         for n_rounds in range(1, self.max_iter + 1):
             self.n_iter_, change = n_rounds, 0.0
             for feature in gapped:
-                before = cells[:, feature].copy()
+                is_finite = np.isfinite(cells[:, feature])
+                before = cells[is_finite, feature]
                 forests[feature] = self._fit_column(cells, is_gap, feature)
                 self._refill(cells, is_gap, feature, forests[feature])
-                moves = cells[:, feature] - before
+                moves = cells[is_finite, feature] - before
                 if self._is_categorical(feature):
                     change += np.count_nonzero(moves) / len(moves)
                 else:
@@ -129,8 +131,8 @@ class ForestImputer(ForestTransformer):
         return forests
 
     def _fit_column(self, cells: np.ndarray, is_gap: np.ndarray, feature: int) -> Any:
-        rows, is_categorical = np.flatnonzero(~is_gap[:, feature]), self._is_categorical(feature)
-        target = cells[rows, feature]
+        rows = np.flatnonzero(~is_gap[:, feature] & np.isfinite(cells[:, feature]))
+        target, is_categorical = cells[rows, feature], self._is_categorical(feature)
         if is_categorical:
             target = target.astype(np.int64)
             common = np.argsort(-np.bincount(target), kind="stable")[: self.max_categories]

@@ -190,8 +190,6 @@ def test_bad_input_is_named_and_leaves_the_estimator_as_it_was(client):
         lambda part: part.assign(e=part["e"].astype(pd.CategoricalDtype(ordered=True)))
     )
     for bad, message in [
-        (dask_frame(frame.assign(c=-np.inf), (0, 200)), "infinity in column 'c'"),
-        (da.where(lazy > 2, np.inf, lazy), "infinity in column 0"),
         (lazy[:150], "X has 150 rows, and y has 200"),
         (lazy[:0], "X is empty"),
         (lazy[:, 0], "2-D Dask array"),

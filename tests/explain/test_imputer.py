@@ -165,8 +165,6 @@ def test_a_saved_imputer_fills_the_same(tmp_path):
 
 
 def test_bad_input_is_named():
-    with pytest.raises(ValueError, match="infinity in column 1"):
-        imputer().fit([[0.0, np.inf], [np.nan, 1.0]])
     with pytest.raises(ValueError, match="max_iter"):
         imputer(max_iter=0).fit([[0.0]])
 
