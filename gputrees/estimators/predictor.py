@@ -178,7 +178,7 @@ class Predictor(BaseEstimator):
         check_parameters({"inputs": inputs}, {"inputs": (words("matrix", "columns"),)}, "to_onnx")
         model = fitted_model(self)
         exported = to_onnx(model, type(self).__name__)
-        return exported if inputs == "matrix" else with_column_inputs(exported, model.schema)
+        return exported if inputs == "matrix" else with_column_inputs(exported, model)
 
     def to_treelite(self) -> Any:
         """The model as a `treelite.Model`, with a column a class. It needs `gputrees[treelite]`.

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from gputrees.data.columns import Column
-from gputrees.data.schema import Schema
+from gputrees.exports.common import refuse_splits
+from gputrees.model.forest import MISSING_LEFT, features_of, goes_left, has_flag
+from gputrees.model.record import Model
 from gputrees.optional import require
 
 onnx = require("onnx", extra="onnx")
@@ -14,8 +16,10 @@ _MATRIX = "X"
 _UNKNOWN = -1
 
 
-def with_column_inputs(exported: Any, schema: Schema) -> Any:
+def with_column_inputs(exported: Any, model: Model) -> Any:
     """Change a model whose input is a matrix, so that it takes a vector for each column."""
+    schema = model.schema
+    _refuse_empty_text(model)
     if "" in schema.labels:
         raise ValueError("Cannot export to ONNX by columns: an input needs a name, but one is ''.")
     if len(set(schema.labels)) < len(schema):
@@ -63,6 +67,21 @@ def with_column_inputs(exported: Any, schema: Schema) -> Any:
     del graph.input[:]
     graph.input.extend(inputs)
     return exported
+
+
+def _refuse_empty_text(model: Model) -> None:
+    """ONNX has no null for text, so "" stands for one, and must take the same branches."""
+    forest, levels = model.trees.forest, [each.categories or () for each in model.schema.columns]
+    codes = np.array([own.index("") if "" in own else np.nan for own in levels], np.float64)
+    is_left = goes_left(forest.splits, codes[features_of(forest.splits)], forest.sets)
+    refuse_splits(
+        model,
+        is_left != has_flag(forest.splits, MISSING_LEFT),
+        "ONNX by columns",
+        "has the category '', which the model tells from a missing value, but which stands for "
+        "one in a text input. Replace it by NaN or by a name and fit again, or use "
+        "inputs='matrix'.",
+    )
 
 
 def _input_type(name: str, column: Column, *, is_float32: bool) -> np.dtype:

@@ -58,6 +58,16 @@ def test_a_graph_takes_each_column_as_it_is(table, estimator):
     np.testing.assert_allclose(found[-1], answers(model, X), rtol=1e-14)
 
 
+def test_empty_text_cannot_be_both_a_category_and_a_gap():
+    X = pd.DataFrame({"note": ["", None, "a", "b"] * 5})
+    apart, alike = (gt.DecisionTreeRegressor().fit(X, y * 5) for y in ([0, 1, 2, 3], [1, 1, 2, 3]))
+    with pytest.raises(ValueError, match="column 'note' has the category ''"):
+        apart.to_onnx(inputs="columns")
+    assert_agrees(apart, "onnx", X, apart.encode(X))
+    (found,) = run_by_columns(alike, {"note": X["note"].fillna("").to_numpy(object)})
+    np.testing.assert_array_equal(found, alike.predict(X))
+
+
 def test_a_graph_of_a_float32_array():
     X = np.random.default_rng(0).choice(np.float32([0.1, 0.2, 0.3, np.nan]), (50, 2))
     tree = gt.DecisionTreeRegressor(categorical_features=[1]).fit(X, np.arange(50))
