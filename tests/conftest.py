@@ -1,6 +1,7 @@
 """Fixtures that run a test on each backend. `cuda` is emulated, unless a real card is asked for."""
 
 import os
+import signal
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # before SciPy loads, or scikit-learn skips a check
 
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.backends import cuda_backend
+from tests.backends.numba import compiled_return_types, is_only_numbers
 
 BACKENDS = ("numpy", "numba", "cuda")
 
@@ -31,6 +33,21 @@ def backend(request):
     if request.param == "cuda":
         request.getfixturevalue("backends")
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_kernel_returned_only_numbers():
+    """`test_kernels_return_only_numbers`, for whatever else the tests have compiled."""
+    yield
+    assert not [found for found in compiled_return_types() if not is_only_numbers(found[1])]
+
+
+@pytest.fixture
+def ctrl_c():
+    """SIGINT interrupts this process and its children. A script's background job ignores it."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def test_a_worker_that_dies_just_after_its_actor_starts_changes_nothing(client, 
     ids=["booster", "reading", "samples", "whole table", "between steps"],
 )
 def test_ctrl_c_frees_the_workers_though_its_traceback_lives(
-    client, calls, monkeypatch, estimator, step
+    ctrl_c, client, calls, monkeypatch, estimator, step
 ):
     def interrupt(*_):
         signal.raise_signal(signal.SIGINT)
@@ -112,15 +112,11 @@ def test_ctrl_c_frees_the_workers_though_its_traceback_lives(
 
     X, y = (on_every_worker(client, rows) for rows in numeric_data(600))
     before, calls.before[step, 2] = client.run(held), interrupt  # another worker is then busy
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
-    try:
-        with monkeypatch.context() as patch:
-            if step.startswith("gputrees"):
-                patch.setattr(step, interrupt)
-            with pytest.raises(KeyboardInterrupt) as traceback:
-                estimator.fit(X + 1, y)  # the fit makes these partitions, and must drop them
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with monkeypatch.context() as patch:
+        if step.startswith("gputrees"):
+            patch.setattr(step, interrupt)
+        with pytest.raises(KeyboardInterrupt) as traceback:
+            estimator.fit(X + 1, y)  # the fit makes these partitions, and must drop them
     deadline = time.monotonic() + 60
     while any(keys - before[worker] for worker, keys in client.run(held).items()):
         assert time.monotonic() < deadline

@@ -119,7 +119,7 @@ def test_verbose_shows_a_progress_bar(capsys):
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_ctrl_c_stops_in_mid_tree_and_leaves_the_estimator_as_it_was(monkeypatch, n_jobs):
+def test_ctrl_c_stops_in_mid_tree_and_leaves_the_estimator_as_it_was(ctrl_c, monkeypatch, n_jobs):
     forest = gt.RandomForestClassifier(50, n_jobs=n_jobs, backend="numba").fit(*noisy(50, 3))
     before, steps = dict(vars(forest)), []
     grow_pending = numba_grow.subtree.grow_pending

@@ -1,20 +1,19 @@
 """Ctrl-C, and installs that are read-only, full or broken. Each runs in a child process."""
 
-import importlib
 import os
-import pkgutil
 import subprocess
 import sys
-import typing
+from collections import namedtuple
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
-from numba.extending import is_jitted
+from numba import typeof
 
 import gputrees
-from gputrees.backends import numba as backend_package
+from tests.backends.numba import compiled_return_types, is_only_numbers
+from tests.support import noisy
 
 ROOT = Path(gputrees.__file__).parents[1]
 
@@ -132,20 +131,24 @@ def sample(cache, fault=""):
     return name, [line for line in lines if "RuntimeWarning: " in line]
 
 
-def test_ctrl_c_at_any_moment_leaves_the_next_fit_sound():
+def test_ctrl_c_at_any_moment_leaves_the_next_fit_sound(ctrl_c):
     assert run(INTERRUPTED)[0] == "sound"
 
 
 def test_kernels_return_only_numbers():
     """Returning an array or a named tuple is a segmentation fault if Ctrl-C is pending."""
-    found = pkgutil.walk_packages(backend_package.__path__, f"{backend_package.__name__}.")
-    modules = [importlib.import_module(each.name) for each in found]
-    kernels = {item for module in modules for item in filter(is_jitted, vars(module).values())}
-    assert kernels
-    for kernel in kernels:
-        result = kernel.py_func.__annotations__["return"]
-        for part in typing.get_args(result) or [result]:
-            assert part is None or issubclass(part, int | float | np.number), kernel
+    X, y = noisy(classes=2)
+    gputrees.RandomForestClassifier(2, backend="numba").fit(X, y).shap_values(X[:3])
+    gputrees.AdaBoostClassifier(n_estimators=2, backend="numba").fit(X, y).predict(X)
+    found = list(compiled_return_types())
+    assert {"grow_pending", "_choose"} <= {kernel.__name__ for kernel, _ in found}
+    assert not [(kernel, kind) for kernel, kind in found if not is_only_numbers(kind)]
+
+
+def test_arrays_and_named_tuples_are_not_only_numbers():
+    pair = namedtuple("Pair", "low high")(1, 2)
+    assert is_only_numbers(typeof((1, 2.0)))
+    assert not any(is_only_numbers(typeof(each)) for each in (np.ones(1), pair, (1, np.ones(1))))
 
 
 @pytest.mark.parametrize("fault", [READ_ONLY, FULL], ids=["read-only", "full"])
