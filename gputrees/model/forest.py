@@ -19,6 +19,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gputrees.arrays import Array, gpu_number, to_host
+from gputrees.data.bins import MAX_SUBSET_LEVELS
 from gputrees.model.sets import decode, encode, holds
 
 # A split is four int32 words, 16 bytes. Words 0 and 1 are its operand, which is one of these:
@@ -208,11 +209,12 @@ def set_starts(splits: np.ndarray) -> np.ndarray:
 def goes_left(splits: np.ndarray, values: np.ndarray, sets: np.ndarray | None = None) -> np.ndarray:
     """Whether each value (a number, a category code or NaN) takes its split's left branch."""
     is_missing = np.isnan(values)
-    is_subset = has_flag(splits, CATEGORICAL) & ~is_missing
+    is_mask = has_flag(splits, CATEGORICAL)
     with np.errstate(invalid="ignore"):  # a mask can read as a signalling NaN
-        left = values <= thresholds_of(splits)
-    codes = values[is_subset].astype(np.uint64)
-    left[is_subset] = categories_of(splits)[is_subset] >> codes & np.uint64(1)
+        left = (values <= thresholds_of(splits)) & ~is_mask
+    has_bit = is_mask & (values >= 0) & (values < MAX_SUBSET_LEVELS)
+    codes = values[has_bit].astype(np.uint64)
+    left[has_bit] = categories_of(splits)[has_bit] >> codes & np.uint64(1)
     missing_left = has_flag(splits, MISSING_LEFT)
     if sets is not None:
         is_set = has_set(splits)

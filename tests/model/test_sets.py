@@ -117,7 +117,8 @@ def test_rows_take_the_branches_of_their_sets(backend, model, rows, form, always
 def test_values_that_are_no_codes_go_with_missing_values(backend, forest):
     backend = select_backend(backend)
     matrix = np.zeros((6, 3))
-    matrix[:, SHOP] = [-1, LEVELS, LEVELS + 64, 2.0**32, 2.0**32 + 3, 1e300]
+    matrix[:, SHOP] = [-1, LEVELS, LEVELS + 64, 2.0**32, 2.0**32 + 3, np.inf]
+    matrix[:, FEW] = [np.inf, -np.inf, -1, 64, 2, 0]
     layout = Layout(forest.placed(backend.asarray))
     found = to_host(backend.apply(layout[3:], backend.asarray(matrix)))
     np.testing.assert_array_equal(found, leaves_of(matrix)[:, 3:])
