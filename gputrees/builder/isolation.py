@@ -31,7 +31,7 @@ from gputrees.model.trees import Trees
 
 #: A check sets apart the values whose usualness is under one of these. The last spares them all,
 #: so that the other columns still rank such rows.
-_BOUNDS = (1 / 4, 1 / 32, 1 / 8, 1 / 256, 1 / 16, 1 / 128, 1 / 64, 0.0)
+_BOUNDS = (1 / 8, 1 / 32, 1 / 16, 1 / 256, 1 / 8, 1 / 128, 1 / 64, 0.0)
 #: How many columns are a tree's turn. Each check costs every row a step.
 _CATEGORY_TURNS, _NUMBER_TURNS = 4, 2
 #: Rounding must not lift the score of a row that nothing sets apart above a half.
