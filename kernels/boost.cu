@@ -8,6 +8,7 @@
 //   add_outputs, tally_scores, end_tree                            if it is GROWN
 //
 // For sparse rows, count_stored_cells and count_blanks take the place of count_lists.
+// Where a feature has over 64 categories, scan_long_features follows scan_nodes.
 // Where leaves are refitted, the kernels of boost_refit.cuh come before add_outputs.
 //
 // Each kernel reads the phase from `Progress`, and does nothing in any other. So spare waves are
@@ -17,4 +18,5 @@
 #include "boost_route.cuh"
 #include "boost_scan.cuh"
 #include "boost_scores.cuh"
+#include "boost_sets.cuh"
 #include "boost_tree.cuh"

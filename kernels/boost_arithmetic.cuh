@@ -79,7 +79,8 @@ DEVICE double normaliser(int n_groups, Score score_in) {
 
 constexpr int GRADIENT_BITS = 26;
 constexpr int HESSIAN_BITS = 24;
-constexpr int RARE_CATEGORY_ROWS = 10;
+constexpr int SQUARED_BITS = 15;
+constexpr int RARE_CATEGORY_ROWS = 5;
 
 DEVICE double unit_for(double bound, int bits) {
   constexpr double SMALLEST_BOUND = 0x1p-400;
@@ -119,9 +120,24 @@ DEVICE double bounded_gain(double gain, Derivatives left_sums, Derivatives right
   return step_gain(left_sums, l2, left) + step_gain(right_sums, l2, right) - unsplit_gain;
 }
 
-DEVICE double category_order(Derivatives sums, double typical_hessian) {
+DEVICE double category_order(Derivatives sums, double mean, double typical_hessian) {
   constexpr double CATEGORY_SMOOTHING = 10.0;
-  return sums.gradient / (sums.hessian + CATEGORY_SMOOTHING * typical_hessian);
+  const double excess = sums.gradient - sums.hessian * mean;
+  return excess / (sums.hessian + CATEGORY_SMOOTHING * typical_hessian);
+}
+
+DEVICE double squared_scale(int extra_bits) {
+  return ldexp(1.0, SQUARED_BITS - GRADIENT_BITS - extra_bits);
+}
+
+DEVICE double level_charge(double squares, double hessian, double scale) {
+  constexpr double CHANCE_GAIN = 2.0 / 3.141592653589793;
+  return CHANCE_GAIN * (squares / (scale * scale) / hessian);
+}
+
+DEVICE double charged_gain(double gain, int n_levels, double charge) {
+  const double choices = greater(n_levels - 2, 0);
+  return greater(gain / (choices + 1.0), gain - charge * choices);
 }
 
 // tallies.py

@@ -5,12 +5,13 @@
 #include "boost_state.cuh"
 
 constexpr int MAX_COUNTING_THREADS = 1024;
-constexpr int ROWS_IN_FLIGHT = 8;  // that a thread loads before it adds any
+constexpr int BYTES_IN_FLIGHT = 64;  // of amounts, which a thread loads before it adds any
 
 // How the host divides the counting of dense cells.
 struct Counting {
   int n_slots;     // features that a block counts at once: at most a warp, and at most `n_columns`
   int n_columns;   // of the table in shared memory, or zero if none fits
+  int n_bins;      // of that table; a feature that has more is counted in global memory
   int n_shares;    // of the listed rows; there is a job for each share and each run of features
   int least_rows;  // in a share
   int table_rows;  // a shorter run of rows is not worth flushing a table for
@@ -39,9 +40,10 @@ DEVICE bool has_lists(const Wave& wave) {
 
 // Call `add(bin, amounts)` for this thread's cells of some listed rows. A *team* of neighbouring
 // lanes takes a row, a lane to a feature, so that the row arrives in one transaction.
-template <class Cell, class Add>
-DEVICE void for_each_cell(const Rows& rows, const Wave& wave, i64 begin, i64 end, int feature,
-                          int n_slots, Add add) {
+template <class Cell, class Item, class Add>
+DEVICE void for_each_cell(const Rows& rows, const Item* all_amounts, const Wave& wave, i64 begin,
+                          i64 end, int feature, int n_slots, Add add) {
+  constexpr int ROWS_IN_FLIGHT = BYTES_IN_FLIGHT / sizeof(Item);
   const int teams_in_warp = WARP_SIZE / n_slots;
   const int n_teams = warps_in_block() * teams_in_warp;
   const int team = warp_index() * teams_in_warp + lane_index() / n_slots;
@@ -49,13 +51,13 @@ DEVICE void for_each_cell(const Rows& rows, const Wave& wave, i64 begin, i64 end
   const bool lists_every_row = wave.progress->lists_every_row;
 
   for (u32 first = begin + team; first < end; first += ROWS_IN_FLIGHT * n_teams) {
-    Amounts amounts[ROWS_IN_FLIGHT];
+    Item amounts[ROWS_IN_FLIGHT];
     int bins[ROWS_IN_FLIGHT];
 #pragma unroll
     for (int turn = 0; turn < ROWS_IN_FLIGHT; ++turn) {
       const u32 place = lesser(first + turn * n_teams, u32(end - 1));  // no load waits for a branch
       const int row = lists_every_row ? place : wave.listed[place];
-      amounts[turn] = load_whole(rows.amounts + row);
+      amounts[turn] = load_whole(all_amounts + row);
       bins[turn] = column[i64(row) * rows.n_features];
     }
 #pragma unroll
@@ -80,6 +82,7 @@ DEVICE void add_with_carry(u32* word, i64* sum, int amount) {
 // bank, so no additions conflict.
 struct Table {
   int n_columns;
+  int n_bins;
   int n_slots;
   int first_feature;
 
@@ -89,8 +92,8 @@ struct Table {
 
   DEVICE int columns_in_use() const { return n_columns / n_slots * n_slots; }
 
-  DEVICE void clear(const Bins& bins) const {
-    const int n_words = bins.width * N_SUMS * n_columns;
+  DEVICE void clear() const {
+    const int n_words = n_bins * N_SUMS * n_columns;
     for (int index = threadIdx.x; index < n_words; index += blockDim.x) word(0, 0)[index] = 0;
   }
 
@@ -111,6 +114,7 @@ struct Table {
       const int column = job % n_columns;
       const int feature = first_feature + column % n_slots;
       if (column >= columns_in_use() || feature >= bins.n_features) continue;
+      if (bins.counts[feature] > n_bins) continue;
       i64* sums = &histogram[bins.starts[feature]].gradient;
       const int n_places = bins.counts[feature] * N_SUMS;
       const int first = job / n_columns * SUMS_PER_SECTOR + threadIdx.x % SUMS_PER_SECTOR;
@@ -130,24 +134,31 @@ DEVICE void count_dense(const Rows& rows, const Wave& wave, const Counting& coun
   const int n_runs = groups_of(rows.n_features, n_slots);
   bool is_table_clear = false;
   for (i64 job = blockIdx.x; job < i64(n_runs) * counting.n_shares; job += gridDim.x) {
-    const Table table = {counting.n_columns, n_slots, int(job % n_runs) * n_slots};
+    const Table table = {counting.n_columns, counting.n_bins, n_slots, int(job % n_runs) * n_slots};
     const int feature = table.first_feature + lane_index() % n_slots;
     const bool has_cells = lane_index() < WARP_SIZE / n_slots * n_slots && feature < rows.n_features;
     const i64 first_bin = has_cells ? wave.bins.starts[feature] : 0;
+    const bool is_in_table = has_cells && wave.bins.counts[feature] <= table.n_bins;
 
     for_each_run(wave, counting, int(job / n_runs), [&](const List& list, i64 begin, i64 end) {
       Sums* sums = wave.histogram(list.histogram) + first_bin;
-      if (table.n_columns == 0 || end - begin < counting.table_rows) {
-        const auto add = [&](int bin, Amounts own) { add_global(sums + bin, own.as_sums()); };
-        if (has_cells) for_each_cell<Cell>(rows, wave, begin, end, feature, n_slots, add);
+      const auto count = [&](const auto* amounts, auto add) {
+        for_each_cell<Cell>(rows, amounts, wave, begin, end, feature, n_slots, add);
+      };
+      const auto add_directly = [&](int bin, auto own) { add_global(sums + bin, own.as_sums()); };
+      if (rows.amounts == nullptr) {  // wide amounts do not fit a table's words
+        if (has_cells) count(rows.wide_amounts, add_directly);
         return;
       }
-      if (!is_table_clear) table.clear(wave.bins);
+      const bool uses_table = table.n_columns > 0 && end - begin >= counting.table_rows;
+      if (has_cells && !(uses_table && is_in_table)) count(rows.amounts, add_directly);
+      if (!uses_table) return;
+      if (!is_table_clear) table.clear();
       is_table_clear = true;
       __syncthreads();
       const int column = lane_index() % table.columns_in_use();
       const auto add = [&](int bin, Amounts own) { table.add(column, sums, bin, own); };
-      if (has_cells) for_each_cell<Cell>(rows, wave, begin, end, feature, n_slots, add);
+      if (is_in_table) count(rows.amounts, add);
       __syncthreads();
       table.flush(wave.bins, wave.histogram(list.histogram));
     });
@@ -173,7 +184,7 @@ KERNEL void count_stored_cells(Rows rows, Wave wave, Counting counting) {
       Sums total = {};
       for (i64 place = begin + warp_index(); place < end; place += warps_in_block()) {
         const i64 row = lists_every_row ? place : wave.listed[place];
-        const Sums own = load_whole(rows.amounts + row).as_sums();
+        const Sums own = rows.sums_at(row);
         if (own.rows == 0) continue;
         total = total + own;
         const i64 row_end = cells.starts[row + 1];

@@ -6,7 +6,9 @@ constexpr int ROUTED_ROWS = 4;  // by one thread, between two barriers
 
 DEVICE bool goes_left(const Route& route, int bin) {
   if (bin == MISSING_BIN) return route.missing_left;
-  return bin <= route.cut || (bin <= MAX_SUBSET_LEVELS && (route.categories >> (bin - 1) & 1));
+  if (route.set == nullptr) return bin <= route.cut;
+  const bool is_in_set = route.set[bin / SET_WORD_BITS] >> bin % SET_WORD_BITS & 1;
+  return is_in_set != bool(route.missing_left);
 }
 
 // Move a row one step. Returns the list that it joins, if any.
@@ -18,7 +20,7 @@ DEVICE int follow_route(const Rows& rows, const Route* routes, i64 row) {
     rows.nodes[row] = route.child + !is_left;
     list = is_left ? route.left_list : route.right_list;
   }
-  return list != NO_LIST && rows.amounts[row].is_counted() ? list : NO_LIST;
+  return list != NO_LIST && rows.sums_at(row).rows > 0 ? list : NO_LIST;
 }
 
 // A lane's place among the block's rows that join `list`. Each list costs the warp one addition.

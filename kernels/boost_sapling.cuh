@@ -9,9 +9,8 @@ struct Choice {
   double gain;
   Sums left;
   double threshold;
-  u64 categories;
   int feature;
-  int cut;
+  int cut;  // the last bin on the left, in the order of the bins or of the categories
   int missing_left;
 };
 
@@ -25,7 +24,7 @@ struct Node {
   double gain;
   Sums left;
   double threshold;
-  u64 categories;
+  double charge;
   int feature;
   int cut;
   int missing_left;
@@ -49,12 +48,13 @@ struct Summary {
   int n_nodes;
 };
 
-static_assert(sizeof(Choice) == 64 && sizeof(Node) == 136, "records.py");
+static_assert(sizeof(Choice) == 56 && sizeof(Node) == 136, "records.py");
 static_assert(sizeof(Search) == 16 && sizeof(Summary) == 24, "records.py");
 
 // Arrays are (most_nodes,), unless they say otherwise.
 struct Sapling {
   Node* trees;         // (trees at once, most_nodes)
+  u32* tree_sets;      // (trees at once, most_nodes, set_words)
   Summary* summaries;  // (trees at once,)
   Route* routes;
   Search* searches;
@@ -62,8 +62,9 @@ struct Sapling {
   double* outputs;
   int* leaves;      // best first: a heap of the leaves that have a gain
   int* parents;     // (width,): the nodes that a wave splits
-  Choice* choices;  // (2 * width, n_runs): each new node's best in each run of features
+  Choice* choices;  // (2 * width, n_choices): a new node's best in each run, and each long feature
   int n_runs;
+  int n_choices;
   int most_nodes;
   int width;       // see `Waves`
   int subtracts;   // likewise
@@ -71,6 +72,14 @@ struct Sapling {
 
   DEVICE Node* nodes(const Progress& progress) const {
     return trees + i64(progress.n_finished) * most_nodes;
+  }
+
+  DEVICE Choice* choices_of(const Progress& progress, int number) const {
+    return choices + (number - progress.first_new) * n_choices;
+  }
+
+  DEVICE u32* set_of(const Progress& progress, int number, int set_words) const {
+    return tree_sets + (i64(progress.n_finished) * most_nodes + number) * set_words;
   }
 };
 

@@ -1,6 +1,9 @@
 // A boosted node's best split, from its histogram. See `backends/numpy/boosting/scan.py`.
 #pragma once
 #include "boost_features.cuh"
+#include "boost_levels.cuh"
+
+constexpr int FIRST_BIN = MISSING_BIN + 1;
 
 // Judges the candidates of one feature in one node.
 struct Judge {
@@ -9,7 +12,7 @@ struct Judge {
   double l2;  // in the tree's units, like the next two
   double min_hessian;
   double penalty;
-  int direction;
+  int direction;  // of the feature's monotonic constraint
 
   DEVICE double gain_of(Sums left) const {
     const Sums right = node.sums - left;
@@ -23,50 +26,56 @@ struct Judge {
   }
 };
 
+DEVICE Judge judge_of(const Rules& rules, const Node& node, double hessian_unit) {
+  const double l2 = rules.l2 / hessian_unit;
+  const double penalty = split_penalty(double(node.sums.gradient), double(node.sums.hessian), l2);
+  return {rules, node, l2, rules.min_leaf_hessian / hessian_unit, penalty, 0};
+}
+
 // The best candidate that a lane has seen.
 struct Candidate {
   double gain;
   Sums left;
-  int position;  // in cutting order: its last bin on the left, or that category's rank
+  int position;  // in cutting order
+  int bin;       // at that position, which is the last on the left
   bool missing_left;
-  u64 left_levels;
 
   // Try a cut with the missing values on either side. Earlier positions win ties.
-  DEVICE void consider(const Judge& judge, Sums before, Sums missing, int at, u64 levels) {
+  DEVICE void consider(const Judge& judge, Sums before, Sums missing, int at, int last_bin) {
     for (int side = 0; side <= (missing.rows > 0); ++side) {
       const Sums sums = side ? before + missing : before;
       const double found = judge.gain_of(sums);
       if (!(found > gain || (found == gain && at < position))) continue;
       const bool is_left = missing.rows > 0 ? side : 2 * sums.rows > judge.node.sums.rows;
-      *this = {found, sums, at, is_left, levels};
+      *this = {found, sums, at, last_bin, is_left};
     }
   }
 };
 
-// A lane to a bin, a warp's width at a time.
-DEVICE Candidate best_threshold(const Judge& judge, const Sums* sums, int n_bins) {
-  const Sums missing = sums[MISSING_BIN];
+// Cut the bins `bin_at(0)` to `bin_at(count - 1)`. A lane to a bin, a warp's width at a time.
+template <class BinAt>
+DEVICE Candidate best_cut(const Judge& judge, const Sums* sums, Sums missing, int count,
+                          BinAt bin_at) {
   Candidate best = {};
   Sums carried = {};
-  for (int first = MISSING_BIN + 1; first < n_bins; first += WARP_SIZE) {
-    const int bin = first + lane_index();
-    const Sums own = bin < n_bins ? sums[bin] : Sums{};
+  for (int first = 0; first < count; first += WARP_SIZE) {
+    const int position = first + lane_index();
+    const int bin = position < count ? bin_at(position) : MISSING_BIN;
+    const Sums own = position < count ? sums[bin] : Sums{};
     if (!any_lane(own.rows > 0)) continue;
     const Sums before = carried + for_each_sum(own, [](auto sum) { return running_sum(sum); });
-    if (own.rows > 0) best.consider(judge, before, missing, bin, 0);
+    if (own.rows > 0) best.consider(judge, before, missing, position, bin);
     carried = for_each_sum(before, [](auto sum) { return shuffle(sum, WARP_SIZE - 1); });
   }
   return best;
 }
 
 // A lane to each of two categories. It adds up those that sort before its own, so none is moved.
-// `left_levels` comes back as the split's mask, which sends rare categories with missing values.
-DEVICE Candidate best_subset(const Judge& judge, const Sums* sums, int n_bins) {
+DEVICE Candidate best_subset(const Judge& judge, const Sums* sums, int n_bins, int& n_common) {
   constexpr int TURNS = MAX_SUBSET_LEVELS / WARP_SIZE;
-  const Sums* levels = sums + MISSING_BIN + 1;
-  const int n_levels = n_bins - 1;
-  const int least_rows = lesser(RARE_CATEGORY_ROWS, judge.rules.min_leaf_rows);
-  const double typical_hessian = double(judge.node.sums.hessian) / double(judge.node.sums.rows);
+  const Sums* levels = sums + FIRST_BIN;
+  const int n_levels = n_bins - FIRST_BIN;
+  const LevelOrder order = level_order(judge.rules, judge.node.sums);
 
   double orders[TURNS];
   u64 kept = 0;
@@ -75,9 +84,11 @@ DEVICE Candidate best_subset(const Judge& judge, const Sums* sums, int n_bins) {
   for (int turn = 0; turn < TURNS; ++turn) {
     const int level = turn * WARP_SIZE + lane_index();
     const Sums own = level < n_levels ? levels[level] : Sums{};
-    orders[turn] = category_order(own.as_reals(), typical_hessian);
-    kept |= u64(lanes_where(own.rows >= least_rows)) << turn * WARP_SIZE;
-    if (own.rows < least_rows) rare = rare + own;
+    orders[turn] = order.level(own, level).order;
+    const u32 common = lanes_where(order.is_common(own));
+    kept |= u64(common) << turn * WARP_SIZE;
+    n_common += __popc(common);
+    if (!order.is_common(own)) rare = rare + own;
   }
   const Sums missing = sums[MISSING_BIN] + warp_total(rare);
 
@@ -85,21 +96,18 @@ DEVICE Candidate best_subset(const Judge& judge, const Sums* sums, int n_bins) {
 #pragma unroll 1
   for (int first = 0; first < n_levels; first += WARP_SIZE) {
     const int level = first + lane_index();
-    const double order = first == 0 ? orders[0] : orders[1];
+    const Level own = {first == 0 ? orders[0] : orders[1], level};
     Sums before = {};
-    u64 left_levels = 0;
     int rank = 0;
     for (int other = 0; other < n_levels; ++other) {
       if (!(kept >> other & 1)) continue;
       const double other_order = shuffle(other < WARP_SIZE ? orders[0] : orders[1], other);
-      if (!(other_order < order || (other_order == order && other <= level))) continue;
+      if (!(Level{other_order, other} <= own)) continue;
       before = before + levels[other];
-      left_levels |= 1ull << other;
       rank += 1;
     }
-    if (kept >> level & 1) best.consider(judge, before, missing, rank, left_levels);
+    if (kept >> level & 1) best.consider(judge, before, missing, rank, FIRST_BIN + level);
   }
-  if (best.missing_left) best.left_levels |= ~kept;
   return best;
 }
 
@@ -118,21 +126,32 @@ DEVICE Threshold threshold_after(const Bins& bins, int feature, const Sums* sums
   return {n_bins - 1, infinity()};
 }
 
-// Search one feature, and replace the warp's `choice` if it has a better split.
-DEVICE void scan_feature(const Judge& judge, const Bins& bins, int feature, const Sums* sums,
-                         Choice* choice) {
-  const bool is_categorical = bins.categorical[feature];
-  const Candidate own = is_categorical ? best_subset(judge, sums, bins.counts[feature])
-                                       : best_threshold(judge, sums, bins.counts[feature]);
+// Replace the warp's `choice` if its lanes' candidates in a feature have a better split.
+//   n_common  the categories that took part, or zero for a numeric feature
+DEVICE void offer(const Node& node, const Bins& bins, int feature, const Sums* sums, Candidate own,
+                  int n_common, Choice* choice) {
   const double gain = greatest_of(whole_warp(), own.gain);
-  if (!beats(judge.node, gain, feature, choice->gain, choice->feature)) return;
+  const double charged = n_common > 0 ? charged_gain(gain, n_common, node.charge) : gain;
+  if (!beats(node, charged, feature, choice->gain, choice->feature)) return;
   const int position = least_of(whole_warp(), own.gain == gain ? own.position : bins.width);
-  const Threshold cut = is_categorical ? Threshold{} : threshold_after(bins, feature, sums, position);
+  const Threshold cut = n_common > 0 ? Threshold{own.bin, 0.0}
+                                     : threshold_after(bins, feature, sums, FIRST_BIN + position);
   __syncwarp();
   if (own.gain == gain && own.position == position) {
-    *choice = {gain, own.left, cut.value, own.left_levels, feature, cut.bin, own.missing_left};
+    *choice = {charged, own.left, cut.value, feature, cut.bin, own.missing_left};
   }
   __syncwarp();
+}
+
+DEVICE void scan_feature(const Judge& judge, const Bins& bins, int feature, const Sums* sums,
+                         Choice* choice) {
+  const int n_bins = bins.counts[feature];
+  const auto ascending = [](int position) { return FIRST_BIN + position; };
+  int n_common = 0;
+  const Candidate own = bins.categorical[feature]
+                            ? best_subset(judge, sums, n_bins, n_common)
+                            : best_cut(judge, sums, sums[MISSING_BIN], n_bins - FIRST_BIN, ascending);
+  offer(judge.node, bins, feature, sums, own, n_common, choice);
 }
 
 // Turn a parent's bins into its larger child's. The whole warp must call this.
@@ -154,13 +173,11 @@ DEVICE void subtract_sibling(Sums* sums, const Sums* sibling, int n_bins) {
   __syncwarp();
 }
 
-// Fill `Sapling::choices`. A warp to one new node and one run of features.
+// Fill `Sapling::choices`, but for long features. A warp to one new node and one run of features.
 KERNEL void __launch_bounds__(MAX_THREADS) scan_nodes(Rules rules, Wave wave, Sapling sapling) {
   const Progress& progress = *wave.progress;
   if (progress.phase != GROWING) return;
   const double hessian_unit = progress.units().hessian;
-  const double l2 = rules.l2 / hessian_unit;
-  const double min_hessian = rules.min_leaf_hessian / hessian_unit;
   const int run_size = groups_of(wave.n_searched, sapling.n_runs);
   const int n_jobs = (progress.n_nodes - progress.first_new) * sapling.n_runs;
 
@@ -170,14 +187,15 @@ KERNEL void __launch_bounds__(MAX_THREADS) scan_nodes(Rules rules, Wave wave, Sa
     const Search search = sapling.searches[number];
     if (search.histogram == NO_HISTOGRAM) continue;
     const Node& node = sapling.nodes(progress)[number];
-    const double penalty = split_penalty(double(node.sums.gradient), double(node.sums.hessian), l2);
-    Choice* choice = sapling.choices + job;
+    Judge judge = judge_of(rules, node, hessian_unit);
+    Choice* choice = sapling.choices_of(progress, number) + job % sapling.n_runs;
     if (lane_index() == 0) *choice = {};
     __syncwarp();
 
     const int first = job % sapling.n_runs * run_size;
     for (int index = first; index < lesser(first + run_size, wave.n_searched); ++index) {
       const int feature = wave.searched[index];
+      if (is_long(wave.bins, feature)) continue;
       const i64 first_bin = wave.bins.starts[feature];
       Sums* sums = wave.histogram(search.histogram) + first_bin;
       if (search.subtracted != NO_HISTOGRAM) {
@@ -186,8 +204,7 @@ KERNEL void __launch_bounds__(MAX_THREADS) scan_nodes(Rules rules, Wave wave, Sa
       }
       if (priority_of(node, feature) > search.last_priority) continue;
       if (!is_allowed(rules, sapling, number, feature)) continue;
-      const int direction = rules.monotonic == nullptr ? 0 : rules.monotonic[feature];
-      const Judge judge = {rules, node, l2, min_hessian, penalty, direction};
+      judge.direction = rules.monotonic == nullptr ? 0 : rules.monotonic[feature];
       scan_feature(judge, wave.bins, feature, sums, choice);
     }
   }

@@ -47,6 +47,9 @@ DEVICE bool in_sample(const Rows& rows, const Rules& rules, i64 row, u64 root_ke
   return uniform(draw(root_key, ROW_SAMPLE + rows.first_row + row)) < rules.subsample;
 }
 
+// A diverged fit is reported only at the next wait. Until then, its sums must not overflow.
+DEVICE i64 whole_units(double amount) { return fabs(amount) < infinity() ? i64(rint(amount)) : 0; }
+
 // `Rows.plant`, into root sums that start at zero. It also clears the root's histogram.
 KERNEL void plant_rows(Rows rows, Rules rules, Wave wave) {
   if (wave.progress->phase != WAITING) return;
@@ -54,23 +57,36 @@ KERNEL void plant_rows(Rows rows, Rules rules, Wave wave) {
   const u64 root_key = rules.root_key(wave.progress->tree);
   const Derivatives units = wave.progress->units();
   const Derivatives scales = {1.0 / units.gradient, 1.0 / units.hessian};  // exact powers of two
+  const double square_scale = squared_scale(wave.progress->extra_bits);
 
   Sums total = {};
+  i64 squares = 0;
   for (i64 row = grid_thread(); row < rows.count; row += grid_threads()) {
     if (rules.loss == SOFTMAX && group == 0) {
       rows.normalisers[row] = normaliser_of(rows, rules, row);
     }
-    Amounts amounts = {};
+    WideAmounts amounts = {};
     if (in_sample(rows, rules, row, root_key)) {
       const Derivatives own = weighted_derivatives(rows, rules, row, group);
-      amounts.gradient = int(rint(own.gradient * scales.gradient));
-      amounts.hessian = greater(int(rint(own.hessian * scales.hessian)), 1);
+      amounts.gradient = whole_units(own.gradient * scales.gradient);
+      amounts.hessian = greater(whole_units(own.hessian * scales.hessian), 1ll);
     }
-    rows.amounts[row] = amounts;
+    if (rows.amounts == nullptr) {
+      rows.wide_amounts[row] = amounts;
+    } else {
+      rows.amounts[row] = {int(amounts.gradient), int(amounts.hessian)};
+    }
     rows.nodes[row] = 0;
     total = total + amounts.as_sums();
+    if (wave.set_words == 0) continue;
+    const double scaled = double(amounts.gradient) * square_scale;
+    squares += i64(rint(scaled * scaled));
   }
   wave.clear_histogram(0, blockIdx.x, gridDim.x);
+  if (wave.set_words > 0) {
+    squares = sum_of(whole_warp(), squares);
+    if (lane_index() == 0) add_global(&wave.progress->squares, squares);
+  }
 
   __shared__ Sums by_warp[MAX_WARPS];
   total = warp_total(total);

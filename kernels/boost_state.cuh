@@ -50,19 +50,24 @@ DEVICE void add_global(Sums* sums, Sums amounts) {
 }
 
 // A row's derivatives in its tree's units. Both are zero if the tree does not count it.
-struct __align__(8) Amounts {
-  int gradient;
-  int hessian;
+template <class Int>
+struct __align__(2 * sizeof(Int)) AmountsOf {
+  Int gradient;
+  Int hessian;
 
   DEVICE bool is_counted() const { return hessian != 0; }
   DEVICE Sums as_sums() const { return {gradient, hessian, is_counted()}; }
 };
+
+using Amounts = AmountsOf<int>;
+using WideAmounts = AmountsOf<i64>;  // where the rules ask for extra bits
 
 // Where the session has got to. Only kernels of one block write what other blocks would read.
 struct Progress {
   double gradient_bound;  // the tree's units follow from these two
   double hessian_bound;
   Sums root;
+  i64 squares;  // see `Rows.plant`
   int phase;
   int tree;
   int n_finished;        // trees since the host last fetched them
@@ -77,9 +82,11 @@ struct Progress {
   int n_lists;           // to count in this wave
   int lists_every_row;   // the one list is the root's, and is not written out
   int has_routes;        // rows have yet to follow this wave's splits
+  int extra_bits;        // see `BoostRules`
 
   DEVICE Derivatives units() const {
-    return {unit_for(gradient_bound, GRADIENT_BITS), unit_for(hessian_bound, HESSIAN_BITS)};
+    return {unit_for(gradient_bound, GRADIENT_BITS + extra_bits),
+            unit_for(hessian_bound, HESSIAN_BITS + extra_bits)};
   }
 };
 
@@ -93,16 +100,16 @@ struct List {
 
 // Where a node's rows go. If it has no child they stay, and join `left_list`.
 struct __align__(16) Route {
-  u64 categories;  // zero for a numeric feature
+  const u32* set;  // see `GrownTree.sets`; null for a numeric feature
   int feature;
-  int cut;  // zero for a categorical one
+  int cut;
   int missing_left;
   int child;
   int left_list;
   int right_list;
 };
 
-static_assert(sizeof(Progress) == 96 && sizeof(List) == 40 && sizeof(Route) == 32, "records.py");
+static_assert(sizeof(Progress) == 112 && sizeof(List) == 40 && sizeof(Route) == 32, "records.py");
 
 // See `BoostRules`.
 struct Rules {
@@ -135,7 +142,8 @@ struct Rows {
   const u8* roles;
   double* sums;         // (groups, count)
   double* normalisers;  // for SOFTMAX, as at the start of the round
-  Amounts* amounts;
+  Amounts* amounts;     // one of these two is null
+  WideAmounts* wide_amounts;
   int* nodes;
   i64 first_row;
   i64 count;
@@ -147,6 +155,11 @@ struct Rows {
     const i64 place = row * n_features + feature;
     return cell_bytes == 1 ? static_cast<const u8*>(cells)[place]
                            : static_cast<const u16*>(cells)[place];
+  }
+
+  DEVICE Sums sums_at(i64 row) const {
+    if (amounts == nullptr) return load_whole(wide_amounts + row).as_sums();
+    return load_whole(amounts + row).as_sums();
   }
 
   DEVICE double weighted(i64 row, double value) const {
@@ -164,6 +177,7 @@ struct Wave {
   const int* searched;  // (n_searched,): the features that have bins
   i64 n_bins;
   int n_searched;
+  int set_words;  // see `Bins`
 
   DEVICE Sums* histogram(int number) const { return histograms + number * n_bins; }
 

@@ -1,5 +1,6 @@
 // The tree side, in kernels of one block. See `backends/numpy/boosting/sapling.py`.
 #pragma once
+#include "boost_levels.cuh"
 #include "boost_order.cuh"
 
 constexpr int MAX_SELECTING_THREADS = 512;
@@ -22,7 +23,11 @@ KERNEL void start_tree(Rows rows, Rules rules, Wave wave, Sapling sapling) {
   const double high = rules.largest_step * (units.hessian / units.gradient);
   Node root = {rules.root_key(progress.tree), progress.root, 0.0, -high, high};
   const double l2 = rules.l2 / units.hessian;
-  if (root.sums.rows > 0) root.value = value_of(root.sums, l2, root.low, root.high);
+  if (root.sums.rows > 0) {
+    root.value = value_of(root.sums, l2, root.low, root.high);
+    const double scale = squared_scale(progress.extra_bits);
+    root.charge = level_charge(double(progress.squares), double(root.sums.hessian), scale);
+  }
   const bool is_searched = may_split(rules, root.sums.rows, 0);
 
   sapling.nodes(progress)[0] = root;
@@ -42,11 +47,11 @@ KERNEL void start_tree(Rows rows, Rules rules, Wave wave, Sapling sapling) {
   progress.lists_every_row = true;
 }
 
-// Give a node the best of its runs' choices. The whole warp must call this.
-DEVICE void take_best_choice(Node& node, const Choice* choices, int n_runs) {
+// Give a node the best of its choices. The whole warp must call this.
+DEVICE void take_best_choice(Node& node, const Choice* choices, int n_choices) {
   const Choice* best = nullptr;
-  for (int run = lane_index(); run < n_runs; run += WARP_SIZE) {
-    const Choice* other = choices + run;
+  for (int index = lane_index(); index < n_choices; index += WARP_SIZE) {
+    const Choice* other = choices + index;
     if (!best || beats(node, other->gain, other->feature, best->gain, best->feature)) best = other;
   }
   const double gain = greatest_of(whole_warp(), best ? best->gain : 0.0);
@@ -56,7 +61,6 @@ DEVICE void take_best_choice(Node& node, const Choice* choices, int n_runs) {
   node.gain = gain;
   node.left = best->left;
   node.threshold = best->threshold;
-  node.categories = best->categories;
   node.feature = best->feature;
   node.cut = best->cut;
   node.missing_left = best->missing_left;
@@ -78,11 +82,12 @@ DEVICE void make_children(const Rules& rules, const Sapling& sapling, Node* node
     child.value = side ? right_value : left_value;
     child.low = direction == sign ? wall : parent.low;
     child.high = direction == -sign ? wall : parent.high;
+    child.charge = parent.charge;
     child.number = parent.child + side;
     child.parent = parent.number;
     child.depth = parent.depth + 1;
     nodes[child.number] = child;
-    sapling.routes[child.number] = {0, 0, 0, 0, 0, NO_LIST, NO_LIST};
+    sapling.routes[child.number] = {nullptr, 0, 0, 0, 0, NO_LIST, NO_LIST};
     sapling.searches[child.number] = {EVERY_BIT, NO_HISTOGRAM, NO_HISTOGRAM};
     for (i64 word = 0, n_words = rules.n_words; word < n_words; ++word) {
       const u64 above = sapling.shared_sets[parent.number * n_words + word];
@@ -153,7 +158,9 @@ DEVICE void split_parents(const Rules& rules, const Wave& wave, const Sapling& s
     const int inherited = sapling.searches[parent.number].histogram;
     sapling.searches[parent.child] = search_of(left, right, inherited);
     sapling.searches[parent.child + 1] = search_of(right, left, inherited);
-    sapling.routes[parent.number] = {parent.categories, parent.feature, parent.cut,
+    const u32* set = sapling.set_of(progress, parent.number, wave.set_words);
+    const bool has_set = wave.bins.categorical[parent.feature];
+    sapling.routes[parent.number] = {has_set ? set : nullptr, parent.feature, parent.cut,
                                      parent.missing_left, parent.child, left.list, right.list};
   }
   progress.first_new = progress.n_nodes;
@@ -190,8 +197,15 @@ KERNEL void __launch_bounds__(MAX_SELECTING_THREADS)
        index += warps_in_block()) {
     const int number = shared.first_new + index;
     if (sapling.searches[number].histogram == NO_HISTOGRAM) continue;
-    const Choice* choices = sapling.choices + index * sapling.n_runs;
-    take_best_choice(sapling.nodes(shared)[number], choices, sapling.n_runs);
+    Node& node = sapling.nodes(shared)[number];
+    take_best_choice(node, sapling.choices_of(shared, number), sapling.n_choices);
+    if (wave.set_words == 0) continue;
+    __syncwarp();
+    if (node.gain == 0.0 || !wave.bins.categorical[node.feature]) continue;
+    const Sums* histogram = wave.histogram(sapling.searches[number].histogram);
+    u32* set = sapling.set_of(shared, number, wave.set_words);
+    write_set(rules, node, histogram + wave.bins.starts[node.feature],
+              wave.bins.counts[node.feature], set, wave.set_words);
   }
   __syncthreads();
 
@@ -221,6 +235,7 @@ KERNEL void end_tree(Wave wave, Sapling sapling, int measures_bounds) {
   progress.tree += 1;
   progress.n_finished += 1;
   progress.root = {};
+  progress.squares = 0;
   if (measures_bounds) {
     progress.gradient_bound = 0.0;
     progress.hessian_bound = 0.0;

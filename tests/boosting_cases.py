@@ -13,13 +13,15 @@ from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules
 from gputrees.builder.boosting import rounds, start
 from gputrees.builder.boosting.shards import Shard
 from gputrees.data.bins import BinnedRows, find_bounds, make_bins
+from gputrees.data.columns import Column
 from gputrees.data.examples import Examples
+from gputrees.data.schema import Schema
 from gputrees.data.sparse import SparseRows
 from gputrees.data.sparse_bins import without_rare_columns
-from gputrees.model.forest import concatenate
+from gputrees.data.views import Views
+from gputrees.model.forest import concatenate, sets_of
 
 N_FEATURES = 6
-LEVELS = [0, 0, 0, 0, 0, 30]
 _RISING = np.array([1, -1, 0, 0, 0, 0], np.int8)
 _TWO_SETS = np.array([[1], [3], [1], [2], [2], [2]], np.uint64)
 
@@ -48,16 +50,20 @@ CASES = {
         "max_bins": 400,
     },
     "unlimited": {"loss": losses.SQUARED, "max_leaves": UNLIMITED_LEAVES, "min_leaf_rows": 12},
+    "long sets": {"loss": losses.LOGISTIC, "n_levels": 150, "n_rows": 1200, "subsample": 0.9},
+    "light rows": {"loss": losses.POISSON, "weighted": True, "light": 1e-9, "max_leaves": 16},
     "empty sample": {"loss": losses.SQUARED, "subsample": 1e-9},
 }
 
 
-def problem(loss, n_rows=600, weighted=False, max_bins=256, quantile=0.5, **changes):
+def problem(
+    loss, n_rows=600, weighted=False, max_bins=256, quantile=0.5, n_levels=30, light=1.0, **changes
+):
     """The raw rows, their bins on the host, their prepared examples, and the rules."""
     rng = np.random.default_rng(loss)
     X = rng.normal(size=(n_rows, N_FEATURES))
     X[:, 3], X[:, 4] = X[:, 3].round(), X[:, 2]  # few values, and a twin that ties
-    X[:, 5] = np.minimum(rng.geometric(0.15, n_rows) - 1, LEVELS[5] - 1)
+    X[:, 5] = np.minimum(rng.geometric(4.5 / n_levels, n_rows) - 1, n_levels - 1)
     signal = X[:, 0] - X[:, 1] * X[:, 2] + np.sin(X[:, 5]) + rng.normal(size=n_rows) / 2
     X[signal + rng.normal(size=n_rows) > 2, 1] = X[::17, 5] = np.nan
     y, n_classes = {
@@ -67,14 +73,16 @@ def problem(loss, n_rows=600, weighted=False, max_bins=256, quantile=0.5, **chan
         losses.GAMMA: (np.exp(signal / 3), 0),
     }.get(loss, (signal, 0))
     weights = rng.uniform(0, 3, n_rows) * (rng.random(n_rows) > 0.1) if weighted else None
+    if weighted:
+        weights[X[:, 0] > 0] *= light
 
     reference = select_backend("numpy")
-    bins = make_bins(*find_bounds(reference.sort(X), max_bins), LEVELS)
+    bins = make_bins(*find_bounds(reference.sort(X), max_bins), [0] * 5 + [n_levels])
     cells = np.empty(X.shape, bins.cell_dtype)
     reference.bin(X, bins, cells)
     shard = Shard(Examples.of(y, weights))
     start.prepare(shard, n_classes, held_out=0.2, seed=7)
-    found = start.find_start(shard, loss, quantile, n_classes)
+    found = start.find_start(shard, loss, quantile, n_classes, min_leaf_rows=4)
     rules = BoostRules(
         seed=7,
         loss=loss,
@@ -90,6 +98,7 @@ def problem(loss, n_rows=600, weighted=False, max_bins=256, quantile=0.5, **chan
         feature_share=1.0,
         monotonic=np.zeros(N_FEATURES, np.int8),
         interactions=np.zeros((N_FEATURES, 0), np.uint64),
+        extra_bits=found.extra_bits,
     )
     return X, BinnedRows(cells, bins), shard.examples, rules._replace(**changes)
 
@@ -115,11 +124,20 @@ def opened(backend, data, examples, rules, spare_bytes=2**28):
     return shard
 
 
+def views_of(bins):
+    """Each feature as a column of its own."""
+    levels = np.maximum(bins.counts - 1, 0) * bins.categorical
+    columns = tuple(Column(categories=tuple(range(count)) or None) for count in levels)
+    sets = {index: np.arange(count) for index, count in enumerate(levels) if count > 64}
+    return replace(Views.of(Schema(columns, None, is_float32=False)), sets=sets)
+
+
 def outcome(grower, shards, data, rules, n_rounds=3):
     """The forest of a few rounds, and every array that they yield."""
-    found = list(rounds.boost(grower, shards, rules, data.bins.categorical, range(n_rounds), True))
+    found = list(rounds.boost(grower, shards, rules, views_of(data.bins), range(n_rounds), True))
     forest = concatenate([each.forest for each in found])
     arrays = [forest.split_offsets, forest.splits, forest.leaf_rows, forest.leaf_moments]
+    arrays += sets_of(forest).values()
     return forest, arrays + [array for each in found for array in (each.gains, each.tallies)]
 
 

@@ -43,8 +43,11 @@ def _launch_boosting(X, y):
     wide = gt.HistGradientBoostingRegressor(
         "absolute_error", max_leaf_nodes=None, max_depth=3, max_features=0.6, **small
     )
+    many = seeded(dense, categorical_features=[0], min_samples_leaf=3, max_iter=1)
+    codes = np.arange(len(y))[:, None] % 70
     limits = {"_SMALL_CELLS": 0, "_CELLS_PER_STORED": 0, "_NARROW_COLUMNS": 0}
     with cuda_backend(SMALL_SIZES), stage_times() as stages:
+        fit_everywhere(many, ["numpy", "cuda"], codes, y, sample_weight=1e-5**y)
         fit_everywhere(dense, ["numpy", "cuda"], X, y)
         fit_everywhere(gt.HistGradientBoostingRegressor(**small), ["numpy", "cuda"], X[:60], y[:60])
         with mock.patch.multiple("gputrees.data.sparse", **limits):

@@ -13,18 +13,27 @@ from gputrees.arrays import Array
 
 GRADIENT_BITS = 26  # a row's gradient is at most 2²⁶ units either way
 HESSIAN_BITS = 24  # and its hessian from 1 to 2²⁴, or 0 if the row is not counted
+TOTAL_BITS = 61  # no sum is larger, even where light rows give both some extra bits
+SQUARED_BITS = 15  # of a gradient that is squared, so that the squares of 2³¹ rows add up
 SMALLEST_BOUND = 2.0**-400  # keeps the units, their inverses and their ratio normal numbers
 
 #: A category's order is taken as if it had this many more typical rows, of no gradient.
 CATEGORY_SMOOTHING = 10.0
 #: A category with fewer rows in a node (and fewer than a leaf needs) goes with the missing values.
-RARE_CATEGORY_ROWS = 10
+RARE_CATEGORY_ROWS = 5
+#: What sorting and cutting pure noise gains for each category, in units of the gradients' variance.
+CHANCE_GAIN = 2 / math.pi
 
 
 def unit_for(bound: float, bits: int) -> float:
     """The least power of two of which `bound` is at most 2^`bits` times."""
     mantissa, exponent = math.frexp(max(bound, SMALLEST_BOUND))
     return math.ldexp(1.0, exponent - (mantissa == 0.5) - bits)
+
+
+def spare_bits(n_rows: int) -> int:
+    """The most extra bits that the derivatives of so many rows can have."""
+    return TOTAL_BITS - GRADIENT_BITS - n_rows.bit_length()
 
 
 def node_value(gradient: Array, hessian: Array, l2: float, low: Array, high: Array) -> Array:
@@ -82,6 +91,27 @@ def bounded_gain(
     return select((right - left) * direction < 0.0, 0.0, gain)
 
 
-def category_order(gradient: Array, hessian: Array, typical_hessian: float) -> Array:
-    """The number by which a node's categories are sorted before they are cut."""
-    return gradient / (hessian + CATEGORY_SMOOTHING * typical_hessian)
+def category_order(gradient: Array, hessian: Array, mean: float, typical_hessian: float) -> Array:
+    """The number by which a node's categories are sorted. `mean` is its gradient per hessian."""
+    return (gradient - hessian * mean) / (hessian + CATEGORY_SMOOTHING * typical_hessian)
+
+
+def squared_scale(extra_bits: int) -> float:
+    """What a row's gradient is multiplied by before it is squared and rounded."""
+    return math.ldexp(1.0, SQUARED_BITS - GRADIENT_BITS - extra_bits)
+
+
+def level_charge(squares: float, hessian: float, scale: float) -> float:
+    """What chance would gain for each category, from the root's sums and `squared_scale`."""
+    return CHANCE_GAIN * (squares / (scale * scale) / hessian)
+
+
+def charged_gain(gain: Array, n_levels: Array, charge: float) -> Array:
+    """The gain of a split of `n_levels` categories into sets, less what choosing the sets gave it.
+
+    One wild target or some heavy rows can make the root's charge far too high for another node, so
+    a split always keeps its gain for each degree of freedom, which is small for noise.
+    """
+    choices = select(n_levels > 2.0, n_levels - 2.0, 0.0)
+    charged, least = gain - charge * choices, gain / (choices + 1.0)
+    return select(charged > least, charged, least)

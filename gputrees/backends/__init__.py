@@ -33,8 +33,7 @@ def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
 def select_scan(name: str, bins: Bins, rules: BoostRules) -> Scan:
     """A booster's search for splits on the host: Numba's, unless it is absent or not wanted."""
     if name == "numpy" or why_unavailable("numba"):
-        reference = importlib.import_module(f"{__name__}.numpy.boosting.scan")
-        return functools.partial(reference.scan, bins, rules)
+        return importlib.import_module(f"{__name__}.numpy.boosting.scan").Scanner(bins, rules)
     return importlib.import_module(f"{__name__}.numba.boosting.scanner").Scanner(bins, rules)
 
 

@@ -5,7 +5,7 @@ Growing a tree has a row side (`Rows`) and a tree side, which meet once a *wave*
 
     row side                                 tree side
     largest_derivatives  -- two maxima -->   choose the units
-    plant                -- three sums -->   make the root
+    plant                -- four sums --->   make the root
     count                -- histograms -->   scan: each new node's best split
     partition            <-- nodes ------    select: which nodes to split next; then count again
     add                  <-- values -----    no node is left to split
@@ -17,7 +17,6 @@ Trees are numbered through the fit. Tree t adds to the scores of group t % group
 key is that of `hashing.tree_keys`.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -25,7 +24,7 @@ import numpy as np
 from gputrees.arithmetic.losses import PINBALL
 from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS, unit_for
 from gputrees.arrays import Array
-from gputrees.data.bins import Bins
+from gputrees.data.bins import SET_WORD_BITS, Bins
 from gputrees.data.examples import Examples
 
 UNLIMITED_LEAVES = 2**31 - 1
@@ -33,6 +32,8 @@ UNLIMITED_LEAVES = 2**31 - 1
 #: The sums that a node has, and each bin of a histogram.
 GRADIENT, HESSIAN, ROWS = range(3)
 N_SUMS = 3
+#: The root also has the sum of its rows' squared gradients.
+SQUARES, N_ROOT_SUMS = 3, 4
 
 #: A node of a growing tree, numbered in order of creation from the root's 0. It is laid out as a
 #: C structure. Sums, values and gains are in the tree's `Units`.
@@ -51,7 +52,7 @@ NODE = np.dtype(
         ("left_hessian", np.int64),
         ("left_rows", np.int64),
         ("threshold", np.float64),  # for a numeric feature
-        ("categories", np.uint64),  # for a categorical one: bit b − 1 is set if bin b goes left
+        ("charge", np.float64),  # the tree's `newton.level_charge`
         ("feature", np.int32),
         ("cut", np.int32),  # a numeric feature's last bin on the left of the threshold
         ("missing_left", np.int32),
@@ -96,6 +97,8 @@ class BoostRules(NamedTuple):
     #: this times `units.hessian / units.gradient`, and its `low` minus that. Gains take account
     #: of bounds only in a fit that has a monotonic feature.
     largest_step: float = np.inf
+    #: How many more bits than usual the derivatives have, for the sake of light rows.
+    extra_bits: int = 0
 
     @property
     def refits_leaves(self) -> bool:
@@ -115,9 +118,10 @@ class Units(NamedTuple):
     hessian: float
 
     @classmethod
-    def within(cls, gradient_bound: float, hessian_bound: float) -> "Units":
+    def within(cls, gradient_bound: float, hessian_bound: float, extra_bits: int) -> "Units":
         """The finest units that suit derivatives of at most these sizes."""
-        return cls(unit_for(gradient_bound, GRADIENT_BITS), unit_for(hessian_bound, HESSIAN_BITS))
+        gradient = unit_for(gradient_bound, GRADIENT_BITS + extra_bits)
+        return cls(gradient, unit_for(hessian_bound, HESSIAN_BITS + extra_bits))
 
     def outputs(self, values: np.ndarray, learning_rate: float) -> np.ndarray:
         """What nodes of these values add to a score."""
@@ -129,6 +133,9 @@ class GrownTree(NamedTuple):
 
     nodes: np.ndarray  #: NODE (nodes,)
     units: Units
+    #: uint32 (nodes, `Bins.set_words`). For a split of a categorical feature, a bit for each bin
+    #: that goes to the other side from the missing values. Void for other nodes.
+    sets: np.ndarray
 
     def holders(self) -> np.ndarray:
         """For each node, itself; or the leaf above it, if it was made ahead and then not needed."""
@@ -161,9 +168,32 @@ def histogram_bytes(bins: Bins) -> int:
     return len(bins.upper) * N_SUMS * 8
 
 
-#: `scan(nodes, number, histogram, units)` writes the best split of one of a tree's `NODE` records
-#: to it, if any has a gain. It is the costly step of the tree side.
-Scan = Callable[[np.ndarray, int, np.ndarray, Units], None]
+def node_bytes_of(bins: Bins) -> int:
+    """The size of one node's record and its set."""
+    return NODE.itemsize + bins.set_words * SET_WORD_BITS // 8
+
+
+def pack_set(members: np.ndarray, n_words: int) -> np.ndarray:
+    """One of `GrownTree.sets`, from the numbers of its bins."""
+    bits = np.zeros(n_words * SET_WORD_BITS, bool)
+    bits[members] = True
+    return np.packbits(bits, bitorder="little").view(np.uint32)
+
+
+def unpack_set(words: np.ndarray) -> np.ndarray:
+    """bool (..., bins): whether each bin is in a set, for any number of `GrownTree.sets`."""
+    return np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").view(bool)
+
+
+class Scan(Protocol):
+    """The costly step of the tree side."""
+
+    set_words: int  #: as in `Bins`
+
+    def __call__(
+        self, nodes: np.ndarray, sets: np.ndarray, number: int, histogram: np.ndarray, units: Units
+    ) -> None:
+        """Write one node's best split, if any has a gain, to a tree's `NODE` records and sets."""
 
 
 class Rows(Protocol):
@@ -176,18 +206,19 @@ class Rows(Protocol):
         """
 
     def plant(self, tree: int, units: Units) -> np.ndarray:
-        """Put every row in the root, with its derivatives. Returns the root's int64 (3,) sums.
+        """Put every row in the root, with its derivatives. Returns the root's int64 (4,) sums.
 
         A weighted derivative is rounded to the nearest number of units, with ties to even, and a
         counted row's hessian is at least one. Other rows ride along, and add to no sum. All the
         trees of a round take their derivatives from the scores at the round's start.
+        `SQUARES` follows `newton.squared_scale`, and is zero if no feature is categorical.
         """
 
     def count(self, nodes: np.ndarray) -> np.ndarray:
         """int64 (nodes, bins of all features, 3): the histograms of some numbered leaves."""
 
-    def partition(self, parents: np.ndarray) -> None:
-        """Send the rows of some leaves, given as `NODE` records, to their children."""
+    def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
+        """Send the rows of some leaves, given as `NODE` records and sets, to their children."""
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
         """Add to each row's sum the float64 (nodes,) output of the node that it is in."""

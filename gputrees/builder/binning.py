@@ -38,12 +38,17 @@ _SPARSE_BINS_BYTES = 64  # the starts and blank of a sparse column, and its firs
 def reserve_table(budget: Budget, table: Table, max_bins: int) -> Budget:
     """What is left of a budget beside what `bin_table` makes of a table."""
     if not table.stays_sparse:
-        return reserve_cells(budget, table.matrix.shape, max_bins)
+        return reserve_cells(budget, table.matrix.shape, most_bins(table.schema, max_bins))
     n_stored, n_features = int(table.matrix.nnz), len(table.schema)
     n_bounds = 2 * min(n_stored, n_features * max_bins)
     n_bytes = n_stored * _SPARSE_CELL_BYTES + n_features * _SPARSE_BINS_BYTES
     n_bytes += 8 * (n_bounds + len(table))
     return budget.after(n_bytes, f"the bins of {n_stored:,} stored cells")
+
+
+def most_bins(schema: Schema, max_bins: int) -> int:
+    """The most bins that a column can get. One that is split into sets has one a category."""
+    return max([max_bins, *(schema.columns[index].subset_levels + 1 for index in schema.recoded)])
 
 
 def reserve_cells(budget: Budget, shape: tuple[int, int], max_bins: int) -> Budget:
@@ -146,7 +151,7 @@ def _bins_of(group: SortedColumns, schema: Schema, columns: slice, max_bins: int
 
 def bin_rows(backend: Backend, table: Table, bins: Bins, most_bytes: int) -> np.ndarray:
     """The binned matrix, in the backend's memory."""
-    cells = backend.xp.empty(table.matrix.shape, bins.cell_dtype)
+    cells = backend.xp.empty((len(table), len(table.schema)), bins.cell_dtype)
     row_bytes = len(table.schema) * table.dtype.itemsize
     runs = list(spans(len(table), min(backend.block_bytes, most_bytes) // row_bytes))
     with closing(backend.stream(map(table.block, runs))) as blocks:

@@ -12,7 +12,7 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.sampling import RowSampler
 from gputrees.checks import check_finite, check_integers, expect
 from gputrees.data.level_sums import N_FOLDS
-from gputrees.data.ordering import FoldCodes, with_fold_codes
+from gputrees.data.ordering import NO_CODE, FoldCodes, orderable, with_fold_codes
 from gputrees.data.table import Table
 from gputrees.model.record import Model
 
@@ -108,11 +108,13 @@ class Training:
         expect(type(self.seed) is int and 0 <= self.seed < 2**64, "the seed is wrong")
         if model is None or not self.lots:
             return
-        columns = enumerate(model.schema.columns)
-        sizes = {feature: len(column.levels) for feature, column in columns if column.by_target}
-        expect(self.fold_codes.keys() == sizes.keys(), "fold_codes does not match the columns")
-        for feature, size in sizes.items():
-            check_integers(self.fold_codes[feature], "fold_codes", (N_FOLDS, size), size - 1)
+        columns = model.schema.columns
+        many = set(orderable(model.schema))
+        ordered = {feature for feature in many if columns[feature].by_target}
+        expect(ordered <= self.fold_codes.keys() <= many, "fold_codes does not match the columns")
+        for feature, codes in self.fold_codes.items():
+            size = len(columns[feature].levels)
+            check_integers(codes, "fold_codes", (N_FOLDS, size), size - 1, least=NO_CODE)
         starts, stops = zip(*((each.start, each.stop) for each, _ in self.lots), strict=True)
         is_whole = (0, *stops) == (*starts, model.n_members) and list(stops) == sorted(stops)
         expect(is_whole, "lots does not match the members")

@@ -31,7 +31,8 @@ from gputrees.data import ordering
 from gputrees.data.examples import IGNORED, Examples
 from gputrees.data.labels import Target
 from gputrees.data.table import Table
-from gputrees.estimators.boosting_engine import BoostEngine, training_weights
+from gputrees.data.views import Views
+from gputrees.estimators.boosting_engine import BoostEngine
 from gputrees.estimators.engine import TrainingSet, read_target
 from gputrees.estimators.fitting import Start
 from gputrees.estimators.growth import class_factors
@@ -65,30 +66,27 @@ class ClusterBoostEngine(ClusterEngine, BoostEngine):
                 )
         return shards
 
-    def reordered(
-        self,
-        shards: SpreadShards,
-        data: TrainingSet,
-        n_classes: tuple[int, ...],
-        *,
-        keep_order: bool,
-    ) -> Any:
+    def parts(self, shards: SpreadShards, data: TrainingSet) -> ordering.Each:
         def each(step: Callable[..., Any], *arguments: Any) -> list[Any]:
             return shards.crew.each_piece(_on_part, step, arguments)
 
-        found = ordering.learn_ordering(
-            each, data.table.schema, n_classes, data.seed, keep_order=keep_order
-        )
+        return each
+
+    def recoded(self, shards: SpreadShards, data: TrainingSet, found: ordering.Ordering) -> Any:
         shards.crew.each_piece(_reorder, found)
         return replace(data.table, schema=found.schema)
 
     def open(
-        self, shards: SpreadShards, data: TrainingSet, rules: BoostRules, earlier: Forest | None
-    ) -> tuple[Grower, np.ndarray]:
-        shards.crew.table = data.table  # the same parts, but the schema may be another
-        session = SpreadSession(shards.crew, rules, int(self.tree.max_bins), earlier)
+        self,
+        shards: SpreadShards,
+        data: TrainingSet,
+        views: Views,
+        rules: BoostRules,
+        earlier: Forest | None,
+    ) -> Grower:
+        session = SpreadSession(shards.crew, views, rules, int(self.tree.max_bins), earlier)
         self._backends = "+".join(sorted(set(shards.crew.ask(backend_name))))
-        return session, session.bins.categorical
+        return session
 
     def grown_on(self) -> str:
         return self._backends
@@ -180,17 +178,12 @@ def _weigh_classes(shard: Shard, factors: np.ndarray) -> bool:
     return bool(weights.any())
 
 
-def _part(piece: Piece) -> ordering.Part:
-    values = piece.shard.examples.targets[:, None]
-    return ordering.Part(piece.table, values, training_weights(piece.shard), piece.first_row)
-
-
 def _on_part(piece: Piece, step: Callable[..., Any], arguments: tuple) -> Any:
-    return step(_part(piece), *arguments)
+    return step(piece.part, *arguments)
 
 
 def _reorder(piece: Piece, found: ordering.Ordering) -> None:
-    piece.table = recode(_part(piece), found)
+    piece.table = recode(piece.part, found)
 
 
 def _take(piece: Piece, rows: np.ndarray) -> tuple[int, tuple]:

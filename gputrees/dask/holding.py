@@ -14,6 +14,7 @@ from gputrees.builder.boosting.shards import Shard
 from gputrees.builder.boosting.stopping import Watched
 from gputrees.builder.memory import Budget
 from gputrees.data.bins import Bins
+from gputrees.data.ordering import Part
 from gputrees.data.table import Table
 
 _BLOCK_SHARE = 8  # a block of raw rows, as it is binned, takes one part in this many of the spare
@@ -43,6 +44,13 @@ class Piece:
     counted: np.ndarray | None = None
     cells: Array = field(init=False)
     shard: Shard = field(init=False)
+    #: A booster's table with the fitted schema's codes, while `table` holds the views of it.
+    plain: Table = field(init=False)
+
+    @property
+    def part(self) -> Part:
+        """A booster's rows, with their weights in training."""
+        return self.shard.part(self.table)
 
     def own(self, rows: np.ndarray) -> np.ndarray:
         """Those of the table's ascending `rows` that are here, counted from this piece's first."""
@@ -88,8 +96,9 @@ class Holding:
 def reserve_cells(holding: Holding, max_bins: int) -> None:
     """Set aside room for the worker's own binned rows."""
     if holding.pieces:
-        shape = holding.n_rows, len(holding.pieces[0].table.schema)
-        holding.budget = binning.reserve_cells(holding.budget, shape, max_bins)
+        schema = holding.pieces[0].table.schema
+        shape, n_bins = (holding.n_rows, len(schema)), binning.most_bins(schema, max_bins)
+        holding.budget = binning.reserve_cells(holding.budget, shape, n_bins)
 
 
 def backend_name(holding: Holding) -> str:

@@ -17,25 +17,23 @@ from gputrees.data.table import Table
 class FoldedTable(Table):
     """A part that gets its fold codes a block at a time, since a copy would dwarf its bins.
 
-    Read it through `block` or `take`: its `matrix` is that of `plain`.
+    Read it through `block` or `take`: its `matrix` is that of the `plain` part.
     """
 
-    plain: Table
+    plain: Part
     ordering: Ordering
-    counted: np.ndarray | None
-    first_row: int
 
     @property
     def stays_sparse(self) -> bool:
         return False
 
     def block(self, rows: Any = slice(None), columns: slice = slice(None)) -> np.ndarray:
-        block = np.array(self.plain.block(rows, columns))
-        own = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
-        about = self.first_row + own, None if self.counted is None else self.counted[rows]
-        for place, feature in enumerate(range(len(self.schema))[columns]):
+        features, table = range(len(self.schema))[columns], self.plain.table
+        kept = table.block(rows, slice(features.start, min(features.stop, len(table.schema))))
+        block = np.pad(kept, ((0, 0), (0, len(features) - kept.shape[1])))
+        for place, feature in enumerate(features):
             if feature in self.ordering.new_codes:
-                block[:, place] = self.ordering.training_codes(feature, block[:, place], *about)
+                block[:, place] = self.ordering.training_codes(self.plain, feature, rows)
         return block
 
     def take(self, rows: np.ndarray) -> Table:
@@ -67,4 +65,4 @@ def recode(part: Part, ordering: Ordering) -> Table:
     table = part.table
     if not ordering.new_codes:
         return table
-    return FoldedTable(table.matrix, ordering.schema, table, ordering, part.counted, part.first_row)
+    return FoldedTable(table.matrix, ordering.schema, part, ordering)

@@ -6,6 +6,7 @@ trip for its root and one for each wave of splits.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,26 @@ from gputrees.arithmetic.losses import PINBALL
 from gputrees.arrays import spans
 from gputrees.backends import select_scan
 from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
-from gputrees.backends.session import BoostRules, GrownTree, Units, Waves, histogram_bytes
+from gputrees.backends.session import (
+    N_ROOT_SUMS,
+    N_SUMS,
+    BoostRules,
+    GrownTree,
+    Units,
+    Waves,
+    histogram_bytes,
+)
+from gputrees.builder.boosting import features
 from gputrees.builder.boosting.rounds import assemble, sums_of
 from gputrees.builder.boosting.shards import CANDIDATE_BYTES, STEP_BYTES, Answer
 from gputrees.dask.bins import find_bins
 from gputrees.dask.crew import FAN_IN, Crew
 from gputrees.dask.holding import Holding, Piece, reserve_cells
+from gputrees.dask.ordering import recode
 from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.examples import IGNORED
 from gputrees.data.table import Table
+from gputrees.data.views import Views
 from gputrees.machine import free_host_bytes
 from gputrees.model.forest import Forest, concatenate
 
@@ -49,17 +61,22 @@ class SpreadSession:
     rounds_at_once = 1
 
     def __init__(
-        self, crew: Crew, rules: BoostRules, max_bins: int, earlier: Forest | None
+        self, crew: Crew, views: Views, rules: BoostRules, max_bins: int, earlier: Forest | None
     ) -> None:
         """Bin the workers' rows, and take up after any `earlier` trees."""
         self.crew, self.rules = crew, rules
+        crew.table = replace(crew.table, schema=views.for_training.schema)
+        crew.tell(_take_views, views)
         crew.tell(reserve_cells, max_bins)
         crew.tell(_count_weighted_rows)
         self.bins = bins = find_bins(crew, max_bins)
         self._most_nodes = min(crew.ask(_open, bins, rules, changes_state=True))
-        self._n_opening_calls, self._earlier = len(crew.history), earlier
+        if len(suspects := features.suspect_features(bins, rules)):
+            sizes = crew.ask(_bin_sizes, suspects, combine=_summed)
+            rules = features.without_idle_features(rules, bins, sizes)
+        self._n_opening_calls, self._resumed = len(crew.history), (views, earlier)
         self._finished: list[GrownTree] = []  # with outputs for values
-        crew.tell(_catch_up, earlier, [])
+        crew.tell(_catch_up, views, earlier, [])
 
         most_leaves, n_bytes = (
             rules.most_leaves(len(crew.table)),
@@ -73,7 +90,7 @@ class SpreadSession:
         n_groups = len(self.rules.base)
         if tree % n_groups == 0:  # between rounds, the trees so far stand for all the calls
             self.crew.history[self._n_opening_calls :] = [
-                (_catch_up, (self._earlier, list(self._finished)))
+                (_catch_up, (*self._resumed, list(self._finished)))
             ]
         self._latest = grow_in_steps(self, tree, *self._pace)
         return self._latest
@@ -86,10 +103,10 @@ class SpreadSession:
         return float(gradient), float(hessian)
 
     def plant(self, tree: int, units: Units) -> np.ndarray:
-        """The root's histogram comes along, as the last row of which its sums are sent."""
+        """The root's histogram comes along, in the same array as its sums."""
         answer = self.crew.ask(_plant, tree, units, combine=_summed, changes_state=True)
-        self._root = answer[None, :-1]
-        return answer[-1]
+        self._root = answer[:-N_ROOT_SUMS].reshape(1, -1, N_SUMS)
+        return answer[-N_ROOT_SUMS:]
 
     def count(self, nodes: np.ndarray) -> np.ndarray:
         if nodes[0] == 0:
@@ -98,14 +115,14 @@ class SpreadSession:
         found = [self.crew.ask(_count, nodes[run].tolist(), combine=_summed) for run in runs]
         return found[0] if len(found) == 1 else np.concatenate(found)
 
-    def partition(self, parents: np.ndarray) -> None:
-        self.crew.tell(_partition, parents)
+    def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
+        self.crew.tell(_partition, parents, sets)
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
         self.crew.tell(_add, tree, outputs)
         nodes = self._latest.nodes.copy()
         nodes["value"] = outputs
-        self._finished.append(GrownTree(nodes, Units(1.0, 1.0)))
+        self._finished.append(GrownTree(nodes, Units(1.0, 1.0), self._latest.sets))
 
     def loss_tallies(self) -> np.ndarray:
         return self.crew.ask(_loss_tallies, combine=_summed)
@@ -126,6 +143,13 @@ def _largest(pairs: Iterable[Any]) -> np.ndarray:
 
 def _on_shard(piece: Piece, step: Callable[..., Answer], arguments: tuple) -> Answer:
     return step(piece.shard, *arguments)
+
+
+def _take_views(holding: Holding, views: Views) -> None:
+    for piece in holding.pieces:
+        piece.plain = piece.table
+        if views.for_training.new_codes:
+            piece.table = recode(piece.part, views.for_training)
 
 
 def _count_weighted_rows(holding: Holding) -> None:
@@ -151,19 +175,32 @@ def _open(holding: Holding, bins: Bins, rules: BoostRules) -> int:
     cell_bytes = len(bins.counts) * bins.cell_dtype.itemsize
     extra_bytes = cell_bytes if sum(sizes) * cell_bytes <= holding.budget.spare // 2 else 0
     for piece, size in zip(holding.pieces, sizes, strict=True):
-        data, piece.counted = BinnedRows(holding.binned(piece), bins), None
+        piece.cells = holding.binned(piece)
+        piece.table, piece.counted = piece.plain, None
         holding.budget = holding.budget.after(size * extra_bytes, "growing one tree")
-        piece.shard.start(backend, data, rules, size * extra_bytes)
+        piece.shard.start(backend, BinnedRows(piece.cells, bins), rules, size * extra_bytes)
     return 1 + min(holding.budget.spare, _MOST_ANSWER_BYTES) // node_bytes
 
 
-def _catch_up(holding: Holding, earlier: Forest | None, finished: list[GrownTree]) -> None:
+def _bin_sizes(holding: Holding, suspects: np.ndarray) -> np.ndarray:
+    return _summed(
+        features.bin_sizes(BinnedRows(piece.cells, holding.bins), piece.shard.examples, suspects)
+        for piece in holding.pieces
+    )
+
+
+def _catch_up(
+    holding: Holding, views: Views, earlier: Forest | None, finished: list[GrownTree]
+) -> None:
     """Give new sessions the sums of the trees so far."""
     forests = [] if earlier is None else [earlier]
     if finished:
-        forests.append(assemble(finished, holding.bins.categorical, learning_rate=1.0)[0])
-    for piece in holding.pieces if forests else []:
-        sums, table, forest = piece.shard.session.sums, piece.table, concatenate(forests)
+        forests.append(assemble(finished, views, learning_rate=1.0)[0])
+    if not forests:
+        return
+    forest = features.for_replay(concatenate(forests), views)
+    for piece in holding.pieces:
+        sums, table = piece.shard.session.sums, recode(piece.part, views.for_replay)
         row_bytes = _SUMMED_COPIES * 8 * (len(table.schema) + len(sums))
         for rows in spans(
             len(table), (holding.budget.spare + len(table) * STEP_BYTES) // row_bytes
@@ -182,7 +219,7 @@ def _largest_derivatives(holding: Holding) -> np.ndarray:
 
 def _plant(holding: Holding, tree: int, units: Units) -> np.ndarray:
     sums = _summed(session.plant(tree, units) for session in _sessions(holding))
-    return np.vstack([_count(holding, [0])[0], sums])
+    return np.append(_count(holding, [0]), sums)
 
 
 def _count(holding: Holding, nodes: list[int]) -> np.ndarray:
@@ -193,9 +230,9 @@ def _count(holding: Holding, nodes: list[int]) -> np.ndarray:
     return total
 
 
-def _partition(holding: Holding, parents: np.ndarray) -> None:
+def _partition(holding: Holding, parents: np.ndarray, sets: np.ndarray) -> None:
     for session in _sessions(holding):
-        session.partition(parents)
+        session.partition(parents, sets)
 
 
 def _add(holding: Holding, tree: int, outputs: np.ndarray) -> None:

@@ -17,6 +17,7 @@ from gputrees.data.sparse import SparseRows
 
 MISSING_BIN = 0
 MAX_SUBSET_LEVELS = 64  # the bits of a split's category mask
+SET_WORD_BITS = 32
 _TAIL_SHARE = 6  # one bin in this many lies in each tail, where bins narrow
 
 
@@ -48,6 +49,11 @@ class Bins:
     def width(self) -> int:
         """How many bins a histogram needs, to suit any feature."""
         return max(2, int(self.counts.max()))
+
+    @cached_property
+    def set_words(self) -> int:
+        """How many words a booster's set of bins takes, to suit any categorical feature."""
+        return -(-int(self.counts.max(initial=0, where=self.categorical)) // SET_WORD_BITS)
 
     @property
     def cell_dtype(self) -> np.dtype:

@@ -18,6 +18,9 @@ _SMOOTHINGS = (1.0, 4.0, 16.0, 64.0, 256.0)
 #: Each tail of the target is a hundredth of the rows, up to this many.
 _TAIL_ROWS = 1000
 _WILD_RANGE = 4  # tails are wild if they make the range this many times as wide
+#: Means that agree with the other folds' by z standard errors save at most 2z² rows' variance. So
+#: under one column of noise in a hundred saves as much as this.
+_CHANCE_ROWS = 12
 
 
 class Extent(NamedTuple):
@@ -94,6 +97,12 @@ class Statistics(NamedTuple):
     #: float64 (levels,), from all rows; and (folds, levels), from all rows but a fold's.
     overall: np.ndarray
     out_of_fold: np.ndarray
+    #: bool (folds, levels): whether the other folds have the category.
+    is_known: np.ndarray
+
+    def beats_chance(self, n_rows: int) -> bool:
+        """Whether categories with no effect would seldom explain as much of so many rows."""
+        return self.explained * n_rows > _CHANCE_ROWS
 
 
 class _Sample(NamedTuple):
@@ -107,8 +116,9 @@ def statistics_of(sums: LevelSums) -> Statistics:
     """Each category's smoothed statistic, with the smoothing that predicts other folds best."""
     weights = sums.weights.reshape(N_FOLDS, -1)
     n_levels, total_weight = weights.shape[1], int(weights.sum())
+    is_known = weights.sum(axis=0) > weights
     if not total_weight:
-        return Statistics(0.0, np.zeros(n_levels), np.zeros(weights.shape))
+        return Statistics(0.0, np.zeros(n_levels), np.zeros(weights.shape), is_known)
     by_fold = [sums.totals[fold * n_levels : (fold + 1) * n_levels] for fold in range(N_FOLDS)]
     totals = sum(by_fold[1:], by_fold[0])
     mean, per_unit = totals.sum(axis=0) / total_weight, sums.n_rows / total_weight
@@ -129,6 +139,7 @@ def statistics_of(sums: LevelSums) -> Statistics:
         float(np.max(gains)) / variation if variation > 0 else 0.0,
         _statistic(everything, mean, _SMOOTHINGS[best]),
         np.array([_statistic(each, mean, _SMOOTHINGS[best]) for each in others]),
+        is_known,
     )
 
 

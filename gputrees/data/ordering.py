@@ -1,14 +1,15 @@
 """Ordering the codes of a column with many categories by the target.
 
-Subsets of so many categories overfit, and codes in sorted order mean nothing. So a category's
-code becomes the rank of its statistic, which is a smoothed mean of the target. A training row
-must not see its own target in its code. It gets a *fold code* instead: the code whose statistic
-is nearest to what the other folds say of its category. The fitted model is an ordinary one.
+A forest's subsets of so many categories overfit, and codes in sorted order mean nothing. So a
+category's code becomes the rank of its statistic, which is a smoothed mean of the target. A
+training row must not see its own target in its code. It gets a *fold code* instead: the code whose
+statistic is nearest to what the other folds say of its category. If they lack the category, it is
+missing, as a new one is in a prediction. The fitted model is an ordinary one.
 """
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +17,14 @@ from scipy import sparse
 
 from gputrees.arithmetic.hashing import FOLD, FOLD_TIE, below, draw
 from gputrees.arrays import Array, Place, to_host
-from gputrees.data.level_sums import N_FOLDS, Extent, LevelSums, Statistics, statistics_of
+from gputrees.data.level_sums import N_FOLDS, Extent, LevelSums, statistics_of
 from gputrees.data.schema import Schema, column_label
 from gputrees.data.sparse import with_full_columns
 from gputrees.data.table import Table
 
-_LEAST_EXPLAINED = 0.015  # below this share of the variance, sorted codes predict as well
+NO_CODE = -1  # in a table of codes, it stands for a missing value
 
-#: For each column in target order, int32 (folds, levels): the code that training rows get.
+#: For columns of many categories, int32 (folds, levels): the code that training rows get.
 FoldCodes = dict[int, np.ndarray]
 
 
@@ -37,11 +38,6 @@ class Part(NamedTuple):
     weights: np.ndarray | None = None
     #: The first row's number in the whole table.
     first_row: int = 0
-
-    @property
-    def counted(self) -> np.ndarray | None:
-        """Which rows have weight, or None if all are one."""
-        return None if self.weights is None else self.weights > 0
 
     def each(self, step: Callable[..., Any], *arguments: Any) -> list[Any]:
         """`Each`, for a table that has no other part."""
@@ -58,35 +54,37 @@ class Ordering:
 
     schema: Schema
     seed: int
-    #: For each column in target order, (levels,): the new code of each old one.
+    #: For each recoded column, (levels,): the new code of each old one.
     new_codes: dict[int, np.ndarray]
     fold_codes: FoldCodes
+    #: For each column that is added after the last, the one whose codes it is made from.
+    sources: dict[int, int] = field(default_factory=dict)
 
     def training_table(self, part: Part, place: Place = np.asarray) -> Table:
         """A part's table with fold codes. `place` moves an array beside its matrix."""
-        counted, rows = part.counted, part.first_row + np.arange(len(part.table))
-        columns = {
-            feature: self.training_codes(feature, _codes(part.table, feature), rows, counted)
-            for feature in self.new_codes
-        }
+        columns = {feature: self.training_codes(part, feature) for feature in self.new_codes}
         return _with_codes(Table(part.table.matrix, self.schema), columns, place)
 
-    def training_codes(
-        self, feature: int, codes: np.ndarray, rows: np.ndarray, counted: np.ndarray | None
-    ) -> np.ndarray:
-        """The fold codes of some numbered rows, from their codes as they were read."""
+    def training_codes(self, part: Part, feature: int, rows: Any = slice(None)) -> np.ndarray:
+        """One recoded column, in a run or a list of a part's rows."""
+        codes = _codes(part.table, self.sources.get(feature, feature), rows)
         plain = _looked_up(self.new_codes[feature][None], 0, codes)
-        return _folded(plain, self.fold_codes[feature], self.seed, rows, counted)
+        if feature not in self.fold_codes:
+            return plain
+        own = np.arange(*rows.indices(len(part.table))) if isinstance(rows, slice) else rows
+        counted = None if part.weights is None else part.weights[rows] > 0
+        return _folded(plain, self.fold_codes[feature], self.seed, part.first_row + own, counted)
 
 
-def orderable(schema: Schema, *, keep_order: bool) -> list[int]:
+def orderable(schema: Schema) -> list[int]:
     """The columns that `learn_ordering` looks at."""
-    columns = ((feature, schema.columns[feature]) for feature in schema.recoded)
-    return [
-        feature
-        for feature, column in columns
-        if (column.by_target if keep_order else column.has_many_levels)
-    ]
+    return [feature for feature in schema.recoded if schema.columns[feature].has_many_levels]
+
+
+def stays_sorted(schema: Schema, many_categories: str) -> bool:
+    """Whether a fit has nothing to learn of its columns. A warm start keeps an earlier order."""
+    columns = [schema.columns[feature] for feature in orderable(schema)]
+    return not any(column.by_target or many_categories != "sorted" for column in columns)
 
 
 def learn_ordering(
@@ -97,7 +95,7 @@ def learn_ordering(
     With `keep_order`, as in a warm start, the schema stays and only the fold codes are learnt.
     """
     columns, new_codes, fold_codes = list(schema.columns), {}, {}
-    features = orderable(schema, keep_order=keep_order)
+    features = orderable(schema)
     extents = [Extent.joined(each(_extent))] if features else []
     if features and not n_classes:  # a few wild values would hide what a column says of the rest
         extents += extents[0].without_wild_tails()
@@ -109,16 +107,18 @@ def learn_ordering(
         )
         found = max(candidates, key=lambda found: found.explained)
         categories = columns[feature].categories or ()
-        if keep_order:
-            order = np.arange(len(categories))
-        elif found.explained >= _LEAST_EXPLAINED:
+        order = np.arange(len(categories))
+        if not keep_order and found.beats_chance(extents[0].n_rows):
             order = np.argsort(found.overall, kind="stable")
             categories = tuple(categories[code] for code in order)
             columns[feature] = replace(columns[feature], categories=categories, by_target=True)
-        else:
+        codes = order
+        if columns[feature].by_target:
+            codes = _nearest_codes(found.overall[order], found.out_of_fold[:, order], seed)
+        elif found.is_known.all():
             continue
-        found = Statistics(found.explained, found.overall[order], found.out_of_fold[:, order])
-        new_codes[feature], fold_codes[feature] = np.argsort(order), _nearest_codes(found, seed)
+        new_codes[feature] = np.argsort(order)
+        fold_codes[feature] = np.where(found.is_known[:, order], codes, NO_CODE).astype(np.int32)
     schema = replace(schema, columns=tuple(columns)) if new_codes else schema
     return Ordering(schema, seed, new_codes, fold_codes)
 
@@ -136,7 +136,7 @@ def with_fold_codes(
 
 def warn_of_shared_bins(schema: Schema, max_bins: int) -> None:
     """Warn of each column whose categories, in sorted order, outnumber the bins."""
-    for feature in orderable(schema, keep_order=False):
+    for feature in orderable(schema):
         column = schema.columns[feature]
         if not column.by_target and (n_levels := len(column.categories or ())) >= max_bins:
             warnings.warn(
@@ -146,6 +146,13 @@ def warn_of_shared_bins(schema: Schema, max_bins: int) -> None:
                 UserWarning,
                 stacklevel=2,
             )
+
+
+def level_rows(part: Part, feature: int) -> np.ndarray:
+    """int64 (levels,): how many of a part's rows with weight each category has."""
+    codes, n_levels = _codes(part.table, feature), len(part.table.schema.columns[feature].levels)
+    codes = codes if part.weights is None else codes[part.weights > 0]
+    return np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=n_levels)
 
 
 def _extent(part: Part) -> Extent:
@@ -175,18 +182,18 @@ def _folds(seed: int, rows: np.ndarray) -> np.ndarray:
     return below(bits, np.uint64(N_FOLDS)).astype(np.int64)
 
 
-def _nearest_codes(found: Statistics, seed: int) -> np.ndarray:
+def _nearest_codes(overall: np.ndarray, out_of_fold: np.ndarray, seed: int) -> np.ndarray:
     """(folds, levels): the code whose overall statistic is nearest to each out-of-fold one.
 
     Among codes that tie, one is drawn. If training rows all took the same, thresholds would fall
     among the others, and part categories that are alike.
     """
-    order = np.argsort(found.overall, kind="stable")
-    values, starts, sizes = np.unique(found.overall[order], return_index=True, return_counts=True)
-    nearest = np.searchsorted((values[:-1] + values[1:]) / 2, found.out_of_fold)
+    order = np.argsort(overall, kind="stable")
+    values, starts, sizes = np.unique(overall[order], return_index=True, return_counts=True)
+    nearest = np.searchsorted((values[:-1] + values[1:]) / 2, out_of_fold)
     cells = np.arange(nearest.size, dtype=np.uint64).reshape(nearest.shape)
     drawn = below(draw(np.uint64(seed), FOLD_TIE + cells), sizes[nearest].astype(np.uint64))
-    return order[starts[nearest] + drawn.astype(np.int64)].astype(np.int32)
+    return order[starts[nearest] + drawn.astype(np.int64)]
 
 
 def _folded(
@@ -198,23 +205,25 @@ def _folded(
 
 
 def _looked_up(table: np.ndarray, rows: np.ndarray | int, codes: np.ndarray) -> np.ndarray:
-    """`table[rows, codes]`, with NaN where a code is."""
+    """`table[rows, codes]`, with NaN where a code is, and for `NO_CODE`."""
     is_missing = np.isnan(codes)
-    return np.where(is_missing, np.nan, table[rows, np.where(is_missing, 0, codes).astype(int)])
+    found = table[rows, np.where(is_missing, 0, codes).astype(int)]
+    return np.where(is_missing | (found == NO_CODE), np.nan, found)
 
 
-def _codes(table: Table, feature: int) -> np.ndarray:
-    return to_host(table.block(columns=slice(feature, feature + 1)))[:, 0]
+def _codes(table: Table, feature: int, rows: Any = slice(None)) -> np.ndarray:
+    return to_host(table.block(rows, slice(feature, feature + 1)))[:, 0]
 
 
 def _with_codes(table: Table, columns: dict[int, np.ndarray], place: Place) -> Table:
-    """A copy of a table, with some columns replaced; the table itself if none is."""
+    """A copy of a table, with some columns replaced or added; the table itself if none is."""
     if not columns:
         return table
     if sparse.issparse(table.matrix):
         # Every cell of these columns is stored, since the blank rows differ in their folds.
         return Table(with_full_columns(table.matrix, columns), table.schema)
-    matrix: Array = table.matrix.copy(order="K")
+    matrix: Array = np.empty_like(table.matrix, shape=(len(table), len(table.schema)))
+    matrix[:, : table.matrix.shape[1]] = table.matrix
     for feature, codes in columns.items():
         matrix[:, feature] = codes if isinstance(matrix, np.ndarray) else place(codes)
     return Table(matrix, table.schema)

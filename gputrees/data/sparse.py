@@ -147,13 +147,14 @@ def canonical(matrix: Any) -> sparse.csr_array:
 
 
 def with_full_columns(matrix: Any, columns: dict[int, np.ndarray]) -> sparse.csr_array:
-    """A copy of a matrix, with some columns replaced by ones that store every cell."""
+    """A copy of a matrix, with some columns replaced or added, which store every cell."""
     cells, n_rows = matrix.tocoo(), matrix.shape[0]
     kept = ~np.isin(cells.col, list(columns))
     values = np.concatenate([cells.data[kept], *columns.values()])
     rows = np.concatenate([cells.row[kept], np.tile(np.arange(n_rows), len(columns))])
     features = np.concatenate([cells.col[kept], np.repeat(list(columns), n_rows)])
-    return sparse.csr_array((values, (rows, features)), matrix.shape)
+    shape = n_rows, max(matrix.shape[1], max(columns) + 1)
+    return sparse.csr_array((values, (rows, features)), shape)
 
 
 def first_not_below(

@@ -7,20 +7,22 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from gputrees.arrays import on_device, to_host
+from gputrees.arrays import on_device
 from gputrees.backends import select_backend
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoostRules
 from gputrees.builder import binning
+from gputrees.builder.boosting import features
 from gputrees.builder.boosting.rounds import Grower, sums_of
 from gputrees.builder.boosting.shards import Shard, reserve_session
 from gputrees.builder.boosting.stopping import Watched
 from gputrees.builder.memory import Budget
 from gputrees.data import ordering, records
 from gputrees.data.bins import make_bins
-from gputrees.data.examples import IGNORED, TRAINING, Examples
+from gputrees.data.examples import IGNORED, Examples
 from gputrees.data.labels import read_weights
 from gputrees.data.table import Table
+from gputrees.data.views import Views, learn_views
 from gputrees.estimators.engine import TrainingSet, TreeEngine
 from gputrees.estimators.growth import class_factors, combined_weights
 from gputrees.explain.truth import Truth
@@ -52,29 +54,38 @@ class BoostEngine(TreeEngine):
         xp = self.backend.xp if on_device(data.target.encoded) else np
         return Shard(Examples.of(data.target.encoded[:, 0], weights), xp)
 
-    def ordered(self, shards: Any, data: TrainingSet) -> TrainingSet:
-        """The table with its many categories in the order that the training rows' targets give."""
+    def ordered(self, shards: Any, data: TrainingSet) -> tuple[TrainingSet, Views]:
+        """The table with the codes that predictions will use, and the views of it to train on."""
         schema, is_warm = data.table.schema, data.start.model is not None
-        if self.owner.many_categories == "sorted" and not is_warm:
+        if ordering.stays_sorted(schema, self.owner.many_categories):
             ordering.warn_of_shared_bins(schema, self.tree.max_bins)
-            return data
-        if not ordering.orderable(schema, keep_order=is_warm):
-            return data
-        n_classes = tuple(map(len, data.target.classes))
-        return data._replace(table=self.reordered(shards, data, n_classes, keep_order=is_warm))
+            return data, Views.of(schema)
+        each, n_classes = self.parts(shards, data), tuple(map(len, data.target.classes))
+        found = ordering.learn_ordering(each, schema, n_classes, data.seed, keep_order=is_warm)
+        views = learn_views(each, found, self.owner.min_samples_leaf)
+        return data._replace(table=self.recoded(shards, data, views.for_prediction)), views
 
-    def reordered(
-        self, shards: Any, data: TrainingSet, n_classes: tuple[int, ...], *, keep_order: bool
-    ) -> Any:
-        """The table with the fold codes that its training rows give."""
-        part = ordering.Part(data.table, to_host(data.target.encoded), training_weights(shards))
-        return self.learn_order(part, n_classes, data.seed, keep_order=keep_order)[0]
+    def parts(self, shards: Any, data: TrainingSet) -> ordering.Each:
+        """What runs a step on each part of the training rows."""
+        return shards.part(data.table).each
+
+    def recoded(self, shards: Any, data: TrainingSet, found: ordering.Ordering) -> Any:
+        """The table with other codes, or with more columns of them."""
+        if not found.new_codes:
+            return data.table
+        return found.training_table(shards.part(data.table), self.backend.asarray)
 
     def open(
-        self, shards: Any, data: TrainingSet, rules: BoostRules, earlier: Forest | None
-    ) -> tuple[Grower, np.ndarray]:
-        """Bin the table, and take up after any `earlier` trees. Also gives `Bins.categorical`."""
-        backend, table, max_bins = self.backend, data.table, int(self.tree.max_bins)
+        self,
+        shards: Any,
+        data: TrainingSet,
+        views: Views,
+        rules: BoostRules,
+        earlier: Forest | None,
+    ) -> Grower:
+        """Bin the views of the table, and take up after any `earlier` trees."""
+        backend, max_bins = self.backend, int(self.tree.max_bins)
+        table = self.recoded(shards, data, views.for_training)
         with backend.turn():
             budget = Budget.of(backend, self.tree.memory_limit)
             budget = binning.reserve_table(budget, table, max_bins)
@@ -87,10 +98,15 @@ class BoostEngine(TreeEngine):
             binned = binning.bin_table(
                 backend, table, max_bins, counted, budget, rules.min_leaf_rows
             )
+            if len(suspects := features.suspect_features(binned.bins, rules)):
+                sizes = features.bin_sizes(binned, shards.examples, suspects)
+                rules = features.without_idle_features(rules, binned.bins, sizes)
             shards.open(backend, binned, rules, budget)
         if earlier is not None:
-            shards.session.sums[...] = sums_of(backend, earlier, table, len(rules.base))
-        return shards.session, binned.bins.categorical
+            table = self.recoded(shards, data, views.for_replay)
+            forest = features.for_replay(earlier, views)
+            shards.session.sums[...] = sums_of(backend, forest, table, len(rules.base))
+        return shards.session
 
     def grown_on(self) -> str:
         """The names of the backends that `open` started."""
@@ -123,9 +139,3 @@ class BoostEngine(TreeEngine):
             columns = records.read_columns(X, None)
             return {name: _safe_indexing(cells, rows) for name, cells in columns.items()}
         return X[rows] if on_device(X) else _safe_indexing(X, rows)
-
-
-def training_weights(shard: Shard) -> np.ndarray:
-    """Each row's weight in training, on the host."""
-    examples = shard.examples
-    return to_host(examples.weighted((examples.roles == TRAINING).astype(np.float64)))

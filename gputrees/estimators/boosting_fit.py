@@ -9,6 +9,7 @@ import numpy as np
 
 from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.builder.boosting import rounds, start
+from gputrees.builder.boosting.features import rules_for_views
 from gputrees.builder.boosting.rounds import Round
 from gputrees.data.examples import HELD_OUT
 from gputrees.estimators.boosting_engine import BoostEngine
@@ -40,14 +41,17 @@ class Fit:
             surveyed = start.survey_targets(self.shards)
             check_domain(self.loss, surveyed)
             warn_of_wild_targets(self.loss, surveyed)
-        warn_of_uneven_weights(self.shards)
+        warn_of_uneven_weights(self.shards, len(data.table))
         preparation = start.prepare(self.shards, n_classes, held_out, data.seed)
-        found = start.find_start(self.shards, self.loss.formula, self.loss.quantile, n_classes)
+        found = start.find_start(
+            self.shards, self.loss.formula, self.loss.quantile, n_classes, booster.min_samples_leaf
+        )
         #: The total weights of the training rows and the held-out ones.
         self.weights = found.weights
-        self.data = engine.ordered(self.shards, data)
+        self.data, self._views = engine.ordered(self.shards, data)
         self._training = replace(data.start.training, digest=self._digest(held_out))
-        self.rules = make_rules(booster, self.data, self.loss, preparation, found)
+        rules = make_rules(booster, self.data, self.loss, preparation, found)
+        self.rules = rules_for_views(rules, self._views)
         self._fields: dict[str, Any] = self.data.outputs | {
             "combination": "sum",
             "base": self.rules.base,
@@ -63,15 +67,13 @@ class Fit:
     def open(self, with_losses: bool) -> Round:
         """Bin the table. Returns the trees of earlier fits, or blank ones, as if a round's."""
         earlier = self._forests[0] if self._forests else None
-        self._grower, self._categorical = self.engine.open(
-            self.shards, self.data, self.rules, earlier
-        )
+        self._grower = self.engine.open(self.shards, self.data, self._views, self.rules, earlier)
         tallies = self._grower.loss_tallies() if with_losses else np.zeros((2, BUCKETS), np.int64)
         return Round(self._forest(), np.zeros(0), tallies)
 
     def boost(self, numbers: range, with_losses: bool) -> Iterator[Round]:
         """The numbered rounds. Each is part of the model from when it is yielded."""
-        arguments = self.shards, self.rules, self._categorical, numbers, with_losses
+        arguments = self.shards, self.rules, self._views, numbers, with_losses
         for latest in rounds.boost(self._grower, *arguments):
             self._forests.append(latest.forest)
             self._gains.append(latest.gains)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.arithmetic import losses
-from gputrees.arithmetic.newton import GRADIENT_BITS
+from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS, spare_bits
 from gputrees.backends.protocol import UNLIMITED_DEPTH
 from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules
 from gputrees.builder.boosting.shards import Shards
@@ -24,7 +24,7 @@ _LARGEST_L2 = 1e150  # leaves every value at zero, and stays finite in any units
 #: thousands, and a fit never recovers from the rows that such a step carries along.
 _LARGEST_STEP = 10.0
 _TYPICAL_BITS = 3  # a typical row's gradient should keep this many
-_LIGHT_WEIGHT = 1e-5  # of the largest; about here, rows stop being able to make a leaf
+_LIGHT_BITS = 6  # and a light row's hessian this many
 _MANY_ROWS = 0.25
 
 
@@ -97,11 +97,12 @@ def warn_of_wild_targets(loss: Loss, targets: np.ndarray) -> None:
         )
 
 
-def warn_of_uneven_weights(shards: Shards) -> None:
+def warn_of_uneven_weights(shards: Shards, n_rows: int) -> None:
     """Warn if the largest weight leaves many rows' derivatives too few digits to learn from."""
-    if (share := light_share(shards, _LIGHT_WEIGHT)) >= _MANY_ROWS:
+    least = 2.0 ** (_LIGHT_BITS - HESSIAN_BITS - spare_bits(n_rows))
+    if (share := light_share(shards, least)) >= _MANY_ROWS:
         warnings.warn(
-            f"{share:.0%} of the rows weigh less than {_LIGHT_WEIGHT:g} of the heaviest, so the "
+            f"{share:.0%} of the rows weigh less than {least:.1g} of the heaviest, so the "
             "booster may learn nothing from them. If they matter, cap the largest weights in "
             "sample_weight or class_weight. If not, give them a weight of zero.",
             UserWarning,
@@ -139,6 +140,7 @@ def make_rules(
         monotonic=monotonic_directions(booster.monotonic_cst, schema, data.target),
         interactions=_interactions(booster.interaction_cst, schema),
         largest_step=_LARGEST_STEP if loss.link != "identity" else np.inf,
+        extra_bits=start.extra_bits,
     )
 
 

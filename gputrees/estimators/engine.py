@@ -142,9 +142,7 @@ class TreeEngine:
         (table, target, start), is_warm = data, data.start.model is not None
         if self.tree.many_categories == "sorted":
             ordering.warn_of_shared_bins(table.schema, self.tree.max_bins)
-            if not is_warm:  # else the first fit's order stays, and still needs its fold codes
-                return data
-        if not ordering.orderable(table.schema, keep_order=is_warm):
+        if ordering.stays_sorted(table.schema, self.tree.many_categories):
             return data
         whole = ordering.Part(table, to_host(target.encoded), to_host(target.sample_weight))
         n_classes = tuple(map(len, target.classes))

@@ -26,14 +26,16 @@ def test_threads_and_memory_do_not_change_the_trees(case, n_threads, n_histogram
     assert_same_arrays(found, reference(data, examples, rules))
 
 
-@pytest.mark.parametrize("case", ["softmax", "squared", "pinball", "poisson"])
+@pytest.mark.parametrize(
+    "case", ["softmax", "squared", "pinball", "poisson", "long sets", "light rows"]
+)
 def test_steps_on_shards_give_the_same_trees(case, monkeypatch):
     monkeypatch.setattr(session, "_CELLS_PER_THREAD", 1)
     _, data, examples, rules = problem(**CASES[case])
     backend = select_backend("numba", 2)
     shards = [
         opened(backend, BinnedRows(data.cells[rows], data.bins), cut(examples, rows), rules)
-        for rows in (slice(0, 1), slice(1, 1), slice(1, 600))
+        for rows in (slice(0, 1), slice(1, 1), slice(1, None))
     ]
     pieces = Pieces(shards, data.bins, rules, Waves(64, subtracts=True))
     expected = reference(data, examples, rules)[:-1]

@@ -41,7 +41,7 @@ def test_shards_and_pace_do_not_change_the_trees(case):
     for pace in [(Waves(64, subtracts=True), "numba"), (Waves(3, subtracts=False), "numpy")]:
         shards = [
             opened(NUMPY, BinnedRows(data.cells[rows], data.bins), cut(examples, rows), rules)
-            for rows in (slice(0, 1), slice(1, 1), slice(1, 250), slice(250, 600))
+            for rows in (slice(0, 1), slice(1, 1), slice(1, 250), slice(250, len(examples)))
         ]
         pieces = Pieces(shards, data.bins, rules, *pace)
         assert_same_arrays(outcome(pieces, pieces, data, rules)[1], expected)
@@ -101,5 +101,5 @@ def test_each_class_gives_its_share_of_held_out_rows_on_any_shards_and_keeps_one
 
 def test_the_base_score_keeps_the_digits_of_a_shifted_target():
     targets = 1e9 + np.random.default_rng(0).normal(size=1000)
-    (base,) = start.find_start(Shard(Examples.of(targets, None)), losses.SQUARED, 0.5, 0).base
+    (base,) = start.find_start(Shard(Examples.of(targets, None)), losses.SQUARED, 0.5, 0, 1).base
     assert base - 1e9 == pytest.approx(np.mean(targets - 1e9), abs=1e-6)

@@ -14,6 +14,7 @@ import gputrees as gt
 import gputrees.dask as gd
 from gputrees.dask import crew
 from tests.dask.support import assert_same_fit, dask_frame, use_backend
+from tests.estimators.test_boosted_categories import has_both_views, long_tail
 from tests.files.models import mixed_frame, numeric_data
 
 Classifier, Regressor = gd.HistGradientBoostingClassifier, gd.HistGradientBoostingRegressor
@@ -70,6 +71,18 @@ def test_many_categories_and_a_warm_start(client):
     assert model._model.schema.columns[0].by_target
     model.set_params(max_iter=5).fit(spread, y)
     assert model.fingerprint() == local.set_params(max_iter=5).fit(X, y).fingerprint()
+
+
+def test_both_views_of_a_column_with_light_rows_and_idle_columns(client):
+    X, y = long_tail()
+    X, weights = np.column_stack([X, np.zeros((len(X), 5))]), np.where(X[:, 0] > 1, 1e-9, 1.0)
+    estimator = Regressor(categorical_features=[1], max_features=0.5, warm_start=True, **SMALL)
+    estimator.set_params(learning_rate=0.6, max_iter=6)
+    spread = da.from_array(X, (600, 7)), y, weights
+    model, local = assert_same_fit(estimator, (X, y, weights), spread)
+    assert has_both_views(model)
+    model.set_params(max_iter=8).fit(*spread)
+    assert model.fingerprint() == local.set_params(max_iter=8).fit(X, y, weights).fingerprint()
 
 
 def test_sparse_rows_with_many_categories_and_validation(client):

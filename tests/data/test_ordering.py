@@ -35,6 +35,15 @@ def test_statistics_worked_by_hand():
     assert found.explained == pytest.approx(1 - 0.1**2 / 0.5**2)
 
 
+def test_a_category_that_the_other_folds_lack_is_missing_in_training():
+    codes = np.append(np.arange(ROWS) % LEVELS, LEVELS + np.arange(10))
+    table = read_training_table(codes[:, None], [0], np.asarray)
+    for y in (np.sin(codes), codes * 0.0):
+        part = Part(table, y[:, None])
+        trained = learn(part).training_table(part).matrix[:, 0]
+        np.testing.assert_array_equal(np.isnan(trained), codes >= LEVELS)
+
+
 def test_many_classes_go_by_the_class_most_in_excess_and_then_by_the_excess():
     codes = np.arange(ROWS) % LEVELS
     y = np.where((codes >= 40) & (np.arange(ROWS) < 400), 3, codes % 3)

@@ -205,17 +205,44 @@ def test_labels_and_losses_must_stay_those_of_the_fit():
 @pytest.mark.parametrize("n_heavy", [1, 100])
 def test_weights_that_drown_out_many_rows_are_warned_of(backend, n_heavy):
     X, y = noisy(200, classes=0)
-    weights = np.where(np.arange(200) < n_heavy, 1e6, 1.0)
-    with pytest.warns(UserWarning, match="% of the rows weigh less than 1e-05 of the heaviest"):
+    weights = np.where(np.arange(200) < n_heavy, 1e15, 1.0)
+    with pytest.warns(UserWarning, match="% of the rows weigh less than 3e-14 of the heaviest"):
         Regressor(max_iter=1, backend=backend).fit(X, y, sample_weight=weights)
 
 
 @pytest.mark.filterwarnings("error")
 def test_weights_just_short_of_the_warning_are_learnt_from():
     x = np.repeat([0.0, 1.0, 2.0], 100)
-    weights = np.repeat([9e4, 1.0, 0.0], 100)
+    weights = np.repeat([1e13, 1.0, 0.0], 100)
     model = Regressor().fit(x[:, None], 10 * x, sample_weight=weights)
     assert model.predict([[0], [1]]) == pytest.approx([0, 10], abs=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("weight", [1e-4, 1e-6, 1e-9])
+@pytest.mark.parametrize("own_rule", ["number", "category"])
+def test_light_rows_that_follow_their_own_rule_are_learnt(weight, own_rule):
+    rng = np.random.default_rng(0)
+    is_light, codes = rng.random(10_000) < 0.2, rng.integers(12, size=10_000)
+    X = np.column_stack([rng.normal(size=(10_000, 2)), codes, is_light])
+    y = np.where(is_light, X[:, 1] > 0 if own_rule == "number" else codes % 2, X[:, 0] > 0)
+    model = Classifier(categorical_features=[2], random_state=0)
+    model.fit(X[::2], y[::2], np.where(is_light, weight, 1.0)[::2])
+    is_right = (model.predict(X) == y)[1::2]
+    assert min(is_right[is_light[1::2]].mean(), is_right.mean()) >= 0.98
+
+
+@pytest.mark.parametrize("n_useful", [1, 6])
+@pytest.mark.parametrize("idle", ["constant", "missing", "one other value"])
+def test_columns_that_cannot_split_do_not_count_toward_max_features(n_useful, idle):
+    X = np.random.default_rng(0).normal(size=(2000, n_useful))
+    y, others = X.sum(axis=1), np.full((2000, 400), np.nan if idle == "missing" else 0.0)
+    if idle == "one other value":
+        np.fill_diagonal(others, 1.0)
+    model = Regressor(max_features=0.01, max_iter=30, early_stopping=False, random_state=0)
+    expected = model.fit(X, y).predict(X)
+    wide = np.hstack([X, others])
+    np.testing.assert_array_equal(model.fit(wide, y).predict(wide), expected)
 
 
 def test_a_scorer_gets_rows_of_a_dict_of_columns():

@@ -98,7 +98,7 @@ def test_sparse_and_device_input_with_weights_and_two_outputs(backends):
 @pytest.mark.parametrize("is_forced", [False, True])
 def test_noise_stays_at_chance_out_of_bag(n_levels, is_forced, monkeypatch):
     if is_forced:
-        monkeypatch.setattr("gputrees.data.ordering._LEAST_EXPLAINED", -np.inf)
+        monkeypatch.setattr("gputrees.data.level_sums._CHANCE_ROWS", -np.inf)
     X, y = shops(4000, n_levels)[0], np.random.default_rng(5).integers(0, 2, 4000)
     forest = gt.RandomForestClassifier(25, oob_score=True, random_state=0).fit(X, y)
     assert is_sorted(forest) != is_forced

@@ -94,6 +94,8 @@ FITS = {
         _booster(subsample=0.7, max_features=0.5, early_stopping=True, class_weight="balanced"),
         "streets text real",
     ),
+    "booster, many levels": (_regression_booster(min_samples_leaf=2), "zones values none"),
+    "booster, light rows": (_regression_booster(), "frame values light"),
     "booster, constrained": (
         _regression_booster(monotonic_cst=[1, 0, 0, -1, 0], interaction_cst="pairwise"),
         "gaps values counts",
@@ -143,6 +145,7 @@ def _data(table, target, weighting, of_classes):
         "two": np.digitize(pair, [0.0, 3.0]) if of_classes else pair,
     }
     weights = {"none": None, "real": real_weights, "counts": rng.randint(4, size=N_ROWS)}
+    weights["light"] = np.where(np.arange(N_ROWS) % 2, real_weights, 1e-9)
     return tables[table], targets[target], weights[weighting]
 
 

@@ -11,11 +11,13 @@ from gputrees.arrays import Array, spans
 from gputrees.backends.protocol import Backend
 from gputrees.backends.scores import in_sample
 from gputrees.backends.session import BoostRules, GrownTree, RefitsLeaves
+from gputrees.builder.boosting.features import splits_of_columns
 from gputrees.builder.boosting.selection import select_quantiles
 from gputrees.builder.boosting.shards import Shard, Shards
 from gputrees.builder.predict import sum_over_trees
 from gputrees.data.table import Table
-from gputrees.model.forest import LEFT_SIZE_WORD, SPLIT_WORDS, Forest, offsets_of, pack_splits
+from gputrees.data.views import Views
+from gputrees.model.forest import LEFT_SIZE_WORD, SPLIT_WORDS, Forest, offsets_of, with_sets
 from gputrees.model.task import Task
 from gputrees.model.trees import Trees
 
@@ -49,7 +51,7 @@ def boost(
     grower: Grower,
     shards: Shards,
     rules: BoostRules,
-    categorical: np.ndarray,
+    views: Views,
     rounds: range,
     with_losses: bool,
 ) -> Iterator[Round]:
@@ -58,7 +60,7 @@ def boost(
     grow_rounds, at_once = _round_maker(grower, shards, rules)
     for chunk in spans(len(rounds), at_once):
         trees, tallies = grow_rounds(rounds[chunk], with_losses)
-        forest, gains = assemble(trees, categorical, rules.learning_rate)
+        forest, gains = assemble(trees, views, rules.learning_rate)
         for index, own in enumerate(spans(len(trees), n_groups)):
             first, end = forest.split_offsets[[own.start, own.stop]]
             found = Round(forest[own], gains[first:end], tallies[index])
@@ -105,7 +107,7 @@ def _refitted_round(
 ) -> tuple[list[GrownTree], np.ndarray]:
     """One round, in which each leaf gets the weighted quantile of its rows' residuals."""
     (tree,) = rounds
-    nodes, units = grown = grower.grow(tree)
+    nodes, units, _ = grown = grower.grow(tree)
     leaves, leaf_of_node = np.unique(grown.holders()[nodes["child"] == 0], return_inverse=True)
     groups = np.zeros(len(nodes), np.int32)
     groups[nodes["child"] == 0] = leaf_of_node
@@ -148,9 +150,9 @@ def _restore_order(nodes: np.ndarray, monotonic: np.ndarray) -> None:
 
 
 def assemble(
-    trees: list[GrownTree], categorical: np.ndarray, learning_rate: float
+    trees: list[GrownTree], views: Views, learning_rate: float
 ) -> tuple[Forest, np.ndarray]:
-    """The trees as a forest, and the gains of its splits."""
+    """The trees as a forest on the table's columns, and the gains of its splits."""
     lengths = np.array([len(tree.nodes) for tree in trees])
     roots = offsets_of(lengths)[:-1]
     nodes = np.frombuffer(b"".join(tree.nodes.tobytes() for tree in trees), trees[0].nodes.dtype)
@@ -171,9 +173,8 @@ def assemble(
     order = np.argsort(places)[np.count_nonzero(places < 0) :]
     parents, leaves = order[is_split[order]], order[~is_split[order]]
 
-    feature, missing_left = nodes["feature"][parents], nodes["missing_left"][parents] == 1
-    tests = nodes["threshold"][parents], nodes["categories"][parents], categorical[feature]
-    splits = pack_splits(feature, *tests, missing_left)
+    words = np.concatenate([tree.sets for tree in trees])
+    splits, sets = splits_of_columns(nodes[parents], words[parents], views)
     splits[:, LEFT_SIZE_WORD] = sizes[left[parents]]
     outputs = [tree.units.outputs(tree.nodes["value"], learning_rate) for tree in trees]
     moments = np.column_stack([np.concatenate(outputs)[leaves] + 0.0, np.zeros(len(leaves))])
@@ -181,5 +182,5 @@ def assemble(
     forest = Forest(
         offsets_of(sizes[roots]), np.ones(len(trees)), splits, rows, rows[:, None].copy(), moments
     )
-    gain_units = [units.gradient / units.hessian * units.gradient * 0.5 for _, units in trees]
-    return forest, nodes["gain"][parents] * np.repeat(gain_units, sizes[roots])
+    gain_units = [units.gradient / units.hessian * units.gradient * 0.5 for _, units, _ in trees]
+    return with_sets(forest, sets), nodes["gain"][parents] * np.repeat(gain_units, sizes[roots])

@@ -11,12 +11,14 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from gputrees.arrays import Array
+from gputrees.arrays import Array, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoostRules, Session
 from gputrees.builder.memory import Budget
 from gputrees.data.bins import BinnedRows, Bins
-from gputrees.data.examples import Examples
+from gputrees.data.examples import TRAINING, Examples
+from gputrees.data.ordering import Part
+from gputrees.data.table import Table
 
 Answer = TypeVar("Answer")
 
@@ -45,6 +47,12 @@ class Shard:
 
     def each(self, step: Callable[..., Answer], *arguments: Any) -> list[Answer]:
         return [step(self, *arguments)]
+
+    def part(self, table: Table) -> Part:
+        """These rows' table, beside their targets and their weights in training, on the host."""
+        examples = self.examples
+        weights = examples.weighted((examples.roles == TRAINING).astype(np.float64))
+        return Part(table, to_host(examples.targets)[:, None], to_host(weights), examples.first_row)
 
     def open(self, backend: Backend, data: BinnedRows, rules: BoostRules, budget: Budget) -> None:
         """Start a session on these rows' bins. `budget` is what is left beside `data`."""

@@ -13,7 +13,8 @@ import numpy as np
 from gputrees.arithmetic import losses
 from gputrees.arithmetic.elementary import log
 from gputrees.arithmetic.hashing import HOLD_OUT, draw
-from gputrees.arithmetic.tallies import tally, total_of
+from gputrees.arithmetic.newton import spare_bits
+from gputrees.arithmetic.tallies import MANTISSA_BITS, tally, total_of
 from gputrees.arrays import Array, to_host
 from gputrees.builder.boosting.selection import select_keys, select_quantiles
 from gputrees.builder.boosting.shards import Shard, Shards, total
@@ -23,6 +24,9 @@ _SURVEYED_ROWS = 256  # of each shard
 _LEAST_SHARE = 1e-15  # of a class with no weight, whose score must still be finite
 _LEAST_MEAN = 1e-100  # likewise, where every count left in training is zero
 _LEAST_HESSIAN = 1e-3  # of a leaf, in typical rows
+_LIGHT_RANGE = 2.0**8  # a typical row counts there as at most this many light ones
+_WIDE_WEIGHT = 2.0**-16  # of the largest; the derivatives of lighter rows need extra bits
+_EXPONENT_OF_ONE = 1023  # as float64 stores it
 
 
 class Preparation(NamedTuple):
@@ -43,6 +47,8 @@ class Start(NamedTuple):
     min_leaf_hessian: float
     #: The total weight of the training rows, and of the held-out ones.
     weights: tuple[Fraction, Fraction]
+    #: See `BoostRules`.
+    extra_bits: int
 
 
 def prepare(shards: Shards, n_classes: int, held_out: float, seed: int) -> Preparation:
@@ -93,11 +99,14 @@ def light_share(shards: Shards, fraction: float) -> float:
     return float(n_light / max(n_rows, 1))
 
 
-def find_start(shards: Shards, loss: int, quantile: float, n_classes: int) -> Start:
+def find_start(
+    shards: Shards, loss: int, quantile: float, n_classes: int, min_leaf_rows: int
+) -> Start:
     """Look over the prepared rows."""
     weights = [total_of(each) for each in total(shards, _role_weights)]
     n_training = int(total(shards, _stratum_sizes, 1, TRAINING)[0])
-    typical_hessian = float(weights[TRAINING] / n_training)
+    light = _light_weight(shards, min(min_leaf_rows, n_training))
+    typical_hessian = min(float(weights[TRAINING] / n_training), light * _LIGHT_RANGE)
     if n_classes:
         totals = total(shards, _class_weights, n_classes)
         shares = np.array([float(total_of(each) / weights[TRAINING]) for each in totals])
@@ -115,7 +124,26 @@ def find_start(shards: Shards, loss: int, quantile: float, n_classes: int) -> St
             mean = np.maximum(base, _LEAST_MEAN)
             typical_hessian *= mean[0] if loss == losses.POISSON else 1.0
             base = log(mean)
-    return Start(base, _LEAST_HESSIAN * typical_hessian, (weights[TRAINING], weights[HELD_OUT]))
+    extra_bits = spare_bits(n_training) if light < _WIDE_WEIGHT else 0
+    by_role = weights[TRAINING], weights[HELD_OUT]
+    return Start(base, _LEAST_HESSIAN * typical_hessian, by_role, extra_bits)
+
+
+def _light_weight(shards: Shards, rank: int) -> float:
+    """The weight of the training row of this rank from the lightest, down to a power of two."""
+    exponent = int(np.cumsum(total(shards, _weight_exponents)).searchsorted(rank))
+    return math.ldexp(1.0, exponent - _EXPONENT_OF_ONE)
+
+
+def _weight_exponents(shard: Shard) -> np.ndarray:
+    """How many training rows have a weight of each stored exponent."""
+    examples = shard.examples
+    if examples.weights is None:
+        return np.append(np.zeros(_EXPONENT_OF_ONE, np.int64), len(examples))
+    counts = shard.xp.zeros(_EXPONENT_OF_ONE + 1, np.int64)
+    is_training = (examples.roles == TRAINING).astype(np.int64)
+    shard.xp.add.at(counts, examples.weights.view(np.int64) >> MANTISSA_BITS, is_training)
+    return to_host(counts)
 
 
 def _held_out_sizes(sizes: np.ndarray, held_out: float) -> np.ndarray:

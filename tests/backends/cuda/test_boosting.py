@@ -55,13 +55,15 @@ def test_sparse_cells_give_the_same_trees(case):
     check(*sparse_problem(**CASES[case])[1:], n_rounds=2)
 
 
-@pytest.mark.parametrize("case", ["softmax", "squared", "pinball", "poisson"])
+@pytest.mark.parametrize(
+    "case", ["softmax", "squared", "pinball", "poisson", "long sets", "light rows"]
+)
 def test_steps_on_gpu_and_cpu_shards_give_the_same_trees(case):
     _, data, examples, rules = problem(**CASES[case])
     reference = select_backend("numpy")
     expected = results(reference, data, examples, rules)[:-1]
     with cuda_backend() as cuda:
-        runs = slice(0, 1), slice(1, 1), slice(1, 200), slice(200, 600)
+        runs = slice(0, 1), slice(1, 1), slice(1, 200), slice(200, None)
         shards = [
             opened(backend, BinnedRows(data.cells[rows], data.bins), cut(examples, rows), rules)
             for backend, rows in zip([cuda, cuda, reference, cuda], runs, strict=True)

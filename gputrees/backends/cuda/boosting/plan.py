@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.boosting import records
@@ -9,20 +11,23 @@ from gputrees.backends.cuda.device import Device, groups_of
 from gputrees.backends.cuda.tuning import WARP_SIZE, Tuning
 from gputrees.backends.session import (
     N_SUMS,
-    NODE,
     UNLIMITED_LEAVES,
     BoostRules,
     Waves,
     histogram_bytes,
+    node_bytes_of,
 )
-from gputrees.data.bins import Bins
+from gputrees.data.bins import MAX_SUBSET_LEVELS, Bins
 
 _ROW_BYTES = 24  # a row's amounts, node, place in a list and normaliser
+_WIDE_BYTES = 8  # what wide amounts take beyond that
 _BIN_BYTES, _FEATURE_BYTES = 16, 18  # of `Bins` and the rules, on the device
 _ROUNDING_BYTES = 32 * 512  # the pool rounds up each of the session's arrays
 _LEAST_HISTOGRAMS = 2
 _MOST_HISTOGRAM_BYTES = 4 * 2**30  # a tree that could need more does not subtract
 _MOST_FINISHED_BYTES = 64 * 2**20  # of trees that wait to be fetched
+_MOST_SORTERS = 256
+_MOST_TABLE_LEVELS = 512
 _WORK_AHEAD = 4  # best first, a tree may try this many times the splits that it can keep
 _THREADS_PER_MULTIPROCESSOR = 1024  # every card holds at least these
 
@@ -38,6 +43,8 @@ class Plan(NamedTuple):
     #: Of a node's features, which are scanned side by side.
     n_runs: int
     trees_at_once: int
+    #: The blocks that sort the categories of `long_features`.
+    n_sorters: int
 
     @classmethod
     def within(
@@ -49,10 +56,12 @@ class Plan(NamedTuple):
         tried_splits = min(possible_splits, _WORK_AHEAD * most_splits)
         n_runs = groups_of(len(bins.searched), groups_of(len(bins.searched), tuning.scan_runs))
 
-        tree_bytes = _tree_bytes(2 * tried_splits + 1)
+        tree_bytes = _tree_bytes(2 * tried_splits + 1, bins)
         more_trees = min(spare_bytes // 4, _MOST_FINISHED_BYTES) // tree_bytes
         more_trees = min(more_trees, tuning.rounds_at_once * len(rules.base) - 1)
-        spare_bytes = min(spare_bytes - more_trees * tree_bytes, _MOST_HISTOGRAM_BYTES)
+        spare_bytes -= more_trees * tree_bytes
+        more_sorters = min(spare_bytes // 4 // max(_sorter_bytes(bins), 1), _MOST_SORTERS - 1)
+        spare_bytes = min(spare_bytes - more_sorters * _sorter_bytes(bins), _MOST_HISTOGRAM_BYTES)
         n_histograms = _LEAST_HISTOGRAMS + spare_bytes // _slot_bytes(bins, n_runs)
 
         widest = min(tuning.wave_nodes, records.MAX_LISTS // 2, max(most_splits, 1))
@@ -63,7 +72,8 @@ class Plan(NamedTuple):
             waves = Waves(min(widest, n_histograms // 2), subtracts=False)
             n_histograms = 2 * waves.width
         max_splits = most_splits if most_splits < possible_splits else 0
-        return cls(waves, n_histograms, 2 * tried_splits + 1, max_splits, n_runs, 1 + more_trees)
+        sizes = 2 * tried_splits + 1, max_splits, n_runs, 1 + more_trees, 1 + more_sorters
+        return cls(waves, n_histograms, *sizes)
 
     @property
     def n_lists(self) -> int:
@@ -79,11 +89,12 @@ def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, rules: BoostRules) ->
     word_bytes = 8 * rules.interactions.shape[1]
     node_bytes = 2 * records.ROUTE.itemsize + records.SEARCH_BYTES + 20 + word_bytes
     return (
-        n_rows * (_ROW_BYTES + 8 * len(rules.base))
+        n_rows * (_ROW_BYTES + 8 * len(rules.base) + _WIDE_BYTES * bool(rules.extra_bits))
         + len(bins.upper) * _BIN_BYTES
         + len(bins.counts) * (_FEATURE_BYTES + word_bytes)
         + most_nodes * node_bytes
-        + _tree_bytes(most_nodes)
+        + _tree_bytes(most_nodes, bins)
+        + _sorter_bytes(bins)
         + _LEAST_HISTOGRAMS * _slot_bytes(bins, n_runs)
         + (_refit_bytes(most_splits + 1, most_nodes) if rules.refits_leaves else 0)
         + _ROUNDING_BYTES
@@ -95,14 +106,24 @@ def _refit_bytes(most_leaves: int, most_nodes: int) -> int:
     return most_leaves * (records.QUANTILE_BYTES + records.DIGIT_COUNTS_BYTES) + 4 * most_nodes
 
 
-def _tree_bytes(most_nodes: int) -> int:
+def long_features(bins: Bins) -> np.ndarray:
+    """The features whose categories a block sorts. See `is_long` in kernels/boost_levels.cuh."""
+    return np.flatnonzero(bins.categorical & (bins.counts > 1 + MAX_SUBSET_LEVELS))
+
+
+def _sorter_bytes(bins: Bins) -> int:
+    return int(bins.counts[long_features(bins)].max(initial=0)) * records.LEVEL_BYTES
+
+
+def _tree_bytes(most_nodes: int, bins: Bins) -> int:
     """A finished tree's nodes, the copy that is fetched, its summary and its tallies."""
-    return 2 * most_nodes * NODE.itemsize + records.SUMMARY.itemsize + 2 * BUCKETS * 8
+    return 2 * most_nodes * node_bytes_of(bins) + records.SUMMARY.itemsize + 2 * BUCKETS * 8
 
 
 def _slot_bytes(bins: Bins, n_runs: int) -> int:
     """A histogram, with the list, the choices and the place in a wave that come with one."""
-    return histogram_bytes(bins) + 2 * records.LIST.itemsize + 2 * n_runs * records.CHOICE_BYTES + 4
+    choice_bytes = (n_runs + len(long_features(bins))) * records.CHOICE_BYTES
+    return histogram_bytes(bins) + 2 * records.LIST.itemsize + 2 * choice_bytes + 4
 
 
 def resident_blocks(device: Device, threads: int = 0) -> int:
@@ -121,22 +142,28 @@ class Counting(NamedTuple):
     @classmethod
     def of(cls, device: Device, n_rows: int, bins: Bins) -> "Counting":
         """One large block to a multiprocessor: it holds the most features, and flushes least."""
-        column_bytes, n_features = bins.width * N_SUMS * 4, len(bins.counts)
+        # Rows seldom meet in a bin of a feature that has very many, so it needs no table.
+        is_tabled = ~bins.categorical | (bins.counts <= _MOST_TABLE_LEVELS)
+        n_bins = int(bins.counts.max(initial=2, where=is_tabled))
+        column_bytes, n_features = n_bins * N_SUMS * 4, len(bins.counts)
         fitting = min(device.properties.shared_bytes_per_block // column_bytes, WARP_SIZE)
         n_columns = 2 ** fitting.bit_length() // 2  # a power of two keeps columns in their banks
         n_runs = groups_of(n_features, n_columns or WARP_SIZE)
         n_slots = groups_of(n_features, n_runs)
         n_runs, n_blocks = groups_of(n_features, n_slots), device.properties.multiprocessors
         n_shares = _even_shares(n_runs, n_blocks, groups_of(n_rows, device.tuning.share_rows))
-        struct = counting_struct(device.tuning, n_shares, n_slots, n_columns)
+        struct = counting_struct(device.tuning, n_shares, n_slots, n_columns, n_bins)
         return cls(struct, min(n_runs * n_shares, n_blocks), n_columns * column_bytes)
 
 
-def counting_struct(tuning: Tuning, n_shares: int, n_slots: int = 0, n_columns: int = 0) -> Struct:
+def counting_struct(
+    tuning: Tuning, n_shares: int, n_slots: int = 0, n_columns: int = 0, n_bins: int = 0
+) -> Struct:
     """`Counting`. Sparse cells have no table, and their blocks are small, as are their shares."""
     return Struct(
         n_slots=n_slots,
         n_columns=n_columns,
+        n_bins=n_bins,
         n_shares=n_shares,
         least_rows=tuning.share_rows if n_slots else tuning.threads // WARP_SIZE,
         table_rows=tuning.table_rows,

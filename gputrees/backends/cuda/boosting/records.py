@@ -5,12 +5,12 @@ import numpy as np
 from gputrees.arrays import Array, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device
-from gputrees.backends.session import N_SUMS, BoostRules
+from gputrees.backends.session import N_ROOT_SUMS, N_SUMS, BoostRules
 
 MAX_LISTS = 1024
 NO_LIST = -1
 WAITING, GROWING, GROWN = range(3)
-CHOICE_BYTES, SEARCH_BYTES = 64, 16
+CHOICE_BYTES, SEARCH_BYTES, LEVEL_BYTES = 56, 16, 16
 RESIDUAL_BYTES, QUANTILE_BYTES = 8, 16
 KEY_BITS, DIGIT_BITS = 32, 8
 DIGIT_COUNTS_BYTES = 8 * 2**DIGIT_BITS  # of one leaf
@@ -21,12 +21,12 @@ def _struct(wide_fields: list[tuple], int_fields: str) -> np.dtype:
 
 
 PROGRESS = _struct(
-    [("bounds", np.float64, 2), ("root", np.int64, N_SUMS)],
+    [("bounds", np.float64, 2), ("root", np.int64, N_ROOT_SUMS)],
     "phase tree n_finished n_waves most_waves n_nodes first_new first_waiting splits_left "
-    "n_leaves n_histograms n_lists lists_every_row has_routes",
+    "n_leaves n_histograms n_lists lists_every_row has_routes extra_bits",
 )
 LIST = _struct([("total", np.int64, N_SUMS)], "start size histogram")
-ROUTE = _struct([("categories", np.uint64)], "feature cut missing_left child left_list right_list")
+ROUTE = _struct([("set", np.uint64)], "feature cut missing_left child left_list right_list")
 SUMMARY = _struct([("units", np.float64, 2)], "n_nodes")
 
 

@@ -13,6 +13,7 @@ from gputrees.backends.cuda.boosting import records
 from gputrees.backends.cuda.boosting.plan import Counting, Plan, counting_struct, resident_blocks
 from gputrees.backends.cuda.boosting.records import GROWING, GROWN, LIST, NO_LIST, PROGRESS, ROUTE
 from gputrees.backends.cuda.device import Device, Launch, groups_of
+from gputrees.backends.cuda.driver import address_of
 from gputrees.backends.cuda.problem import bins_struct, sparse_struct
 from gputrees.backends.session import N_SUMS, BoostRules, Units
 from gputrees.data.bins import BinnedRows
@@ -74,6 +75,7 @@ class CudaRows:
     def set_progress(self, **fields: Any) -> None:
         """Replace the `PROGRESS` on the device. Other fields become zero, so a tree is waiting."""
         progress = np.zeros(1, PROGRESS)
+        progress["extra_bits"] = self.rules.extra_bits
         for name, value in fields.items():
             progress[name] = value
         self.wave_struct["progress"][...] = records.send(self.device, progress)
@@ -89,7 +91,7 @@ class CudaRows:
         return gradient, hessian
 
     def plant(self, tree: int, units: Units) -> np.ndarray:
-        bounds = units.gradient * 2**GRADIENT_BITS, units.hessian * 2**HESSIAN_BITS
+        bounds = np.ldexp(units, np.add([GRADIENT_BITS, HESSIAN_BITS], self.rules.extra_bits))
         self.set_progress(tree=tree, bounds=bounds)
         self.planting()
         self._n_nodes = 1
@@ -124,14 +126,16 @@ class CudaRows:
         on_device[...] = records.send(self.device, lists)
         route()
 
-    def partition(self, parents: np.ndarray) -> None:
+    def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
         self._n_nodes = max(self._n_nodes, int(parents["child"].max(initial=-1)) + 2)
         routes = self._routes_that_stay()
-        # A route applies both tests, and another backend's scan may have left a void one set.
-        parents, is_categorical = parents.copy(), self._categorical[parents["feature"]]
-        parents["cut"][is_categorical] = parents["categories"][~is_categorical] = 0
-        for name in ("categories", "feature", "cut", "missing_left", "child"):
+        for name in ("feature", "cut", "missing_left", "child"):
             routes[name][parents["number"]] = parents[name]
+        has_set = self._categorical[parents["feature"]]
+        if has_set.any():
+            self._sets = self.device.contiguous(sets, np.uint32)  # kept while routes point into it
+            places = address_of(self._sets) + sets[0].nbytes * np.flatnonzero(has_set)
+            routes["set"][parents["number"][has_set]] = places
         self.set_progress(phase=GROWING, has_routes=True)
         self.routing(records.send(self.device, routes))()
 
@@ -166,7 +170,8 @@ def _rows_struct(
         roles=device.contiguous(examples.roles, np.uint8),
         sums=sums,
         normalisers=xp.empty(n_rows) if rules.loss == SOFTMAX else None,
-        amounts=xp.empty((n_rows, 2), np.int32),
+        amounts=None if rules.extra_bits else xp.empty((n_rows, 2), np.int32),
+        wide_amounts=xp.empty((n_rows, 2), np.int64) if rules.extra_bits else None,
         nodes=xp.empty(n_rows, np.int32),
         first_row=Int64(examples.first_row),
         count=Int64(n_rows),
@@ -186,4 +191,5 @@ def _wave_struct(device: Device, data: BinnedRows, plan: Plan) -> Struct:
         searched=device.contiguous(bins.searched, np.int32),
         n_bins=Int64(len(bins.upper)),
         n_searched=len(bins.searched),
+        set_words=bins.set_words,
     )

@@ -10,13 +10,13 @@ from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.arrays import spans, to_host
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.boosting import records
-from gputrees.backends.cuda.boosting.plan import Plan, resident_blocks
+from gputrees.backends.cuda.boosting.plan import Plan, long_features, resident_blocks
 from gputrees.backends.cuda.boosting.refit import refitting
 from gputrees.backends.cuda.boosting.rows import CudaRows
 from gputrees.backends.cuda.device import Device, Launch
 from gputrees.backends.cuda.tuning import WARP_SIZE
 from gputrees.backends.session import NODE, BoostRules, GrownTree, Units
-from gputrees.data.bins import BinnedRows
+from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.examples import Examples
 
 _MAX_SELECTING_THREADS = 512  # as in kernels/boost_tree.cuh
@@ -36,7 +36,7 @@ class CudaSession(CudaRows):
         plan = Plan.within(spare_bytes, device.tuning, len(examples), data.bins, rules)
         super().__init__(device, data, examples, rules, plan)
         self.rounds_at_once = max(plan.trees_at_once // len(rules.base), 1)
-        self._sapling = sapling = _sapling_struct(device, rules, plan)
+        self._sapling = sapling = _sapling_struct(device, data.bins, rules, plan)
         self._tallies = device.xp.empty((plan.trees_at_once, 2, BUCKETS), np.int64)
 
         measures = rules.loss not in KNOWN_BOUNDS
@@ -44,7 +44,7 @@ class CudaSession(CudaRows):
         start = self.kernels.prepare("start_tree", 1, *structs, threads=WARP_SIZE)
         self._sequences: dict[tuple[int, int], Callable[[], None]] = {}
         self._starting = [self.measuring] * measures + [self.planting, start]
-        self._wave = [*self.counting, *self._searching(), self.routing(sapling["routes"])]
+        self._wave = [*self.counting, *self._searching(data.bins), self.routing(sapling["routes"])]
         self._adding = self.over_rows("add_outputs", sapling["outputs"])
         self._tallying = self.over_rows("tally_scores", self._tallies)
         self._ending = self.kernels.prepare(
@@ -53,7 +53,7 @@ class CudaSession(CudaRows):
         #: How many waves are queued for a tree. It starts at those of a balanced one.
         self._n_waves = max((rules.most_leaves(len(examples)) - 1).bit_length(), 1)
 
-    def _searching(self) -> list[Launch]:
+    def _searching(self, bins: Bins) -> list[Launch]:
         device, prepare, n_new = self.device, self.kernels.prepare, 2 * self.plan.waves.width
         structs = self.rules_struct, self.wave_struct, self._sapling
         scanners = min(n_new * self.plan.n_runs, resident_blocks(device))
@@ -62,8 +62,24 @@ class CudaSession(CudaRows):
         return [
             *limiting,
             prepare("scan_nodes", scanners, *structs),
+            *self._sorting(bins),
             prepare("select_wave", 1, *structs, threads=threads),
         ]
+
+    def _sorting(self, bins: Bins) -> list[Launch]:
+        """The launch that scans long features, if there are any."""
+        if not len(features := long_features(bins)):
+            return []
+        blocks = min(2 * self.plan.waves.width * len(features), self.plan.n_sorters)
+        most_levels = int(bins.counts[features].max())
+        sorting = Struct(
+            features=self.device.contiguous(features, np.int32),
+            levels=self.device.records(blocks * most_levels, records.LEVEL_BYTES),
+            n_features=len(features),
+            most_levels=most_levels,
+        )
+        structs = self.rules_struct, self.wave_struct, self._sapling, sorting
+        return [self.kernels.prepare("scan_long_features", blocks, *structs)]
 
     def grow(self, tree: int) -> GrownTree:
         return self._grow(range(tree, tree + 1), [])[0]
@@ -121,16 +137,19 @@ class CudaSession(CudaRows):
         summaries = records.fetch(self._sapling["summaries"][:n_trees], records.SUMMARY)
         sizes = summaries["n_nodes"].tolist()
         nodes = records.fetch(self._sapling["trees"][:n_trees, : max(sizes)], NODE)
-        return [
-            GrownTree(own[:size], Units(*units))
-            for own, size, units in zip(nodes, sizes, summaries["units"].tolist(), strict=True)
-        ]
+        sets = np.zeros((*nodes.shape, 0), np.uint32)
+        if self.wave_struct["set_words"]:
+            sets = to_host(self._sapling["tree_sets"][:n_trees, : max(sizes)])
+        found = zip(nodes, sets, sizes, summaries["units"].tolist(), strict=True)
+        return [GrownTree(own[:n], Units(*units), words[:n]) for own, words, n, units in found]
 
 
-def _sapling_struct(device: Device, rules: BoostRules, plan: Plan) -> Struct:
+def _sapling_struct(device: Device, bins: Bins, rules: BoostRules, plan: Plan) -> Struct:
     xp, n_nodes, (width, subtracts) = device.xp, plan.most_nodes, plan.waves
+    n_choices = plan.n_runs + len(long_features(bins))
     return Struct(
         trees=xp.empty((plan.trees_at_once, n_nodes, NODE.itemsize), np.uint8),
+        tree_sets=xp.empty((plan.trees_at_once, n_nodes, bins.set_words), np.uint32),
         summaries=device.records(plan.trees_at_once, records.SUMMARY.itemsize),
         routes=device.records(n_nodes, records.ROUTE.itemsize),
         searches=device.records(n_nodes, records.SEARCH_BYTES),
@@ -138,8 +157,9 @@ def _sapling_struct(device: Device, rules: BoostRules, plan: Plan) -> Struct:
         outputs=xp.empty(n_nodes),
         leaves=xp.empty(n_nodes, np.int32),
         parents=xp.empty(width, np.int32),
-        choices=device.records(2 * width * plan.n_runs, records.CHOICE_BYTES),
+        choices=device.records(2 * width * n_choices, records.CHOICE_BYTES),
         n_runs=plan.n_runs,
+        n_choices=n_choices,
         most_nodes=n_nodes,
         width=width,
         subtracts=subtracts,

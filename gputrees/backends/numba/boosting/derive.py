@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic import elementary, hashing, losses, tallies
+from gputrees.arithmetic import elementary, hashing, losses, newton, tallies
 from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting.state import Scores
@@ -17,6 +17,7 @@ from gputrees.backends.numba.compiler import (
     subroutine,
 )
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.session import GRADIENT, HESSIAN, ROWS, SQUARES
 from gputrees.data.examples import IGNORED, TRAINING
 
 for _formula in (
@@ -25,6 +26,7 @@ for _formula in (
     losses.derivatives,
     losses.without_cancellation,
     losses.row_loss,
+    newton.squared_scale,
     tallies.bucket_and_amount,
 ):
     inlined(_formula)
@@ -55,9 +57,37 @@ def largest_derivatives(scores: Scores, start: int, end: int) -> tuple[float, fl
 
 @subroutine
 def quantise(
-    scores: Scores, tree: int, units: tuple[float, float], start: int, end: int
-) -> tuple[int, int, int]:
-    """Write a run's `amounts` for a tree, and return their sums and the number counted."""
+    scores: Scores, tree: int, units: tuple[float, float], start: int, end: int, sums: Pointer
+) -> None:
+    """Write a run's amounts for a tree, and its part of what `Rows.plant` returns."""
+    if scores.extra_bits:
+        _quantise(scores, scores.wide_amounts, tree, units, (start, end), sums)
+        sums[SQUARES] = _squares(scores, scores.wide_amounts, start, end)
+    else:
+        _quantise(scores, None, tree, units, (start, end), sums)
+        sums[SQUARES] = _squares(scores, scores.amounts, start, end)
+
+
+@inlined
+def _squares(scores: Scores, amounts: Pointer, start: int, end: int) -> int:
+    scale, total = newton.squared_scale(scores.extra_bits), 0
+    for row in range(start, end if scores.has_sets else start):
+        scaled = float(amounts[2 * row]) * scale
+        total += int(np.rint(scaled * scaled))
+    return total
+
+
+@inlined
+def _quantise(
+    scores: Scores,
+    wide: Any,
+    tree: int,
+    units: tuple[float, float],
+    run: tuple[int, int],
+    sums: Pointer,
+) -> None:
+    """Numba compiles only one side of the test whether `wide` is None."""
+    start, end = run
     gradients, hessians = on_stack(_TILE, np.float64), on_stack(_TILE, np.float64)
     key, group = tree_key(scores, tree), tree % scores.n_groups
     per_gradient, per_hessian = 1.0 / units[0], 1.0 / units[1]
@@ -75,11 +105,16 @@ def quantise(
             mask = -int(is_counted)
             gradient = int(np.rint(gradients[row - first] * per_gradient)) & mask
             hessian = max(int(np.rint(hessians[row - first] * per_hessian)), 1) & mask
-            scores.amounts[2 * row], scores.amounts[2 * row + 1] = gradient, hessian
+            if wide is None:
+                scores.amounts[2 * row], scores.amounts[2 * row + 1] = gradient, hessian
+            else:
+                second = 2 * (scores.n_rows + row)
+                wide[2 * row], wide[second] = gradient, hessian
+                wide[2 * row + 1] = wide[second + 1] = is_counted
             total_gradient += gradient
             total_hessian += hessian
             n_counted -= mask
-    return total_gradient, total_hessian, n_counted
+    sums[GRADIENT], sums[HESSIAN], sums[ROWS] = total_gradient, total_hessian, n_counted
 
 
 @subroutine

@@ -37,8 +37,9 @@ from gputrees.backends.numba.compiler import (
     subroutine,
 )
 from gputrees.backends.numba.lanes import WIDTH
-from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, NODE, ROWS
+from gputrees.backends.session import GRADIENT, HESSIAN, N_ROOT_SUMS, NODE, ROWS, SQUARES
 
+inlined(newton.level_charge)
 inlined(newton.unit_for)
 
 _NO_SLOT = -1
@@ -89,29 +90,34 @@ def _choose_units(grove: _Grove) -> tuple[float, float]:
         for share in range(team.n_shares):
             gradient = max(gradient, largest[2 * share])
             hessian = max(hessian, largest[2 * share + 1])
-    gradient_unit = newton.unit_for(gradient, newton.GRADIENT_BITS)
-    return gradient_unit, newton.unit_for(hessian, newton.HESSIAN_BITS)
+    extra_bits = grove.scores.extra_bits
+    gradient_unit = newton.unit_for(gradient, newton.GRADIENT_BITS + extra_bits)
+    return gradient_unit, newton.unit_for(hessian, newton.HESSIAN_BITS + extra_bits)
 
 
 @inlined
 def _plant(grove: _Grove, index: int, units: tuple[float, float]) -> None:
     team, tree = grove.team, grove.job.first_tree + index
-    sums = advance(grove.job.root_sums, index * team.n_shares * N_SUMS)
+    sums = advance(grove.job.root_sums, index * team.n_shares * N_ROOT_SUMS)
     for share in own_shares(team, grove.scratch.thread):
         run = team.share_starts[share], team.share_starts[share + 1]
-        own = advance(sums, share * N_SUMS)
-        own[0], own[1], own[2] = derive.quantise(grove.scores, tree, units, run[0], run[1])
+        own = advance(sums, share * N_ROOT_SUMS)
+        derive.quantise(grove.scores, tree, units, run[0], run[1], own)
         rows.gather_at_root(team, grove.places, share)
     meet(team)
     root = _new_node(grove.scratch, 0)
     root.key = derive.tree_key(grove.scores, tree)
     root.high = grove.search.largest_step * (units[1] / units[0])
     root.low = -root.high
+    squares = 0
     for share in range(team.n_shares):
-        root.gradient += sums[share * N_SUMS + GRADIENT]
-        root.hessian += sums[share * N_SUMS + HESSIAN]
-        root.rows += sums[share * N_SUMS + ROWS]
+        root.gradient += sums[share * N_ROOT_SUMS + GRADIENT]
+        root.hessian += sums[share * N_ROOT_SUMS + HESSIAN]
+        root.rows += sums[share * N_ROOT_SUMS + ROWS]
+        squares += sums[share * N_ROOT_SUMS + SQUARES]
     if root.rows:
+        scale = newton.squared_scale(grove.scores.extra_bits)
+        root.charge = newton.level_charge(float(squares), float(root.hessian), scale)
         _set_value(root, grove.search.l2 / units[1])
 
 
@@ -184,7 +190,7 @@ def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_u
     """Count a leaf and find its split; and its sibling's, if that holds their parent's slot."""
     team, cells, search, scratch = grove.team, grove.cells, grove.search, grove.scratch
     for share in own_shares(team, scratch.thread):
-        rows.count(cells, grove.places, grove.scores.amounts, share, node.number)
+        rows.count(cells, grove.places, grove.scores, share, node.number)
     if not meet(team):
         return
     features = team.feature_starts[scratch.thread], team.feature_starts[scratch.thread + 1]
@@ -192,18 +198,23 @@ def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_u
     _merge(grove, features, scratch.slot_of[node.number], parent_slot)
     for side in range(1 + subtracts):
         leaf = sibling if side else node
-        best, slot = (
-            node_at(grove.job.proposals, 2 * scratch.thread + side),
-            scratch.slot_of[leaf.number],
-        )
+        index = 2 * scratch.thread + side
+        best, words = node_at(grove.job.proposals, index), _proposed_set(grove, index)
         best.gain = 0.0
         if _may_split(search, leaf):
-            scan(cells, search, scratch, features, np.int64(slot), hessian_unit, leaf, best)
+            slot = np.int64(scratch.slot_of[leaf.number])
+            scan(cells, search, scratch, features, slot, hessian_unit, leaf, best, words)
     if not meet(team):
         return
     for side in range(1 + subtracts):
-        for thread in range(team.size):
-            adopt(sibling if side else node, node_at(grove.job.proposals, 2 * thread + side))
+        for index in range(side, 2 * team.size, 2):
+            best, words = node_at(grove.job.proposals, index), _proposed_set(grove, index)
+            adopt(cells, scratch, sibling if side else node, best, words)
+
+
+@inlined
+def _proposed_set(grove: _Grove, index: int) -> Pointer:
+    return advance(grove.job.proposed_sets, index * grove.cells.set_words)
 
 
 @inlined
@@ -231,13 +242,15 @@ def _enter(own: Pointer, parent: Pointer, parent_slot: int, place: int, sums: An
 
 
 @inlined
-def adopt(node: Node, proposal: Node) -> None:
+def adopt(cells: Cells, scratch: Scratch, node: Node, proposal: Node, words: Pointer) -> None:
     """Take a thread's split, if it is the best so far."""
     if beats(proposal.gain, proposal.feature, node, node):
         node.gain, node.feature, node.cut = proposal.gain, proposal.feature, proposal.cut
-        node.threshold, node.categories = proposal.threshold, proposal.categories
+        node.threshold = proposal.threshold
         node.left_gradient, node.left_hessian = proposal.left_gradient, proposal.left_hessian
         node.left_rows, node.missing_left = proposal.left_rows, proposal.missing_left
+        for word in range(cells.set_words):
+            scratch.sets[node.number * cells.set_words + word] = words[word]
 
 
 @inlined
@@ -252,14 +265,15 @@ def _split(grove: _Grove, parent: Node, child: int, hessian_unit: float) -> tupl
         node = right if side else left
         node.key = hashing.draw(parent.key, hashing.CHILD + np.uint64(side))
         node.parent, node.depth = parent.number, parent.depth + 1
-        node.low, node.high = parent.low, parent.high
+        node.low, node.high, node.charge = parent.low, parent.high, parent.charge
         _set_value(node, grove.search.l2 / hessian_unit)
     direction = grove.search.monotonic[parent.feature]
     if direction:
         lesser, greater = (left, right) if direction > 0 else (right, left)
         lesser.high = greater.low = (left.value + right.value) * 0.5
+    words = advance(grove.scratch.sets, parent.number * grove.cells.set_words)
     for share in own_shares(grove.team, grove.scratch.thread):
-        rows.partition(grove.cells, grove.places, share, parent)
+        rows.partition(grove.cells, grove.places, share, parent, words)
     return left, right
 
 
@@ -292,6 +306,9 @@ def _finish(grove: _Grove, index: int, n_nodes: int, units: tuple[float, float])
         out = advance(job.nodes, index * grove.places.capacity * _NODE_BYTES)
         for byte in range(n_nodes * _NODE_BYTES):
             out[byte] = scratch.nodes[byte]
+        sets = advance(job.sets, index * grove.places.capacity * grove.cells.set_words)
+        for word in range(n_nodes * grove.cells.set_words):
+            sets[word] = scratch.sets[word]
     n_rounds, group = divmod(index, scores.n_groups)
     sums = advance(scores.sums, group * scores.n_rows)
     tallies = advance(job.tallies, (n_rounds * team.size + scratch.thread) * 2 * BUCKETS)

@@ -6,9 +6,9 @@ import numpy as np
 
 from gputrees.backends.numba.boosting import sparse
 from gputrees.backends.numba.boosting.intrinsics import add_pair, load_pairs
-from gputrees.backends.numba.boosting.state import ROW_BITS, Cells, Node, Places, Team
+from gputrees.backends.numba.boosting.state import ROW_BITS, Cells, Node, Places, Scores, Team
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, prefetch, subroutine
-from gputrees.data.bins import MISSING_BIN
+from gputrees.data.bins import SET_WORD_BITS
 
 _AHEAD = 12  # rows between a prefetch and its use
 _TILE_FEATURES = 64  # their part of a table stays in the second-level cache
@@ -30,19 +30,20 @@ def gather_at_root(team: Team, places: Places, share: int) -> None:
 
 
 @subroutine
-def partition(cells: Cells, places: Places, share: int, parent: Node) -> None:
-    """Send a share's rows in a leaf to its children, keeping their order."""
+def partition(cells: Cells, places: Places, share: int, parent: Node, words: Pointer) -> None:
+    """Send a share's rows in a leaf to its children, keeping their order. `words` is its set."""
     run = run_of(places, share, parent.number)
     start, end = np.int64(run[0]), np.int64(run[1])
     rows = advance(places.order, start)
     column = _column_of(cells, cells.sparse, np.int64(parent.feature), rows, end - start)
     left, right = start, start
     if cells.categorical[parent.feature]:
-        categories, missing_left = np.int64(parent.categories), np.int64(parent.missing_left)
+        missing_left = np.int64(parent.missing_left)
         for index in range(start, end):
             row = places.order[index]
             cell = np.int64(column[row * cells.row_step])
-            is_left = missing_left if cell == MISSING_BIN else categories >> (cell - 1) & 1
+            is_in_set = np.int64(words[cell // SET_WORD_BITS]) >> cell % SET_WORD_BITS & 1
+            is_left = is_in_set ^ missing_left
             left, right = _send(places, row, is_left, left, right)
     else:
         # Less one, the missing bin wraps round to the far right.
@@ -75,13 +76,20 @@ def _send(places: Places, row: int, is_left: int, left: int, right: int) -> tupl
 
 
 @subroutine
-def count(cells: Cells, places: Places, amounts: Pointer, share: int, node: int) -> None:
+def count(cells: Cells, places: Places, scores: Scores, share: int, node: int) -> None:
     """Fill a share's table from its rows in a leaf."""
     table = advance(cells.tables, share * cells.table_size)
     for word in range(cells.table_size):
         table[word] = 0
     run = run_of(places, share, node)
-    _count_run(cells, cells.sparse, places, np.int64(run[0]), np.int64(run[1]), amounts, table)
+    start, end = np.int64(run[0]), np.int64(run[1])
+    if not cells.is_wide:
+        _count_run(cells, cells.sparse, places, start, end, scores.amounts, table)
+        return
+    for half in range(2):
+        amounts = advance(scores.wide_amounts, half * 2 * scores.n_rows)
+        own = advance(table, half * cells.table_size // 2)
+        _count_run(cells, cells.sparse, places, start, end, amounts, own)
 
 
 @inlined
@@ -134,6 +142,14 @@ def _count_row(
 @inlined
 def merged_bins(cells: Cells, n_shares: int, first: int) -> tuple[Any, Any, Any]:
     """Lanes of gradients, hessians and rows, from bin `first` on, over all the shares' tables."""
+    gradient, hessian, rows = _merged_pairs(cells, n_shares, first)
+    if cells.is_wide:
+        hessian = _merged_pairs(cells, n_shares, first + cells.table_size // 4)[0]
+    return gradient, hessian, rows
+
+
+@inlined
+def _merged_pairs(cells: Cells, n_shares: int, first: int) -> tuple[Any, Any, Any]:
     gradient, hessian, rows = load_pairs(advance(cells.tables, 2 * first), ROW_BITS)
     for share in range(1, n_shares):
         more = load_pairs(advance(cells.tables, share * cells.table_size + 2 * first), ROW_BITS)

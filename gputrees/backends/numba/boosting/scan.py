@@ -14,16 +14,17 @@ from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.state import Cells, Node, Scratch, Search, histogram_in
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, on_stack, subroutine
+from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
 from gputrees.backends.numba.cuts import snap
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.numba.sparse import first_not_below
 from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, ROWS
-from gputrees.data.bins import MAX_SUBSET_LEVELS, MISSING_BIN
+from gputrees.data.bins import MISSING_BIN, SET_WORD_BITS
 
 for _formula in (
     newton.bounded_gain,
     newton.category_order,
+    newton.charged_gain,
     newton.free_gain,
     newton.node_value,
     newton.split_penalty,
@@ -31,8 +32,7 @@ for _formula in (
 ):
     inlined(_formula)
 
-_LEVEL_STRIDE = 2 + MAX_SUBSET_LEVELS + WIDTH
-_LEVEL_WORDS = N_SUMS * _LEVEL_STRIDE
+_INSERTED_RUN = 16  # categories that are sorted by insertion, before such runs are merged
 _ANY_PRIORITY = np.uint64(2**64 - 1)
 
 
@@ -68,9 +68,12 @@ def scan(
     hessian_unit: float,
     node: Node,
     best: Node,
+    words: Pointer,
 ) -> None:
-    """Write to `best` the node's best split among a run of the features, or a gain of zero."""
-    level_sums, level_bins = on_stack(_LEVEL_WORDS, np.int64), on_stack(_LEVEL_STRIDE, np.int64)
+    """Write to `best` and `words` the node's best split among a run of the features.
+
+    Its gain is zero if there is none.
+    """
     last_priority = _last_priority(search, scratch, cells.n_features, node)
     histogram = histogram_in(search, slot, scratch.thread)
     best.gain = 0.0
@@ -84,13 +87,16 @@ def scan(
         if priority_of(node, feature) > last_priority or not _is_allowed(search, scratch, feature):
             continue
         if cells.categorical[feature]:
-            running = _sort_levels(running, node, search.min_leaf_rows, level_sums, level_bins)
-        gain = _find_gains(search, running, node, feature, hessian_unit, scratch.gains)
-        if beats(gain, feature, best, node):
-            best.gain, best.feature = gain, feature
-            position = _take_first(running, scratch.gains, node, best)
+            running = _sort_levels(running, node, search.min_leaf_rows, scratch)
+        gain = charged = _find_gains(search, running, node, feature, hessian_unit, scratch.gains)
+        if cells.categorical[feature]:
+            charged = newton.charged_gain(gain, float(running.size - 1), node.charge)
+        if beats(charged, feature, best, node):
+            best.gain, best.feature = charged, feature
+            position = _take_first(running, scratch.gains, gain, node, best)
             if cells.categorical[feature]:
-                _place_levels(level_bins, position, running.size, best)
+                sides = (position + 1, running.size) if best.missing_left else (1, position + 1)
+                _write_set(scratch.level_bins, sides[0], sides[1], words, cells.set_words)
             else:
                 _place_threshold(search, running, start, position, best)
 
@@ -150,31 +156,55 @@ def _in_bin(running: _Running, kind: int, position: int) -> int:
 
 
 @subroutine
-def _sort_levels(
-    running: _Running, node: Node, min_leaf_rows: int, sums: Pointer, bins: Pointer
-) -> _Running:
-    """The running sums of the common categories in their order, after the rare and the missing."""
-    keys = on_stack(_LEVEL_STRIDE, np.float64)
-    typical_hessian, size = float(node.hessian) / float(node.rows), 1
+def _sort_levels(running: _Running, node: Node, min_leaf_rows: int, scratch: Scratch) -> _Running:
+    """The running sums of the common categories in their order, after the rare and the missing.
+
+    `level_bins` then has the bin at each position.
+    """
+    keys, bins, sums = scratch.level_keys, scratch.level_bins, scratch.level_sums
+    mean = float(node.gradient) / float(node.hessian)
+    typical_hessian = float(node.hessian) / float(node.rows)
+    size, stride = 1, scratch.level_stride
     for level in range(1, running.size):
         if _in_bin(running, ROWS, level) >= min(newton.RARE_CATEGORY_ROWS, min_leaf_rows):
-            gradient, hessian = _in_bin(running, GRADIENT, level), _in_bin(running, HESSIAN, level)
-            key, place = (
-                newton.category_order(float(gradient), float(hessian), typical_hessian),
-                size,
-            )
-            while place > 1 and keys[place - 1] > key:
-                keys[place], bins[place] = keys[place - 1], bins[place - 1]
-                place -= 1
-            keys[place], bins[place] = key, level
+            gradient = float(_in_bin(running, GRADIENT, level))
+            hessian = float(_in_bin(running, HESSIAN, level))
+            keys[level] = newton.category_order(gradient, hessian, mean, typical_hessian)
+            bins[size] = level
             size += 1
+    _sort_by_key(advance(bins, 1), size - 1, keys, advance(bins, stride))
     for kind in range(N_SUMS):
         total = _sum_at(running, kind, running.size - 1)
         for place in range(size - 1, 0, -1):
-            sums[kind * _LEVEL_STRIDE + 1 + place] = total
-            total -= _in_bin(running, kind, bins[place])
-        sums[kind * _LEVEL_STRIDE], sums[kind * _LEVEL_STRIDE + 1] = 0, total
-    return _Running(advance(sums, 1), _LEVEL_STRIDE, size)
+            sums[kind * stride + 1 + place] = total
+            total -= _in_bin(running, kind, np.int64(bins[place]))
+        sums[kind * stride], sums[kind * stride + 1] = 0, total
+    return _Running(advance(sums, 1), stride, size)
+
+
+@inlined
+def _sort_by_key(items: Pointer, size: int, keys: Pointer, spare: Pointer) -> None:
+    """A stable merge sort of indices into `keys`."""
+    for index in range(size):
+        item, place = items[index], index
+        while place % _INSERTED_RUN and keys[items[place - 1]] > keys[item]:
+            items[place] = items[place - 1]
+            place -= 1
+        items[place] = item
+    run = _INSERTED_RUN
+    while run < size:
+        for index in range(size):
+            spare[index] = items[index]
+        for start in range(0, size - run, 2 * run):
+            middle, end = start + run, min(start + 2 * run, size)
+            left, right = start, middle
+            while left < middle and right < end:
+                is_right = keys[spare[right]] < keys[spare[left]]
+                items[left + right - middle] = spare[right if is_right else left]
+                left, right = left + 1 - is_right, right + is_right
+            for index in range(left, middle):  # what is left of the second run is in place
+                items[index + right - middle] = spare[index]
+        run *= 2
 
 
 @inlined
@@ -223,15 +253,13 @@ def _find_gains(
 
 
 @inlined
-def _take_first(running: _Running, gains: Pointer, node: Node, best: Node) -> int:
-    """Write the sides of the first candidate that has the best gain. Returns its position."""
+def _take_first(running: _Running, gains: Pointer, gain: float, node: Node, best: Node) -> int:
+    """Write the sides of the first candidate that has this gain. Returns its position."""
     has_missing = _sum_at(running, ROWS, MISSING_BIN) > 0
     position, with_missing = 1, advance(gains, running.size + WIDTH)
-    while gains[position] != best.gain and not (
-        has_missing and with_missing[position] == best.gain
-    ):
+    while gains[position] != gain and not (has_missing and with_missing[position] == gain):
         position += 1
-    stay = np.int64(gains[position] == best.gain)
+    stay = np.int64(gains[position] == gain)
     best.left_gradient = _sum_at(running, GRADIENT, position) - stay * _sum_at(running, GRADIENT, 0)
     best.left_hessian = _sum_at(running, HESSIAN, position) - stay * _sum_at(running, HESSIAN, 0)
     best.left_rows = _sum_at(running, ROWS, position) - stay * _sum_at(running, ROWS, 0)
@@ -240,12 +268,11 @@ def _take_first(running: _Running, gains: Pointer, node: Node, best: Node) -> in
 
 
 @inlined
-def _place_levels(bins: Pointer, position: int, size: int, best: Node) -> None:
-    first, end = (position + 1, size) if best.missing_left else (1, position + 1)
-    mask = np.uint64(0)
+def _write_set(bins: Pointer, first: int, end: int, words: Pointer, n_words: int) -> None:
+    for word in range(n_words):
+        words[word] = 0
     for place in range(first, end):
-        mask |= np.uint64(1) << np.uint64(bins[place] - 1)
-    best.categories = ~mask if best.missing_left else mask
+        words[bins[place] // SET_WORD_BITS] |= 1 << bins[place] % SET_WORD_BITS
 
 
 @inlined

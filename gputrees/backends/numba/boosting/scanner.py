@@ -23,13 +23,17 @@ class Scanner:
 
     def __init__(self, bins: Bins, rules: BoostRules) -> None:
         one_row = BinnedRows(np.zeros((1, len(bins.counts)), np.uint8), bins)
-        self._cells = make_cells(one_row, make_team(1, 1, bins), Threads(1), copies=False)
+        self._cells = make_cells(one_row, make_team(1, 1, bins), Threads(1), rules, copies=False)
         self._search = make_search(1, bins, rules, n_rows=1, spare_bytes=0)
         self._scratch = make_scratch(0, bins, self._search, capacity=1)
+        self.set_words = bins.set_words
 
-    def __call__(self, nodes: np.ndarray, number: int, histogram: np.ndarray, units: Units) -> None:
-        scratch, proposal = self._scratch._replace(nodes=nodes.view(np.uint8)), self._scratch.nodes
-        _scan(self._cells, self._search, scratch, number, histogram, units.hessian, proposal)
+    def __call__(
+        self, nodes: np.ndarray, sets: np.ndarray, number: int, histogram: np.ndarray, units: Units
+    ) -> None:
+        scratch = self._scratch._replace(nodes=nodes.view(np.uint8), sets=sets)
+        proposal = self._scratch.nodes, self._scratch.sets
+        _scan(self._cells, self._search, scratch, number, histogram, units.hessian, *proposal)
 
 
 @kernel
@@ -41,8 +45,9 @@ def _scan(
     histogram: np.ndarray,
     hessian_unit: float,
     proposal: np.ndarray,
+    words: np.ndarray,
 ) -> None:
-    """`histogram` is int64 (bins, 3), and `proposal` has room for one record."""
+    """`histogram` is int64 (bins, 3), and the last two have room for one record and its set."""
     slot = np.int64(0)
     running = histogram_in(pointers(search), slot, scratch.thread)
     for kind in range(N_SUMS):
@@ -61,5 +66,6 @@ def _scan(
         hessian_unit,
         node,
         best,
+        pointers(words),
     )
-    adopt(node, best)
+    adopt(pointers(cells), pointers(scratch), node, best, pointers(words))

@@ -26,6 +26,7 @@ from gputrees.backends.numba.sparse import SparseCells
 from gputrees.backends.numba.state import constant
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.session import (
+    N_ROOT_SUMS,
     N_SUMS,
     NODE,
     UNLIMITED_LEAVES,
@@ -33,8 +34,9 @@ from gputrees.backends.session import (
     GrownTree,
     Units,
     histogram_bytes,
+    node_bytes_of,
 )
-from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.bins import SET_WORD_BITS, BinnedRows, Bins
 from gputrees.data.examples import Examples
 
 _CELLS_PER_THREAD = 2**15  # less than this is not worth a thread
@@ -44,6 +46,8 @@ _LEAST_SLOTS = 2
 _DEPTH_FIRST_SLOTS = 34  # a waiting leaf has more rows than all those that are newer
 _MOST_SLOT_BYTES = 2**30
 _ROW_BYTES = 24  # a row's amounts, its two places and its normaliser
+_WIDE_BYTES = 24  # what wide amounts take beyond that
+_LEVEL_BYTES = 56  # a thread's room to sort and judge one category
 
 
 def session_bytes(
@@ -52,10 +56,12 @@ def session_bytes(
     """See `Backend.session_bytes`."""
     n_threads, n_shares = _team_size(n_threads, n_rows, bins)
     n_groups, column_bytes = len(rules.base), 0 if n_stored is None else 2
-    row_bytes = _ROW_BYTES + 8 * n_groups + column_bytes
+    row_bytes = _ROW_BYTES + 8 * n_groups + column_bytes + _WIDE_BYTES * bool(rules.extra_bits)
     n_trees = n_threads + 2 * n_groups * _rounds_at_once(n_rows, bins, rules)
-    node_bytes = 2 * rules.most_leaves(n_rows) * (n_trees * NODE.itemsize + 16 * n_shares)
-    return n_rows * row_bytes + node_bytes + (n_shares + _LEAST_SLOTS) * histogram_bytes(bins)
+    node_bytes = 2 * rules.most_leaves(n_rows) * (n_trees * node_bytes_of(bins) + 16 * n_shares)
+    n_histograms = n_shares * (2 if rules.extra_bits else 1) + _LEAST_SLOTS
+    level_bytes = n_threads * bins.set_words * SET_WORD_BITS * _LEVEL_BYTES
+    return n_rows * row_bytes + node_bytes + n_histograms * histogram_bytes(bins) + level_bytes
 
 
 class NumbaSession:
@@ -75,9 +81,9 @@ class NumbaSession:
         self.sums = np.zeros((len(rules.base), n_rows))
         self._team = make_team(n_threads, n_rows, bins)
         self._threads = Threads(self._team.size)  # they end when the session is dropped
-        self._scores = _scores(examples, rules, self.sums)
+        self._scores = _scores(examples, rules, bins, self.sums)
         copies = not data.is_sparse and data.cells.nbytes <= spare_bytes
-        self._cells = make_cells(data, self._team, self._threads, copies=copies)
+        self._cells = make_cells(data, self._team, self._threads, rules, copies=copies)
         spare_bytes -= data.cells.nbytes if copies else 0
         self._search = make_search(self._team.size, bins, rules, n_rows, spare_bytes)
         self._capacity = 2 * rules.most_leaves(n_rows) - 1
@@ -104,7 +110,7 @@ class NumbaSession:
         return float(largest[:, 0].max()), float(largest[:, 1].max())
 
     def plant(self, tree: int, units: Units) -> np.ndarray:
-        sums = np.empty((self._team.n_shares, N_SUMS), np.int64)
+        sums = np.empty((self._team.n_shares, N_ROOT_SUMS), np.int64)
         self._step(steps.plant, self._scores, self._places, tree, tuple(units), sums)
         self._n_nodes = 1
         return sums.sum(axis=0)
@@ -116,13 +122,13 @@ class NumbaSession:
         self._step(steps.count, self._scores, self._places, self._cells, numbers, histograms)
         return histograms
 
-    def partition(self, parents: np.ndarray) -> None:
+    def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
         self._n_nodes += 2 * len(parents)
         if self._n_nodes > self._places.capacity:  # a tree on many shards outgrows this one's rows
             runs = np.pad(self._places.runs, ((0, 0), (0, self._n_nodes), (0, 0)))
             self._places = self._places._replace(runs=runs, capacity=runs.shape[1])
         records = np.array(parents, NODE).view(np.uint8)
-        self._step(steps.partition, self._places, self._cells, records, len(parents))
+        self._step(steps.partition, self._places, self._cells, records, np.array(sets))
 
     def node_of_rows(self) -> np.ndarray:
         nodes = np.empty(len(self.examples), np.int32)
@@ -143,6 +149,7 @@ class NumbaSession:
     ) -> tuple[list[GrownTree], np.ndarray]:
         team, rules = self._team, self.rules
         nodes = np.empty((len(trees), self._capacity), NODE)
+        sets = np.empty((*nodes.shape, self._cells.set_words), np.uint32)
         job = Job(
             first_tree=trees.start,
             n_trees=len(trees),
@@ -152,19 +159,21 @@ class NumbaSession:
             with_losses=with_losses,
             learning_rate=float(rules.learning_rate),
             largest=np.zeros((team.n_shares, 2)),
-            root_sums=np.zeros((len(trees), team.n_shares, N_SUMS), np.int64),
+            root_sums=np.zeros((len(trees), team.n_shares, N_ROOT_SUMS), np.int64),
             proposals=np.zeros((team.size, 2), NODE).view(np.uint8),
+            proposed_sets=np.zeros((team.size, 2, self._cells.set_words), np.uint32),
             nodes=nodes.view(np.uint8),
             sizes=np.empty(len(trees), np.int64),
             units=np.empty((len(trees), 2)),
+            sets=sets,
             tallies=np.zeros((len(trees) // len(self.sums), team.size, 2, BUCKETS), np.int64),
         )
         places = self._places._replace(capacity=self._capacity)
         shared = team, self._scores, places, self._cells, self._search, job
         self._together(lambda thread: grow.boost(*shared, self._scratch[thread]))
         self._places, self._n_nodes = places, int(job.sizes[-1])
-        found = zip(nodes, job.sizes, job.units.tolist(), strict=True)
-        grown = [GrownTree(table[:size], Units(*units)) for table, size, units in found]
+        found = zip(nodes, sets, job.sizes, job.units.tolist(), strict=True)
+        grown = [GrownTree(own[:n], Units(*units), words[:n]) for own, words, n, units in found]
         return grown, job.tallies.sum(axis=1)
 
     def _step(self, step: Callable[..., None], *arguments: object) -> None:
@@ -209,7 +218,8 @@ def make_team(n_threads: int, n_rows: int, bins: Bins) -> Team:
     return Team(size, np.zeros(N_SIGNALS, np.int64), share_starts, n_shares, feature_starts)
 
 
-def _scores(examples: Examples, rules: BoostRules, sums: np.ndarray) -> Scores:
+def _scores(examples: Examples, rules: BoostRules, bins: Bins, sums: np.ndarray) -> Scores:
+    n_wide = len(examples) if rules.extra_bits else 0
     return Scores(
         n_rows=len(examples),
         n_groups=len(rules.base),
@@ -225,13 +235,19 @@ def _scores(examples: Examples, rules: BoostRules, sums: np.ndarray) -> Scores:
         base=constant(rules.base),
         sums=sums,
         normalisers=np.empty(len(examples) if rules.loss == SOFTMAX else 0),
-        amounts=np.empty((len(examples), 2), np.int32),
+        amounts=np.empty((len(examples) - n_wide, 2), np.int32),
+        extra_bits=int(rules.extra_bits),
+        wide_amounts=np.empty((2, n_wide, 2), np.int64),
+        has_sets=bins.set_words > 0,
     )
 
 
-def make_cells(data: BinnedRows, team: Team, threads: Threads, *, copies: bool) -> Cells:
+def make_cells(
+    data: BinnedRows, team: Team, threads: Threads, rules: BoostRules, *, copies: bool
+) -> Cells:
     bins = data.bins
     table_size = 2 * (len(bins.upper) + WIDTH)  # the padding keeps shares off each other's lines
+    table_size *= 2 if rules.extra_bits else 1
     if data.is_sparse:
         by_row, by_column = (np.empty(size, data.cells.dtype) for size in (0, len(data.cells)))
     elif copies:
@@ -250,6 +266,8 @@ def make_cells(data: BinnedRows, team: Team, threads: Threads, *, copies: bool) 
         n_searched=len(bins.searched),
         bin_starts=np.append(bins.starts, len(bins.upper)),
         categorical=constant(bins.categorical.view(np.uint8)),
+        set_words=bins.set_words,
+        is_wide=rules.extra_bits > 0,
         tables=np.empty((team.n_shares, table_size), np.int64),
         table_size=table_size,
     )
@@ -285,13 +303,19 @@ def make_search(
 
 
 def make_scratch(thread: int, bins: Bins, search: Search, capacity: int) -> Scratch:
+    level_stride = 1 + bins.set_words * SET_WORD_BITS + WIDTH
     return Scratch(
         thread=thread,
         nodes=np.empty(capacity, NODE).view(np.uint8),
+        sets=np.empty((capacity, bins.set_words), np.uint32),
         slot_of=np.empty(capacity, np.int32),
         waiting=np.empty(capacity, np.int32),
         free_slots=np.empty(search.n_slots, np.int32),
         gains=np.empty((2, bins.width + WIDTH)),
+        level_keys=np.empty(level_stride),
+        level_bins=np.empty((2, level_stride), np.int32),
+        level_sums=np.zeros((N_SUMS, level_stride), np.int64),
+        level_stride=level_stride,
         priorities=np.empty(len(bins.counts), np.uint64),
         shared_sets=np.empty(search.n_words, np.uint64),
     )

@@ -53,6 +53,11 @@ class Scores(NamedTuple):
     sums: Pointer  #: float64 (groups, rows)
     normalisers: Pointer  #: float64 (rows,), for `SOFTMAX`: as at the round's start
     amounts: Pointer  #: int32 (rows, 2): the gradient and hessian in units; zeros if not counted
+    extra_bits: int
+    #: With extra bits, these take the place of `amounts`: int64 (2, rows, 2). Each row's gradient,
+    #: and then its hessian, is beside a 1 if it is counted, so that each is counted as amounts are.
+    wide_amounts: Pointer
+    has_sets: bool
 
 
 class Places(NamedTuple):
@@ -81,7 +86,10 @@ class Cells(NamedTuple):
     n_searched: int
     bin_starts: Pointer  #: int64 (features + 1,)
     categorical: Pointer
-    tables: Pointer  #: int64 (shares, table_size): two words for each bin
+    set_words: int
+    is_wide: bool  #: whether the amounts are
+    #: int64 (shares, table_size): two words for each bin. If wide, as many follow for the hessians.
+    tables: Pointer
     table_size: int
 
 
@@ -120,12 +128,14 @@ class Job(NamedTuple):
     with_losses: bool
     learning_rate: float
     largest: Pointer  #: float64 (shares, 2)
-    root_sums: Pointer  #: int64 (trees, shares, 3)
+    root_sums: Pointer  #: int64 (trees, shares, 4)
     proposals: Pointer  #: NODE (threads, 2), as bytes: each thread's best splits of two nodes
+    proposed_sets: Pointer  #: uint32 (threads, 2, set_words)
     #: The results: NODE (trees, capacity) as bytes, how many of each are used, and their units.
     nodes: Pointer
     sizes: Pointer
     units: Pointer
+    sets: Pointer  #: uint32 (trees, capacity, set_words)
     tallies: Pointer  #: int64 (rounds, threads, 2, BUCKETS), of zeros
 
 
@@ -134,10 +144,16 @@ class Scratch(NamedTuple):
 
     thread: int
     nodes: Pointer  #: NODE (capacity,), as bytes
+    sets: Pointer  #: uint32 (capacity, set_words)
     slot_of: Pointer  #: int32 (capacity,): the slot of each leaf's histogram, if it is kept
     waiting: Pointer  #: int32 (capacity,): the leaves that have a split
     free_slots: Pointer  #: int32 (slots,)
     gains: Pointer  #: float64 (2, the widest feature's bins, padded)
+    #: For sorting categories: float64 (bins,), int32 (2, bins), and int64 (3, bins) running sums.
+    level_keys: Pointer
+    level_bins: Pointer
+    level_sums: Pointer
+    level_stride: int  #: the bins of the widest categorical feature, padded
     priorities: Pointer  #: uint64 (features,)
     shared_sets: Pointer  #: uint64 (words,)
 

@@ -29,11 +29,10 @@ def plant(
     units: tuple[float, float],
     out: np.ndarray,
 ) -> None:
-    """`out` is int64 (shares, 3)."""
+    """`out` is int64 (shares, 4)."""
     for share in own_shares(team, thread):
         start, end = team.share_starts[share], team.share_starts[share + 1]
-        sums = derive.quantise(pointers(scores), tree, units, start, end)
-        out[share, 0], out[share, 1], out[share, 2] = sums
+        derive.quantise(pointers(scores), tree, units, start, end, pointers(out[share]))
         rows.gather_at_root(pointers(team), pointers(places), share)
 
 
@@ -53,8 +52,7 @@ def count(
     spilled = on_stack(WIDTH, np.int64)
     for index in range(len(nodes)):
         for share in own_shares(team, thread):
-            amounts = pointers(scores.amounts)
-            rows.count(pointers(cells), pointers(places), amounts, share, nodes[index])
+            rows.count(pointers(cells), pointers(places), pointers(scores), share, nodes[index])
         meet(pointers(team))
         for start in range(first, end, WIDTH):
             merged = rows.merged_bins(pointers(cells), team.n_shares, start)
@@ -68,13 +66,14 @@ def count(
 
 @kernel
 def partition(
-    thread: int, team: Team, places: Places, cells: Cells, parents: np.ndarray, n_parents: int
+    thread: int, team: Team, places: Places, cells: Cells, parents: np.ndarray, sets: np.ndarray
 ) -> None:
     """`parents` is the records' bytes."""
     for share in own_shares(team, thread):
-        for index in range(n_parents):
+        for index in range(len(sets)):
             parent = node_at(pointers(parents), index)
-            rows.partition(pointers(cells), pointers(places), share, parent)
+            words = advance(pointers(sets), index * cells.set_words)
+            rows.partition(pointers(cells), pointers(places), share, parent, words)
 
 
 @kernel

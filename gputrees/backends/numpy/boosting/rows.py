@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gputrees.arithmetic import losses
+from gputrees.arithmetic import losses, newton
 from gputrees.arrays import runs_within, spans
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
 from gputrees.backends.scores import in_sample, loss_tallies
-from gputrees.backends.session import HESSIAN, N_SUMS, ROWS, BoostRules, Units
+from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, ROWS, BoostRules, Units, unpack_set
 from gputrees.data.bins import MISSING_BIN, BinnedRows
 from gputrees.data.examples import TRAINING, Examples
 
@@ -18,7 +18,7 @@ class NumpyRows:
         self.data, self.examples, self.rules = data, examples, rules
         self.sums = np.zeros((len(rules.base), len(examples)))
         self._normaliser = np.zeros(0)
-        self._amounts = np.zeros((N_SUMS, len(examples)), np.int32)  # what a row adds to each sum
+        self._amounts = np.zeros((N_SUMS, len(examples)), np.int64)  # what a row adds to each sum
         self._rows_in: dict[int, np.ndarray] = {}  # each leaf's rows
 
     def largest_derivatives(self) -> tuple[float, float]:
@@ -33,7 +33,11 @@ class NumpyRows:
         self._amounts[HESSIAN] = np.maximum(self._amounts[HESSIAN], is_counted)
         self._amounts[ROWS] = is_counted
         self._rows_in = {0: np.arange(len(self.examples))}
-        return self._amounts.sum(axis=1, dtype=np.int64)
+        squares = 0
+        if self.data.bins.set_words:
+            scaled = self._amounts[GRADIENT] * newton.squared_scale(self.rules.extra_bits)
+            squares = np.rint(scaled * scaled).astype(np.int64).sum()
+        return np.append(self._amounts.sum(axis=1), squares)
 
     def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
         shape = len(nodes), len(self.data.bins.upper), N_SUMS
@@ -52,7 +56,7 @@ class NumpyRows:
     def _count_sparse(self, rows: np.ndarray, histogram: np.ndarray) -> None:
         """Count the stored cells. Each blank's bin is then the node's total less the rest."""
         cells, bins = self.data.cells, self.data.bins
-        starts, total = bins.starts[bins.searched], self._amounts[:, rows].sum(1, np.int64)
+        starts, total = bins.starts[bins.searched], self._amounts[:, rows].sum(axis=1)
         totals = total + np.add.reduceat(histogram, starts)
         sizes = cells.starts[rows + 1] - cells.starts[rows]
         for part in runs_within(sizes, CELLS_PER_PASS // 2):
@@ -67,16 +71,14 @@ class NumpyRows:
     ) -> None:
         """Add each row's amounts at its `n_cells` of the `places`."""
         for index, amounts in enumerate(self._amounts[:, rows]):
-            sums = np.bincount(places, amounts.repeat(n_cells), len(histogram))
-            histogram[:, index] += sums.astype(np.int64)  # exact: they are under 2⁵³
+            np.add.at(histogram[:, index], places, amounts.repeat(n_cells))
 
-    def partition(self, parents: np.ndarray) -> None:
-        for parent in parents:
+    def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
+        for parent, words in zip(parents, sets, strict=True):
             rows = self._rows_in.pop(parent["number"])
             cells = self.data.cells[rows, parent["feature"]]
             if self.data.bins.categorical[parent["feature"]]:
-                codes = np.maximum(cells, 1).astype(np.uint64) - np.uint64(1)
-                is_left = (parent["categories"] >> codes & np.uint64(1)) == 1
+                is_left = unpack_set(words)[cells] != parent["missing_left"]
             else:
                 is_left = cells <= parent["cut"]
             is_left[cells == MISSING_BIN] = parent["missing_left"]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputrees.arithmetic.hashing import CHILD, draw, tree_keys
-from gputrees.arithmetic.newton import node_value
+from gputrees.arithmetic.newton import level_charge, node_value, squared_scale
 from gputrees.backends.session import NODE, UNLIMITED_LEAVES, BoostRules, Scan, Units, Waves
 
 _SUMS = ("gradient", "hessian", "rows")
@@ -18,11 +18,15 @@ class Sapling:
         self.units, self.rules, self.waves, self._scan = units, rules, waves, scan
         self.nodes = root = np.zeros(1, NODE)
         root["key"] = tree_keys(rules.seed, range(tree, tree + 1))
-        root["gradient"], root["hessian"], root["rows"] = sums
+        root["gradient"], root["hessian"], root["rows"], squares = sums
         root["high"] = rules.largest_step * (units.hessian / units.gradient)
         root["low"] = -root["high"]
         if root["rows"][0]:  # a sample can be empty
             root["value"] = self._values(root)
+            scale = squared_scale(rules.extra_bits)
+            root["charge"] = level_charge(float(squares), float(root["hessian"][0]), scale)
+        #: `GrownTree.sets`.
+        self.sets = np.zeros((1, scan.set_words), np.uint32)
         #: The numbers of the nodes whose histograms the next `scan` needs.
         self.uncounted = np.flatnonzero(self._may_split(root))
         self._histograms: dict[int, np.ndarray] = {}  # those that will be subtracted from
@@ -39,7 +43,7 @@ class Sapling:
                 found[sibling] -= histogram
             for node, sums in found.items():
                 if self._may_split(self.nodes[node]):
-                    self._scan(self.nodes, node, sums, self.units)
+                    self._scan(self.nodes, self.sets, node, sums, self.units)
                 if self.waves.subtracts and self.nodes["gain"][node] > 0:
                     self._histograms[node] = sums
 
@@ -54,6 +58,7 @@ class Sapling:
         self.nodes["child"][wave] = len(self.nodes) + 2 * np.arange(len(wave))
         children = self._children(self.nodes[wave])
         self.nodes = np.concatenate([self.nodes, children.ravel()])
+        self.sets = np.pad(self.sets, ((0, children.size), (0, 0)))
 
         is_wanted = self._may_split(children) & (self._splits_left > 1)
         if self.waves.subtracts:
@@ -85,7 +90,7 @@ class Sapling:
         left, right, parent = children[:, 0], children[:, 1], parents[:, None]
         children["key"] = draw(parent["key"], CHILD + np.arange(2, dtype=np.uint64))
         children["number"], children["parent"] = parent["child"] + np.arange(2), parent["number"]
-        children["depth"] = parent["depth"] + 1
+        children["depth"], children["charge"] = parent["depth"] + 1, parent["charge"]
         for name in _SUMS:
             left[name] = parents[f"left_{name}"]
             right[name] = parents[name] - left[name]

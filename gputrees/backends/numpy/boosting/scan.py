@@ -12,19 +12,31 @@ import numpy as np
 from gputrees.arithmetic import newton, thresholds
 from gputrees.arithmetic.hashing import FEATURE_PRIORITY, draw
 from gputrees.backends.numpy.scan import snap
-from gputrees.backends.session import GRADIENT, HESSIAN, ROWS, BoostRules, Units
+from gputrees.backends.session import GRADIENT, HESSIAN, ROWS, BoostRules, Units, pack_set
 from gputrees.data.bins import MISSING_BIN, Bins
 
 
-def scan(
+class Scanner:
+    """See `gputrees.backends.session.Scan`."""
+
+    def __init__(self, bins: Bins, rules: BoostRules) -> None:
+        self.bins, self.rules, self.set_words = bins, rules, bins.set_words
+
+    def __call__(
+        self, nodes: np.ndarray, sets: np.ndarray, number: int, histogram: np.ndarray, units: Units
+    ) -> None:
+        _scan(self.bins, self.rules, nodes, sets, number, histogram, units)
+
+
+def _scan(
     bins: Bins,
     rules: BoostRules,
     nodes: np.ndarray,
+    sets: np.ndarray,
     number: int,
     histogram: np.ndarray,
     units: Units,
 ) -> None:
-    """A `Scan`, once it has its first two arguments."""
     node = nodes[number]
     features = _searched_features(nodes, number, rules)
     features = features[bins.counts[features] > 0]
@@ -36,17 +48,24 @@ def scan(
     before_cut = running - (running - sums)[first]
     left = np.stack([before_cut, before_cut + missing[search]], axis=1)
     gains = _gains(node, left, rules.monotonic[features[search], None], rules, units)
-    best, missing_left = divmod(int(gains.argmax()), 2)
-    if gains[best, missing_left] == 0:
+    n_levels = np.bincount(search)[search] * bins.categorical[features[search]]
+    charged = newton.charged_gain(gains.max(axis=1), n_levels.astype(float), node["charge"])
+    if charged.max() == 0:
         return
 
-    node["gain"], node["feature"] = gains[best, missing_left], features[search[best]]
+    is_of_best_feature = search == search[charged.argmax()]
+    best, missing_left = divmod(int((gains * is_of_best_feature[:, None]).argmax()), 2)
+    node["gain"], node["feature"] = charged[best], features[search[best]]
     node["left_gradient"], node["left_hessian"], node["left_rows"] = left[best, missing_left]
     if missing[search[best], ROWS] == 0:
         missing_left = 2 * node["left_rows"] > node["rows"]
     node["missing_left"] = missing_left
     end = np.searchsorted(search, search[best], side="right")
-    _place_cut(node, bin_of[first[best] : best + 1], bin_of[best + 1 : end], bins)
+    left_bins, right_bins = bin_of[first[best] : best + 1], bin_of[best + 1 : end]
+    if bins.categorical[node["feature"]]:
+        sets[number] = pack_set(right_bins if missing_left else left_bins, bins.set_words)
+    else:
+        _place_cut(node, left_bins, right_bins, bins)
 
 
 def _searched_features(nodes: np.ndarray, number: int, rules: BoostRules) -> np.ndarray:
@@ -82,7 +101,8 @@ def _occupied_bins(
     levels = kept[is_category[kept]]
     typical_hessian = float(node["hessian"]) / float(node["rows"])
     gradient, hessian = sums[levels, :ROWS].T.astype(float)
-    order = newton.category_order(gradient, hessian, typical_hessian)
+    mean = float(node["gradient"]) / float(node["hessian"])
+    order = newton.category_order(gradient, hessian, mean, typical_hessian)
     kept[is_category[kept]] = levels[np.lexsort((order, search[levels]))]
     return search[kept], bin_of[kept], sums[kept], missing
 
@@ -110,13 +130,9 @@ def _gains(
 
 
 def _place_cut(node: np.void, left_bins: np.ndarray, right_bins: np.ndarray, bins: Bins) -> None:
-    """Write the test that parts the occupied bins, and say where it sends the empty ones."""
+    """Write the threshold that parts the occupied bins, and say where it sends the empty ones."""
     feature = node["feature"]
-    if bins.categorical[feature]:
-        listed = right_bins if node["missing_left"] else left_bins
-        mask = (np.uint64(1) << (listed - 1).astype(np.uint64)).sum()
-        node["categories"] = ~mask if node["missing_left"] else mask
-    elif len(right_bins):
+    if len(right_bins):
         gap, start = (left_bins[-1:], right_bins[:1]), bins.starts[feature]
         middle = thresholds.midpoint(bins.upper[start + gap[0]], bins.lower[start + gap[1]])
         (node["cut"],), (node["threshold"],) = snap(bins, np.array([feature]), middle, *gap)

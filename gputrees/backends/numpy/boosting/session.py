@@ -1,7 +1,6 @@
 """The two sides of a session in turn. The row side may be any backend's, or a cluster's."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -9,10 +8,9 @@ from gputrees.arithmetic.losses import KNOWN_BOUNDS
 from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.backends.numpy.boosting.rows import NumpyRows
 from gputrees.backends.numpy.boosting.sapling import Sapling
-from gputrees.backends.numpy.boosting.scan import scan
+from gputrees.backends.numpy.boosting.scan import Scanner
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
 from gputrees.backends.session import (
-    NODE,
     UNLIMITED_LEAVES,
     BoostRules,
     GrownTree,
@@ -21,11 +19,12 @@ from gputrees.backends.session import (
     Units,
     Waves,
     histogram_bytes,
+    node_bytes_of,
 )
 from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.examples import Examples
 
-_ROW_BYTES = 160  # a row's amounts and place, and the temporary arrays of its derivatives
+_ROW_BYTES = 172  # a row's amounts and place, and the temporary arrays of its derivatives
 _GROUP_BYTES = 16  # its sum in one group, and its score
 _CELL_BYTES = 24  # the temporary arrays of counting
 _FEATURE_BYTES = 40  # those of ranking the features
@@ -34,15 +33,16 @@ _SCAN_HISTOGRAMS = 24  # the temporary arrays of a scan, as a multiple of the hi
 
 def grow_in_steps(rows: Rows, tree: int, rules: BoostRules, waves: Waves, scan: Scan) -> GrownTree:
     """`Session.grow`."""
-    units = Units.within(*(KNOWN_BOUNDS.get(rules.loss) or rows.largest_derivatives()))
+    bounds = KNOWN_BOUNDS.get(rules.loss) or rows.largest_derivatives()
+    units = Units.within(*bounds, rules.extra_bits)
     sapling = Sapling(tree, rows.plant(tree, units), units, rules, waves, scan)
     while True:
         if len(sapling.uncounted):
             sapling.scan(rows.count(sapling.uncounted))
         parents = sapling.select()
         if not len(parents):
-            return GrownTree(sapling.nodes, units)
-        rows.partition(parents)
+            return GrownTree(sapling.nodes, units, sapling.sets)
+        rows.partition(parents, sapling.sets[parents["number"]])
 
 
 def boost_in_steps(
@@ -71,7 +71,7 @@ def session_bytes(n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | No
     row_bytes = n_rows * (_ROW_BYTES + _GROUP_BYTES * len(rules.base))
     n_cells = n_rows * len(bins.counts) if n_stored is None else 2 * n_stored
     cell_bytes = min(n_cells, CELLS_PER_PASS) * _CELL_BYTES + len(bins.counts) * _FEATURE_BYTES
-    node_bytes = 4 * rules.most_leaves(n_rows) * NODE.itemsize
+    node_bytes = 4 * rules.most_leaves(n_rows) * node_bytes_of(bins)
     return row_bytes + cell_bytes + node_bytes + _SCAN_HISTOGRAMS * histogram_bytes(bins)
 
 
@@ -90,7 +90,7 @@ class NumpySession(NumpyRows):
 
     def grow(self, tree: int) -> GrownTree:
         return grow_in_steps(
-            self, tree, self.rules, self.waves, partial(scan, self.data.bins, self.rules)
+            self, tree, self.rules, self.waves, Scanner(self.data.bins, self.rules)
         )
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
