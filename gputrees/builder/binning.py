@@ -21,7 +21,7 @@ from gputrees.data.bins import (
 )
 from gputrees.data.schema import Schema
 from gputrees.data.sparse_bins import CountedColumns, bin_sparse_rows, without_rare_columns
-from gputrees.data.table import Table, refuse_infinity
+from gputrees.data.table import Table
 
 # Sorting a block takes about this many times its size, and at worst twice that: the block, the next
 # one, its counted rows, its sort keys, and workspace of up to three times the keys.
@@ -139,12 +139,6 @@ def find_bins(
 
 
 def _bins_of(group: SortedColumns, schema: Schema, columns: slice, max_bins: int) -> Bins:
-    filled = np.flatnonzero(group.sizes)
-    if len(filled):
-        extremes = group.values_at(filled, np.outer(group.sizes[filled] - 1, [0, 1]))
-        has_infinity = np.zeros(len(schema), bool)
-        has_infinity[columns.start + filled] = np.isinf(extremes).any(axis=1)
-        refuse_infinity(schema, has_infinity)
     levels = [column.subset_levels for column in schema.columns[columns]]
     return make_bins(*find_bounds(group, max_bins), levels)
 
@@ -176,9 +170,6 @@ def _bin_sparse(
         levels[index] = table.schema.columns[index].subset_levels
     for columns in runs_within(sizes, cells_per_pass):
         group = CountedColumns(rows.by_column, columns, rows.blanks, counted)
-        refuse_infinity(
-            table.schema, np.bincount(columns.start + group.column[np.isinf(group.value)]) > 0
-        )
         found.append(group.bins(max_bins, levels[columns]))
     bins = join_bins(found)
     return BinnedRows(bin_sparse_rows(rows, bins, cells_per_pass), bins)

@@ -20,7 +20,6 @@ from gputrees.builder.memory import Budget
 from gputrees.dask.crew import Crew
 from gputrees.dask.holding import Holding
 from gputrees.data.bins import Bins, find_bounds, join_bins, make_bins
-from gputrees.data.table import refuse_infinity
 
 _GUESSES_PER_COLUMN = 256  # in one round, shared among the ranks that are still hidden
 _FEWEST_GUESSES, _MOST_GUESSES = 2, 32  # at one rank
@@ -30,6 +29,8 @@ _MOST_RANKS = 2**17  # that are sought at a time, which bounds the client's memo
 _MOST_SORTED_BYTES = 2**30
 _TILE_CELLS = 2**14  # are transposed at a time, which keeps them in the cache
 _SIGN_BIT = np.int64(-(2**63))
+# NaN cuts before all values. Each infinity gets a piece to itself, so guesses lie between numbers.
+_FIRST_PIVOTS = np.array([np.nan, -np.inf, np.finfo(np.float64).max, np.inf])
 
 
 class Cuts(NamedTuple):
@@ -60,7 +61,6 @@ def find_bins(crew: Crew, max_bins: int) -> Bins:
     for columns in spans(len(schema), -(-len(schema) // n_groups)):
         crew.tell(_sort, columns)
         group = SpreadColumns(crew, len(levels[columns]))
-        refuse_infinity(schema, np.pad(group.has_infinity, (columns.start, 0)))
         found.append(make_bins(*find_bounds(group, max_bins), levels[columns]))
         crew.tell(_drop_sorted)
         del crew.history[n_calls:]
@@ -75,10 +75,8 @@ class SpreadColumns:
 
     def __init__(self, crew: Crew, n_columns: int) -> None:
         self._crew, self._stride = crew, len(crew.table) + 1
-        ends = np.tile([-np.inf, np.inf], (n_columns, 1))
-        self._cuts = self._ask(np.arange(n_columns), ends)
-        self.has_infinity = np.isinf(self._cuts.below).reshape(-1, 2).any(axis=1)
-        self.sizes = self._cuts.ranks[1::2] % self._stride
+        self._cuts = self._ask(np.arange(n_columns), np.tile(_FIRST_PIVOTS, (n_columns, 1)))
+        self.sizes = self._cuts.ranks.reshape(n_columns, -1)[:, -1] % self._stride
 
     def values_at(self, columns: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         places = columns[:, None] * self._stride + ranks
@@ -185,5 +183,6 @@ def _cut(holding: Holding, starts: np.ndarray, pivots: np.ndarray) -> Cuts:
         pivots = np.where(nearest > pivots, np.nextafter(nearest, -np.inf), nearest)
     searches = zip(values, pairwise(starts), strict=False)
     ranks = np.concatenate([own.searchsorted(pivots[a:b], "right") for own, (a, b) in searches])
+    ranks[np.isnan(pivots)] = 0
     column = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     return Cuts(ranks, values[column, ranks - 1], values[column, ranks])  # both ends meet a NaN

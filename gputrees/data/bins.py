@@ -113,14 +113,14 @@ def cell_dtype(n_bins: int) -> np.dtype:
 def find_bounds(
     group: SortedColumns, max_bins: int, wanted: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each bin's smallest and largest value: (columns, max_bins − 1), padded with +inf.
+    """Each bin's smallest and largest value: (columns, max_bins − 1), padded with NaN.
 
     Columns are first cut at fixed quantiles. Ties merge some of those cuts, and the bins so
     saved go to halving the fullest ones. A column with few values ends with a bin for each.
     `wanted` picks some of the columns, in ascending order.
     """
     wanted = np.arange(len(group.sizes)) if wanted is None else wanted
-    lower, upper = np.full((2, len(wanted), max_bins - 1), np.inf)
+    lower, upper = np.full((2, len(wanted), max_bins - 1), np.nan)
     columns = wanted[group.sizes[wanted] > 0]
     if not len(columns):
         return lower, upper
@@ -131,8 +131,8 @@ def find_bounds(
         used = starts < ends
         starts = np.minimum(starts, ends - 1)
         places = np.searchsorted(wanted, columns)
-        lower[places] = np.where(used, group.values_at(columns, starts), np.inf)
-        upper[places] = np.where(used, group.values_at(columns, ends - 1), np.inf)
+        lower[places] = np.where(used, group.values_at(columns, starts), np.nan)
+        upper[places] = np.where(used, group.values_at(columns, ends - 1), np.nan)
 
         divisible = lower[places] < upper[places]
         unfinished = divisible.any(axis=1) & ~used.all(axis=1)
@@ -147,7 +147,7 @@ def find_bounds(
 def make_bins(lower: np.ndarray, upper: np.ndarray, subset_levels: Sequence[int]) -> Bins:
     """Complete `find_bounds`' result. `subset_levels` is zero for a column split as a number."""
     levels = np.asarray(subset_levels, dtype=np.int32)
-    is_used = np.isfinite(upper) & (levels == 0)[:, None]
+    is_used = ~np.isnan(upper) & (levels == 0)[:, None]
     return pack_bins(lower[is_used], upper[is_used], is_used.sum(axis=1), levels)
 
 

@@ -136,15 +136,6 @@ def _float_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
-def refuse_infinity(schema: Schema, has_infinity: np.ndarray) -> None:
-    """Raise an error that names the first column for which `has_infinity` is set."""
-    if has_infinity.any():
-        label = column_label(schema.names, int(has_infinity.argmax()))
-        raise ValueError(
-            f"Input X contains infinity in column {label}. Use NaN for a missing value."
-        )
-
-
 def check_row_count(n_rows: int) -> None:
     """Refuse more training rows than backends can number."""
     if n_rows > MAX_ROWS:

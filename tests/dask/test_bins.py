@@ -17,6 +17,7 @@ from gputrees.dask.samples import counting_crew
 from gputrees.dask.table import read_collection
 from gputrees.data.table import read_training_table
 from tests.dask.support import assert_same_fit
+from tests.estimators.test_infinities import ratios
 
 
 def found_bins(table, max_bins, counted=None, memory_limit=None):
@@ -33,6 +34,8 @@ def test_bin_edges_are_exact(client, dtype, max_bins):
     tiny, neighbours = limits.smallest_subnormal, 1 + limits.eps * np.arange(n_rows)
     columns = [
         np.where(np.isfinite(any_bits), any_bits, np.nan),
+        rng.choice([-np.inf, limits.min, *neighbours[:20], limits.max, np.inf, np.nan], n_rows),
+        rng.choice([-np.inf, np.inf], n_rows),
         rng.choice([limits.min, -tiny, -0.0, 0.0, tiny, limits.max, np.nan], n_rows),
         np.where(rng.random(n_rows) < 0.5, 1.0, neighbours),
         np.full(n_rows, np.nan),
@@ -42,7 +45,7 @@ def test_bin_edges_are_exact(client, dtype, max_bins):
 
     table = read_training_table(X, None, np.asarray)
     expected = binning.find_bins(select_backend("numpy"), table, max_bins, counted, 2**30)
-    spread = read_collection(client, da.from_array(X, (140, 4)), None, None, "test")
+    spread = read_collection(client, da.from_array(X, (140, -1)), None, None, "test")
     found = found_bins(spread, max_bins, counted, memory_limit=2e5)
     for name in ("lower", "upper", "counts", "categorical"):
         assert getattr(found, name).tobytes() == getattr(expected, name).tobytes()
@@ -62,3 +65,10 @@ def test_smooth_columns_take_few_rounds(client, monkeypatch):
     monkeypatch.setattr(Crew, "ask", lambda *args, **named: rounds.append(1) or ask(*args, **named))
     found_bins(read_collection(client, X, None, None, "test"), 256)
     assert len(rounds) <= 11
+
+
+@pytest.mark.parametrize("kind", [gd.ExtraTreesRegressor, gd.HistGradientBoostingRegressor])
+def test_infinities_are_binned_as_on_one_machine(client, kind):
+    X, y = ratios()
+    small = {"n_estimators": 2} if kind is gd.ExtraTreesRegressor else {"max_iter": 2}
+    assert_same_fit(kind(max_bins=32, **small), (X, y), (da.from_array(X, (40, -1)), y))

@@ -24,6 +24,7 @@ from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
 from gputrees.storage.trees import pack_trees, unpack_trees
 from tests.exports.test_exports import assert_agrees
+from tests.files.models import shop_frame
 
 LEVELS = 100_000
 SHOP, FEW, NUMBER = range(3)  # the columns
@@ -205,3 +206,20 @@ def test_unsound_sets_are_refused(model, entry, change, fault):
     packed = pack_trees(model.estimators_[6]._model.trees)
     with pytest.raises(ValueError, match=fault):
         unpack_trees(packed | {entry: change(packed[entry])}, model._model.schema)
+
+
+def test_a_fitted_boosters_sets_serve_everywhere(backends, tmp_path):
+    X, y = shop_frame()
+    estimator = gt.HistGradientBoostingClassifier(max_iter=2, max_depth=3, early_stopping=False)
+    model = estimator.set_params(backend="numpy").fit(X, np.digitize(y, [-0.5, 0.5]))
+    assert sets_of(model._model.trees.forest)
+    X, shap_values = X[:150], model.shap_values(X[:9])
+    totals = shap_values.sum(axis=1) + model.expected_value_
+    np.testing.assert_allclose(totals, model.decision_function(X[:9]), atol=1e-12)
+    for target in ("onnx", "treelite"):
+        assert_agrees(model, target, X, model.encode(X))
+    model.save(tmp_path / "model")
+    for backend in backends:
+        opened = gt.load(tmp_path / "model").set_params(backend=backend)
+        np.testing.assert_array_equal(opened.predict_proba(X), model.predict_proba(X))
+        np.testing.assert_allclose(opened.shap_values(X[:9]), shap_values, atol=1e-12)
