@@ -71,7 +71,7 @@ def report_booster(X: np.ndarray, y: np.ndarray, n_rounds: int, client: Any, pee
     """The times of the fits, and then a round's traffic beside the formula in docs/dask.md."""
     on_cluster, n_workers = require("gputrees.dask", extra="dask"), len(client.nthreads())
     shards = require("gputrees.dask.shards", extra="dask")
-    session = shards.SpreadSession
+    session = shards.ClusterSession
     options: dict[str, Any] = {"max_iter": n_rounds, "early_stopping": False, "random_state": 0}
     local = gputrees.HistGradientBoostingClassifier(**options, n_jobs=n_workers)
     model = on_cluster.HistGradientBoostingClassifier(**options)

@@ -14,11 +14,10 @@ _WIDTH = 88
 
 def documented(kind: Kind) -> Kind:
     """Add "Parameters" and "Attributes" to an estimator's docstring, from `glossary.toml`."""
-    ancestors = {each.__name__ for each in kind.__mro__}
-    entries: dict[str, list[str]] = {}
-    for heading, table in _TABLES.items():
-        if any(ancestors.issuperset(names.split(" & ")) for names in heading.split(" | ")):
-            entries |= table
+    entries = {name: entry for name, entry in _TABLES["properties"].items() if hasattr(kind, name)}
+    for ancestor in reversed(kind.__mro__):
+        entries |= _TABLES.get(ancestor.__name__, {})
+    entries = {name: entry for name, entry in entries.items() if entry}
     parameters = [
         _entry(name, entries[name], f", default={parameter.default!r}")
         for name, parameter in inspect.signature(kind).parameters.items()

@@ -12,7 +12,7 @@ from gputrees.data.labels import read_weights
 from gputrees.data.schema import marked_columns
 from gputrees.data.table import Table
 from gputrees.estimators.parameters import Option, check_parameters, count, words
-from gputrees.estimators.predictor import Predictor, ask_trees
+from gputrees.estimators.predictor import Predictor
 from gputrees.explain.dependence import dependence, grid_of
 from gputrees.explain.dependence_plots import draw_dependence
 from gputrees.explain.display import as_given, as_text
@@ -107,7 +107,7 @@ def partial_dependence(
             **({"individual": individual} if keeps_rows else {}),
         )
 
-    return ask_trees(model, compute, X)
+    return model._ask(compute, X)
 
 
 def plot_partial_dependence(

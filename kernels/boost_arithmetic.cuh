@@ -1,10 +1,10 @@
-// The booster's formulas in `gputrees/arithmetic`, operation for operation, under the same names.
+// The booster's formulas in `gputrees/objectives.py` and `arithmetic/`, operation for operation.
 #pragma once
 #include "arithmetic.cuh"
 
-// losses.py
+// objectives.py
 
-enum Loss { SQUARED, PINBALL, POISSON, GAMMA, LOGISTIC, SOFTMAX };
+enum Loss { SQUARED, PINBALL, POISSON, GAMMA, LOGISTIC, SOFTMAX, HANDED };
 
 struct Derivatives {
   double gradient;

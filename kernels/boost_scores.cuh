@@ -11,6 +11,11 @@ DEVICE double normaliser_of(const Rows& rows, const Rules& rules, i64 row) {
 }
 
 DEVICE Derivatives weighted_derivatives(const Rows& rows, const Rules& rules, i64 row, int group) {
+  if (rules.loss == HANDED) {
+    const double gradient = rows.handed[group * rows.count + row];
+    const double hessian = rows.handed[(rules.n_groups + group) * rows.count + row];
+    return {rows.weighted(row, gradient), rows.weighted(row, hessian)};
+  }
   double score = score_of(rows, rules, row, group);
   double target = rows.targets[row];
   if (rules.loss == SOFTMAX) {
@@ -30,10 +35,11 @@ DEVICE void raise_bound(double* bound, double value) {
 // `Rows.largest_derivatives`, into bounds that start at zero.
 KERNEL void measure_derivatives(Rows rows, Rules rules, Wave wave) {
   if (wave.progress->phase != WAITING) return;
+  const int group = wave.progress->tree % rules.n_groups;
   Derivatives largest = {0.0, 0.0};
   for (i64 row = grid_thread(); row < rows.count; row += grid_threads()) {
     if (rows.roles[row] != TRAINING) continue;
-    const Derivatives own = weighted_derivatives(rows, rules, row, 0);
+    const Derivatives own = weighted_derivatives(rows, rules, row, group);
     largest.gradient = greater(largest.gradient, fabs(own.gradient));
     largest.hessian = greater(largest.hessian, fabs(own.hessian));
   }
@@ -114,14 +120,13 @@ DEVICE double weighted_loss(const Rows& rows, const Rules& rules, i64 row) {
   return rows.weighted(row, row_loss(rules.loss, score, target, rules.quantile));
 }
 
-// `Rows.loss_tallies`, after the last tree of a round.
-//   tallies  (trees since the host last fetched them, 2, BUCKETS), which start at zero
-KERNEL void tally_scores(Rows rows, Rules rules, Wave wave, i64* tallies) {
-  constexpr int N_PLACES = IGNORED * BUCKETS;
-  __shared__ i64 tally[N_PLACES];
-  const Progress& progress = *wave.progress;
-  if (progress.phase != GROWN || (progress.tree + 1) % rules.n_groups != 0) return;
-  for (int place = threadIdx.x; place < N_PLACES; place += blockDim.x) tally[place] = 0;
+constexpr int TALLY_PLACES = IGNORED * BUCKETS;
+
+// A block's part of the tallies of the training and the held-out rows' losses. All threads call it.
+//   tallies  (2, BUCKETS)
+DEVICE void tally_rows(const Rows& rows, const Rules& rules, i64* tallies) {
+  __shared__ i64 tally[TALLY_PLACES];
+  for (int place = threadIdx.x; place < TALLY_PLACES; place += blockDim.x) tally[place] = 0;
   __syncthreads();
 
   for (i64 row = grid_thread(); row < rows.count; row += grid_threads()) {
@@ -132,8 +137,24 @@ KERNEL void tally_scores(Rows rows, Rules rules, Wave wave, i64* tallies) {
   }
   __syncthreads();
 
-  tallies += i64(progress.n_finished) * N_PLACES;
-  for (int place = threadIdx.x; place < N_PLACES; place += blockDim.x) {
+  for (int place = threadIdx.x; place < TALLY_PLACES; place += blockDim.x) {
     if (tally[place] != 0) add_global(tallies + place, tally[place]);
+  }
+}
+
+// The losses of a session's own rows, after the last tree of a round.
+//   tallies  (trees since the host last fetched them, 2, BUCKETS), which start at zero
+KERNEL void tally_scores(Rows rows, Rules rules, Wave wave, i64* tallies) {
+  const Progress& progress = *wave.progress;
+  if (progress.phase != GROWN || (progress.tree + 1) % rules.n_groups != 0) return;
+  tally_rows(rows, rules, tallies + i64(progress.n_finished) * TALLY_PLACES);
+}
+
+// `Backend.tally_losses`. Here `rows.sums` is (stages, groups, count).
+//   tallies  (stages, 2, BUCKETS), which start at zero
+KERNEL void tally_stages(Rows rows, Rules rules, int n_stages, i64* tallies) {
+  for (int stage = 0; stage < n_stages; ++stage) {
+    tally_rows(rows, rules, tallies + i64(stage) * TALLY_PLACES);
+    rows.sums += rules.n_groups * rows.count;
   }
 }

@@ -141,6 +141,7 @@ struct Rows {
   const double* weights;  // null if all are one
   const u8* roles;
   double* sums;         // (groups, count)
+  const double* handed;  // for HANDED, (2, groups, count): gradients, and then hessians
   double* normalisers;  // for SOFTMAX, as at the start of the round
   Amounts* amounts;     // one of these two is null
   WideAmounts* wide_amounts;

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from gputrees.arithmetic import losses
+from gputrees import objectives
 from gputrees.backends import select_backend, select_scan
 from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
-from gputrees.backends.protocol import UNLIMITED_DEPTH
 from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules
 from gputrees.builder.boosting import rounds, start
-from gputrees.builder.boosting.shards import Shard
+from gputrees.builder.shards import Shard
 from gputrees.data.bins import BinnedRows, find_bounds, make_bins
 from gputrees.data.columns import Column
 from gputrees.data.examples import Examples
@@ -25,40 +24,57 @@ N_FEATURES = 6
 _RISING = np.array([1, -1, 0, 0, 0, 0], np.int8)
 _TWO_SETS = np.array([[1], [3], [1], [2], [2], [2]], np.uint64)
 
+
+class ShortSteps(objectives.Logistic):
+    def largest_step(self, learning_rate):
+        return 1.5
+
+
+class HandedSoftmax(objectives.Softmax):
+    kernel, bounds = objectives.HANDED, None
+
+
+OBJECTIVES = {
+    each.kernel: each
+    for each in (
+        *(objectives.SquaredError(), objectives.Quantile(0.8), objectives.Poisson()),
+        *(objectives.Gamma(), objectives.Logistic(), objectives.Softmax(3)),
+    )
+}
+
 #: Between them, these reach every loss and every rule.
 CASES = {
-    "logistic": {"loss": losses.LOGISTIC, "largest_step": 1.5},
-    "softmax": {"loss": losses.SOFTMAX, "weighted": True, "max_leaves": 6, "l2": 2.0},
+    "logistic": {"loss": objectives.LOGISTIC, "objective": ShortSteps()},
+    "softmax": {"loss": objectives.SOFTMAX, "weighted": True, "max_leaves": 6, "l2": 2.0},
     "squared": {
-        "loss": losses.SQUARED,
+        "loss": objectives.SQUARED,
         "max_leaves": UNLIMITED_LEAVES,
         "max_depth": 4,
         "subsample": 0.6,
     },
-    "pinball": {"loss": losses.PINBALL, "quantile": 0.8, "weighted": True, "monotonic": _RISING},
+    "pinball": {"loss": objectives.PINBALL, "weighted": True, "monotonic": _RISING},
     "poisson": {
-        "loss": losses.POISSON,
+        "loss": objectives.POISSON,
         "feature_share": 0.5,
         "interactions": _TWO_SETS,
         "max_depth": 4,
     },
     "gamma": {
-        "loss": losses.GAMMA,
+        "loss": objectives.GAMMA,
         "weighted": True,
         "monotonic": _RISING,
         "l2": 0.5,
         "max_bins": 400,
     },
-    "unlimited": {"loss": losses.SQUARED, "max_leaves": UNLIMITED_LEAVES, "min_leaf_rows": 12},
-    "long sets": {"loss": losses.LOGISTIC, "n_levels": 150, "n_rows": 1200, "subsample": 0.9},
-    "light rows": {"loss": losses.POISSON, "weighted": True, "light": 1e-9, "max_leaves": 16},
-    "empty sample": {"loss": losses.SQUARED, "subsample": 1e-9},
+    "unlimited": {"loss": objectives.SQUARED, "max_leaves": UNLIMITED_LEAVES, "min_leaf_rows": 12},
+    "long sets": {"loss": objectives.LOGISTIC, "n_levels": 150, "n_rows": 1200, "subsample": 0.9},
+    "light rows": {"loss": objectives.POISSON, "weighted": True, "light": 1e-9, "max_leaves": 16},
+    "handed": {"loss": objectives.SOFTMAX, "weighted": True, "objective": HandedSoftmax(3)},
+    "empty sample": {"loss": objectives.SQUARED, "subsample": 1e-9},
 }
 
 
-def problem(
-    loss, n_rows=600, weighted=False, max_bins=256, quantile=0.5, n_levels=30, light=1.0, **changes
-):
+def problem(loss, n_rows=600, weighted=False, max_bins=256, n_levels=30, light=1.0, **changes):
     """The raw rows, their bins on the host, their prepared examples, and the rules."""
     rng = np.random.default_rng(loss)
     X = rng.normal(size=(n_rows, N_FEATURES))
@@ -67,10 +83,10 @@ def problem(
     signal = X[:, 0] - X[:, 1] * X[:, 2] + np.sin(X[:, 5]) + rng.normal(size=n_rows) / 2
     X[signal + rng.normal(size=n_rows) > 2, 1] = X[::17, 5] = np.nan
     y, n_classes = {
-        losses.LOGISTIC: (signal > 0, 2),
-        losses.SOFTMAX: (np.digitize(signal, [-1, 1]), 3),
-        losses.POISSON: (rng.poisson(np.exp(signal / 3)), 0),
-        losses.GAMMA: (np.exp(signal / 3), 0),
+        objectives.LOGISTIC: (signal > 0, 2),
+        objectives.SOFTMAX: (np.digitize(signal, [-1, 1]), 3),
+        objectives.POISSON: (rng.poisson(np.exp(signal / 3)), 0),
+        objectives.GAMMA: (np.exp(signal / 3), 0),
     }.get(loss, (signal, 0))
     weights = rng.uniform(0, 3, n_rows) * (rng.random(n_rows) > 0.1) if weighted else None
     if weighted:
@@ -80,27 +96,34 @@ def problem(
     bins = make_bins(*find_bounds(reference.sort(X), max_bins), [0] * 5 + [n_levels])
     cells = np.empty(X.shape, bins.cell_dtype)
     reference.bin(X, bins, cells)
-    shard = Shard(Examples.of(y, weights))
-    start.prepare(shard, n_classes, held_out=0.2, seed=7)
-    found = start.find_start(shard, loss, quantile, n_classes, min_leaf_rows=4)
+    shards, objective = shard_of(Examples.of(y, weights)), OBJECTIVES[loss]
+    start.prepare_rows(shards, n_classes, held_out=0.2, seed=7)
+    targets = start.TrainingTargets(shards, n_classes)
     rules = BoostRules(
         seed=7,
-        loss=loss,
-        quantile=quantile,
-        base=found.base,
-        learning_rate=0.3,
-        subsample=1.0,
-        max_leaves=11,
-        max_depth=UNLIMITED_DEPTH,
-        min_leaf_rows=4,
-        min_leaf_hessian=found.min_leaf_hessian,
-        l2=0.0,
-        feature_share=1.0,
         monotonic=np.zeros(N_FEATURES, np.int8),
         interactions=np.zeros((N_FEATURES, 0), np.uint64),
-        extra_bits=found.extra_bits,
+        learning_rate=0.3,
+        max_leaves=11,
+        min_leaf_rows=4,
+        objective=objective.adapted(targets),
+        base=objective.base_score(targets),
     )
-    return X, BinnedRows(cells, bins), shard.examples, rules._replace(**changes)
+    rules = start.with_precision(rules, targets, objective.typical_hessian(targets))
+    return X, BinnedRows(cells, bins), shards.examples, rules._replace(**changes)
+
+
+class OneShard(Shard):
+    """A shard that is all the rows of a fit."""
+
+    def each(self, step, *arguments):
+        return [step(self, *arguments)]
+
+
+def shard_of(examples, backend=None):
+    shard = OneShard(backend or select_backend("numpy"), table=None)
+    shard.examples = examples.placed(shard.backend.asarray)
+    return shard
 
 
 def sparse_problem(**case):
@@ -118,7 +141,7 @@ def sparse_problem(**case):
 
 def opened(backend, data, examples, rules, spare_bytes=2**28):
     """A shard with a session that has `spare_bytes` for histograms."""
-    shard = Shard(examples.placed(backend.asarray), backend.xp)
+    shard = shard_of(examples, backend)
     placed = data.placed(backend.asarray)
     shard.session = backend.open_session(placed, shard.examples, rules, spare_bytes)
     return shard
@@ -134,11 +157,14 @@ def views_of(bins):
 
 def outcome(grower, shards, data, rules, n_rounds=3):
     """The forest of a few rounds, and every array that they yield."""
-    found = list(rounds.boost(grower, shards, rules, views_of(data.bins), range(n_rounds), True))
+    found = list(
+        rounds.grow_batches(grower, shards, rules, views_of(data.bins), range(n_rounds), True)
+    )
     forest = concatenate([each.forest for each in found])
     arrays = [forest.split_offsets, forest.splits, forest.leaf_rows, forest.leaf_moments]
     arrays += sets_of(forest).values()
-    return forest, arrays + [array for each in found for array in (each.gains, each.tallies)]
+    arrays.append(np.concatenate([each.gains for each in found]))
+    return forest, [*arrays, np.concatenate([each.tallies for each in found])]
 
 
 def assert_same_arrays(found, expected):
@@ -149,8 +175,7 @@ def assert_same_arrays(found, expected):
 class Pieces:
     """Several shards in one process, joined as a cluster joins them."""
 
-    rounds_at_once = 2
-    boost_refitted = None  # no shard can refit a leaf by itself
+    rounds_at_once, refits_leaves = 1, False
 
     def __init__(self, shards, bins=None, rules=None, waves=None, scan="numpy"):
         self.shards, self.rules = shards, rules
@@ -178,8 +203,4 @@ class Pieces:
         return grow_in_steps(self, tree, *self.pace)
 
     def boost(self, rounds, with_losses):
-        return boost_in_steps(self, self.grow, rounds, with_losses, self.rules)
-
-
-def cut(examples, rows):
-    return replace(examples.placed(lambda array: array[rows]), first_row=rows.start)
+        return boost_in_steps(self, rounds, self.rules), None

@@ -8,7 +8,8 @@ from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import to_host
 from gputrees.backends.numpy import NumpyBackend
-from gputrees.backends.protocol import UNLIMITED_DEPTH, Rules, TreeBatch
+from gputrees.backends.protocol import Rules, TreeBatch
+from gputrees.backends.session import UNLIMITED_DEPTH
 from gputrees.builder.sampling import RowSampler
 from gputrees.data.bins import BinnedRows, find_bounds, make_bins
 from gputrees.data.fixed_point import fixed_weights

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 from gputrees.arrays import gpu_number
 from gputrees.backends.protocol import Backend, BackendUnavailableError
@@ -16,6 +17,22 @@ from gputrees.machine import thread_count
 
 BACKEND_NAMES = ("cuda", "numba", "numpy")  # in the order that "auto" tries them
 ENVIRONMENT_VARIABLE = "GPUTREES_BACKEND"
+
+
+class Resources(NamedTuple):
+    """What a user lets a fit or a prediction run on."""
+
+    backend: str = "auto"
+    n_jobs: int | None = None
+    memory_limit: float | None = None
+
+    def select(self, default_jobs: int | None = None) -> Backend:
+        return select_backend(self.backend, self.n_jobs or default_jobs)
+
+    def on_host(self) -> "Resources":
+        """The same on a CPU, for a cluster's client. It takes Numba, unless that is not wanted."""
+        has_numba = self.backend != "numpy" and not why_unavailable("numba")
+        return self._replace(backend="numba" if has_numba else "numpy")
 
 
 def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
@@ -32,7 +49,7 @@ def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
 
 def select_scan(name: str, bins: Bins, rules: BoostRules) -> Scan:
     """A booster's search for splits on the host: Numba's, unless it is absent or not wanted."""
-    if name == "numpy" or why_unavailable("numba"):
+    if Resources(name).on_host().backend == "numpy":
         return importlib.import_module(f"{__name__}.numpy.boosting.scan").Scanner(bins, rules)
     return importlib.import_module(f"{__name__}.numba.boosting.scanner").Scanner(bins, rules)
 

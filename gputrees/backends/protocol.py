@@ -20,8 +20,6 @@ from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
 from gputrees.model.record import Model
 
-UNLIMITED_DEPTH = 2**31 - 1
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MOST_SORTED_PIECES = 32
@@ -161,6 +159,9 @@ class Backend(Protocol):
     ) -> Session:
         """Start gradient boosting, with `spare_bytes` beyond `session_bytes` for histograms."""
 
+    def tally_losses(self, examples: Examples, rules: BoostRules, sums: Array) -> Array:
+        """`scores.tally_losses` of rows in the backend's memory, by the objective's kernel."""
+
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:
         """int32 (rows, trees): the leaf that each row reaches, counted within its tree.
 
@@ -224,7 +225,7 @@ class BoostsStumps(Protocol):
         rules: Rules,
         learning_rate: float,
     ) -> tuple[Forest, np.ndarray]:
-        """A round for each key, exactly as `builder.adaboost.samme_rounds` would do it.
+        """A round for each key, exactly as `builder.adaboost.rounds.samme_rounds` would do it.
 
         There is one output, `rules.max_depth` is 1, and every round searches all the features,
         with no random cuts or constraints, in dense cells. `batch.weights` is int64 (1, rows), and

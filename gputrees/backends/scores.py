@@ -4,10 +4,9 @@ from types import ModuleType
 
 import numpy as np
 
-from gputrees.arithmetic import losses
 from gputrees.arithmetic.hashing import ROW_SAMPLE, draw, tree_keys, uniform
 from gputrees.arithmetic.tallies import tally
-from gputrees.arrays import Array
+from gputrees.arrays import Array, beside
 from gputrees.backends.session import BoostRules
 from gputrees.data.examples import IGNORED, N_ROLES, TRAINING, Examples
 
@@ -21,17 +20,26 @@ def in_sample(xp: ModuleType, examples: Examples, rules: BoostRules, tree: int) 
     return is_counted
 
 
-def row_losses(xp: ModuleType, examples: Examples, rules: BoostRules, sums: Array) -> Array:
+def write_gradients(examples: Examples, rules: BoostRules, sums: Array, out: Array) -> None:
+    """Fill a `Session.gradients` from the rows' (groups, rows) sums."""
+    out[0], out[1] = rules.objective.gradients(_scores(rules, sums), examples.targets)
+
+
+def row_losses(examples: Examples, rules: BoostRules, sums: Array) -> Array:
     """float64 (rows,): each row's loss at a weight of one, from its (groups, rows) sums."""
-    scores = xp.asarray(rules.base)[:, None] + sums
-    score = scores[0]
-    if rules.loss == losses.SOFTMAX:
-        own = scores[examples.targets.astype(np.int64), xp.arange(len(examples))]
-        score = own - losses.normaliser(scores)
-    return losses.row_loss(rules.loss, score, examples.targets, rules.quantile)
+    losses = rules.objective.loss(_scores(rules, sums), examples.targets)
+    return np.where(losses > 0.0, losses, 0.0)  # rounding may leave one just under zero
 
 
-def loss_tallies(xp: ModuleType, examples: Examples, rules: BoostRules, sums: Array) -> Array:
-    """int64 (2, BUCKETS): see `Rows.loss_tallies`."""
-    weighted = examples.weighted(row_losses(xp, examples, rules, sums))
-    return tally(xp, weighted, examples.roles, N_ROLES)[:IGNORED]
+def tally_losses(xp: ModuleType, examples: Examples, rules: BoostRules, sums: Array) -> Array:
+    """int64 (stages, 2, BUCKETS): the tallies of the training and held-out rows' weighted losses.
+
+    `sums` is float64 (stages, groups, rows).
+    """
+    losses = (examples.weighted(row_losses(examples, rules, stage)) for stage in sums)
+    return xp.stack([tally(xp, each, examples.roles, N_ROLES)[:IGNORED] for each in losses])
+
+
+def _scores(rules: BoostRules, sums: Array) -> Array:
+    scores = beside(rules.base[:, None], sums) + sums
+    return scores if len(scores) > 1 else scores[0]

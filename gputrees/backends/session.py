@@ -17,17 +17,17 @@ Trees are numbered through the fit. Tree t adds to the scores of group t % group
 key is that of `hashing.tree_keys`.
 """
 
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gputrees.arithmetic.losses import PINBALL
 from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS, unit_for
 from gputrees.arrays import Array
 from gputrees.data.bins import SET_WORD_BITS, Bins
 from gputrees.data.examples import Examples
+from gputrees.objectives import HANDED, Objective
 
-UNLIMITED_LEAVES = 2**31 - 1
+UNLIMITED_LEAVES = UNLIMITED_DEPTH = 2**31 - 1
 
 #: The sums that a node has, and each bin of a histogram.
 GRADIENT, HESSIAN, ROWS = range(3)
@@ -71,39 +71,46 @@ class BoostRules(NamedTuple):
     """All that decides a booster's trees, beside the rows. It is on the host, and pickles."""
 
     seed: int
-    #: One of `arithmetic.losses`, and the quantile that `PINBALL` aims at.
-    loss: int
-    quantile: float
-    #: float64 (groups,): a row's score is this plus the sum of its leaves' outputs, in tree order.
-    base: np.ndarray
-    learning_rate: float
-    #: A tree counts a training row if `uniform(draw(root key, ROW_SAMPLE + row))` is under this.
-    subsample: float
-    #: With a limit the tree grows best first: by gain, and then by the lower key.
-    max_leaves: int
-    max_depth: int
-    min_leaf_rows: int
-    #: The least hessian of a leaf, and the penalty on its squared value, in units of `weights`.
-    min_leaf_hessian: float
-    l2: float
-    #: A node searches this share of its allowed features, rounded up: those of lowest priority.
-    feature_share: float
     #: int8 (features,): +1 or −1 where the score must rise or fall.
     monotonic: np.ndarray
     #: uint64 (features, words): a bit for each set of features that may interact. A feature is
     #: allowed if it has a bit in common with all the splits above. No words, for no constraint.
     interactions: np.ndarray
-    #: No node's value is beyond this either way, before the learning rate: the root's `high` is
-    #: this times `units.hessian / units.gradient`, and its `low` minus that. Gains take account
-    #: of bounds only in a fit that has a monotonic feature.
-    largest_step: float = np.inf
+    n_rounds: int = 100
+    #: The share of the rows to hold out or, if it is an int, their number.
+    held_out: float = 0
+    max_bins: int = 256
+    many_categories: str = "by_target"
+    learning_rate: float = 0.1
+    #: A tree counts a training row if `uniform(draw(root key, ROW_SAMPLE + row))` is under this.
+    subsample: float = 1.0
+    #: With a limit the tree grows best first: by gain, and then by the lower key.
+    max_leaves: int = 31
+    max_depth: int = UNLIMITED_DEPTH
+    min_leaf_rows: int = 20
+    #: The penalty on a leaf's squared value, in units of the weights.
+    l2: float = 0.0
+    #: A node searches this share of its allowed features, rounded up: those of lowest priority.
+    feature_share: float = 1.0
+
+    # `train` sets the rest from the objective and the rows.
+    objective: Objective = Objective()
+    #: float64 (groups,): a row's score is this plus the sum of its leaves' outputs, in tree order.
+    base: np.ndarray = np.zeros(1)
+    #: The least hessian of a leaf, in units of the weights.
+    min_leaf_hessian: float = 0.0
     #: How many more bits than usual the derivatives have, for the sake of light rows.
     extra_bits: int = 0
 
     @property
-    def refits_leaves(self) -> bool:
-        """Whether gradients only shape a tree, whose leaves take the `quantile` of residuals."""
-        return self.loss == PINBALL
+    def largest_step(self) -> float:
+        """The bound on a node's value. Only a fit with a monotonic feature's gains heed bounds."""
+        return self.objective.largest_step(self.learning_rate)
+
+    @property
+    def gradient_bytes(self) -> int:
+        """What a session keeps for each row, of the gradients that it is handed."""
+        return 16 * len(self.base) * (self.objective.kernel == HANDED)
 
     def most_leaves(self, n_rows: int) -> int:
         """The most leaves that a tree on `n_rows` rows can have."""
@@ -199,10 +206,10 @@ class Scan(Protocol):
 class Rows(Protocol):
     """The row side. Arguments and answers are on the host, unless they have an item a row."""
 
-    def largest_derivatives(self) -> tuple[float, float]:
+    def largest_derivatives(self, tree: int) -> tuple[float, float]:
         """The training rows' largest weighted |gradient| and hessian, or zeros if there are none.
 
-        It is asked only of losses that are not in `KNOWN_BOUNDS`, which all have one group.
+        It is asked only if the objective has no `bounds`.
         """
 
     def plant(self, tree: int, units: Units) -> np.ndarray:
@@ -223,11 +230,31 @@ class Rows(Protocol):
     def add(self, tree: int, outputs: np.ndarray) -> None:
         """Add to each row's sum the float64 (nodes,) output of the node that it is in."""
 
-    def loss_tallies(self) -> np.ndarray:
-        """int64 (2, BUCKETS): the tallies of the weighted losses of training and held-out rows."""
+
+class Boosts(Protocol):
+    """What a fit needs of a `Session`, or of a cluster that stands in for one."""
+
+    #: How many rounds it likes to be asked for at a time.
+    rounds_at_once: int
+    #: Whether `boost` gives each leaf the objective's `quantile` of its residuals, if it has one.
+    #: `builder.boosting.rounds` does that for other sessions, and defines the right answer.
+    refits_leaves: bool
+
+    def grow(self, tree: int) -> GrownTree:
+        """Every step of a tree but `add`. Nodes may be numbered in any order, parents first."""
+
+    def add(self, tree: int, outputs: np.ndarray) -> None:
+        """See `Rows`."""
+
+    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray | None]:
+        """`grow` and `add` for each tree of some rounds, with the outputs of the nodes' values.
+
+        If asked, it also gives `scores.tally_losses` after each round, as (rounds, 2, BUCKETS).
+        A session that takes one round at a time may give None, and leave them to its caller.
+        """
 
 
-class Session(Rows, Protocol):
+class Session(Rows, Boosts, Protocol):
     """Both sides, for rows that one backend holds."""
 
     #: The rows, in the backend's memory.
@@ -235,33 +262,12 @@ class Session(Rows, Protocol):
     #: float64 (groups, rows), in the backend's memory: the sums of the trees so far. They start at
     #: zero, and may be written before the first step, to carry on from earlier trees.
     sums: Array
-    #: How many rounds it likes to be asked for at a time.
-    rounds_at_once: int
+    #: float64 (2, groups, rows), in the backend's memory, if the objective's kernel is `HANDED`.
+    #: Before each round, the caller writes the gradients and the hessians here, without weights.
+    gradients: Array
 
     def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
         """See `Rows`. Shards add `onto` one array, as fresh memory costs more than a small node."""
 
     def node_of_rows(self) -> Array:
         """int32 (rows,), in the backend's memory: the number of the node that each row is in."""
-
-    def grow(self, tree: int) -> GrownTree:
-        """Every step of a tree but `add`. Nodes may be numbered in any order, parents first."""
-
-    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
-        """`grow` and `add` for each tree of some rounds, with the outputs of the nodes' values.
-
-        Also returns `loss_tallies` after each round, as (rounds, 2, BUCKETS), or else zeros.
-        """
-
-
-@runtime_checkable
-class RefitsLeaves(Protocol):
-    """A session that refits its trees' leaves without returning to the builder."""
-
-    def boost_refitted(
-        self, rounds: range, with_losses: bool
-    ) -> tuple[list[GrownTree], np.ndarray]:
-        """`Session.boost`, where each leaf gets the weighted quantile of its rows' residuals.
-
-        There is one group. `builder.boosting.rounds` defines the right answer.
-        """

@@ -17,9 +17,10 @@ import numpy as np
 from gputrees.arrays import spans
 from gputrees.backends import select_backend
 from gputrees.builder.memory import Budget
-from gputrees.dask.crew import Crew
-from gputrees.dask.holding import Holding
+from gputrees.dask.pool import WorkerPool
+from gputrees.dask.worker import WorkerState
 from gputrees.data.bins import Bins, find_bounds, join_bins, make_bins
+from gputrees.data.schema import Schema
 
 _GUESSES_PER_COLUMN = 256  # in one round, shared among the ranks that are still hidden
 _FEWEST_GUESSES, _MOST_GUESSES = 2, 32  # at one rank
@@ -52,18 +53,18 @@ class Cuts(NamedTuple):
         return Cuts(*(values[distinct] for values in both))
 
 
-def find_bins(crew: Crew, max_bins: int) -> Bins:
-    """Every column's bins, from each piece's `counted` rows."""
-    schema, max_bins = crew.table.schema, min(max_bins, len(crew.table) + 1)
+def find_bins(pool: WorkerPool, schema: Schema, max_bins: int) -> Bins:
+    """Every column's bins, from each partition's `counted` rows."""
+    max_bins = min(max_bins, len(pool.table) + 1)
     levels, found = [column.subset_levels for column in schema.columns], []
-    widest = min(*crew.ask(_widest_group, max_bins), _MOST_RANKS // max_bins)
-    n_calls, n_groups = len(crew.history), -(-len(schema) // widest)
+    widest = min(*pool.ask(_widest_group, max_bins), _MOST_RANKS // max_bins)
+    n_calls, n_groups = len(pool.history), -(-len(schema) // widest)
     for columns in spans(len(schema), -(-len(schema) // n_groups)):
-        crew.tell(_sort, columns)
-        group = SpreadColumns(crew, len(levels[columns]))
+        pool.tell(_sort, columns)
+        group = SpreadColumns(pool, len(levels[columns]))
         found.append(make_bins(*find_bounds(group, max_bins), levels[columns]))
-        crew.tell(_drop_sorted)
-        del crew.history[n_calls:]
+        pool.tell(_drop_sorted)
+        del pool.history[n_calls:]
     return join_bins(found)
 
 
@@ -73,8 +74,8 @@ class SpreadColumns:
     All the columns share one list of cuts, as if they were laid end to end with gaps between.
     """
 
-    def __init__(self, crew: Crew, n_columns: int) -> None:
-        self._crew, self._stride = crew, len(crew.table) + 1
+    def __init__(self, pool: WorkerPool, n_columns: int) -> None:
+        self._crew, self._stride = pool, len(pool.table) + 1
         self._cuts = self._ask(np.arange(n_columns), np.tile(_FIRST_PIVOTS, (n_columns, 1)))
         self.sizes = self._cuts.ranks.reshape(n_columns, -1)[:, -1] % self._stride
 
@@ -143,41 +144,43 @@ def _merged(answers: list[Cuts]) -> Cuts:
     return reduce(Cuts.merged, answers)
 
 
-def _sorted_dtype(holding: Holding) -> np.dtype:
-    return np.result_type(np.float32, *{piece.table.dtype for piece in holding.pieces})
+def _sorted_dtype(worker: WorkerState) -> np.dtype:
+    return np.result_type(
+        np.float32, *{partition.features.dtype for partition in worker.partitions}
+    )
 
 
-def _widest_group(holding: Holding, max_bins: int) -> int:
+def _widest_group(worker: WorkerState, max_bins: int) -> int:
     """How many columns this worker can sort at a time, in host memory."""
-    budget = Budget.of(select_backend("numpy"), holding.settings.memory_limit)
+    budget = Budget.of(select_backend("numpy"), worker.resources.memory_limit)
     n_pivots = max(max_bins * _FEWEST_GUESSES, _GUESSES_PER_COLUMN) * 3 // 2
-    column_bytes = holding.n_rows * _sorted_dtype(holding).itemsize + n_pivots * _PIVOT_BYTES
+    column_bytes = worker.n_rows * _sorted_dtype(worker).itemsize + n_pivots * _PIVOT_BYTES
     budget.after(column_bytes, "sorting one column")
     return max(min(budget.spare // 2, _MOST_SORTED_BYTES) // column_bytes, 1)
 
 
-def _sort(holding: Holding, columns: slice) -> None:
+def _sort(worker: WorkerState, columns: slice) -> None:
     """Sort the worker's counted rows of some columns, with NaN last. There is always one NaN."""
     n_columns, end = columns.stop - columns.start, 0
-    values = np.empty((n_columns, holding.n_rows + 1), _sorted_dtype(holding))
-    for piece in holding.pieces:
-        for rows in spans(len(piece.table), _TILE_CELLS // n_columns):
-            tile = piece.table.block(rows, columns)
-            tile = tile if piece.counted is None else tile[piece.counted[rows]]
+    values = np.empty((n_columns, worker.n_rows + 1), _sorted_dtype(worker))
+    for partition in worker.partitions:
+        for rows in spans(len(partition.features), _TILE_CELLS // n_columns):
+            tile = partition.features.block(rows, columns)
+            tile = tile if partition.counted is None else tile[partition.counted[rows]]
             values[:, end : end + len(tile)] = tile.T
             end += len(tile)
     values[:, end:] = np.nan
     values.sort()
-    holding.sorted_columns = values
+    worker.sorted_columns = values
 
 
-def _drop_sorted(holding: Holding) -> None:
-    holding.sorted_columns = np.empty((0, 0))
+def _drop_sorted(worker: WorkerState) -> None:
+    worker.sorted_columns = np.empty((0, 0))
 
 
-def _cut(holding: Holding, starts: np.ndarray, pivots: np.ndarray) -> Cuts:
+def _cut(worker: WorkerState, starts: np.ndarray, pivots: np.ndarray) -> Cuts:
     """The cut after each pivot in the worker's rows. `starts` parts the columns' pivots."""
-    values = holding.sorted_columns
+    values = worker.sorted_columns
     with np.errstate(over="ignore"):  # round the pivots down, or each search would convert a column
         nearest = pivots.astype(values.dtype)
         pivots = np.where(nearest > pivots, np.nextafter(nearest, -np.inf), nearest)

@@ -1,79 +1,95 @@
-"""The estimators that fit and predict on a cluster. They differ only in their trainer."""
+"""The estimators that fit and predict on a cluster."""
 
 from typing import Any
 
-from gputrees.dask.boosting_engine import ClusterBoostEngine
-from gputrees.dask.engine import ClusterEngine, NoForeignEngine
+import dask
+
+from gputrees.backends.protocol import Backend
+from gputrees.builder.dataset import Dataset
+from gputrees.dask.dataset import ClusterDataset
+from gputrees.dask.predict import predict_lazily
+from gputrees.dask.table import gathered, take_rows
 from gputrees.estimators import bagging, forest, gradient_boosting
+from gputrees.estimators.ensemble import Ensemble
+from gputrees.estimators.fitting import Start, fitted_model
 from gputrees.glossary import documented
 
 
-def to_local(self: Any) -> Any:
-    """The same estimator as its class in `gputrees`, whose pickle opens without Dask."""
-    local = next(kind for kind in type(self).__mro__ if not hasattr(kind, "to_local"))()
-    vars(local).update(vars(self))
-    return local
+class OnCluster(Ensemble):
+    """Workers hold the training rows, and answer Dask collections. Other input is answered here."""
+
+    _dataset_kind = ClusterDataset
+
+    def to_local(self) -> Any:
+        """The same estimator as its class in `gputrees`, whose pickle opens without Dask."""
+        kinds = type(self).__mro__
+        local = kinds[kinds.index(OnCluster) + 1]()
+        vars(local).update(vars(self))
+        return local
+
+    def _read_ordered(self, X: Any, y: Any, sample_weight: Any, start: Start) -> Dataset:
+        if self._is_foreign():
+            raise ValueError(
+                f"On a cluster, estimator must be one of gputrees' trees: {self.estimator!r} would "
+                "need all the raw rows on one worker. For data that fits there, use "
+                f'gputrees.{type(self).__name__} under joblib\'s "dask" backend.'
+            )
+        return super()._read_ordered(X, y, sample_weight, start)
+
+    def _predict(self, X: Any, method: str) -> Any:
+        if not dask.is_dask_collection(X):
+            return super()._predict(X, method)
+        return predict_lazily(fitted_model(self), X, method, self._resources(), type(self).__name__)
+
+    def _read(self, X: Any) -> tuple[Backend, Any, Any]:
+        if dask.is_dask_collection(X):
+            raise TypeError(
+                "Only fit, score and the predict methods for classes and values take Dask "
+                "collections. Compute X first, or use `map_partitions` with `to_local()`."
+            )
+        return super()._read(X)
+
+    def _gathered(self, values: Any, rows: Any = None) -> Any:
+        if rows is not None and dask.is_dask_collection(values):
+            return take_rows(values, rows)
+        return super()._gathered(gathered(values), rows)
 
 
 @documented
-class RandomForestClassifier(forest.RandomForestClassifier):
+class RandomForestClassifier(OnCluster, forest.RandomForestClassifier):
     """`gputrees.RandomForestClassifier` on a Dask cluster, with the same parameters and result."""
 
-    _trainer = ClusterEngine
-    to_local = to_local
-
 
 @documented
-class RandomForestRegressor(forest.RandomForestRegressor):
+class RandomForestRegressor(OnCluster, forest.RandomForestRegressor):
     """`gputrees.RandomForestRegressor` on a Dask cluster, with the same parameters and result."""
 
-    _trainer = ClusterEngine
-    to_local = to_local
-
 
 @documented
-class ExtraTreesClassifier(forest.ExtraTreesClassifier):
+class ExtraTreesClassifier(OnCluster, forest.ExtraTreesClassifier):
     """`gputrees.ExtraTreesClassifier` on a Dask cluster, with the same parameters and result."""
 
-    _trainer = ClusterEngine
-    to_local = to_local
-
 
 @documented
-class ExtraTreesRegressor(forest.ExtraTreesRegressor):
+class ExtraTreesRegressor(OnCluster, forest.ExtraTreesRegressor):
     """`gputrees.ExtraTreesRegressor` on a Dask cluster, with the same parameters and result."""
 
-    _trainer = ClusterEngine
-    to_local = to_local
-
 
 @documented
-class BaggingClassifier(bagging.BaggingClassifier):
+class BaggingClassifier(OnCluster, bagging.BaggingClassifier):
     """`gputrees.BaggingClassifier` on a Dask cluster. `estimator` must be one of our trees."""
 
-    _trainer, _foreign_trainer = ClusterEngine, NoForeignEngine
-    to_local = to_local
-
 
 @documented
-class BaggingRegressor(bagging.BaggingRegressor):
+class BaggingRegressor(OnCluster, bagging.BaggingRegressor):
     """`gputrees.BaggingRegressor` on a Dask cluster. `estimator` must be one of our trees."""
 
-    _trainer, _foreign_trainer = ClusterEngine, NoForeignEngine
-    to_local = to_local
-
 
 @documented
-class HistGradientBoostingClassifier(gradient_boosting.HistGradientBoostingClassifier):
+class HistGradientBoostingClassifier(OnCluster, gradient_boosting.HistGradientBoostingClassifier):
     """`gputrees.HistGradientBoostingClassifier` with its rows sharded over a Dask cluster."""
 
-    _trainer = ClusterBoostEngine
-    to_local = to_local
-
 
 @documented
-class HistGradientBoostingRegressor(gradient_boosting.HistGradientBoostingRegressor):
+class HistGradientBoostingRegressor(OnCluster, gradient_boosting.HistGradientBoostingRegressor):
     """`gputrees.HistGradientBoostingRegressor` with its rows sharded over a Dask cluster."""
-
-    _trainer = ClusterBoostEngine
-    to_local = to_local

@@ -1,19 +1,22 @@
 """A training table whose rows are spread over the workers."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise, repeat
 from typing import Any
 
 import dask
 import dask.array as da
+import narwhals.stable.v2 as nw
 import numpy as np
 from dask.sizeof import sizeof
 from distributed import Client, Future
+from scipy import sparse
+from sklearn.utils import _safe_indexing
 
 from gputrees.arrays import spans, to_host
 from gputrees.dask import tasks
 from gputrees.dask.schema import learn_schema, sketch
+from gputrees.data.reading import Reader
 from gputrees.data.schema import Schema
 from gputrees.data.table import Table, read_table
 from gputrees.model.forest import offsets_of
@@ -38,43 +41,27 @@ class SpreadTable:
     def __len__(self) -> int:
         return self.rows[-1].stop
 
-    def take(self, rows: np.ndarray) -> Table:
-        """Some rows, which must be ascending, on the client."""
-        ends = np.searchsorted(rows, [each.stop for each in self.rows[:-1]])
-        wanted = (
-            own - each.start for own, each in zip(np.split(rows, ends), self.rows, strict=True)
-        )
-        return Table(np.concatenate(self.client.gather(self.map(rows_of, wanted))), self.schema)
-
-    def map(self, task: Callable[..., Any], *others: Iterable[Any]) -> list[Future]:
-        """Like `map` over the parts, each task on the worker that holds its part."""
-        return tasks.map_in_place(self.client, task, self.parts, *others)
-
-
-def rows_of(part: Table, rows: np.ndarray) -> np.ndarray:
-    """Some of a part's rows, as floats."""
-    return part.take(rows).block()
-
 
 def spread(client: Client, table: Table) -> SpreadTable:
     """A table from the client, in a part for each worker thread."""
-    rows = list(spans(len(table), -(-len(table) // len(tasks.slots(client)))))
+    client.wait_for_workers(1)
+    rows = list(spans(len(table), -(-len(table) // sum(client.nthreads().values()))))
     parts = [tasks.send(client, Table(table.matrix[each], table.schema)) for each in rows]
     return SpreadTable(client, parts, rows, table.schema)
 
 
-def read_collection(
-    client: Client, X: Any, categorical_features: Any, schema: Schema | None, owner: str
-) -> SpreadTable:
+def read_collection(client: Client, X: Any, reader: Reader) -> SpreadTable:
     """Encode a Dask array or frame where it lies. Its schema is learnt, unless one is given."""
     raw = client.compute(partitions(in_whole_rows(X)))
-    sketches = client.gather(tasks.map_in_place(client, sketch, raw, repeat(categorical_features)))
+    sketches = client.gather(
+        tasks.map_in_place(client, sketch, raw, repeat(reader.categorical_features))
+    )
     raw = [part for part, found in zip(raw, sketches, strict=True) if found.n_rows]
     sketches = [found for found in sketches if found.n_rows]
     if not raw:
         raise ValueError("X is empty: none of its partitions has a row.")
-    schema = schema or learn_schema(sketches, categorical_features)
-    parts = tasks.map_in_place(client, encode, raw, repeat(schema), repeat(owner))
+    schema = reader.schema or learn_schema(sketches, reader.categorical_features)
+    parts = tasks.map_in_place(client, encode, raw, repeat(schema), repeat(reader.owner))
     ends = offsets_of(np.array([found.n_rows for found in sketches])).tolist()
     return SpreadTable(client, parts, [slice(*pair) for pair in pairwise(ends)], schema)
 
@@ -101,3 +88,16 @@ def partitions(values: Any) -> list[Any]:
 def gathered(values: Any) -> Any:
     """A Dask collection's value; anything else as it is."""
     return values.compute() if dask.is_dask_collection(values) else values
+
+
+def take_rows(X: Any, rows: np.ndarray) -> Any:
+    """Some ascending rows of a Dask collection, on the client and in the form of a partition."""
+    parts = partitions(X)
+    ends = offsets_of(np.array(dask.compute(*(part.shape[0] for part in parts))))
+    wanted = [rows[(first <= rows) & (rows < end)] - first for first, end in pairwise(ends)]
+    runs = dask.compute(*map(dask.delayed(_safe_indexing), parts, wanted))
+    if isinstance(runs[0], np.ndarray):
+        return np.concatenate(runs)
+    if sparse.issparse(runs[0]):
+        return sparse.vstack(runs)
+    return nw.concat(map(nw.from_native, runs)).to_native()

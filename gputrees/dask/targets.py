@@ -1,4 +1,4 @@
-"""A booster's targets and weights, cut to match the partitions of `X` without being gathered."""
+"""Targets and weights, cut to match the partitions of `X` without being gathered."""
 
 from collections.abc import Iterator
 from itertools import pairwise, repeat
@@ -9,13 +9,11 @@ import numpy as np
 
 from gputrees.arrays import to_host
 from gputrees.dask import tasks
-from gputrees.dask.holding import Piece
 from gputrees.dask.table import SpreadTable, partitions
+from gputrees.dask.worker import Partition
 from gputrees.data import labels
-from gputrees.data.examples import Examples
-from gputrees.explain.truth import Truth
+from gputrees.data.reading import Reader
 from gputrees.model.forest import offsets_of
-from gputrees.model.record import Record
 
 
 class Given(NamedTuple):
@@ -35,23 +33,24 @@ def aligned(table: SpreadTable, y: Any, weights: Any, owner: str) -> Iterator[Gi
     return map(Given, _runs(table, y, "y"), by_part)
 
 
-def some_targets(piece: Piece, owner: str, of_classes: bool) -> np.ndarray:
-    """Enough of a piece's `y` to show its shape and every class."""
-    y = _joined(piece.given.y, owner)
-    if not of_classes:
+def some_targets(partition: Partition, reader: Reader) -> np.ndarray:
+    """Enough of a partition's `y` to show its shape and every class."""
+    y = _joined(partition.given.y, reader.owner)
+    if not reader.of_classes:
         return y[:1]
-    _, codes = labels.number_classes(y)
-    return y[np.unique(codes[:, 0], return_index=True)[1]]
+    firsts = [np.unique(codes, return_index=True)[1] for codes in labels.number_classes(y)[1].T]
+    return y[np.concatenate(firsts)]
 
 
-def examples_of(piece: Piece, model: Record, owner: str) -> Examples:
-    """A piece's checked targets and weights. A class that is not the model's gets −1."""
-    n_rows, weights = len(piece.table), None
-    targets = Truth.of(model, _joined(piece.given.y, owner), n_rows, owner).encoded[:, 0]
-    if piece.given.weights is not None:
-        weights = np.concatenate([np.asarray(to_host(run)) for run in piece.given.weights])
+def encode(partition: Partition, classes: tuple, n_outputs: int, owner: str) -> bool:
+    """Give a partition its checked `Target`. Returns whether any of its rows has weight."""
+    (y, runs), n_rows, weights = partition.given, len(partition.table), None
+    if runs is not None:
+        weights = np.concatenate([np.asarray(to_host(run)) for run in runs])
         weights = labels.read_weights(weights, n_rows) if weights.any() else np.zeros(n_rows)
-    return Examples.of(targets, weights, piece.first_row)
+    encoded = labels.encode_like(classes, n_outputs, _joined(y, owner), n_rows, owner)
+    partition.target = labels.Target(encoded, classes, weights)
+    return weights is None or bool(weights.any())
 
 
 def _joined(runs: list[Any], owner: str) -> np.ndarray:

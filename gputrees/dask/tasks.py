@@ -76,14 +76,6 @@ def deal(client: Client, parts: Sequence[Future], sizes: Sequence[int]) -> dict[
     return {worker: sorted(numbers) for worker, numbers in dealt.items()}
 
 
-def slots(client: Client) -> list[str]:
-    """A worker's address for each task that the cluster can run at once, workers alternating."""
-    client.wait_for_workers(1)
-    threads = client.nthreads()
-    turns = range(max(threads.values()))
-    return [worker for turn in turns for worker in threads if turn < threads[worker]]
-
-
 def _holders(client: Client, parts: Sequence[Future]) -> list[str | None]:
     wait(parts)
     copies = client.who_has(parts)

@@ -161,6 +161,11 @@ def pack_bins(lower: np.ndarray, upper: np.ndarray, sizes: np.ndarray, levels: n
     return Bins(tables[0], tables[1], counts, levels > 0)
 
 
+def coarsest_bins(n_features: int) -> Bins:
+    """One bin for each feature, with which a fit needs the least memory that it could."""
+    return make_bins(np.zeros((n_features, 1)), np.zeros((n_features, 1)), [0] * n_features)
+
+
 def join_bins(groups: Sequence[Bins]) -> Bins:
     """The bins of several groups of columns, side by side."""
     names = (field.name for field in fields(Bins))

@@ -43,6 +43,17 @@ class Examples:
             weights = weights + 0.0  # −0 becomes +0
         return cls(targets.astype(np.float64, order="C", copy=False), weights, roles, first_row)
 
+    def __getitem__(self, rows: slice) -> "Examples":
+        return replace(
+            self.placed(lambda array: array[rows]), first_row=self.first_row + rows.start
+        )
+
+    @property
+    def counted(self) -> Array | None:
+        """bool (rows,): the rows that have weight, or None if that is all of them."""
+        has_weight = self.roles != IGNORED
+        return None if has_weight.all() else has_weight
+
     def numbers(self, xp: ModuleType) -> Array:
         """uint64 (rows,): each row's number in the whole table."""
         return xp.arange(self.first_row, self.first_row + len(self), dtype=np.uint64)

@@ -36,6 +36,11 @@ class Weights:
             return None if self.multiples.all() else self.multiples > 0
 
     @property
+    def n_counted(self) -> int:
+        """How many rows have weight."""
+        return self.n_rows if (counted := self.counted) is None else int(counted.sum())
+
+    @property
     def uneven(self) -> Array | None:
         """`multiples`, or None if they are all equal."""
         if self.multiples is None:

@@ -3,6 +3,7 @@
 Numbers are moved to a backend's memory by its `place` first, so that the work is done there.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from gputrees.arrays import Array, Place, as_float64, on_device, to_host
+from gputrees.arrays import Array, Place, as_float64, beside, on_device, to_host
 from gputrees.data.frames import as_frame, is_missing
 
 _COUNTABLE_RANGE = 2**16  # integer labels this close together are counted rather than sorted
@@ -46,6 +47,20 @@ class Target:
     def n_outputs(self) -> int:
         """How many columns the target has."""
         return int(self.encoded.shape[1])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Target"]) -> "Target":
+        """Consecutive runs of rows on the host, as one."""
+        weights: list[Any] = [part.sample_weight for part in parts]
+        encoded = np.concatenate([part.encoded for part in parts])
+        return cls(
+            encoded, parts[0].classes, None if weights[0] is None else np.concatenate(weights)
+        )
+
+    def take(self, rows: np.ndarray) -> "Target":
+        """A copy of some rows."""
+        rows, weights = beside(rows, self.encoded), self.sample_weight
+        return Target(self.encoded[rows], self.classes, None if weights is None else weights[rows])
 
 
 def read_target(y: Any, n_rows: int, owner: str, place: Place = to_host) -> Array:
@@ -92,6 +107,25 @@ def number_classes(y: Array) -> tuple[tuple[np.ndarray, ...], Array]:
         check_classification_targets(to_host(y))  # warns that these may be values
     columns = [each.astype(np.int32, copy=False)[:, None] for each in codes]
     return classes, np.hstack(columns) if len(columns) > 1 else columns[0]
+
+
+def encode_like(
+    classes: tuple[np.ndarray, ...], n_outputs: int, y: Any, n_rows: int, owner: str
+) -> np.ndarray:
+    """`y` on the host, as a fit's target was encoded. A class that the fit did not see is −1."""
+    y = read_target(y, n_rows, owner).reshape(n_rows, -1)
+    if y.shape[1] != n_outputs:
+        raise ValueError(f"y has {y.shape[1]} outputs, but the model has {n_outputs}.")
+    if not classes:
+        return read_values(y)
+    found, codes = number_classes(y)
+    for output, known in enumerate(classes):
+        number_of = {label: number for number, label in enumerate(known.tolist())}
+        numbers = np.array([number_of.get(label, -1) for label in found[output].tolist()])
+        if numbers.max() < 0:
+            raise ValueError(f"y holds none of the model's classes, {known.tolist()}.")
+        codes[:, output] = numbers[codes[:, output]]
+    return codes
 
 
 def read_weights(weights: Any, n_rows: int, place: Place = to_host) -> Array | None:

@@ -1,5 +1,6 @@
 """A user's table as a numeric matrix, which is handed out a block of floats at a time."""
 
+import hashlib
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from gputrees.data.sparse import SparseRows, canonical, is_better_sparse, with_f
 from gputrees.data.unseen import warn_of_unseen
 
 MAX_ROWS = 2**31 - 1
+_DIGEST_ROWS = 64
 _FEW_ROWS = 32  # up to here, fetching a frame's column costs more than looking at each cell
 _PLAIN_CELLS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 
@@ -76,6 +78,11 @@ class Table:
         if on_device(self.matrix):
             columns = {index: place(cells) for index, cells in columns.items()}
         return Table(_with_columns(self.matrix, columns), schema)
+
+    def digest(self) -> str:
+        """A mark that tells these rows, in this order, from others."""
+        cells = self.take(digest_rows(len(self))).differences_from_zero()
+        return hashlib.sha256(np.vstack([*cells.coords, cells.data]).tobytes()).hexdigest()[:16]
 
     def differences_from_zero(self) -> sparse.coo_array:
         """Each cell less its column's encoded zero, with π for NaN: the same, dense or sparse."""
@@ -359,3 +366,8 @@ def _with_stored(matrix: sparse.csc_array, columns: dict[int, Array]) -> sparse.
         start, end = matrix.indptr[index : index + 2]
         matrix.data[start:end] = values[: end - start]
     return matrix.tocsr()
+
+
+def digest_rows(n_rows: int, wanted: int = 0) -> np.ndarray:
+    """The few rows that a digest reads."""
+    return np.linspace(0, n_rows - 1, min(n_rows, max(wanted, _DIGEST_ROWS))).astype(np.int64)

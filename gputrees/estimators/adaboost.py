@@ -5,23 +5,22 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import has_fit_parameter
 
 from gputrees.arrays import Array
-from gputrees.builder.adaboost import Round, adaboost_r2, samme
-from gputrees.builder.learners import Learner
+from gputrees.builder.adaboost.learners import Learner
+from gputrees.builder.adaboost.rounds import Round, adaboost_r2, samme
 from gputrees.checks import check_finite, expect
-from gputrees.estimators import answers
-from gputrees.estimators.ensemble import Boosting
+from gputrees.estimators.boosted import AdaptiveBoosting, BoostedClassifier
 from gputrees.estimators.fitting import fitting, progress_bar, store
+from gputrees.estimators.supervised import Regressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model.record import with_votes
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class AdaBoost(Boosting):
+class AdaBoost(AdaptiveBoosting):
     """What the two AdaBoost ensembles share."""
 
     learning_rate: float = 1.0
@@ -31,10 +30,10 @@ class AdaBoost(Boosting):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost for `n_estimators` rounds, or until a member is perfect or only guesses."""
         with fitting(self, X) as start:
-            engine = self._start_members()
-            data = engine.read_training(X, y, sample_weight, start)
-            learner = engine.learner(data, len(data.table))
-            boosting = self._rounds(learner, data.target.sample_weight)
+            self._choose_estimator()
+            dataset = self._read_ordered(X, y, sample_weight, start)
+            learner = self._learner(dataset, start.training.seed, dataset.n_rows)
+            boosting = self._rounds(learner, dataset.target.sample_weight)
             rounds = list(progress_bar(self, self.n_estimators, boosting))
             if not rounds:
                 raise ValueError(
@@ -42,8 +41,8 @@ class AdaBoost(Boosting):
                     "ensemble can not be fit. Try a stronger estimator."
                 )
             members, votes, errors = zip(*rounds, strict=True)
-            model = engine.boosted(learner, data, list(members))
-            store(self, with_votes(model, np.array(votes)), data.start.training)
+            model = learner.model(list(members))
+            store(self, with_votes(model, np.array(votes)), start.training)
             unused = (0, int(self.n_estimators) - len(rounds))
             self.estimator_weights_ = np.pad(votes, unused)
             self.estimator_errors_ = np.pad(errors, unused, constant_values=1.0)
@@ -60,17 +59,10 @@ class AdaBoost(Boosting):
 
 @documented
 @loadable
-class AdaBoostClassifier(ClassifierMixin, AdaBoost):
+class AdaBoostClassifier(BoostedClassifier, AdaBoost):
     """SAMME: each member weighs the last one's mistakes more, and votes by its accuracy."""
 
     _default_depth = 1
-
-    predict_proba = answers.predict_proba
-    predict_log_proba = answers.predict_log_proba
-    decision_function = answers.decision_function
-    staged_predict_proba = answers.staged_predict_proba
-    staged_decision_function = answers.staged_decision_function
-    score = answers.score
 
     def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
         if not has_fit_parameter(self.estimator_, "sample_weight"):
@@ -84,15 +76,13 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
 @documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class AdaBoostRegressor(RegressorMixin, AdaBoost):
+class AdaBoostRegressor(Regressor, AdaBoost):
     """AdaBoost.R2: the weighted median of members that each dwell on the last one's errors."""
 
     loss: str = "linear"
 
     _default_depth = 3
     _adds_up = False
-
-    score = answers.score
 
     def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
         rate = float(self.learning_rate)

@@ -1,95 +1,106 @@
-"""The steps of a fit that forests and bagging share: warm starts, and out-of-bag scores."""
+"""What forests and bagging share: each member can be tested on the rows that it did not draw."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Bunch
+from sklearn.utils.metaestimators import available_if
 
 from gputrees.arrays import Array, to_host
+from gputrees.builder.dataset import Dataset
 from gputrees.builder.sampling import RowSampler
 from gputrees.builder.training import target_checksum
-from gputrees.data.labels import Target
-from gputrees.estimators.engine import Engine, TrainingSet
-from gputrees.estimators.fitting import Start, fitted_record, store
-from gputrees.estimators.out_of_bag import refills_tree, warn_of_unjudged
+from gputrees.estimators.fitting import Start, check_fitted, fitted_record, seed_from
+from gputrees.estimators.independent import Independent
+from gputrees.estimators.predictor import has_own_trees
+from gputrees.explain import out_of_bag as oob
 from gputrees.explain.truth import Truth
 from gputrees.model import combining
-from gputrees.model.record import Model, Record
+from gputrees.model.record import Record
 
 _OUT_OF_BAG_ATTRIBUTES = ("oob_score_", "oob_decision_function_", "oob_prediction_")
 
 
-def new_members(ensemble: Any, start: Start) -> range:
-    """The numbers of the members that this fit adds."""
-    if getattr(ensemble, "oob_score", False) and not ensemble.bootstrap:
-        raise ValueError("Out of bag estimation only available if bootstrap=True")
-    n_fitted = 0 if start.model is None else start.model.n_members
-    if ensemble.n_estimators < n_fitted:
-        raise ValueError(
-            f"n_estimators={ensemble.n_estimators} must be larger or equal to "
-            f"len(estimators_)={n_fitted} when warm_start==True"
-        )
-    if ensemble.n_estimators == n_fitted:
-        message = "Warm-start fitting without increasing n_estimators does not fit new trees."
-        warnings.warn(message, UserWarning, stacklevel=3)
-    return range(n_fitted, ensemble.n_estimators)
+class Averaging(Independent):
+    """The mean of members that each learn a target from a sample of the rows."""
+
+    bootstrap: bool
+    oob_score: Any
+
+    @available_if(has_own_trees)
+    def oob_permutation_importance(
+        self, X: Any, y: Any, *, scoring: str | None = None, random_state: Any = None
+    ) -> Bunch:
+        """How much worse each tree does on its out-of-bag rows when one column is shuffled.
+
+        `X` and `y` are the training rows, in their order at `fit`. By default the measure is the
+        rise in the share of wrong classes, or in the mean squared error. With `scoring`, the name
+        of one of scikit-learn's scorers, it is the fall in that score: "roc_auc" notices a rare
+        class where the error rate does not. By default the model's own seed sets the shuffles.
+
+        Returns
+        -------
+        Bunch of `importances`, of shape (features, trees); `importances_mean` and
+        `importances_std`, over the trees; and `feature_names`.
+        """
+        check_fitted(self)
+        seed = self._training.seed if random_state is None else seed_from(random_state)
+        return self._ask(oob.permutation_importance, X, y, self._training, scoring, seed)
+
+    def error_curve(self, X: Any, y: Any, *, out_of_bag: bool | None = None) -> Bunch:
+        """The share of wrong classes, or the mean squared error, of the first 1, 2, … members.
+
+        With `out_of_bag`, which needs the training rows, a row is scored only by members that
+        left it out. None means that whenever it is possible.
+
+        Returns
+        -------
+        Bunch of `errors`, of shape (members,), and `out_of_bag`.
+        """
+        check_fitted(self)
+        return self._ask(oob.error_curve, X, y, self._training, out_of_bag)
+
+    def _new_members(self, start: Start) -> range:
+        if self.oob_score and not self.bootstrap:
+            raise ValueError("Out of bag estimation only available if bootstrap=True")
+        return super()._new_members(start)
+
+    def _store(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
+        super()._store(model, dataset, start, rows)
+        encoded = dataset.target.encoded
+        if rows.n_draws is not None:
+            checksum = target_checksum(dataset.backend, encoded)
+            self._training = replace(self._training, checksum=checksum)
+        for name in _OUT_OF_BAG_ATTRIBUTES:
+            self.__dict__.pop(name, None)
+        if self.oob_score:
+            model = fitted_record(self)
+            sums, n_members = dataset.out_of_bag_sums(model, self._training)
+            means, is_scored = sums / np.maximum(n_members, 1)[:, None], n_members > 0
+            self._store_predictions(model, to_host(means))
+            oob.warn_of_unscored(self._training, int((~is_scored).sum()), "oob_score_")
+            self.oob_score_ = _score(
+                self.oob_score, Truth(encoded[is_scored], model), means[is_scored]
+            )
+
+    def _store_predictions(self, model: Record, means: np.ndarray) -> None:
+        if not model.classes:
+            self.oob_prediction_ = means[:, 0] if model.n_outputs == 1 else means
+        elif model.n_outputs == 1:
+            self.oob_decision_function_ = means
+        else:
+            sizes = np.array([len(classes) for classes in model.classes])
+            padded = np.zeros((len(means), model.n_outputs, sizes.max()))
+            padded[:, np.arange(sizes.max()) < sizes[:, None]] = means
+            self.oob_decision_function_ = padded.swapaxes(1, 2)
 
 
-def store_members(
-    ensemble: Any, engine: Engine, model: Record, data: TrainingSet, rows: RowSampler
-) -> None:
-    """Store a model whose new members drew `rows`, and its out-of-bag score if that is wanted."""
-    members = range(data.start.model.n_members if data.start.model else 0, model.n_members)
-    rows = rows.kept(lambda weights: engine.backend.keep(weights))
-    digest = engine.digest(data.table)
-    is_same = _has_earlier_rows(engine, data, digest)
-    training = data.start.training.extended(members, rows, digest, is_same=is_same)
-    if hasattr(ensemble, "error_curve") and rows.n_draws is not None:
-        training = replace(training, checksum=target_checksum(engine.backend, data.target.encoded))
-    store(ensemble, model, training)
-    for name in _OUT_OF_BAG_ATTRIBUTES:
-        vars(ensemble).pop(name, None)
-    if getattr(ensemble, "oob_score", False):
-        model = fitted_record(ensemble)
-        total, n_judges = engine.out_of_bag_sums(model, training, data.table)
-        means = total / np.maximum(n_judges, 1)[:, None]
-        _store_predictions(ensemble, model, to_host(means))
-        warn_of_unjudged(training, int((n_judges == 0).sum()), "oob_score_")
-        ensemble.oob_score_ = _score(ensemble.oob_score, model, means, data.target, n_judges > 0)
-
-
-def _has_earlier_rows(engine: Engine, data: TrainingSet, digest: str) -> bool:
-    """Whether a warm start has the rows of the fit before it, in the same order."""
-    training, model, _ = data.start
-    if not training.lots or training.rows.n_rows != len(data.table):
-        return False
-    if training.digest not in (digest, None):
-        return False
-    # A digest reads only a few rows, but a tree's leaves count every row that it drew.
-    return not isinstance(model, Model) or refills_tree(
-        engine, model, training, data.table, model.n_members - 1
-    )
-
-
-def _store_predictions(ensemble: Any, model: Record, means: np.ndarray) -> None:
-    if not model.classes:
-        ensemble.oob_prediction_ = means[:, 0] if model.n_outputs == 1 else means
-    elif model.n_outputs == 1:
-        ensemble.oob_decision_function_ = means
-    else:
-        sizes = np.array([len(classes) for classes in model.classes])
-        padded = np.zeros((len(means), model.n_outputs, sizes.max()))
-        padded[:, np.arange(sizes.max()) < sizes[:, None]] = means
-        ensemble.oob_decision_function_ = padded.swapaxes(1, 2)
-
-
-def _score(metric: Any, model: Record, means: Array, target: Target, is_judged: Array) -> float:
+def _score(metric: Any, truth: Truth, means: Array) -> float:
     """As in scikit-learn, a classifier's own `metric` is given class numbers."""
-    truth, means = Truth(target.encoded[is_judged], model), means[is_judged]
     if not len(means):
         return np.nan
     if not callable(metric):
         return truth.score(means)
-    pair = to_host(truth.encoded), to_host(combining.predicted(model, means))
-    return metric(*(each[:, 0] if model.n_outputs == 1 else each for each in pair))
+    pair = to_host(truth.encoded), to_host(combining.predicted(truth.model, means))
+    return metric(*(each[:, 0] if truth.model.n_outputs == 1 else each for each in pair))

@@ -2,46 +2,26 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
-from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
+from gputrees.builder.sampling import RowSampler
 from gputrees.data.fixed_point import fixed_weights
+from gputrees.data.given import take
 from gputrees.data.labels import Target
-from gputrees.estimators import answers, foreign, out_of_bag
-from gputrees.estimators.averaging import new_members, store_members
-from gputrees.estimators.ensemble import Ensemble
+from gputrees.estimators.averaging import Averaging
 from gputrees.estimators.fitting import fitted_record, fitting
-from gputrees.estimators.growth import draw_count
-from gputrees.estimators.predictor import has_own_trees
+from gputrees.estimators.growth import column_sampler, draw_count
+from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 
-def estimators_features(self: Any) -> list[np.ndarray]:
-    """The ascending columns that each member takes."""
-    model = fitted_record(self)
-    return model.member_features or [np.arange(len(model.schema), dtype=np.int32)] * len(self)
-
-
-def column_sampler(ensemble: Any, n_features: int, *, replace: bool = False) -> ColumnSampler:
-    """How the members of an ensemble with `max_features` draw their columns."""
-    if isinstance(ensemble.max_features, Integral) and int(ensemble.max_features) > n_features:
-        raise ValueError(
-            f"max_features is {ensemble.max_features}, but X has {n_features} features: "
-            "max_features must be <= n_features."
-        )
-    size = feature_count(ensemble.max_features, n_features)
-    return ColumnSampler(n_features, size if replace or size < n_features else None, replace)
-
-
 @dataclass(repr=False, eq=False)
-class Bagging(Ensemble):
+class Bagging(Averaging):
     """What the two bagging ensembles share."""
 
     estimator: Any = None
@@ -64,19 +44,18 @@ class Bagging(Ensemble):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit each member to its own sample. Weights are the rows' chances of being drawn."""
         with fitting(self, X) as start:
-            members, engine = new_members(self, start), self._start_members()
-            data = engine.read_training(X, y, sample_weight, start)
-            rows = self._row_sampler(data.target)
-            columns = column_sampler(self, len(data.table.schema), replace=self.bootstrap_features)
-            model = engine.train(engine.recipe(data, rows, columns), data, members)
-            store_members(self, engine, model, data, rows)
+            self._choose_estimator()
+            dataset = self._read_ordered(X, y, sample_weight, start)
+            rows = self._row_sampler(dataset.target)
+            columns = column_sampler(self.max_features, dataset, replace=self.bootstrap_features)
+            self._store(self._train(dataset, start, rows, columns), dataset, start, rows)
         return self
 
-    predict = answers.predict
-    error_curve = out_of_bag.error_curve
-    oob_permutation_importance = available_if(has_own_trees)(out_of_bag.oob_permutation_importance)
-    estimators_samples_ = property(out_of_bag.estimators_samples)
-    estimators_features_ = property(estimators_features)
+    @property
+    def estimators_features_(self) -> list[np.ndarray]:
+        """The ascending columns that each member takes."""
+        model = fitted_record(self)
+        return model.member_features or [np.arange(len(model.schema), dtype=np.int32)] * len(self)
 
     def _row_sampler(self, target: Target) -> RowSampler:
         n_rows, weights = len(target), target.sample_weight
@@ -100,7 +79,7 @@ class Bagging(Ensemble):
 @documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class BaggingClassifier(ClassifierMixin, Bagging):
+class BaggingClassifier(Classifier, Bagging):
     """Classifiers fitted to random samples of the rows and the columns.
 
     gputrees' trees grow in batches, as a forest's do. Any other estimator is fitted through joblib.
@@ -108,17 +87,12 @@ class BaggingClassifier(ClassifierMixin, Bagging):
 
     voting: str = "soft"
 
-    predict_proba = answers.predict_proba
-    predict_log_proba = answers.predict_log_proba
-    score = answers.score
-
     @available_if(lambda self: self._base().decision_function)
     def decision_function(self, X: Any) -> Any:
         """The mean of the members' decision functions, where they have one."""
-        model = fitted_record(self)
-        X = self._engine().read(model, X).X
+        _, model, table = self._read(X)
         total = sum(
-            member.decision_function(foreign.take(X, columns=model.features_of(number)))
+            member.decision_function(take(table.X, columns=model.features_of(number)))
             for number, member in enumerate(self.estimators_)
         )
         return total / len(self)
@@ -126,13 +100,11 @@ class BaggingClassifier(ClassifierMixin, Bagging):
 
 @documented
 @loadable
-class BaggingRegressor(RegressorMixin, Bagging):
+class BaggingRegressor(Regressor, Bagging):
     """The mean of regressors fitted to random samples of the rows and the columns.
 
     gputrees' trees grow in batches, as a forest's do. Any other estimator is fitted through joblib.
     """
-
-    score = answers.score
 
     def __sklearn_tags__(self) -> Tags:
         tags, base = super().__sklearn_tags__(), self._template()

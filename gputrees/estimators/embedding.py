@@ -7,7 +7,6 @@ import numpy as np
 
 from gputrees.arrays import in_kind
 from gputrees.backends import device_of
-from gputrees.builder.predict import sum_over_trees
 from gputrees.checks import check_array, check_finite, expect
 from gputrees.estimators.exploring import (
     ForestTransformer,
@@ -19,9 +18,11 @@ from gputrees.estimators.exploring import (
 from gputrees.estimators.fitting import check_fitted, fitted_model, fitting
 from gputrees.estimators.parameters import NONE, OPTIONS, count
 from gputrees.explain.embedding import leaf_coordinates
-from gputrees.explain.leaves import leaf_matrix, memberships
+from gputrees.explain.leaves import memberships
 from gputrees.glossary import documented
 from gputrees.loading import loadable
+from gputrees.prediction.leaves import leaf_matrix
+from gputrees.prediction.predict import sum_over_trees
 
 _LABELLED_LEAF_ROWS = 1  # pure leaves are already large
 _OTHER_LEAF_ROWS = 5  # smaller leaves join too few rows

@@ -2,33 +2,39 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import ClassifierMixin, clone, is_classifier, is_regressor
 from sklearn.utils import Tags, get_tags
 
+from gputrees.backends import Resources
+from gputrees.backends.protocol import Backend
+from gputrees.builder.dataset import Dataset
+from gputrees.builder.foreign import ForeignDataset
 from gputrees.builder.sampling import feature_count
 from gputrees.builder.training import Training
 from gputrees.checks import expect
-from gputrees.estimators import answers
-from gputrees.estimators.engine import Engine
-from gputrees.estimators.fitting import fitted_model, fitted_record, store
-from gputrees.estimators.foreign import ForeignEngine
+from gputrees.data.given import read_given
+from gputrees.estimators.fitting import (
+    Start,
+    check_same_outputs,
+    fitted_model,
+    fitted_record,
+    store,
+)
 from gputrees.estimators.parameters import shared_parameters
-from gputrees.estimators.predictor import Predictor, feature_importances
+from gputrees.estimators.predictor import Predictor
 from gputrees.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.model.record import ForeignModel
 
 
 class Ensemble(Predictor):
-    """Many members of the kind of `estimator_`."""
+    """Many members of the kind of `estimator_`: our trees, or any other *foreign* estimator."""
 
     estimator: Any
     estimator_: Any
 
-    #: What trains and runs members that are not our trees.
-    _foreign_trainer: ClassVar[type[ForeignEngine]] = ForeignEngine
     #: The `max_depth` of the tree that `estimator=None` stands for.
     _default_depth: ClassVar[int | None] = None
 
@@ -62,15 +68,26 @@ class Ensemble(Predictor):
         return kind(max_depth=self._default_depth)
 
     def _base(self) -> Any:
+        if "estimator" not in vars(self):  # then the trees' parameters are its own
+            return self
         return self.estimator_ if hasattr(self, "estimator_") else self._template()
 
-    def _engine(self) -> Engine:
-        base = self._base()
-        trainer = self._trainer if _is_our_tree(base) else self._foreign_trainer
-        return trainer(self, base)
+    def _is_foreign(self) -> bool:
+        return (base := self._base()) is not self and not _is_our_tree(base)
 
-    def _start_members(self) -> Engine:
-        """Check the base estimator and set `estimator_`. Returns the engine that fits it."""
+    def _require_trees(self) -> bool:
+        if self._is_foreign():
+            member = type(self._base()).__name__
+            raise AttributeError(f"This needs gputrees' own trees, but the members are {member}.")
+        return True
+
+    def _resources(self) -> Resources:
+        if self._is_foreign():
+            return Resources("numpy", getattr(self, "n_jobs", None))
+        return super()._resources()
+
+    def _choose_estimator(self) -> None:
+        """Check the base estimator, and set `estimator_`."""
         base, of_classes = self._template(), is_classifier(self)
         is_other_kind = is_regressor if of_classes else is_classifier
         if hasattr(base, "__sklearn_tags__") and is_other_kind(base):
@@ -84,7 +101,26 @@ class Ensemble(Predictor):
                 self.estimator_.many_categories = "sorted"
         if _is_our_tree(base):
             _warn_of_unused_overrides(type(base))
-        return self._engine()
+
+    def _read_ordered(self, X: Any, y: Any, sample_weight: Any, start: Start) -> Dataset:
+        if start.model is not None and isinstance(start.model, ForeignModel) != self._is_foreign():
+            raise ValueError("warm_start cannot mix gputrees' trees with other estimators.")
+        if not self._is_foreign():
+            return super()._read_ordered(X, y, sample_weight, start)
+        table = read_given(X, start.schema, self)
+        target = self._reader().target(y, sample_weight, len(table), np.asarray)
+        return check_same_outputs(ForeignDataset(table, target, self._resources()), start.model)
+
+    def _read(self, X: Any) -> tuple[Backend, Any, Any]:
+        if isinstance(model := fitted_record(self), ForeignModel):
+            return self._resources().select(), model, read_given(X, model.schema, self)
+        return super()._read(X)
+
+    def _importances(self) -> np.ndarray:
+        if not isinstance(model := fitted_record(self), ForeignModel):
+            return super()._importances()
+        importances = [member.feature_importances_ for member in model.estimators]
+        return np.average(importances, axis=0, weights=model.says)
 
     def _member(self, number: int) -> DecisionTree:
         model = fitted_model(self).member(number)
@@ -99,34 +135,13 @@ class Ensemble(Predictor):
         super()._check_loaded()
         expect(isinstance(self.estimator_, DecisionTree), "estimator_ is not a tree")
         self.estimator_._check_parameters()
-        draws_samples = hasattr(type(self), "estimators_samples_")
-        expect(self._training.lots or not draws_samples, "the row sampler is missing")
 
     def __sklearn_tags__(self) -> Tags:
-        tags, base = super().__sklearn_tags__(), self._template()
+        tags, base = super().__sklearn_tags__(), vars(self).get("estimator")
         if hasattr(base, "__sklearn_tags__"):
             tags.input_tags.allow_nan = get_tags(base).input_tags.allow_nan
             tags.input_tags.sparse = get_tags(base).input_tags.sparse
         return tags
-
-
-@dataclass(repr=False, eq=False)
-class Boosting(Ensemble):
-    """Members that are fitted in turn, each to the rows that the last one found hard."""
-
-    estimator: Any = None
-    _: KW_ONLY
-    n_estimators: int = 50
-    random_state: Any = None
-    verbose: int = 0
-    backend: str | None = None
-    many_categories: str = "by_target"
-
-    predict = answers.predict
-    staged_predict = answers.staged_predict
-    staged_score = answers.staged_score
-    error_curve = answers.error_curve
-    feature_importances_ = property(feature_importances)
 
 
 def _is_our_tree(base: Any) -> bool:

@@ -1,27 +1,26 @@
 """Forests that are fitted to explore a table, with or without a target."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags
 
 from gputrees.arithmetic.hashing import SHUFFLE, tree_keys
 from gputrees.arithmetic.sampling import draw_distinct_rows
 from gputrees.arrays import to_host
 from gputrees.backends import device_of
 from gputrees.backends.protocol import Backend
-from gputrees.builder.predict import map_rows
 from gputrees.checks import expect
 from gputrees.data import labels
 from gputrees.data.schema import Schema
 from gputrees.data.table import Table
-from gputrees.estimators import saving
-from gputrees.estimators.engine import TreeEngine
+from gputrees.estimators.base import Estimator
 from gputrees.estimators.fitting import Start, check_fitted, seed_from, store
-from gputrees.estimators.forest import BaseForest, RandomForestClassifier, RandomForestRegressor
-from gputrees.estimators.parameters import Options, check_estimator, shared_parameters
+from gputrees.estimators.forest import RandomForestClassifier, RandomForestRegressor
+from gputrees.estimators.forest_base import BaseForest
+from gputrees.estimators.parameters import shared_parameters
+from gputrees.prediction.blocks import map_rows
 from gputrees.storage import state
 
 _RANDOM_STATES = 2**32
@@ -29,7 +28,7 @@ _MOST_INTEGER_CLASSES = 256  # more are likely amounts, and as classes they can 
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class ForestTransformer(TransformerMixin, BaseEstimator):
+class ForestTransformer(TransformerMixin, Estimator):
     """A transformer that holds forests, and has no trees of its own."""
 
     max_depth: int | None = None
@@ -39,32 +38,20 @@ class ForestTransformer(TransformerMixin, BaseEstimator):
     n_jobs: int | None = None
     backend: str | None = "auto"
 
-    _options: ClassVar[Options]
-
-    save = saving.save
-
     def _learn_table(self, X: Any, start: Start) -> tuple[Backend, Table]:
         """The backend, and `X` encoded by the schema that this stores."""
-        engine = TreeEngine(self, self)
-        table = engine.read_training_table(X, None)
+        backend = self._resources().select()
+        table = self._reader().table(X, backend.asarray)
         store(self, table.schema, start.training)
-        return engine.backend, table
+        return backend, table
 
     def _read(self, X: Any) -> tuple[Backend, Table]:
         check_fitted(self)
-        engine = TreeEngine(self, self)
-        return engine.backend, engine.read_training_table(X, self._schema)
-
-    def _check_parameters(self) -> None:
-        check_estimator(self, self._options)
+        backend = self._resources().select()
+        return backend, self._reader(self._schema).table(X, backend.asarray)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_schema")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
 
     def _new_forest(self, *, of_classes: bool, number: int = 0, **changes: Any) -> BaseForest:
         """An unfitted forest for encoded tables, with a seed for its `number`."""
@@ -79,7 +66,7 @@ class ForestTransformer(TransformerMixin, BaseEstimator):
         return state.pack(attributes | _forests_on("auto", attributes))
 
     def __setstate__(self, packed: dict[str, Any]) -> None:
-        saving.restore(self, packed)
+        super().__setstate__(packed)
         self.__dict__.update(_forests_on(self.backend, self.__dict__))
 
 
@@ -163,7 +150,7 @@ def outlier_scores(X: Any, y: Any = None, **parameters: Any) -> np.ndarray:
     forest = RandomForestClassifier(**parameters)
     forest._check_parameters()
     with device_of(X):
-        engine = TreeEngine(forest, forest)
-        table = engine.read_training_table(X, None)
-        forest.fit(*against_shuffled(engine.backend, table, seed_from(forest.random_state)))
+        backend = forest._resources().select()
+        table = forest._reader().table(X, backend.asarray)
+        forest.fit(*against_shuffled(backend, table, seed_from(forest.random_state)))
         return forest.outlier_scores(table, np.ones(len(table), bool))

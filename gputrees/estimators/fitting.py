@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -12,19 +12,30 @@ from sklearn.utils import check_random_state
 from tqdm.auto import tqdm
 
 from gputrees.backends import device_of
+from gputrees.builder.dataset import Dataset
 from gputrees.builder.training import Training
 from gputrees.data.schema import Schema
 from gputrees.model.record import Model, Record, with_votes
 from gputrees.storage.state import RECORDS, derived_attributes
 
 
-class Start(NamedTuple):
+@dataclass
+class Start:
     """What a fit begins with: a seed and, in a warm start, all that earlier fits left."""
 
     training: Training
-    model: Record | None
-    #: Frees what an engine holds outside this process, which Ctrl-C's traceback would keep.
+    model: Any
+    #: Frees what a dataset holds outside this process, which Ctrl-C's traceback would keep.
     at_end: ExitStack
+
+    @property
+    def schema(self) -> Schema | None:
+        return None if self.model is None else self.model.schema
+
+    @property
+    def n_rounds(self) -> int:
+        """How many rounds the earlier model has. A forest's round is one tree."""
+        return 0 if self.model is None else self.model.n_members // self.model.n_groups
 
 
 @contextmanager
@@ -45,6 +56,17 @@ def fitting(estimator: Any, X: Any) -> Iterator[Start]:
     except BaseException:
         estimator.__dict__ = before
         raise
+
+
+def check_same_outputs(dataset: Dataset, earlier: Record | None) -> Dataset:
+    """The dataset, if its target suits any `earlier` members."""
+    if earlier is not None and _outputs_of(earlier) != _outputs_of(dataset):
+        raise ValueError("With warm_start, y must keep the classes and outputs of the first fit.")
+    return dataset
+
+
+def _outputs_of(known: Record | Dataset) -> tuple[int, list[Any]]:
+    return known.n_outputs, [classes.tolist() for classes in known.classes]
 
 
 def store(estimator: Any, learnt: Record | Schema, training: Training) -> None:

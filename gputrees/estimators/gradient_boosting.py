@@ -1,57 +1,45 @@
 """Gradient boosting on histograms."""
 
-import math
-from dataclasses import KW_ONLY, dataclass
+import inspect
+import warnings
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 
-from gputrees.builder.boosting.stopping import Score, loss_scale, should_stop
+from gputrees.arrays import to_host
+from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES, BoostRules
+from gputrees.builder.boosting.booster import Booster, Score
+from gputrees.builder.boosting.callbacks import Callback, EarlyStopping, History, ProgressBar
+from gputrees.builder.boosting.metrics import VALIDATION, HostMetric, Loss, Metric, ScoreMetric
+from gputrees.builder.boosting.train import train
+from gputrees.builder.dataset import Dataset
 from gputrees.checks import check_finite, expect
-from gputrees.data.examples import TRAINING
-from gputrees.estimators import answers, early_stopping
-from gputrees.estimators.boosting_engine import BoostEngine
-from gputrees.estimators.boosting_fit import Fit
-from gputrees.estimators.boosting_rules import VALUE_LOSS_NAMES
-from gputrees.estimators.early_stopping import Scored
-from gputrees.estimators.ensemble import Ensemble, tree_like
-from gputrees.estimators.fitting import fitted_record, fitting, progress_bar
-from gputrees.estimators.parameters import FLAG, NONE, Option, Options, count, real, words
+from gputrees.data.examples import HELD_OUT, TRAINING
+from gputrees.estimators.boosted import Boosted, BoostedClassifier
+from gputrees.estimators.constraints import interaction_sets, monotonic_directions
+from gputrees.estimators.ensemble import tree_like
+from gputrees.estimators.fitting import Start, fitted_record, fitting, progress_bar, store
+from gputrees.estimators.growth import class_weights
+from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, key_of, words
+from gputrees.estimators.supervised import Regressor
 from gputrees.estimators.tree import DecisionTree, DecisionTreeRegressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
+from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Softmax
+from gputrees.prediction.responses import labelled
+from gputrees.prediction.scorers import score_by_name
 
 _AUTO_STOPPING_ROWS = 10_000
 
-_OPTIONS: Options = {
-    "early_stopping": (words("auto"), FLAG),
-    "interaction_cst": (
-        Option("a list or a tuple", lambda x: isinstance(x, list | tuple)),
-        words("pairwise", "no_interactions"),
-        NONE,
-    ),
-    "l2_regularization": (real("[0, inf)"),),
-    "max_features": (real("(0, 1]", or_int=False),),
-    "max_iter": (count(1),),
-    "min_samples_leaf": (count(1),),
-    "n_iter_no_change": (count(1),),
-    "quantile": (real("(0, 1)"), NONE),
-    "scoring": (
-        Option("a name", lambda x: isinstance(x, str)),
-        Option("a callable", callable),
-        NONE,
-    ),
-    "subsample": (real("(0, 1]"),),
-    "tol": (real("[0, inf)"),),
-    "validation_fraction": (real("(0, 1)", or_int=False), count(1), NONE),
-}
-
 
 @dataclass(repr=False, eq=False)
-class HistGradientBoosting(Ensemble):
-    """What the two gradient boosters share."""
+class HistGradientBoosting(Boosted):
+    """What the gradient boosters share."""
 
     loss: str = "log_loss"
     _: KW_ONLY
@@ -80,8 +68,6 @@ class HistGradientBoosting(Ensemble):
     backend: str | None = "auto"
     memory_limit: float | None = None
 
-    _trainer = BoostEngine
-
     def fit(
         self,
         X: Any,
@@ -97,33 +83,19 @@ class HistGradientBoosting(Ensemble):
         With `X_val` and `y_val`, early stopping scores those rows, and none of `X` is held out.
         """
         with fitting(self, X) as start:
-            has_validation = self._check_validation(X_val, y_val, sample_weight_val)
-            n_earlier = 0 if start.model is None else self.n_iter_
-            if self.max_iter < n_earlier:
-                raise ValueError(
-                    f"max_iter={self.max_iter} must be larger than or equal to "
-                    f"n_iter_={n_earlier} when warm_start==True"
-                )
-            self.estimator_ = self._template()
-            engine = self._trainer(self, self.estimator_)
-            data = engine.read_training(X, y, sample_weight, start)
-            self.do_early_stopping_ = bool(self.early_stopping)
-            if self.early_stopping == "auto":
-                self.do_early_stopping_ = has_validation or len(data.table) > _AUTO_STOPPING_ROWS
-            holds_out = self.do_early_stopping_ and not has_validation
-            fit = Fit(self, engine, data, (self.validation_fraction or 0) if holds_out else 0)
-            validation = None
-            if has_validation:
-                validation = early_stopping.read_validation(fit, X_val, y_val, sample_weight_val)
-            self._boost(fit, range(n_earlier, self.max_iter), X, validation)
-            fit.store()
-            self._add_gains(fit.gains())
+            self._check_fit(start, X_val, y_val, sample_weight_val)
+            dataset = self._read_dataset(X, y, sample_weight, start, for_booster=True)
+            if X_val is not None:
+                dataset.validation = self._read_validation(dataset, X_val, y_val, sample_weight_val)
+            self._weigh_classes(dataset)
+            self.do_early_stopping_ = self._stops_early(dataset)
+            objective, rules = self._objective(dataset), self._rules(dataset, start)
+            with progress_bar(self, self.max_iter - start.n_rounds, unit="round") as bar:
+                callbacks = self._callbacks(rules, start, X, X_val)
+                callbacks += [ProgressBar(bar)] if self.verbose else []
+                booster = train(dataset, objective, rules, callbacks, start.model)
+            self._store(booster, start)
         return self
-
-    predict = answers.predict
-    staged_predict = answers.staged_predict
-    staged_score = answers.staged_score
-    error_curve = answers.error_curve
 
     @property
     def n_iter_(self) -> int:
@@ -149,12 +121,29 @@ class HistGradientBoosting(Ensemble):
         fitted_record(self)
         return self.feature_gains_ / (self.feature_gains_.sum() or 1.0)
 
-    def _check_validation(self, X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:
-        """Whether there are rows for validation, if the arguments and the parameters agree."""
-        if isinstance(self.scoring, str) and not early_stopping.scores_by_loss(self):
+    @property
+    def estimator_(self) -> DecisionTree:
+        """An unfitted tree of the kind that `estimators_` holds."""
+        fitted_record(self)
+        return tree_like(self, DecisionTreeRegressor, monotonic_cst=None)
+
+    def _objective(self, dataset: Dataset) -> Objective:
+        raise NotImplementedError
+
+    def _weigh_classes(self, dataset: Dataset) -> None:
+        """A classifier multiplies the rows' weights by its `class_weight`."""
+
+    def _check_fit(self, start: Start, X_val: Any, y_val: Any, sample_weight_val: Any) -> None:
+        """Refuse parameters and arguments that do not agree."""
+        if self.max_iter < start.n_rounds:
+            raise ValueError(
+                f"max_iter={self.max_iter} must be larger than or equal to "
+                f"n_iter_={start.n_rounds} when warm_start==True"
+            )
+        if isinstance(self.scoring, str) and self.scoring != "loss":
             get_scorer(self.scoring)
         if X_val is None and y_val is None and sample_weight_val is None:
-            return False
+            return
         if X_val is None or y_val is None:
             absent = "X_val" if X_val is None else "y_val"
             raise ValueError(
@@ -165,51 +154,75 @@ class HistGradientBoosting(Ensemble):
                 "X_val and y_val are passed to fit while early_stopping is False. Set it to True "
                 "or 'auto', or leave them out."
             )
-        return True
 
-    def _boost(self, fit: Fit, numbers: range, X: Any, validation: Scored | None) -> None:
-        """Add rounds to a fit until it should stop, and set the two lists of scores."""
-        stops, by_loss = self.do_early_stopping_, early_stopping.scores_by_loss(self)
-        with_losses = by_loss if stops else bool(self.verbose)
-        tolerance = float(self.tol)
-        if stops and by_loss and not fit.record.classes:
-            tolerance *= loss_scale(fit.shards, fit.rules, fit.weights[TRAINING]) * fit.loss.factor
-        first = fit.open(with_losses)  # from here on, the targets are on the backend
-        if stops:
-            judges = early_stopping.make_judges(fit, X, validation)
-        else:
-            judges = [early_stopping.tallied_loss(fit, TRAINING)] if with_losses else []
+    def _read_validation(self, dataset: Dataset, *given: Any) -> Dataset:
+        try:
+            rows = dataset.read_validation(given, self._reader(dataset.schema))
+        except (TypeError, ValueError) as error:
+            error.add_note("This is about the validation rows: X_val, y_val and sample_weight_val.")
+            raise
+        if rows.has_unknown_classes():
+            known = dataset.classes[0].tolist()
+            raise ValueError(f"y_val holds a label that is not among y's classes, {known}.")
+        return rows
 
-        # An earlier fit's last score is worked out anew. If it differs, so do the rows or the
-        # scorer, and the scores before it are no measure of progress. Nor are they if a wild
-        # target left them too few digits.
-        scores: list[list[Score]] = []
-        for judge, name in zip(judges, ("train_score_", "validation_score_"), strict=False):
-            *old, last = getattr(self, name, np.zeros(0)).tolist() or [np.nan] * (numbers.start + 1)
-            scores.append([*old, judge(first)])
-            carries_on = float(scores[-1][-1]) == last and not 0 < tolerance < math.ulp(last)
-            since = 0 if carries_on else len(old)
-        patience = int(self.n_iter_no_change)
-        with progress_bar(self, len(numbers), unit="round") as bar:
-            for latest in fit.boost(numbers, with_losses):
-                for judge, own in zip(judges, scores, strict=True):
-                    own.append(judge(latest))
-                if self.verbose:
-                    bar.set_postfix(score=f"{float(scores[-1][-1]):.5g}", refresh=False)
-                bar.update()
-                if stops and should_stop(scores[-1], since, patience, tolerance):
-                    break
-        shown = [np.array(own, np.float64) for own in (*(scores if stops else []), [], [])]
-        self.train_score_, self.validation_score_ = shown[:2]
+    def _stops_early(self, dataset: Dataset) -> bool:
+        if self.early_stopping != "auto":
+            return bool(self.early_stopping)
+        return dataset.validation is not None or dataset.n_rows > _AUTO_STOPPING_ROWS
 
-    def _add_gains(self, gains: np.ndarray) -> None:
-        self.feature_gains_: np.ndarray = getattr(self, "feature_gains_", 0.0) + gains
+    def _rules(self, dataset: Dataset, start: Start) -> BoostRules:
+        max_depth = int(min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH))
+        max_leaves = int(self.max_leaf_nodes or UNLIMITED_LEAVES)
+        holds_out = self.do_early_stopping_ and dataset.validation is None
+        return BoostRules(
+            seed=start.training.seed,
+            n_rounds=int(self.max_iter),
+            held_out=(self.validation_fraction or 0) if holds_out else 0,
+            max_bins=int(self.max_bins),
+            many_categories=self.many_categories,
+            learning_rate=float(self.learning_rate),
+            subsample=float(self.subsample),
+            max_leaves=max_leaves if max_leaves < 2 ** min(max_depth, 30) else UNLIMITED_LEAVES,
+            max_depth=max_depth,
+            min_leaf_rows=int(min(self.min_samples_leaf, dataset.n_rows)),
+            l2=float(self.l2_regularization),
+            feature_share=float(self.max_features),
+            monotonic=monotonic_directions(self.monotonic_cst, dataset),
+            interactions=interaction_sets(self.interaction_cst, dataset.schema),
+        )
 
-    def _template(self) -> DecisionTree:
-        return tree_like(self, DecisionTreeRegressor, monotonic_cst=None)
+    def _callbacks(self, rules: BoostRules, start: Start, X: Any, X_val: Any) -> list[Callback]:
+        if not self.do_early_stopping_:
+            return [History({"train_score_": Loss(TRAINING)})] if self.verbose else []
+        metrics = {"train_score_": self._metric(TRAINING, X, start)}
+        if X_val is not None:
+            metrics["validation_score_"] = self._metric(VALIDATION, X_val, start)
+        elif rules.held_out:
+            metrics["validation_score_"] = self._metric(HELD_OUT, X, start)
+        history = History(metrics, {name: getattr(self, name, ()) for name in metrics})
+        *_, watched = metrics
+        return [
+            history,
+            EarlyStopping(history, watched, int(self.n_iter_no_change), float(self.tol)),
+        ]
 
-    def _base(self) -> DecisionTree:
-        return self._template()  # so that `backend` and `n_jobs` take effect when they are set
+    def _metric(self, role: int, X: Any, start: Start) -> Metric:
+        if callable(self.scoring):
+            return _EstimatorMetric(role, self, X, start)
+        if self.scoring == "loss":
+            return Loss(role)
+        name = self.scoring or ("accuracy" if is_classifier(self) else "r2")
+        return ScoreMetric(role, partial(score_by_name, name))
+
+    def _store(self, booster: Booster, start: Start) -> None:
+        store(
+            self, booster.model(), replace(start.training, digest=_held_out_digest(booster, start))
+        )
+        self.feature_gains_: np.ndarray = getattr(self, "feature_gains_", 0.0) + booster.gains()
+        history = booster.history if self.do_early_stopping_ else {}
+        self.train_score_ = np.array(history.get("train_score_", []), np.float64)
+        self.validation_score_ = np.array(history.get("validation_score_", []), np.float64)
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -220,35 +233,80 @@ class HistGradientBoosting(Ensemble):
 @documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class HistGradientBoostingClassifier(ClassifierMixin, HistGradientBoosting):
+class HistGradientBoostingClassifier(BoostedClassifier, HistGradientBoosting):
     """Gradient boosting for classes: each round adds small trees that lower the log loss."""
 
     class_weight: Any = None
 
     _options = {  # noqa: RUF012
-        **_OPTIONS,
+        **BOOSTER_OPTIONS,
         "loss": (words("log_loss"),),
         "class_weight": (Option("a dict", lambda x: isinstance(x, dict)), words("balanced"), NONE),
     }
 
-    predict_proba = answers.predict_proba
-    predict_log_proba = answers.predict_log_proba
-    decision_function = answers.decision_function
-    staged_predict_proba = answers.staged_predict_proba
-    staged_decision_function = answers.staged_decision_function
-    score = answers.score
+    def _objective(self, dataset: Dataset) -> Objective:
+        return Logistic() if dataset.n_classes == 2 else Softmax(dataset.n_classes)
+
+    def _weigh_classes(self, dataset: Dataset) -> None:
+        if self.class_weight is not None:
+            dataset.weigh_classes(
+                class_weights(self.class_weight, dataset.classes[0], dataset.class_sizes())
+            )
 
 
 @documented
 @loadable
 @dataclass(repr=False, eq=False)
-class HistGradientBoostingRegressor(RegressorMixin, HistGradientBoosting):
+class HistGradientBoostingRegressor(Regressor, HistGradientBoosting):
     """Gradient boosting for values: each round adds a small tree that lowers the loss."""
 
     loss: str = "squared_error"
     _: KW_ONLY
     quantile: float | None = None
 
-    _options = {**_OPTIONS, "loss": (words(*VALUE_LOSS_NAMES),)}  # noqa: RUF012
+    _options = {**BOOSTER_OPTIONS, "loss": (key_of(REGRESSION_OBJECTIVES),)}  # noqa: RUF012
 
-    score = answers.score
+    def _objective(self, dataset: Dataset) -> Objective:
+        kind = REGRESSION_OBJECTIVES[self.loss]
+        if self.loss == "quantile" and self.quantile is None:
+            raise ValueError(
+                "loss='quantile' needs a quantile between 0 and 1, but quantile is None."
+            )
+        names = inspect.signature(kind).parameters.keys() & vars(self).keys()
+        return kind(**{name: float(vars(self)[name]) for name in names})
+
+
+class _EstimatorMetric(HostMetric):
+    """A `scoring` function, which gets the estimator as it is after each round, and raw rows."""
+
+    def __init__(self, role: int, estimator: HistGradientBoosting, X: Any, start: Start) -> None:
+        self.role, self.estimator, self.X, self.training = role, estimator, X, start.training
+
+    def prepare(self, booster: Booster) -> None:
+        super().prepare(booster)
+        self.X = self.estimator._gathered(self.X, self.numbers)
+
+    def scores(self, booster: Booster) -> Iterator[Score]:
+        y = labelled(booster.record, to_host(self.rows.target.encoded))
+        weights = to_host(self.rows.target.sample_weight)
+        named = {} if weights is None else {"sample_weight": weights}
+        for _ in range(booster.batch.n_rounds):
+            store(self.estimator, booster.model(), self.training)
+            yield float(self.estimator.scoring(self.estimator, self.X, y, **named))
+
+
+def _held_out_digest(booster: Booster, start: Start) -> str | None:
+    """A mark of the rows that every round has held out, if any. It warns if they change."""
+    if not booster.weights[HELD_OUT]:
+        return None
+    digest = f"{booster.dataset.digest()} {booster.dataset.n_rows} {booster.rules.held_out}"
+    if start.model is None or start.training.digest == digest:
+        return digest
+    warnings.warn(
+        "The earlier rounds did not hold out these rows. If they were trained on some of them, "
+        "validation_score_ is too good, and early stopping is misled. Pass new rows as X_val "
+        "and y_val, or fit again without warm_start.",
+        UserWarning,
+        stacklevel=4,
+    )
+    return None

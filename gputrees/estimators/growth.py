@@ -7,18 +7,42 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic.criteria import CRITERIA
+from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
 from gputrees.arrays import Array, beside, to_host
-from gputrees.backends.protocol import UNLIMITED_DEPTH, Rules
-from gputrees.backends.session import UNLIMITED_LEAVES
-from gputrees.builder.pruning import ROUNDING_SLACK
-from gputrees.builder.sampling import RowSampler, feature_count
+from gputrees.backends.protocol import Rules
+from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES
+from gputrees.builder.dataset import Dataset
+from gputrees.builder.forest.pruning import ROUNDING_SLACK, Pruning
+from gputrees.builder.forest.trainer import ForestConfig
+from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
 from gputrees.data.labels import Target
 from gputrees.data.pairwise import pairwise_sum
-from gputrees.data.schema import Schema, column_label, marked_columns
 from gputrees.data.table import MAX_ROWS
 from gputrees.data.targets import DrawLimits, Targets, class_targets, value_targets
+from gputrees.estimators.constraints import monotonic_directions
 from gputrees.model.task import Task
+
+
+def forest_config(
+    tree: Any,
+    dataset: Dataset,
+    seed: int,
+    rows: RowSampler,
+    columns: ColumnSampler | None = None,
+    limits: DrawLimits | None = None,
+) -> ForestConfig:
+    """Trees with the parameters of `tree`. `limits` is for samples that `rows` does not draw."""
+    columns = columns or ColumnSampler(len(dataset.schema))
+    criterion = SYNONYMS.get(tree.criterion, tree.criterion)
+    targets = _fixed_targets(dataset.target, criterion, rows, limits)
+    monotonic = monotonic_directions(tree.monotonic_cst, dataset)
+    task = Task(targets.n_classes, targets.n_outputs, criterion, monotonic)
+    rules = growth_rules(tree, task, targets, rows.n_rows, columns.size)
+    pruning = Pruning(getattr(tree, "chi2_alpha", None), tree.ccp_alpha)
+    factors = class_factors(getattr(tree, "class_weight", None), dataset.target)
+    return ForestConfig(
+        seed, task, targets, rules, pruning, rows, columns, int(tree.max_bins), factors
+    )
 
 
 def growth_rules(tree: Any, task: Task, targets: Targets, n_rows: int, n_columns: int) -> Rules:
@@ -40,6 +64,18 @@ def growth_rules(tree: Any, task: Task, targets: Targets, n_rows: int, n_columns
         monotonic=task.monotonic,
         max_leaves=int(min(tree.max_leaf_nodes or UNLIMITED_LEAVES, UNLIMITED_LEAVES)),
     )
+
+
+def column_sampler(max_features: Any, dataset: Dataset, *, replace: bool = False) -> ColumnSampler:
+    """How members that each get `max_features` of the columns draw them."""
+    n_features = len(dataset.schema)
+    if isinstance(max_features, Integral) and int(max_features) > n_features:
+        raise ValueError(
+            f"max_features is {max_features}, but X has {n_features} features: "
+            "max_features must be <= n_features."
+        )
+    size = feature_count(max_features, n_features)
+    return ColumnSampler(n_features, size if replace or size < n_features else None, replace)
 
 
 def draw_count(max_samples: Any, n_rows: int, weights: Array | None) -> int:
@@ -80,15 +116,20 @@ def class_factors(
         )
     factors: Array = 1.0
     for weights, classes, codes in zip(per_output, target.classes, target.encoded.T, strict=True):
-        if weights == "balanced":
-            totals = _class_totals(codes, balanced_by)
-            of_class = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
-        else:
-            of_class = _named_weights(weights or {}, classes)
-        if not (np.isfinite(of_class).all() and of_class.min() >= 0):
-            raise ValueError("class_weight must hold finite, non-negative numbers.")
-        factors = factors * beside(of_class, codes)[codes]
+        totals = _class_totals(codes, balanced_by) if weights == "balanced" else None
+        factors = factors * beside(class_weights(weights, classes, totals), codes)[codes]
     return factors
+
+
+def class_weights(weights: Any, classes: np.ndarray, totals: np.ndarray | None) -> np.ndarray:
+    """Each class's weight, from a dict by label or, for "balanced", from the classes' `totals`."""
+    if weights == "balanced" and totals is not None:
+        of_class = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
+    else:
+        of_class = _named_weights(weights or {}, classes)
+    if not (np.isfinite(of_class).all() and of_class.min() >= 0):
+        raise ValueError("class_weight must hold finite, non-negative numbers.")
+    return of_class
 
 
 def combined_weights(target: Target, factors: Array | None) -> Array | None:
@@ -121,7 +162,7 @@ def _row_count(wanted: Any, n_rows: int) -> int:
     return int(wanted) if isinstance(wanted, Integral) else math.ceil(wanted * n_rows)
 
 
-def fixed_targets(
+def _fixed_targets(
     target: Target, criterion: str, rows: RowSampler, limits: DrawLimits | None
 ) -> Targets:
     """The target as the integers that trees add up, if the criterion allows its values."""
@@ -137,41 +178,3 @@ def fixed_targets(
             "Sum of y is not strictly positive which is necessary for Poisson regression."
         )
     return value_targets(target.encoded, rows.weights, limits, centred=not needs_positive)
-
-
-def monotonic_directions(constraints: Any, schema: Schema, target: Target) -> np.ndarray:
-    """`monotonic_cst` as int8 (features,)."""
-    if constraints is None:
-        return np.zeros(len(schema), np.int8)
-    if target.n_outputs > 1:
-        raise ValueError(
-            "Monotonicity constraints are not supported with multiple outputs; remove "
-            "monotonic_cst."
-        )
-    if sum(map(len, target.classes)) > 2:
-        raise ValueError(
-            "Monotonicity constraints are not supported with multiclass classification; remove "
-            "monotonic_cst."
-        )
-    if isinstance(constraints, dict):
-        by_column, constraints = constraints, [0] * len(schema)
-        for mark, direction in by_column.items():
-            (index,) = marked_columns([mark], schema.names, len(schema), "monotonic_cst")
-            constraints[index] = direction
-    directions = np.asarray(constraints)
-    if directions.ndim == 1 and len(directions) != len(schema):
-        raise ValueError(
-            f"monotonic_cst has shape {len(directions)} but the input data X has {len(schema)} "
-            "features."
-        )
-    if directions.ndim != 1 or not np.isin(directions, (-1, 0, 1)).all():
-        raise ValueError(
-            f"monotonic_cst must be None or an array-like of -1, 0 or 1, but it is {constraints!r}."
-        )
-    for index in np.flatnonzero(directions).tolist():
-        if schema.columns[index].categories and not schema.columns[index].ordered:
-            label = column_label(schema.names, index)
-            raise ValueError(
-                f"monotonic_cst constrains column {label}, whose categories have no order."
-            )
-    return directions.astype(np.int8)

@@ -1,21 +1,20 @@
 """Hard-example boosting, which needs no sample weights."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from sklearn.base import ClassifierMixin, RegressorMixin
-
-from gputrees.builder.hard_examples import boost_hard_examples
-from gputrees.estimators import answers
-from gputrees.estimators.ensemble import Boosting
+from gputrees.builder.adaboost.hard_examples import boost_hard_examples
+from gputrees.estimators.boosted import AdaptiveBoosting
 from gputrees.estimators.fitting import fitting, progress_bar, store
 from gputrees.estimators.growth import draw_count
+from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class HardExampleBoosting(Boosting):
+class HardExampleBoosting(AdaptiveBoosting):
     """What the two hard-example ensembles share."""
 
     hard_fraction: float = 0.25
@@ -27,33 +26,30 @@ class HardExampleBoosting(Boosting):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit each member to the last one's hardest rows, and to a random selection."""
         with fitting(self, X) as start:
-            engine = self._start_members()
-            data = engine.read_training(X, y, None, start)
-            size = draw_count(self.max_samples, len(data.table), None)
-            learner = engine.learner(data, size)
+            self._choose_estimator()
+            dataset = self._read_ordered(X, y, None, start)
+            size = draw_count(self.max_samples, dataset.n_rows, None)
+            learner = self._learner(dataset, start.training.seed, size)
             boosting = boost_hard_examples(learner, self.n_estimators, size, self.hard_fraction)
             members = list(progress_bar(self, self.n_estimators, boosting))
-            store(self, engine.boosted(learner, data, members), data.start.training)
+            store(self, learner.model(members), start.training)
         return self
 
 
 @documented
 @loadable
-class HardExampleBoostingClassifier(ClassifierMixin, HardExampleBoosting):
+class HardExampleBoostingClassifier(Classifier, HardExampleBoosting):
     """The mean probabilities of classifiers that each saw the last one's hardest rows.
 
     A row's error is one minus the probability that the latest member gave its true class.
     """
 
-    predict_proba = answers.predict_proba
-    predict_log_proba = answers.predict_log_proba
-    staged_predict_proba = answers.staged_predict_proba
-    score = answers.score
+    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
+        """What `predict_proba` would give after each round."""
+        return self._staged(X, "predict_proba")
 
 
 @documented
 @loadable
-class HardExampleBoostingRegressor(RegressorMixin, HardExampleBoosting):
+class HardExampleBoostingRegressor(Regressor, HardExampleBoosting):
     """The mean of regressors that each saw the rows with the last one's largest residuals."""
-
-    score = answers.score

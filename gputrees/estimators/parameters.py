@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -50,7 +50,12 @@ def real(interval: str, *, or_int: bool = True) -> Option:
 
 def words(*choices: str) -> Option:
     """One of some strings."""
-    return Option(", ".join(map(repr, choices)), lambda x: isinstance(x, str) and x in choices)
+    return key_of(choices)
+
+
+def key_of(table: Collection[str]) -> Option:
+    """One of the strings that a table has."""
+    return Option(", ".join(map(repr, table)), lambda x: isinstance(x, str) and x in table)
 
 
 NONE = Option("None", lambda x: x is None)
@@ -99,6 +104,29 @@ OPTIONS: Options = {
     "verbose": (count(0), FLAG),
     "voting": (words("soft", "hard"),),
     "warm_start": (FLAG,),
+}
+
+BOOSTER_OPTIONS: Options = {
+    "early_stopping": (words("auto"), FLAG),
+    "interaction_cst": (
+        Option("a list or a tuple", lambda x: isinstance(x, list | tuple)),
+        words("pairwise", "no_interactions"),
+        NONE,
+    ),
+    "l2_regularization": (real("[0, inf)"),),
+    "max_features": (real("(0, 1]", or_int=False),),
+    "max_iter": (count(1),),
+    "min_samples_leaf": (count(1),),
+    "n_iter_no_change": (count(1),),
+    "quantile": (real("(0, 1)"), NONE),
+    "scoring": (
+        Option("a name", lambda x: isinstance(x, str)),
+        Option("a callable", callable),
+        NONE,
+    ),
+    "subsample": (real("(0, 1]"),),
+    "tol": (real("[0, inf)"),),
+    "validation_fraction": (real("(0, 1)", or_int=False), count(1), NONE),
 }
 
 

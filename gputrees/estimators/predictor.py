@@ -1,33 +1,37 @@
 """What every estimator with a model of its own can do: explain it, export it and save it."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from gputrees.arrays import in_kind
+from gputrees.arrays import in_kind, to_host
 from gputrees.backends import device_of
-from gputrees.builder.training import Training
+from gputrees.backends.protocol import Backend
+from gputrees.builder.dataset import Dataset, LocalDataset
+from gputrees.builder.forest.importances import feature_importances
 from gputrees.checks import expect
-from gputrees.data.table import exported_matrix
-from gputrees.estimators import saving
-from gputrees.estimators.engine import Engine, TreeEngine
-from gputrees.estimators.fitting import fitted_model, fitted_record
-from gputrees.estimators.parameters import Options, check_estimator, check_parameters, count, words
+from gputrees.data.given import take_rows
+from gputrees.data.table import Table, exported_matrix, read_table
+from gputrees.estimators.base import Estimator
+from gputrees.estimators.fitting import Start, check_same_outputs, fitted_model, fitted_record
+from gputrees.estimators.parameters import check_parameters, count, words
 from gputrees.explain import interactions, outliers, proximity, shap
 from gputrees.explain.explanation import explanation
 from gputrees.exports.common import category_codes
 from gputrees.model.record import Record
+from gputrees.prediction.leaves import combination_key
+from gputrees.prediction.predict import predict
 from gputrees.storage import state
 
 
 def has_own_trees(estimator: "Predictor") -> bool:
     """True, or an AttributeError that says why a method that reads the trees is absent."""
-    return estimator._engine().require_trees()
+    return estimator._require_trees()
 
 
 def _adds_up_trees(estimator: "Predictor") -> bool:
@@ -39,32 +43,17 @@ def _adds_up_trees(estimator: "Predictor") -> bool:
     return has_own_trees(estimator)
 
 
-def ask_trees(estimator: "Predictor", question: Callable[..., Any], X: Any, *more: Any) -> Any:
-    """`question(backend, model, table, *more)`, in the kind of array that `X` is."""
-    model = fitted_model(estimator)
-    with device_of(X):
-        engine = estimator._engine()
-        return in_kind(question(engine.backend, model, engine.read(model, X), *more), X)
+class Predictor(Estimator):
+    """An estimator whose fit stores a model."""
 
-
-class Predictor(BaseEstimator):
-    """Subclasses are dataclasses, whose fields are parameters. `fit` stores the two records."""
-
-    backend: str | None
-    n_features_in_: int
     _model: Record
-    _training: Training
 
-    #: What trains and runs our trees. The Dask classes swap it.
-    _trainer: ClassVar[type[TreeEngine]] = TreeEngine
-    #: Parameters that mean something else here than in `parameters.OPTIONS`.
-    _options: ClassVar[Options] = {}
+    #: Where the training rows are. The Dask classes change it.
+    _dataset_kind: ClassVar[type[Dataset]] = LocalDataset
     #: Whether the scores are a sum over the members, which must be known before `fit`.
     _adds_up: ClassVar[bool] = True
     #: The name of scikit-learn's counterpart, without "Classifier" or "Regressor".
     _sklearn_family: ClassVar[str | None] = None
-
-    save = saving.save
 
     @available_if(has_own_trees)
     def fingerprint(self) -> str:
@@ -87,7 +76,7 @@ class Predictor(BaseEstimator):
         The prediction's shape with an axis of features put second: (rows, features) for one
         regression output, and (rows, features, classes) for probabilities.
         """
-        return ask_trees(self, shap.shap_values, X)
+        return self._ask(shap.shap_values, X)
 
     @available_if(_adds_up_trees)
     def explain(self, X: Any) -> Any:
@@ -98,7 +87,7 @@ class Predictor(BaseEstimator):
         and the dates. Where the values have an axis of classes, take one before plotting, as in
         `model.explain(X)[:, :, 1]`.
         """
-        return ask_trees(self, explanation, X)
+        return self._ask(explanation, X)
 
     @property
     def expected_value_(self) -> Any:
@@ -129,7 +118,7 @@ class Predictor(BaseEstimator):
         neighbours come from an approximate search, and their proximities are still exact.
         """
         check_parameters({"n_neighbors": n_neighbors}, {"n_neighbors": (count(1),)}, "proximity")
-        return ask_trees(self, proximity.proximities, X, n_neighbors)
+        return self._ask(proximity.proximities, X, n_neighbors)
 
     @available_if(has_own_trees)
     def outlier_scores(self, X: Any, y: Any = None) -> np.ndarray:
@@ -139,7 +128,7 @@ class Predictor(BaseEstimator):
         deviations. The classes are `y` or, without it, the predicted ones. A regressor ignores
         `y`, and compares each row with all the others.
         """
-        return ask_trees(self, outliers.outlier_scores, X, y)
+        return self._ask(outliers.outlier_scores, X, y)
 
     def category_codes(self) -> dict[str | int, dict[Any, int]]:
         """For each categorical column, by name or else by index: each category's code."""
@@ -153,9 +142,9 @@ class Predictor(BaseEstimator):
         isolation forest gives them the code after the last. It is float32 if the training data
         was, and otherwise float64. The model's own methods take it too.
         """
-        model = fitted_model(self)
+        fitted_model(self)
         with device_of(X):
-            return exported_matrix(self._engine().read(model, X))
+            return exported_matrix(self._read(X)[2])
 
     def to_onnx(self, inputs: str = "matrix") -> Any:
         """The model as an `onnx.ModelProto`. It needs `gputrees[onnx]`.
@@ -194,18 +183,58 @@ class Predictor(BaseEstimator):
         from gputrees.exports.sklearn import to_sklearn
 
         return to_sklearn(
-            fitted_model(self), self._sklearn_family, self.__dict__, vars(self._base())
+            fitted_model(self),
+            self._sklearn_family,
+            self.__dict__,
+            vars(getattr(self, "estimator_", self)),
         )
 
-    def _base(self) -> Any:
-        """The estimator whose parameters say how members are fitted."""
-        return self
+    def _read_dataset(
+        self, X: Any, y: Any, sample_weight: Any, start: Start, *, for_booster: bool = False
+    ) -> Dataset:
+        """Check and encode the arguments of `fit`."""
+        settings = self._reader(start.schema), self._resources(), start.at_end
+        dataset = self._dataset_kind.read((X, y, sample_weight), *settings, for_booster=for_booster)
+        return check_same_outputs(dataset, start.model)
 
-    def _engine(self) -> Engine:
-        return self._trainer(self, self._base())
+    def _read_ordered(self, X: Any, y: Any, sample_weight: Any, start: Start) -> Dataset:
+        """`_read_dataset`, with any columns of many categories as `many_categories` asks."""
+        dataset, tree = self._read_dataset(X, y, sample_weight, start), self._base()
+        if not isinstance(X, Table):  # a table that another estimator has encoded stays as it is
+            settings = tree.many_categories, tree.max_bins, start.training.seed
+            if found := dataset.learn_ordering(*settings, is_warm=start.model is not None):
+                dataset.recode(found)
+                start.training = replace(start.training, fold_codes=found.fold_codes)
+        return dataset
 
-    def _check_parameters(self) -> None:
-        check_estimator(self, self._options)
+    def _predict(self, X: Any, method: str) -> Any:
+        return self._ask(predict, X, method)
+
+    def _ask(self, question: Callable[..., Any], X: Any, *more: Any) -> Any:
+        """`question(backend, model, table, *more)`, in the kind of array that `X` is."""
+        with device_of(X):
+            return in_kind(question(*self._read(X), *more), X)
+
+    def _read(self, X: Any) -> tuple[Backend, Any, Any]:
+        """The backend, the fitted model, and `X` as that takes it."""
+        model, backend = fitted_record(self), self._resources().select()
+        return backend, model, read_table(X, model.schema, backend.asarray, type(self).__name__)
+
+    def _gathered(self, values: Any, rows: np.ndarray | None = None) -> Any:
+        """A user's array on the host or, with `rows`, those of its rows in its own form."""
+        return to_host(values) if rows is None else take_rows(values, rows)
+
+    def _score(self, y: Any, predicted: Any, sample_weight: Any) -> float:
+        raise NotImplementedError
+
+    def _importances(self) -> np.ndarray:
+        model, backend = fitted_model(self), self._resources().select()
+        compute = partial(feature_importances, backend, model.trees, model.votes)
+        with device_of(None):
+            return model.trees.cached(("importances", combination_key(model)), compute).copy()
+
+    def _require_trees(self) -> bool:
+        return True
 
     def _check_loaded(self) -> None:
         """Raise a ValueError if what a file held beside the records does not suit them."""
@@ -218,16 +247,3 @@ class Predictor(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         current = {"_model": fitted_record(self)} if self.__sklearn_is_fitted__() else {}
         return state.pack(super().__getstate__() | current)
-
-    def __setstate__(self, packed: dict[str, Any]) -> None:
-        saving.restore(self, packed)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
-
-
-def feature_importances(self: Predictor) -> np.ndarray:
-    """Each feature's share of the fall in impurity, averaged over the members by their say."""
-    return self._engine().importances(fitted_record(self))

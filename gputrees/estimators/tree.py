@@ -1,21 +1,24 @@
 """Single decision trees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, clone
+from sklearn.base import MultiOutputMixin, clone
 from sklearn.utils import Bunch, Tags, metadata_routing
 
-from gputrees.builder.pruning import weakest_links
-from gputrees.builder.sampling import ColumnSampler, RowSampler
+from gputrees.builder.dataset import Dataset
+from gputrees.builder.forest.pruning import weakest_links
+from gputrees.builder.forest.train import train_forest
+from gputrees.builder.sampling import RowSampler
 from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
-from gputrees.estimators import answers
 from gputrees.estimators.fitting import fitted_model, fitting, store
-from gputrees.estimators.growth import class_factors, combined_weights
+from gputrees.estimators.growth import class_factors, combined_weights, forest_config
 from gputrees.estimators.parameters import warn_of_old_criterion
-from gputrees.estimators.predictor import Predictor, ask_trees, feature_importances
+from gputrees.estimators.predictor import Predictor
+from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.explain import paths
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -63,29 +66,29 @@ class DecisionTree(MultiOutputMixin, Predictor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on a table `X` and a target `y`, which may have several columns."""
         with fitting(self, X) as start:
-            engine = self._engine()
-            data = engine.read_training(X, y, sample_weight, start)
-            factors = class_factors(getattr(self, "class_weight", None), data.target)
-            weights = fixed_weights(combined_weights(data.target, factors), len(data.table))
-            columns = ColumnSampler(len(data.table.schema))
-            recipe = engine.recipe(data, RowSampler(weights), columns)
-            store(self, engine.train(recipe, data, range(1)), data.start.training)
-            self.max_features_ = recipe.rules.max_features
+            dataset = self._read_ordered(X, y, sample_weight, start)
+            config = forest_config(self, dataset, start.training.seed, self._sampler(dataset))
+            config = replace(config, row_factors=None)  # the class weights are among the rows' own
+            store(self, train_forest(dataset, config), start.training)
+            self.max_features_ = config.rules.max_features
         return self
 
     def predict(self, X: Any, check_input: bool = True) -> Any:
         """The class, or the value, of each row's leaf."""
-        return answers.predict(self, X)
+        return self._predict(X, "predict")
 
     def apply(self, X: Any, check_input: bool = True) -> Any:
         """The number in `tree_` of each row's leaf."""
-        return ask_trees(self, lambda *arguments: paths.leaf_nodes(*arguments)[:, 0], X)
+        return self._ask(lambda *arguments: paths.leaf_nodes(*arguments)[:, 0], X)
 
     def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
         """A sparse (rows, nodes) indicator of the nodes that each row passes through."""
-        return ask_trees(self, paths.decision_paths, X)[0]
+        return self._ask(paths.decision_paths, X)[0]
 
-    feature_importances_ = property(feature_importances)
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the fall in impurity on the training rows."""
+        return self._importances()
 
     @property
     def tree_(self) -> Tree:
@@ -108,6 +111,10 @@ class DecisionTree(MultiOutputMixin, Predictor):
         alphas, impurities = weakest_links(Nodes(whole.forest, whole.task))
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
+    def _sampler(self, dataset: Dataset) -> RowSampler:
+        factors = class_factors(getattr(self, "class_weight", None), dataset.target)
+        return RowSampler(fixed_weights(combined_weights(dataset.target, factors), dataset.n_rows))
+
     def _check_loaded(self) -> None:
         super()._check_loaded()
         expect(self._model.n_members == 1, "a single tree holds several")
@@ -116,7 +123,7 @@ class DecisionTree(MultiOutputMixin, Predictor):
 @documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
+class DecisionTreeClassifier(DecisionTree, Classifier):
     """A classification tree. It takes text, categories, dates and missing values as they are."""
 
     class_weight: Any = None
@@ -124,12 +131,9 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
 
     __metadata_request__predict_proba = _NOT_METADATA
 
-    predict_log_proba = answers.predict_log_proba
-    score = answers.score
-
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:
         """The share of each class in each row's leaf."""
-        return answers.predict_proba(self, X)
+        return self._predict(X, "predict_proba")
 
     def __sklearn_tags__(self) -> Tags:
         return with_multi_label(super().__sklearn_tags__())
@@ -138,12 +142,10 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
 @documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class DecisionTreeRegressor(RegressorMixin, DecisionTree):
+class DecisionTreeRegressor(DecisionTree, Regressor):
     """A regression tree. It takes text, categories, dates and missing values as they are."""
 
     criterion: str = "squared_error"
-
-    score = answers.score
 
 
 @documented

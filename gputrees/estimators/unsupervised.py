@@ -13,47 +13,47 @@ from sklearn.base import OutlierMixin, TransformerMixin
 from gputrees.arithmetic.hashing import SHUFFLE, tree_keys, uniform
 from gputrees.arithmetic.sampling import random_bits
 from gputrees.arrays import Array, to_host
-from gputrees.builder.isolation import Census, as_isolation_forest
-from gputrees.builder.sampling import ColumnSampler, RowSampler
+from gputrees.backends.protocol import Backend
+from gputrees.builder.dataset import LocalDataset
+from gputrees.builder.forest.isolation import Census, as_isolation_forest
+from gputrees.builder.sampling import RowSampler
 from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import Target, read_weights
 from gputrees.data.table import Table
-from gputrees.estimators import answers, out_of_bag
-from gputrees.estimators.averaging import new_members, store_members
-from gputrees.estimators.bagging import column_sampler, estimators_features
-from gputrees.estimators.engine import TrainingSet
-from gputrees.estimators.ensemble import Ensemble, tree_like
+from gputrees.estimators.ensemble import tree_like
 from gputrees.estimators.exploring import input_names
-from gputrees.estimators.fitting import Start, fitted_model, fitting
-from gputrees.estimators.forest import BaseForest
+from gputrees.estimators.fitting import Start, fitted_model, fitted_record, fitting
+from gputrees.estimators.growth import column_sampler
+from gputrees.estimators.independent import Independent
 from gputrees.estimators.parameters import FLAG, OPTIONS, count, real, words
-from gputrees.estimators.predictor import ask_trees, feature_importances
 from gputrees.estimators.tree import DecisionTree, ExtraTreeRegressor
+from gputrees.explain import paths
 from gputrees.explain.leaves import one_hot_leaves
 from gputrees.glossary import documented
 from gputrees.loading import loadable
-from gputrees.model import combining
 from gputrees.model.record import Record
+from gputrees.prediction.predict import predict
 
 _USUAL_SAMPLE = 256  # rows for each isolation tree, as its authors advise
 _ISOLATION_BINS = 4096  # outliers lie where rows are rare, and there a bin is wide
 _USUAL_OFFSET = -0.5
 
 
-def _read_table(engine: Any, X: Any, sample_weight: Any, start: Start) -> TrainingSet:
+def _with_noise(estimator: Independent, X: Any, sample_weight: Any, start: Start) -> LocalDataset:
     """`X`, with a random target. A tree that tries one random cut then only needs it to vary."""
-    table = engine.read_training_table(X, start.model.schema if start.model else None)
+    backend = estimator._resources().select()
+    table = estimator._reader(start.schema).table(X, backend.asarray)
     key = tree_keys(start.training.seed, range(1))
-    noise = uniform(random_bits(engine.backend.xp, key, SHUFFLE, len(table))).T
-    weights = read_weights(sample_weight, len(table), engine.backend.asarray)
-    return TrainingSet(table, Target(noise, (), weights), start)
+    noise = uniform(random_bits(backend.xp, key, SHUFFLE, len(table))).T
+    weights = read_weights(sample_weight, len(table), backend.asarray)
+    return LocalDataset(table, Target(noise, (), weights), estimator._resources())
 
 
 @documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class IsolationForest(OutlierMixin, Ensemble):
+class IsolationForest(OutlierMixin, Independent):
     """An outlier detector: a row is unusual if random cuts part it from the others quickly.
 
     Rare categories, new categories and gaps in a column that seldom had any are unusual too.
@@ -83,43 +83,40 @@ class IsolationForest(OutlierMixin, Ensemble):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow each tree on a small sample of `X`. `y` is ignored."""
         with fitting(self, X) as start:
-            members, self.estimator_ = new_members(self, start), self._template()
-            data = _read_table(self._engine(), X, sample_weight, start)
-            if start.model is None:
-                data = data._replace(table=_keeping_new_categories(data.table))
-            rows = self._row_sampler(data.target)
+            dataset = _with_noise(self, X, sample_weight, start)
+            backend, target = dataset.backend, dataset.target
+            table = dataset.table if start.model else _keeping_new_categories(dataset.table)
+            rows, self.estimator_ = self._row_sampler(target), self._template()
             self.estimator_.max_depth = math.ceil(math.log2(max(self.max_samples_, 2)))
-            engine = self._trainer(self, self.estimator_)
-            census = Census(data.table, to_host(rows.weights.multiples), engine.backend.asarray)
-            cut = data._replace(table=census.table)
-            recipe = engine.recipe(cut, rows, column_sampler(self, len(data.table.schema)))
-            grown = engine.train(recipe, cut, members)
+            census = Census(table, to_host(rows.weights.multiples), backend.asarray)
+            cut = LocalDataset(census.table, target, dataset.resources)
+            grown = self._train(cut, start, rows, column_sampler(self.max_features, dataset))
+            members = range(start.n_rounds, grown.n_members)
             model = as_isolation_forest(grown, members, census, self.max_samples_)
-            store_members(self, engine, model, data, rows)
+            self._store(model, dataset, start, rows)
             self.offset_ = _USUAL_OFFSET
             if self.contamination != "auto":
-                scores = to_host(engine.scores(model, data.table, _normality))
-                self.offset_ = _offset(
-                    scores, to_host(data.target.sample_weight), self.contamination
-                )
+                scores = to_host(_normality(backend, model, table))
+                self.offset_ = _offset(scores, to_host(target.sample_weight), self.contamination)
         return self
 
     def score_samples(self, X: Any) -> Any:
         """Minus each row's anomaly score, so the lower, the more unusual."""
-        return answers.answer(self, X, _normality)
+        return self._ask(_normality, X)
 
     def decision_function(self, X: Any) -> Any:
         """`score_samples` less `offset_`. It is negative for outliers."""
-        return answers.answer(self, X, _normality, lambda _, scores: scores - self.offset_)
+        return self._ask(lambda *read: _normality(*read) - self.offset_, X)
 
     def predict(self, X: Any) -> Any:
         """1 for each usual row, and −1 for each outlier."""
-        return answers.answer(
-            self, X, _normality, lambda _, scores: np.where(scores < self.offset_, -1, 1)
-        )
+        return self._ask(lambda *read: np.where(_normality(*read) < self.offset_, -1, 1), X)
 
-    estimators_samples_ = property(out_of_bag.estimators_samples)
-    estimators_features_ = property(estimators_features)
+    @property
+    def estimators_features_(self) -> list[np.ndarray]:
+        """The ascending columns that each member takes."""
+        model = fitted_record(self)
+        return model.member_features or [np.arange(len(model.schema), dtype=np.int32)] * len(self)
 
     def _row_sampler(self, target: Target) -> RowSampler:
         """It also sets `max_samples_`."""
@@ -134,19 +131,16 @@ class IsolationForest(OutlierMixin, Ensemble):
         elif not isinstance(wanted, Integral):
             wanted = _USUAL_SAMPLE if wanted == "auto" else float(wanted) * n_rows
         weights = fixed_weights(target.sample_weight, n_rows)
-        most = n_rows if self.bootstrap or weights.counted is None else int(weights.counted.sum())
+        most = n_rows if self.bootstrap else weights.n_counted
         self.max_samples_ = min(max(int(wanted), 1), most)
         return RowSampler(weights, self.max_samples_, self.bootstrap)
 
     def _template(self) -> DecisionTree:
         return tree_like(self, ExtraTreeRegressor, max_features=1, max_bins=_ISOLATION_BINS)
 
-    def _base(self) -> DecisionTree:
-        return self._template()
-
     def _check_loaded(self) -> None:
         super()._check_loaded()
-        expect(self._training.lots and math.isfinite(self.offset_), "offset_ or lots is wrong")
+        expect(math.isfinite(self.offset_), "offset_ is wrong")
 
 
 def _keeping_new_categories(table: Table) -> Table:
@@ -168,14 +162,14 @@ def _offset(scores: np.ndarray, weights: np.ndarray | None, contamination: Any) 
     return float(np.percentile(scores, percent))
 
 
-def _normality(model: Record, scores: Array) -> Array:
-    return -combining.linked(model, scores)[:, 0]
+def _normality(backend: Backend, model: Record, table: Table) -> Array:
+    return -predict(backend, model, table, "predict")
 
 
 @documented
 @loadable
 @dataclass(repr=False, eq=False)
-class RandomTreesEmbedding(TransformerMixin, Ensemble):
+class RandomTreesEmbedding(TransformerMixin, Independent):
     """A sparse code for each row: a column for every leaf of some random trees, one where it lands.
 
     Rows that are alike share most of their leaves, so a linear model can learn curves from it.
@@ -208,11 +202,10 @@ class RandomTreesEmbedding(TransformerMixin, Ensemble):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees on all of `X`. `y` is ignored."""
         with fitting(self, X) as start:
-            members, engine = new_members(self, start), self._start_members()
-            data = _read_table(engine, X, sample_weight, start)
-            rows = RowSampler(fixed_weights(data.target.sample_weight, len(data.table)))
-            recipe = engine.recipe(data, rows, ColumnSampler(len(data.table.schema)))
-            store_members(self, engine, engine.train(recipe, data, members), data, rows)
+            self._choose_estimator()
+            dataset = _with_noise(self, X, sample_weight, start)
+            rows = RowSampler(fixed_weights(dataset.target.sample_weight, dataset.n_rows))
+            self._store(self._train(dataset, start, rows), dataset, start, rows)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -221,7 +214,7 @@ class RandomTreesEmbedding(TransformerMixin, Ensemble):
 
     def transform(self, X: Any) -> sparse.csr_matrix | np.ndarray:
         """float64 (rows, leaves of all trees), on the host: one where a row is in the leaf."""
-        coded = ask_trees(self, one_hot_leaves, X)
+        coded = self._ask(one_hot_leaves, X)
         return coded if self.sparse_output else coded.toarray()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -232,10 +225,18 @@ class RandomTreesEmbedding(TransformerMixin, Ensemble):
         leaves = zip(tree, model.trees.leaf_node_numbers(), strict=True)
         return np.array([f"randomtreesembedding_{tree}_{node}" for tree, node in leaves], object)
 
-    apply = BaseForest.apply
-    decision_path = BaseForest.decision_path
-    estimators_samples_ = property(out_of_bag.estimators_samples)
-    feature_importances_ = property(feature_importances)
+    def apply(self, X: Any) -> Any:
+        """(rows, trees): the number, in each member's `tree_`, of each row's leaf."""
+        return self._ask(paths.leaf_nodes, X)
+
+    def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
+        """A sparse (rows, nodes) indicator of the nodes passed, and each tree's first column."""
+        return self._ask(paths.decision_paths, X)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the fall in impurity on the training rows."""
+        return self._importances()
 
     @property
     def estimator(self) -> DecisionTree:
@@ -244,6 +245,3 @@ class RandomTreesEmbedding(TransformerMixin, Ensemble):
 
     def _template(self) -> DecisionTree:
         return tree_like(self, ExtraTreeRegressor, max_features=1)
-
-    def _base(self) -> DecisionTree:
-        return self._template()

@@ -8,13 +8,13 @@ from scipy.stats.mstats import mquantiles
 
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.builder.scores import scores
 from gputrees.data.columns import Column
 from gputrees.data.fixed_point import exact_sum
 from gputrees.data.sparse import with_full_columns
 from gputrees.data.table import Table
 from gputrees.model.combining import Finish
 from gputrees.model.record import Model
+from gputrees.prediction.predict import predict_scores
 
 # The same on every backend, because each block's sum is rounded.
 _CELLS_PER_BLOCK = 2**25
@@ -54,7 +54,9 @@ def dependence(
     for rows in spans(len(table), _CELLS_PER_BLOCK // len(table.schema)):
         sums, kept = [], []
         for block in _at_each_point(backend, table, rows, grids):
-            answers = backend.asarray(scores(backend, model, Table(block, table.schema), response))
+            answers = backend.asarray(
+                predict_scores(backend, model, Table(block, table.schema), response)
+            )
             kept += [to_host(answers).T] if keeps_rows else []
             weighted = answers if weights is None else answers * weights[rows, None]
             sums.append([exact_sum(output) for output in weighted.T])

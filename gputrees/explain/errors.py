@@ -9,12 +9,12 @@ from gputrees.arithmetic.hashing import SHUFFLE
 from gputrees.arithmetic.sampling import draw_distinct_rows
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.builder.predict import map_rows, placed_forest
-from gputrees.builder.scores import member_leaves
 from gputrees.data.table import Table
 from gputrees.explain.truth import Truth
 from gputrees.model.forest import features_of
 from gputrees.model.record import Model
+from gputrees.prediction.blocks import map_rows
+from gputrees.prediction.leaves import member_leaves, placed_forest
 
 #: How wrong some rows' scores are, as `Truth.error` says.
 Loss = Callable[[Truth, Array], float]

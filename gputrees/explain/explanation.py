@@ -7,13 +7,13 @@ import numpy as np
 
 from gputrees.arrays import to_host
 from gputrees.backends.protocol import Backend
-from gputrees.builder.predict import map_rows
 from gputrees.data.columns import Column
 from gputrees.data.table import Table
 from gputrees.explain.display import as_given, as_text
 from gputrees.explain.shap import expected_value, shap_values
 from gputrees.model.record import Model
 from gputrees.optional import require
+from gputrees.prediction.blocks import map_rows
 
 EPOCH_YEAR, DAYS_A_YEAR = 1970, 365.2425
 

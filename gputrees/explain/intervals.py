@@ -15,11 +15,11 @@ from scipy import sparse
 from gputrees.arrays import Array, to_host
 from gputrees.backends import select_backend
 from gputrees.backends.protocol import Backend
-from gputrees.builder.predict import sum_over_trees
 from gputrees.builder.training import KeptTargets, Training
 from gputrees.data.table import Table
 from gputrees.model.forest import offsets_of
 from gputrees.model.record import Model
+from gputrees.prediction.predict import sum_over_trees
 
 _LEAST_SPREAD = 0.02  # of the targets' mean deviation; leaves that agree can still be wrong
 

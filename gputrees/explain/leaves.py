@@ -5,22 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from gputrees.arrays import runs_within, to_host
+from gputrees.arrays import runs_within
 from gputrees.backends.protocol import Backend
-from gputrees.builder.predict import map_rows, placed_forest
 from gputrees.data.table import Table
 from gputrees.model.forest import offsets_of
 from gputrees.model.record import Model
-from gputrees.model.trees import Trees
+from gputrees.prediction.leaves import leaf_matrix
 
 _ENTRIES_PER_BLOCK = 2**22
-
-
-def leaf_matrix(backend: Backend, trees: Trees, table: Table) -> np.ndarray:
-    """int32 (rows, trees), on the host: each row's leaf, counted within its tree."""
-    forest, row_bytes = placed_forest(backend, trees), np.dtype(np.int32).itemsize * trees.n_trees
-    leaves = map_rows(backend, table, lambda block: backend.apply(forest, block), row_bytes)
-    return np.ascontiguousarray(to_host(leaves))
 
 
 def one_hot_leaves(backend: Backend, model: Model, table: Table) -> sparse.csr_matrix:

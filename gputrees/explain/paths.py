@@ -5,10 +5,11 @@ from scipy import sparse
 
 from gputrees.arrays import Array, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.builder.predict import find_leaves, map_rows, placed_forest
 from gputrees.data.table import Table
 from gputrees.model.nodes import NO_NODE, Nodes
 from gputrees.model.record import Model
+from gputrees.prediction.blocks import map_rows
+from gputrees.prediction.leaves import find_leaves, placed_forest
 
 
 def leaf_nodes(backend: Backend, model: Model, table: Table) -> Array:

@@ -13,8 +13,9 @@ from scipy import sparse
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.data.table import Table
-from gputrees.explain.leaves import count_meetings, leaf_matrix, meetings_by_block, memberships
+from gputrees.explain.leaves import count_meetings, meetings_by_block, memberships
 from gputrees.model.record import Model
+from gputrees.prediction.leaves import leaf_matrix
 
 #: A row is crowded when its leaves average more rows than this, and their total size is also
 #: more than the row's share of `AFFORDABLE_MEETINGS`.

@@ -18,12 +18,13 @@ from scipy import sparse
 
 from gputrees.arrays import Array, runs_within, to_host
 from gputrees.backends.protocol import Backend
-from gputrees.builder.predict import map_rows, placed_forest
 from gputrees.builder.training import KeptTargets
 from gputrees.data.table import Table
 from gputrees.explain.leaves import memberships
 from gputrees.model.forest import offsets_of
 from gputrees.model.record import Model
+from gputrees.prediction.blocks import map_rows
+from gputrees.prediction.leaves import placed_forest
 
 _LEAF_BYTES = 16  # about what a block needs for each row in each tree
 _ENTRIES_PER_SORT = 2**15  # few enough for the cache, and for a row, a rank and a place in 63 bits

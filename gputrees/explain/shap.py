@@ -7,14 +7,14 @@ import numpy as np
 
 from gputrees.arrays import Array
 from gputrees.backends.protocol import Backend
-from gputrees.builder.predict import map_rows
-from gputrees.builder.scores import combination_key
 from gputrees.data.table import Table
 from gputrees.model import combining
 from gputrees.model.branches import Branches
 from gputrees.model.nodes import Nodes
 from gputrees.model.record import Model
 from gputrees.model.trees import Trees
+from gputrees.prediction.blocks import map_rows
+from gputrees.prediction.leaves import combination_key
 
 
 def expected_value(model: Model) -> Any:

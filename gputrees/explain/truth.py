@@ -23,19 +23,7 @@ class Truth:
     @classmethod
     def of(cls, model: Record, y: Any, n_rows: int, owner: str) -> "Truth":
         """A user's `y`, on the host. A class that `fit` did not see is never predicted."""
-        y = labels.read_target(y, n_rows, owner).reshape(n_rows, -1)
-        if y.shape[1] != model.n_outputs:
-            raise ValueError(f"y has {y.shape[1]} outputs, but the model has {model.n_outputs}.")
-        if not model.classes:
-            return cls(labels.read_values(y), model)
-        found, codes = labels.number_classes(y)
-        for output, classes in enumerate(model.classes):
-            number_of = {label: number for number, label in enumerate(classes.tolist())}
-            numbers = np.array([number_of.get(label, -1) for label in found[output].tolist()])
-            if numbers.max() < 0:
-                raise ValueError(f"y holds none of the model's classes, {classes.tolist()}.")
-            codes[:, output] = numbers[codes[:, output]]
-        return cls(codes, model)
+        return cls(labels.encode_like(model.classes, model.n_outputs, y, n_rows, owner), model)
 
     def __getitem__(self, rows: Array) -> "Truth":
         return replace(self, encoded=self.encoded[rows])

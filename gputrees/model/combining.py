@@ -16,7 +16,7 @@ from gputrees.data.fixed_point import fixed_weights
 from gputrees.model.record import Model, Record
 
 #: Turns a block's scores into its result, as `linked`, `decision` and `predicted` do.
-Finish = Callable[[Model, Array], Array]
+Finish = Callable[[Record, Array], Array]
 
 
 def member_leaves(model: Model) -> Array:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import gputrees as gt
 from gputrees.backends.numba import grow as numba_grow
-from gputrees.builder.trainer import Trainer
+from gputrees.builder.forest.trainer import Trainer
 from tests.support import CLASSIFIERS, REGRESSORS, fit_everywhere, name_of, noisy, seeded
 
 

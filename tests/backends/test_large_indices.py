@@ -6,7 +6,8 @@ import pytest
 from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.backends import select_backend
-from gputrees.backends.protocol import UNLIMITED_DEPTH, Rules, TreeBatch
+from gputrees.backends.protocol import Rules, TreeBatch
+from gputrees.backends.session import UNLIMITED_DEPTH
 from gputrees.data.bins import BinnedRows, make_bins
 from gputrees.data.targets import class_targets
 from gputrees.model.forest import features_of, thresholds_of

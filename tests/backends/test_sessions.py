@@ -6,7 +6,14 @@ from gputrees.backends import select_backend
 from gputrees.backends.numba.boosting import session
 from gputrees.backends.session import Waves, histogram_bytes
 from gputrees.data.bins import BinnedRows
-from tests.boosting_cases import CASES, Pieces, assert_same_arrays, cut, opened, outcome, problem
+from tests.boosting_cases import (
+    CASES,
+    Pieces,
+    assert_same_arrays,
+    opened,
+    outcome,
+    problem,
+)
 
 
 def reference(data, examples, rules):
@@ -27,14 +34,14 @@ def test_threads_and_memory_do_not_change_the_trees(case, n_threads, n_histogram
 
 
 @pytest.mark.parametrize(
-    "case", ["softmax", "squared", "pinball", "poisson", "long sets", "light rows"]
+    "case", ["softmax", "squared", "pinball", "poisson", "long sets", "light rows", "handed"]
 )
 def test_steps_on_shards_give_the_same_trees(case, monkeypatch):
     monkeypatch.setattr(session, "_CELLS_PER_THREAD", 1)
     _, data, examples, rules = problem(**CASES[case])
     backend = select_backend("numba", 2)
     shards = [
-        opened(backend, BinnedRows(data.cells[rows], data.bins), cut(examples, rows), rules)
+        opened(backend, BinnedRows(data.cells[rows], data.bins), examples[rows], rules)
         for rows in (slice(0, 1), slice(1, 1), slice(1, None))
     ]
     pieces = Pieces(shards, data.bins, rules, Waves(64, subtracts=True))

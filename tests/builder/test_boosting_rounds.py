@@ -5,17 +5,24 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from gputrees.arithmetic import losses
 from gputrees.arithmetic.tallies import tally, total_of
 from gputrees.backends import select_backend
 from gputrees.backends.session import Waves
 from gputrees.builder.boosting import start
 from gputrees.builder.boosting.selection import select_quantiles
-from gputrees.builder.boosting.shards import Shard, total
+from gputrees.builder.shards import total
 from gputrees.data.bins import BinnedRows
 from gputrees.data.examples import HELD_OUT, TRAINING, Examples
 from gputrees.model.forest import LEFT_SIZE_WORD, features_of, goes_left
-from tests.boosting_cases import CASES, Pieces, assert_same_arrays, cut, opened, outcome, problem
+from tests.boosting_cases import (
+    CASES,
+    Pieces,
+    assert_same_arrays,
+    opened,
+    outcome,
+    problem,
+    shard_of,
+)
 
 NUMPY = select_backend("numpy")
 
@@ -40,7 +47,7 @@ def test_shards_and_pace_do_not_change_the_trees(case):
     _, expected = outcome(whole.session, whole, data, rules)
     for pace in [(Waves(64, subtracts=True), "numba"), (Waves(3, subtracts=False), "numpy")]:
         shards = [
-            opened(NUMPY, BinnedRows(data.cells[rows], data.bins), cut(examples, rows), rules)
+            opened(NUMPY, BinnedRows(data.cells[rows], data.bins), examples[rows], rules)
             for rows in (slice(0, 1), slice(1, 1), slice(1, 250), slice(250, len(examples)))
         ]
         pieces = Pieces(shards, data.bins, rules, *pace)
@@ -59,15 +66,6 @@ def test_every_rows_sum_is_what_its_raw_values_reach(case):
     np.testing.assert_array_equal(shard.session.sums, sums)
 
 
-@pytest.mark.parametrize("loss", [losses.SQUARED, losses.POISSON, losses.GAMMA, losses.LOGISTIC])
-def test_derivatives_are_those_of_the_loss(loss):
-    score, target, step = np.linspace(-3, 3, 8), np.ones(8), 1e-4
-    at = [losses.row_loss(loss, score + shift, target, 0.5) for shift in (-step, 0, step)]
-    gradient, hessian = losses.derivatives(loss, score, target, 0.5)
-    np.testing.assert_allclose(gradient, (at[2] - at[0]) / (2 * step), rtol=1e-6)
-    np.testing.assert_allclose(hessian, (at[2] - 2 * at[1] + at[0]) / step**2, rtol=1e-4)
-
-
 def test_a_huge_value_takes_nothing_from_a_tally():
     values = np.array([2.0**200, 0.0, 3.0, 2.0**-300, 0.25])
     assert total_of(tally(np, values, np.zeros(5), 1)[0]) == sum(map(Fraction, values))
@@ -78,7 +76,7 @@ def test_selection_finds_each_groups_weighted_quantile(quantile):
     rng = np.random.default_rng(0)
     values, groups = rng.normal(size=300) * 1e-9, rng.integers(0, 3, 300)
     weights = rng.integers(1, 9, 300) / 8
-    shard = Shard(Examples.of(values, weights))
+    shard = shard_of(Examples.of(values, weights))
     found = select_quantiles(shard, 4, quantile, 64, lambda _: (values, groups, groups >= 0))
     expected = [
         np.quantile(values[own], quantile, weights=weights[own], method="inverted_cdf")
@@ -89,10 +87,10 @@ def test_selection_finds_each_groups_weighted_quantile(quantile):
 
 def test_each_class_gives_its_share_of_held_out_rows_on_any_shards_and_keeps_one():
     labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, 3], [1, 2, 97, 900]))
-    whole = Shard(Examples.of(labels, None))
-    pieces = Pieces([Shard(cut(whole.examples, rows)) for rows in (slice(0, 9), slice(9, 1000))])
+    whole = shard_of(Examples.of(labels, None))
+    pieces = Pieces([shard_of(whole.examples[rows]) for rows in (slice(0, 9), slice(9, 1000))])
     for shards in (whole, pieces):
-        start.prepare(shards, 4, held_out=0.9, seed=1)
+        start.prepare_rows(shards, 4, held_out=0.9, seed=1)
     roles = whole.examples.roles
     assert np.bincount(labels[roles == HELD_OUT]).tolist() == [0, 1, 88, 811]
     assert np.concatenate([each.examples.roles for each in pieces.shards]).tolist() == list(roles)
@@ -101,5 +99,5 @@ def test_each_class_gives_its_share_of_held_out_rows_on_any_shards_and_keeps_one
 
 def test_the_base_score_keeps_the_digits_of_a_shifted_target():
     targets = 1e9 + np.random.default_rng(0).normal(size=1000)
-    (base,) = start.find_start(Shard(Examples.of(targets, None)), losses.SQUARED, 0.5, 0, 1).base
+    base = start.TrainingTargets(shard_of(Examples.of(targets, None)), 0).mean()
     assert base - 1e9 == pytest.approx(np.mean(targets - 1e9), abs=1e-6)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gputrees.backends import select_backend
-from gputrees.builder.importances import feature_importances
+from gputrees.builder.forest.importances import feature_importances
 from gputrees.model.forest import concatenate
 from gputrees.model.nodes import Nodes
 from gputrees.model.task import Task

@@ -5,10 +5,11 @@ import pytest
 
 from gputrees.arrays import to_host
 from gputrees.backends import select_backend
-from gputrees.builder.predict import find_leaves, sum_out_of_bag, sum_over_trees
 from gputrees.data.table import read_training_table
 from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
+from gputrees.prediction.leaves import find_leaves
+from gputrees.prediction.predict import sum_out_of_bag, sum_over_trees
 from tests.cuda_cases import REFERENCE, make_case
 
 

@@ -1,29 +1,29 @@
 """The search for bin edges gives exactly those of one machine, in few rounds."""
 
 from contextlib import closing
-from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
 import pytest
 
 import gputrees.dask as gd
-from gputrees.backends import select_backend
+from gputrees.backends import Resources, select_backend
 from gputrees.builder import binning
-from gputrees.dask import bins
-from gputrees.dask.crew import Crew
-from gputrees.dask.holding import Settings
-from gputrees.dask.samples import counting_crew
+from gputrees.dask import bins, forest
+from gputrees.dask.pool import WorkerPool
 from gputrees.dask.table import read_collection
+from gputrees.data.reading import Reader
 from gputrees.data.table import read_training_table
 from tests.dask.support import assert_same_fit
 from tests.estimators.test_infinities import ratios
 
 
 def found_bins(table, max_bins, counted=None, memory_limit=None):
-    recipe, settings = SimpleNamespace(counted_rows=counted), Settings("numpy", 1, memory_limit)
-    with closing(counting_crew(table, recipe, settings)) as crew:
-        return bins.find_bins(crew, max_bins)
+    resources = Resources("numpy", 1, memory_limit)
+    with closing(WorkerPool(table, resources, [None] * len(table.parts))) as pool:
+        pool.uses_idle_workers = True
+        pool.tell(forest._choose_rows, counted)
+        return bins.find_bins(pool, table.schema, max_bins)
 
 
 @pytest.mark.parametrize("max_bins", [3, 10, 256])
@@ -45,7 +45,7 @@ def test_bin_edges_are_exact(client, dtype, max_bins):
 
     table = read_training_table(X, None, np.asarray)
     expected = binning.find_bins(select_backend("numpy"), table, max_bins, counted, 2**30)
-    spread = read_collection(client, da.from_array(X, (140, -1)), None, None, "test")
+    spread = read_collection(client, da.from_array(X, (140, -1)), Reader("test"))
     found = found_bins(spread, max_bins, counted, memory_limit=2e5)
     for name in ("lower", "upper", "counts", "categorical"):
         assert getattr(found, name).tobytes() == getattr(expected, name).tobytes()
@@ -61,9 +61,11 @@ def test_ties_tails_and_sorted_rows(client):
 
 def test_smooth_columns_take_few_rounds(client, monkeypatch):
     X = da.random.default_rng(0).standard_normal((200_000, 10), chunks=(50_000, 10))
-    rounds, ask = [], Crew.ask
-    monkeypatch.setattr(Crew, "ask", lambda *args, **named: rounds.append(1) or ask(*args, **named))
-    found_bins(read_collection(client, X, None, None, "test"), 256)
+    rounds, ask = [], WorkerPool.ask
+    monkeypatch.setattr(
+        WorkerPool, "ask", lambda *args, **named: rounds.append(1) or ask(*args, **named)
+    )
+    found_bins(read_collection(client, X, Reader("test")), 256)
     assert len(rounds) <= 11
 
 

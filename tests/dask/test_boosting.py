@@ -12,10 +12,12 @@ from sklearn.base import clone, is_classifier
 
 import gputrees as gt
 import gputrees.dask as gd
-from gputrees.dask import crew
+from gputrees.dask import pool
+from gputrees.objectives import REGRESSION_OBJECTIVES
 from tests.dask.support import assert_same_fit, dask_frame, use_backend
 from tests.estimators.test_boosted_categories import has_both_views, long_tail
 from tests.files.models import mixed_frame, numeric_data
+from tests.test_objectives import OwnSquaredError
 
 Classifier, Regressor = gd.HistGradientBoostingClassifier, gd.HistGradientBoostingRegressor
 SMALL = {"max_iter": 3, "min_samples_leaf": 5, "max_leaf_nodes": 8}
@@ -59,6 +61,16 @@ def test_validation_rows_stop_the_fit_at_the_same_round(client, scoring):
     assert model.fingerprint() == local.fingerprint()
     assert model.n_iter_ < model.max_iter
     np.testing.assert_array_equal(model.validation_score_, local.validation_score_)
+
+
+def test_an_outside_objective_gives_the_built_in_model(client, monkeypatch):
+    X, _ = numeric_data()
+    y, settings = X[:, 0] * X[:, 1], {"early_stopping": True, "random_state": 0, **SMALL}
+    expected = gt.HistGradientBoostingRegressor(**settings).fit(X, y)
+    monkeypatch.setitem(REGRESSION_OBJECTIVES, "own", OwnSquaredError)
+    model = Regressor("own", **settings).fit(da.from_array(X, (80, 5)), y)
+    assert model.fingerprint() == expected.fingerprint()
+    np.testing.assert_array_equal(model.validation_score_, expected.validation_score_)
 
 
 def test_many_categories_and_a_warm_start(client):
@@ -117,7 +129,7 @@ def test_local_data_and_the_saved_model(client, tmp_path):
     ids=["classes", "values"],
 )
 def test_workers_of_different_backends_that_add_up_for_each_other(client, monkeypatch, estimator):
-    monkeypatch.setattr(crew, "FAN_IN", 2)
+    monkeypatch.setattr(pool, "FAN_IN", 2)
     X, labels, values, weights = mixed_frame()
     y = labels if is_classifier(estimator) else values
     for worker, name in zip(client.nthreads(), ["numpy", "cuda", "numba"], strict=True):

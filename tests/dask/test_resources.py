@@ -14,9 +14,10 @@ from distributed import Future, wait
 from sklearn.base import clone
 
 import gputrees.dask as gd
-from gputrees.dask import crew, tasks
-from gputrees.dask.holding import Settings, backend_name
+from gputrees.backends import Resources
+from gputrees.dask import pool, tasks
 from gputrees.dask.table import spread as spread_table
+from gputrees.dask.worker import backend_name
 from gputrees.data.table import read_training_table
 from tests.dask.support import N_WORKERS, arrivals, assert_same_fit
 from tests.files.models import numeric_data
@@ -28,16 +29,16 @@ WIDE = 150_000, 80
 @pytest.fixture
 def calls(monkeypatch):
     """Counts the client's calls to workers by their last step, and runs `before[step, count]`."""
-    counts, start = Counter(), crew.Reply.__init__
+    counts, start = Counter(), pool.Reply.__init__
     counts.before = {}
 
-    def noted(self, hand, method, steps, *rest):
+    def noted(self, handle, method, steps, *rest):
         name = steps[-1][0].__name__
         counts[name] += 1
         counts.before.pop((name, counts[name]), int)()
-        start(self, hand, method, steps, *rest)
+        start(self, handle, method, steps, *rest)
 
-    monkeypatch.setattr(crew.Reply, "__init__", noted)
+    monkeypatch.setattr(pool.Reply, "__init__", noted)
     return counts
 
 
@@ -55,9 +56,10 @@ def on_every_worker(client, rows, n_parts=2):
             gd.HistGradientBoostingClassifier(max_iter=3, early_stopping=True, subsample=0.7),
             [("_cut", 5), ("_plant", 5 * N_WORKERS)],  # the second is in the middle of a round
         ),
-        (gd.RandomForestClassifier(12, max_samples=300), [("_grow", 5)]),
+        (gd.RandomForestClassifier(12, max_samples=300), [("_grow_sample", 5)]),
+        (gd.RandomForestClassifier(12, oob_score=True), [("_grow_whole", 5)]),
     ],
-    ids=["booster", "samples"],
+    ids=["booster", "samples", "whole table"],
 )
 def test_a_killed_worker_changes_nothing(client, calls, estimator, moments):
     X, _ = numeric_data(2000)
@@ -69,7 +71,7 @@ def test_a_killed_worker_changes_nothing(client, calls, estimator, moments):
     calls.before.update(dict.fromkeys(moments, kill))
     assert_same_fit(estimator, (X, y), (da.from_array(X, (250, 5)), da.from_array(y, 300)))
     assert not calls.before
-    assert calls["_meet"] > len(moments) * (N_WORKERS - 1)
+    assert calls["_introduce"] > len(moments) * (N_WORKERS - 1)
 
 
 def test_a_worker_that_dies_just_after_its_actor_starts_changes_nothing(client, monkeypatch):
@@ -95,9 +97,9 @@ def test_a_worker_that_dies_just_after_its_actor_starts_changes_nothing(client, 
     [
         (gd.HistGradientBoostingClassifier(max_iter=2), "_count"),
         (gd.HistGradientBoostingClassifier(max_iter=2), "gputrees.dask.table.offsets_of"),
-        (gd.RandomForestClassifier(6, max_samples=100), "_grow"),
-        (gd.RandomForestClassifier(6), "gputrees.dask.training.concatenate"),
-        (gd.RandomForestClassifier(6), "gputrees.estimators.forest.store_members"),
+        (gd.RandomForestClassifier(6, max_samples=100), "_grow_sample"),
+        (gd.RandomForestClassifier(6), "gputrees.dask.forest.concatenate"),
+        (gd.RandomForestClassifier(6), "gputrees.estimators.independent.has_earlier_rows"),
     ],
     ids=["booster", "reading", "samples", "whole table", "between steps"],
 )
@@ -128,15 +130,16 @@ def test_ctrl_c_frees_the_workers_though_its_traceback_lives(
 def test_a_worker_stops_waiting_for_a_peer_that_was_dismissed(client):
     def ask_for_ever(holding):
         while True:
-            crew.Reply(holding.peers[1], "serve", backend_name).result()
+            pool.Reply(holding.peers[1], "serve", backend_name).result()
 
     table = spread_table(client, read_training_table(numeric_data()[0], None, np.asarray))
-    workers = crew.Crew(table, Settings("numpy", 1, None), with_idle_workers=True)
+    workers = pool.WorkerPool(table, Resources("numpy", 1, None), [None] * len(table.parts))
+    workers.uses_idle_workers = True
     assert workers.ask(lambda _: time.sleep(3)) == [None] * N_WORKERS  # slow is not lost
-    asker, peer = (hand.actor for hand in workers.hands[:2])
+    asker, peer = (handle.actor for handle in workers.workers[:2])
     answer = asker.run([(ask_for_ever, ())], range(0), None)
     client.cancel(Future(peer.key, client))
-    with pytest.raises(crew.WorkerLostError):
+    with pytest.raises(pool.WorkerLostError):
         answer.result(60)
 
 

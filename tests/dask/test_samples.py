@@ -7,7 +7,7 @@ from sklearn.base import is_classifier
 
 import gputrees as gt
 import gputrees.dask as gd
-from gputrees.dask.ordering import recode
+from gputrees.dask.worker import RecodedTable
 from gputrees.data.ordering import Part, learn_ordering
 from gputrees.data.table import read_training_table
 from tests.dask.support import assert_same_fit, dask_frame
@@ -49,7 +49,8 @@ def test_fold_codes_copy_no_part():
     X, y = shops(300)
     part = Part(read_training_table(X, None, np.asarray), y[:, None], np.arange(300) % 5, 1000)
     ordering = learn_ordering(part.each, part.table.schema, (), seed=0)
-    lazy, expected = recode(part, ordering), ordering.training_table(part).matrix
+    lazy = RecodedTable(part.table.matrix, ordering.schema, part, ordering)
+    expected = ordering.training_table(part).matrix
     assert lazy.matrix is part.table.matrix is not expected
     np.testing.assert_array_equal(lazy.block(slice(7, 90), slice(0, 1)), expected[7:90, :1])
     np.testing.assert_array_equal(lazy.take(np.arange(3, 300, 7)).matrix, expected[3::7])

@@ -1,6 +1,5 @@
 """`help()` on an estimator describes all its parameters and attributes, and no others."""
 
-import inspect
 import re
 
 import numpy as np
@@ -22,7 +21,21 @@ def described(kind):
 
 @pytest.mark.parametrize("kind", LOCAL + ON_DASK)
 def test_every_parameter_is_described(kind):
-    assert described(kind)[0] == list(inspect.signature(kind).parameters)
+    """The docstring is held to what an instance does: its defaults, and the words it accepts."""
+    entries = re.findall(r"^(\w+) : (.+), default=(.+)\n    \S", kind.__doc__, re.MULTILINE)
+    defaults = kind().get_params(deep=False)
+    assert {name: default for name, _, default in entries} == {
+        name: repr(value) for name, value in defaults.items()
+    }
+    for name, form, _ in entries:
+        listed = set(re.findall(r"'(\w+)'", form))
+        for word in listed:
+            kind(**{name: word})._check_parameters()
+        if listed and name != "scoring":
+            with pytest.raises(ValueError, match=f"The '{name}' parameter") as refusal:
+                kind(**{name: "unheard of"})._check_parameters()
+            accepted = set(re.findall(r"'(\w+)'", str(refusal.value).split(" must be ")[1]))
+            assert accepted - {"friedman_mse"} == listed  # that one is deprecated
 
 
 @pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")

@@ -198,7 +198,9 @@ def test_labels_and_losses_must_stay_those_of_the_fit():
     with pytest.raises(ValueError, match="no row to hold out"):
         Classifier(early_stopping=True).fit(X[:3], [0, 1, 2])
     model = Regressor(max_iter=1, warm_start=True).fit(X, y)
-    with pytest.raises(ValueError, match="loss cannot become 'poisson'"):
+    with pytest.raises(
+        ValueError, match="loss cannot become one whose scores are on another scale"
+    ):
         model.set_params(max_iter=2, loss="poisson").fit(X, y)
 
 

@@ -109,7 +109,7 @@ def test_passes_blocks_and_threads_do_not_change_the_model(name, monkeypatch):
     monkeypatch.setattr("gputrees.backends.numpy.sparse.CELLS_PER_PASS", 500)
     monkeypatch.setattr("gputrees.backends.numba.grow.SHARED_ROWS", 8)
     monkeypatch.setattr("gputrees.backends.numba.sparse_predict._WALKS_PER_THREAD", 70)
-    monkeypatch.setattr("gputrees.builder.predict._STORED_BYTES", 2**16)
+    monkeypatch.setattr("gputrees.prediction.blocks._STORED_BYTES", 2**16)
     for expected in (dense, tree):
         model = seeded(expected, backend=name, n_jobs=3).fit(X, y)
         assert model.fingerprint() == expected.fingerprint()

@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md that a change can break without failing any other test."""
 
 import ast
+import inspect
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -13,11 +14,10 @@ PACKAGE = Path(gputrees.__file__).parent
 #: From the top down. A package may import only those after it.
 LAYERS = [
     *("dask", "estimators", "loading", "exports", "explain", "storage"),
-    *("builder", "backends", "model", "data", "arithmetic"),
+    *("builder", "prediction", "backends", "objectives", "model", "data", "arithmetic"),
 ]
 #: These offer the public names, so they import the layers, and no layer imports them.
 FRONTS = {"__init__", "__main__", "bootstrap", "ensemble", "inspection", "tree"}
-MOST_OWN_ANCESTORS = 5
 
 
 def name_of(path):
@@ -66,6 +66,10 @@ def test_only_backends_import_their_libraries():
 
 
 @pytest.mark.parametrize("kind", LOCAL + ON_DASK)
-def test_an_estimator_has_few_ancestors(kind):
+def test_methods_are_defined_in_their_classes(kind):
     ours = [each for each in kind.__mro__ if each.__module__.startswith("gputrees")]
-    assert len(ours) <= MOST_OWN_ANCESTORS
+    for owner in ours:
+        for name, member in vars(owner).items():
+            function = getattr(member, "fget", None) or getattr(member, "fn", member)
+            if inspect.isfunction(function) and not name.startswith("__"):
+                assert function.__qualname__ == f"{owner.__name__}.{name}"

@@ -20,6 +20,7 @@ from gputrees.backends.cuda import (
 )
 from gputrees.backends.cuda.arguments import Int64
 from gputrees.backends.cuda.boosting.plan import session_bytes
+from gputrees.backends.cuda.boosting.rows import tally_losses
 from gputrees.backends.cuda.boosting.session import CudaSession
 from gputrees.backends.cuda.device import Device
 from gputrees.backends.cuda.finish import finish
@@ -160,6 +161,10 @@ class CudaBackend:
         self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int
     ) -> Session:
         return CudaSession(self.device, data, examples, rules, spare_bytes)
+
+    @_explains_memory
+    def tally_losses(self, examples: Examples, rules: BoostRules, sums: Array) -> Array:
+        return tally_losses(self.device, examples, rules, sums)
 
     @_explains_memory
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:

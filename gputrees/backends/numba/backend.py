@@ -90,6 +90,9 @@ class NumbaBackend(HostMemory):
     ) -> Session:
         return session.NumbaSession(self.n_threads, data, examples, rules, spare_bytes)
 
+    def tally_losses(self, examples: Examples, rules: BoostRules, sums: np.ndarray) -> np.ndarray:
+        return session.tally_losses(self.n_threads, examples, rules, sums)
+
     def boost_stumps(
         self,
         data: BinnedRows,

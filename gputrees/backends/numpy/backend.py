@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from types import ModuleType
 
 import numpy as np
 
 from gputrees.arithmetic.sampling import draw_rows
 from gputrees.arrays import Array, to_host
+from gputrees.backends import scores
 from gputrees.backends.numpy import binning, grow, predict, shap, sparse
 from gputrees.backends.numpy.boosting import session
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
@@ -57,6 +59,7 @@ class NumpyBackend(HostMemory):
     grow = staticmethod(grow.grow)
     session_bytes = staticmethod(session.session_bytes)
     open_session = staticmethod(session.NumpySession)
+    tally_losses = staticmethod(partial(scores.tally_losses, np))
     apply = staticmethod(predict.apply)
     accumulate = staticmethod(predict.accumulate)
     leaf_spans = staticmethod(predict.leaf_spans)

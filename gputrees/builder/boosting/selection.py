@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.arrays import Array, to_host
-from gputrees.builder.boosting.shards import Shard, Shards, total
+from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import Examples
 
 #: A step that gives each row's uint64 key or float64 value, its group, and whether it takes part.

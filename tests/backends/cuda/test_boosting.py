@@ -10,7 +10,6 @@ from gputrees.arrays import to_host
 from gputrees.backends import select_backend
 from gputrees.backends.session import Waves, histogram_bytes
 from gputrees.builder.boosting.selection import select_quantiles
-from gputrees.builder.boosting.shards import Shard
 from gputrees.data.bins import BinnedRows
 from gputrees.data.examples import Examples
 from tests.backends import ON_REAL_GPU, SMALL_SIZES, cuda_backend
@@ -18,10 +17,10 @@ from tests.boosting_cases import (
     CASES,
     Pieces,
     assert_same_arrays,
-    cut,
     opened,
     outcome,
     problem,
+    shard_of,
     sparse_problem,
 )
 from tests.emulator.card import CARD
@@ -65,7 +64,7 @@ def test_steps_on_gpu_and_cpu_shards_give_the_same_trees(case):
     with cuda_backend() as cuda:
         runs = slice(0, 1), slice(1, 1), slice(1, 200), slice(200, None)
         shards = [
-            opened(backend, BinnedRows(data.cells[rows], data.bins), cut(examples, rows), rules)
+            opened(backend, BinnedRows(data.cells[rows], data.bins), examples[rows], rules)
             for backend, rows in zip([cuda, cuda, reference, cuda], runs, strict=True)
         ]
         pieces = Pieces(shards, data.bins, rules, Waves(64, subtracts=True), scan="numba")
@@ -150,7 +149,7 @@ def test_a_fit_that_diverges_between_two_waits_is_reported(backends, loss):
 def test_quantiles_of_thousands_of_groups_are_counted(backends):
     values, groups = np.arange(5000.0), np.arange(5000)
     xp = select_backend("cuda").xp
-    shard = Shard(Examples.of(values, None).placed(xp.asarray), xp)
+    shard = shard_of(Examples.of(values, None), select_backend("cuda"))
     source = xp.asarray(values), xp.asarray(groups), xp.ones(5000, bool)
     found = select_quantiles(shard, 5000, 0.5, 24, lambda _: source)
     np.testing.assert_array_equal(found, values)

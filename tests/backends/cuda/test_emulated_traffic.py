@@ -189,7 +189,7 @@ def test_a_booster_on_host_targets_leaves_cupy_little_to_compile(cuda, estimator
 def test_many_host_targets_are_prepared_on_the_device(cuda):
     few, many = (booster(BOOSTERS[0], max_iter=1) for _ in range(2))
     few.fit(X[:200], Y[:200])
-    with mock.patch("gputrees.estimators.boosting_engine._MOST_HOST_TARGETS", 199):
+    with mock.patch("gputrees.builder.dataset._MOST_HOST_TARGETS", 199):
         traffic = traffic_of(lambda: many.fit(X[:200], Y[:200]))
     assert ("add.at", "int64") in traffic.functions
     assert many.fingerprint() == few.fingerprint()

@@ -89,14 +89,24 @@ def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, rules: BoostRules) ->
     word_bytes = 8 * rules.interactions.shape[1]
     node_bytes = 2 * records.ROUTE.itemsize + records.SEARCH_BYTES + 20 + word_bytes
     return (
-        n_rows * (_ROW_BYTES + 8 * len(rules.base) + _WIDE_BYTES * bool(rules.extra_bits))
+        n_rows
+        * (
+            _ROW_BYTES
+            + rules.gradient_bytes
+            + 8 * len(rules.base)
+            + _WIDE_BYTES * bool(rules.extra_bits)
+        )
         + len(bins.upper) * _BIN_BYTES
         + len(bins.counts) * (_FEATURE_BYTES + word_bytes)
         + most_nodes * node_bytes
         + _tree_bytes(most_nodes, bins)
         + _sorter_bytes(bins)
         + _LEAST_HISTOGRAMS * _slot_bytes(bins, n_runs)
-        + (_refit_bytes(most_splits + 1, most_nodes) if rules.refits_leaves else 0)
+        + (
+            _refit_bytes(most_splits + 1, most_nodes)
+            if (rules.objective.quantile is not None)
+            else 0
+        )
         + _ROUNDING_BYTES
     )
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic.losses import SOFTMAX
 from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS
 from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.arrays import Array, spans, to_host
@@ -18,6 +17,7 @@ from gputrees.backends.cuda.problem import bins_struct, sparse_struct
 from gputrees.backends.session import N_SUMS, BoostRules, Units
 from gputrees.data.bins import BinnedRows
 from gputrees.data.examples import Examples
+from gputrees.objectives import SOFTMAX
 
 _ROUTED_ROWS = 4  # as in kernels/boost_route.cuh
 
@@ -33,6 +33,7 @@ class CudaRows:
         self.sums = device.xp.zeros((len(rules.base), len(examples)))
         #: The structs that kernels take.
         self.rows_struct = _rows_struct(device, data, examples, rules, self.sums)
+        self.gradients = self.rows_struct["handed"]
         self.rules_struct = records.rules_struct(device, rules)
         self.wave_struct = _wave_struct(device, data, plan)
 
@@ -84,8 +85,8 @@ class CudaRows:
         """The `PROGRESS`, once all that was queued has run."""
         return records.fetch(self.wave_struct["progress"], PROGRESS)[0]
 
-    def largest_derivatives(self) -> tuple[float, float]:
-        self.set_progress()
+    def largest_derivatives(self, tree: int) -> tuple[float, float]:
+        self.set_progress(tree=tree)
         self.measuring()
         gradient, hessian = self.progress()["bounds"].tolist()
         return gradient, hessian
@@ -151,32 +152,37 @@ class CudaRows:
         self.set_progress(phase=GROWN, tree=tree)
         self.over_rows("add_outputs", self.device.contiguous(outputs, np.float64))()
 
-    def loss_tallies(self) -> np.ndarray:
-        tallies = self.device.xp.zeros((2, BUCKETS), np.int64)
-        self.set_progress(phase=GROWN, tree=len(self.rules.base) - 1)
-        self.over_rows("tally_scores", tallies)()
-        return to_host(tallies)
+
+def tally_losses(device: Device, examples: Examples, rules: BoostRules, sums: Array) -> Array:
+    """See `Backend.tally_losses`."""
+    tallies = device.xp.zeros((len(sums), 2, BUCKETS), np.int64)
+    structs = _rows_struct(device, None, examples, rules, sums), records.rules_struct(device, rules)
+    blocks = min(groups_of(len(examples), device.tuning.threads), resident_blocks(device))
+    device.kernels("boost").prepare("tally_stages", blocks, *structs, len(sums), tallies)()
+    return tallies
 
 
 def _rows_struct(
-    device: Device, data: BinnedRows, examples: Examples, rules: BoostRules, sums: Array
+    device: Device, data: BinnedRows | None, examples: Examples, rules: BoostRules, sums: Array
 ) -> Struct:
-    xp, n_rows, weights = device.xp, len(examples), examples.weights
+    """`Rows`. Rows that are only scored have no `data`, and no room for what a tree needs."""
+    xp, weights, n_grown = device.xp, examples.weights, 0 if data is None else len(examples)
     return Struct(
-        cells=None if data.is_sparse else device.contiguous(data.cells),
-        sparse=sparse_struct(device, data.cells),
+        cells=None if data is None or data.is_sparse else device.contiguous(data.cells),
+        sparse=sparse_struct(device, data and data.cells),
         targets=device.contiguous(examples.targets, np.float64),
         weights=None if weights is None else device.contiguous(weights, np.float64),
         roles=device.contiguous(examples.roles, np.uint8),
-        sums=sums,
-        normalisers=xp.empty(n_rows) if rules.loss == SOFTMAX else None,
-        amounts=None if rules.extra_bits else xp.empty((n_rows, 2), np.int32),
-        wide_amounts=xp.empty((n_rows, 2), np.int64) if rules.extra_bits else None,
-        nodes=xp.empty(n_rows, np.int32),
+        sums=device.contiguous(sums),
+        handed=xp.empty((2, *sums.shape)) if rules.gradient_bytes else None,
+        normalisers=xp.empty(n_grown) if rules.objective.kernel == SOFTMAX else None,
+        amounts=None if rules.extra_bits else xp.empty((n_grown, 2), np.int32),
+        wide_amounts=xp.empty((n_grown, 2), np.int64) if rules.extra_bits else None,
+        nodes=xp.empty(n_grown, np.int32),
         first_row=Int64(examples.first_row),
-        count=Int64(n_rows),
-        n_features=len(data.bins.counts),
-        cell_bytes=data.cells.dtype.itemsize,
+        count=Int64(len(examples)),
+        n_features=len(data.bins.counts) if data else 0,
+        cell_bytes=data.cells.dtype.itemsize if data else 0,
     )
 
 

@@ -1,11 +1,9 @@
 """Both sides of a boosting session on the device, so that the host waits once in many trees."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
-from gputrees.arithmetic.losses import KNOWN_BOUNDS
 from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.arrays import spans, to_host
 from gputrees.backends.cuda.arguments import Struct
@@ -23,7 +21,9 @@ _MAX_SELECTING_THREADS = 512  # as in kernels/boost_tree.cuh
 
 
 class CudaSession(CudaRows):
-    """See `Session` and `RefitsLeaves` in `gputrees.backends.session`."""
+    """See `gputrees.backends.session.Session`."""
+
+    refits_leaves = True
 
     def __init__(
         self,
@@ -39,12 +39,13 @@ class CudaSession(CudaRows):
         self._sapling = sapling = _sapling_struct(device, data.bins, rules, plan)
         self._tallies = device.xp.empty((plan.trees_at_once, 2, BUCKETS), np.int64)
 
-        measures = rules.loss not in KNOWN_BOUNDS
+        measures = rules.objective.bounds is None
         structs = self.rows_struct, self.rules_struct, self.wave_struct, sapling
         start = self.kernels.prepare("start_tree", 1, *structs, threads=WARP_SIZE)
         self._sequences: dict[tuple[int, int], Callable[[], None]] = {}
         self._starting = [self.measuring] * measures + [self.planting, start]
         self._wave = [*self.counting, *self._searching(data.bins), self.routing(sapling["routes"])]
+        self._refitting = [] if rules.objective.quantile is None else refitting(self, sapling)
         self._adding = self.over_rows("add_outputs", sapling["outputs"])
         self._tallying = self.over_rows("tally_scores", self._tallies)
         self._ending = self.kernels.prepare(
@@ -85,23 +86,9 @@ class CudaSession(CudaRows):
         return self._grow(range(tree, tree + 1), [])[0]
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
-        return self._boost(rounds, with_losses, [])
-
-    def boost_refitted(
-        self, rounds: range, with_losses: bool
-    ) -> tuple[list[GrownTree], np.ndarray]:
-        return self._boost(rounds, with_losses, self._refitting)
-
-    @cached_property
-    def _refitting(self) -> list[Launch]:
-        return refitting(self, self._sapling)
-
-    def _boost(
-        self, rounds: range, with_losses: bool, refit: list[Launch]
-    ) -> tuple[list[GrownTree], np.ndarray]:
         n_groups = len(self.rules.base)
         numbers = range(rounds.start * n_groups, rounds.stop * n_groups)
-        finishing = [*refit, self._adding] + [self._tallying] * with_losses
+        finishing = [*self._refitting, self._adding] + [self._tallying] * with_losses
         trees, tallies = [], np.zeros((len(rounds), 2, BUCKETS), np.int64)
         for part in spans(len(numbers), self.plan.trees_at_once):
             if with_losses:
@@ -115,7 +102,7 @@ class CudaSession(CudaRows):
 
     def _grow(self, trees: range, finishing: list[Launch]) -> list[GrownTree]:
         """Queue a tree's launches once for each tree, and again for those that are left over."""
-        self.set_progress(tree=trees.start, bounds=KNOWN_BOUNDS.get(self.rules.loss, 0.0))
+        self.set_progress(tree=trees.start, bounds=self.rules.objective.bounds or 0.0)
         n_finished = 0
         while n_finished < len(trees):
             queue_tree = self._sequence(finishing)

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic import elementary, hashing, losses, newton, tallies
+from gputrees.arithmetic import elementary, hashing, newton, tallies
 from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
+from gputrees.backends.numba.boosting import fused
 from gputrees.backends.numba.boosting.state import Scores
 from gputrees.backends.numba.compiler import (
     Pointer,
@@ -19,13 +20,10 @@ from gputrees.backends.numba.compiler import (
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.session import GRADIENT, HESSIAN, ROWS, SQUARES
 from gputrees.data.examples import IGNORED, TRAINING
+from gputrees.objectives import HANDED, SOFTMAX
 
 for _formula in (
     elementary.exp,
-    losses.capped_exp,
-    losses.derivatives,
-    losses.without_cancellation,
-    losses.row_loss,
     newton.squared_scale,
     tallies.bucket_and_amount,
 ):
@@ -41,13 +39,13 @@ def tree_key(scores: Scores, tree: int) -> Any:
 
 
 @subroutine
-def largest_derivatives(scores: Scores, start: int, end: int) -> tuple[float, float]:
+def largest_derivatives(scores: Scores, tree: int, start: int, end: int) -> tuple[float, float]:
     """The largest |gradient| and hessian among a run's training rows."""
     gradients, hessians = on_stack(_TILE, np.float64), on_stack(_TILE, np.float64)
     gradient = hessian = 0.0
     for first in range(start, end, _TILE):
         size = min(_TILE, end - first)
-        _derive_tile(scores, 0, first, first + size, gradients, hessians)
+        _derive_tile(scores, tree % scores.n_groups, first, first + size, gradients, hessians)
         for index in range(size):
             if scores.roles[first + index] == TRAINING:
                 gradient = max(gradient, abs(gradients[index]))
@@ -94,7 +92,7 @@ def _quantise(
     total_gradient = total_hessian = n_counted = 0
     for first in range(start, end, _TILE):
         last = min(first + _TILE, end)
-        if scores.loss == losses.SOFTMAX and group == 0:
+        if scores.loss == SOFTMAX and group == 0:
             _normalise(scores, first, last, advance(scores.normalisers, first))
         _derive_tile(scores, group, first, last, gradients, hessians)
         for row in range(first, last):
@@ -123,19 +121,19 @@ def tally_losses(scores: Scores, start: int, end: int, out: Pointer) -> None:
     values = on_stack(_TILE, np.float64)
     for first in range(start, end, _TILE):
         last = min(first + _TILE, end)
-        if scores.loss == losses.SOFTMAX:
+        if scores.loss == SOFTMAX:
             _normalise(scores, first, last, values)
             for row in range(first, last):
                 own = np.int64(scores.targets[row])
                 score = scores.base[own] + scores.sums[own * scores.n_rows + row]
                 values[row - first] = score - values[row - first]
         for row in range(first, last, WIDTH):
-            if scores.loss == losses.SOFTMAX:
+            if scores.loss == SOFTMAX:
                 some = lanes.load(values, row - first)
             else:
                 some = _scores(scores, 0, row, last)
             target = _load(scores.targets, row, last)
-            loss = losses.row_loss(scores.loss, some, target, scores.quantile)
+            loss = fused.loss(scores, some, target)
             lanes.store(values, row - first, _weighted(scores, loss, row, last))
         for row in range(first, last):
             bucket, amount = tallies.bucket_and_amount(reinterpret(values, np.int64)[row - first])
@@ -149,17 +147,22 @@ def _derive_tile(
 ) -> None:
     for row in range(first, last, WIDTH):
         score, target = _scores(scores, group, row, last), _load(scores.targets, row, last)
-        if scores.loss == losses.SOFTMAX:
+        if scores.loss == SOFTMAX:
             score = score - _load(scores.normalisers, row, last)
             target = select(target == group, 1.0, 0.0)
-        gradient, hessian = losses.derivatives(scores.loss, score, target, scores.quantile)
+        if scores.loss == HANDED:
+            handed = advance(scores.handed, group * scores.n_rows)
+            gradient = _load(handed, row, last)
+            hessian = _load(advance(handed, scores.n_groups * scores.n_rows), row, last)
+        else:
+            gradient, hessian = fused.gradients(scores, score, target)
         lanes.store(gradients, row - first, _weighted(scores, gradient, row, last))
         lanes.store(hessians, row - first, _weighted(scores, hessian, row, last))
 
 
 @subroutine
 def _normalise(scores: Scores, first: int, last: int, out: Pointer) -> None:
-    """Write `losses.normaliser` of some rows, from `out[0]` on."""
+    """Write the logarithms of some rows' summed exponentials, from `out[0]` on."""
     found = on_stack(WIDTH, np.float64)
     for row in range(first, last, WIDTH):
         largest = _scores(scores, 0, row, last)

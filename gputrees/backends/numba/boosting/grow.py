@@ -71,20 +71,20 @@ def boost(
     """One thread's part in a job."""
     grove = pointers(_Grove(team, scores, places, cells, search, job, scratch))
     for index in range(job.n_trees):
-        units = _choose_units(grove)
+        units = _choose_units(grove, job.first_tree + index)
         _plant(grove, index, units)
         n_nodes = _grow(grove, units[1])
         _finish(grove, index, n_nodes, units)
 
 
 @inlined
-def _choose_units(grove: _Grove) -> tuple[float, float]:
+def _choose_units(grove: _Grove, tree: int) -> tuple[float, float]:
     team, largest = grove.team, grove.job.largest
     gradient, hessian = grove.job.bounds
     if gradient == 0.0:
         for share in own_shares(team, grove.scratch.thread):
             run = team.share_starts[share], team.share_starts[share + 1]
-            found = derive.largest_derivatives(grove.scores, run[0], run[1])
+            found = derive.largest_derivatives(grove.scores, tree, run[0], run[1])
             largest[2 * share], largest[2 * share + 1] = found
         meet(team)
         for share in range(team.n_shares):

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 
 import numpy as np
 
-from gputrees.arithmetic.losses import KNOWN_BOUNDS, SOFTMAX
 from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.arrays import spans
 from gputrees.backends.numba import binning
 from gputrees.backends.numba.boosting import grow, steps
 from gputrees.backends.numba.boosting.state import (
@@ -38,10 +39,12 @@ from gputrees.backends.session import (
 )
 from gputrees.data.bins import SET_WORD_BITS, BinnedRows, Bins
 from gputrees.data.examples import Examples
+from gputrees.objectives import SOFTMAX
 
 _CELLS_PER_THREAD = 2**15  # less than this is not worth a thread
 _CELLS_AT_ONCE = 2**24  # × trees: enough to hide the start of the threads, and little to drop
 _MOST_ROUNDS_AT_ONCE = 16
+_TALLIED_ROWS = 2**16  # by one thread at a time
 _LEAST_SLOTS = 2
 _DEPTH_FIRST_SLOTS = 34  # a waiting leaf has more rows than all those that are newer
 _MOST_SLOT_BYTES = 2**30
@@ -56,7 +59,13 @@ def session_bytes(
     """See `Backend.session_bytes`."""
     n_threads, n_shares = _team_size(n_threads, n_rows, bins)
     n_groups, column_bytes = len(rules.base), 0 if n_stored is None else 2
-    row_bytes = _ROW_BYTES + 8 * n_groups + column_bytes + _WIDE_BYTES * bool(rules.extra_bits)
+    row_bytes = (
+        _ROW_BYTES
+        + rules.gradient_bytes
+        + 8 * n_groups
+        + column_bytes
+        + _WIDE_BYTES * bool(rules.extra_bits)
+    )
     n_trees = n_threads + 2 * n_groups * _rounds_at_once(n_rows, bins, rules)
     node_bytes = 2 * rules.most_leaves(n_rows) * (n_trees * node_bytes_of(bins) + 16 * n_shares)
     n_histograms = n_shares * (2 if rules.extra_bits else 1) + _LEAST_SLOTS
@@ -64,8 +73,27 @@ def session_bytes(
     return n_rows * row_bytes + node_bytes + n_histograms * histogram_bytes(bins) + level_bytes
 
 
+def tally_losses(
+    n_threads: int, examples: Examples, rules: BoostRules, sums: np.ndarray
+) -> np.ndarray:
+    """See `Backend.tally_losses`."""
+    stages = [_scores(examples, rules, np.ascontiguousarray(stage), False) for stage in sums]
+    runs = list(spans(len(examples), _TALLIED_ROWS))
+    tallies = np.zeros((len(stages), len(runs), 2, BUCKETS), np.int64)
+
+    def tally(job: tuple[int, int]) -> None:
+        stage, run = job
+        steps.tally_losses(stages[stage], runs[run].start, runs[run].stop, tallies[stage, run])
+
+    with Threads(min(n_threads, len(runs))) as threads:
+        threads.map(tally, product(range(len(stages)), range(len(runs))))
+    return tallies.sum(axis=1)
+
+
 class NumbaSession:
     """See `gputrees.backends.session.Session`."""
+
+    refits_leaves = False
 
     def __init__(
         self,
@@ -81,7 +109,8 @@ class NumbaSession:
         self.sums = np.zeros((len(rules.base), n_rows))
         self._team = make_team(n_threads, n_rows, bins)
         self._threads = Threads(self._team.size)  # they end when the session is dropped
-        self._scores = _scores(examples, rules, bins, self.sums)
+        self._scores = _scores(examples, rules, self.sums, bins.set_words > 0)
+        self.gradients = self._scores.handed
         copies = not data.is_sparse and data.cells.nbytes <= spare_bytes
         self._cells = make_cells(data, self._team, self._threads, rules, copies=copies)
         spare_bytes -= data.cells.nbytes if copies else 0
@@ -104,9 +133,9 @@ class NumbaSession:
     def grow(self, tree: int) -> GrownTree:
         return self._grow(range(tree, tree + 1), adds=False, with_losses=False)[0][0]
 
-    def largest_derivatives(self) -> tuple[float, float]:
+    def largest_derivatives(self, tree: int) -> tuple[float, float]:
         largest = np.empty((self._team.n_shares, 2))
-        self._step(steps.largest_derivatives, self._scores, largest)
+        self._step(steps.largest_derivatives, self._scores, tree, largest)
         return float(largest[:, 0].max()), float(largest[:, 1].max())
 
     def plant(self, tree: int, units: Units) -> np.ndarray:
@@ -139,11 +168,6 @@ class NumbaSession:
         sums = self.sums[tree % len(self.sums)]
         self._step(steps.add, self._places, np.array(outputs[: self._n_nodes]), sums)
 
-    def loss_tallies(self) -> np.ndarray:
-        tallies = np.zeros((self._team.size, 2, BUCKETS), np.int64)
-        self._step(steps.tally_losses, self._scores, tallies)
-        return tallies.sum(axis=0)
-
     def _grow(
         self, trees: range, adds: bool, with_losses: bool
     ) -> tuple[list[GrownTree], np.ndarray]:
@@ -154,7 +178,7 @@ class NumbaSession:
             first_tree=trees.start,
             n_trees=len(trees),
             is_best_first=rules.max_leaves != UNLIMITED_LEAVES,
-            bounds=KNOWN_BOUNDS.get(rules.loss, (0.0, 0.0)),
+            bounds=rules.objective.bounds or (0.0, 0.0),
             adds=adds,
             with_losses=with_losses,
             learning_rate=float(rules.learning_rate),
@@ -218,7 +242,7 @@ def make_team(n_threads: int, n_rows: int, bins: Bins) -> Team:
     return Team(size, np.zeros(N_SIGNALS, np.int64), share_starts, n_shares, feature_starts)
 
 
-def _scores(examples: Examples, rules: BoostRules, bins: Bins, sums: np.ndarray) -> Scores:
+def _scores(examples: Examples, rules: BoostRules, sums: np.ndarray, has_sets: bool) -> Scores:
     n_wide = len(examples) if rules.extra_bits else 0
     return Scores(
         n_rows=len(examples),
@@ -229,16 +253,17 @@ def _scores(examples: Examples, rules: BoostRules, bins: Bins, sums: np.ndarray)
         roles=constant(examples.roles),
         first_row=int(examples.first_row),
         seed=np.uint64(rules.seed),
-        loss=rules.loss,
-        quantile=float(rules.quantile),
+        loss=rules.objective.kernel,
+        quantile=float(rules.objective.quantile or 0),
         subsample=float(rules.subsample),
         base=constant(rules.base),
         sums=sums,
-        normalisers=np.empty(len(examples) if rules.loss == SOFTMAX else 0),
+        handed=np.empty((2, len(sums), len(examples) if rules.gradient_bytes else 0)),
+        normalisers=np.empty(len(examples) if rules.objective.kernel == SOFTMAX else 0),
         amounts=np.empty((len(examples) - n_wide, 2), np.int32),
         extra_bits=int(rules.extra_bits),
         wide_amounts=np.empty((2, n_wide, 2), np.int64),
-        has_sets=bins.set_words > 0,
+        has_sets=has_sets,
     )
 
 

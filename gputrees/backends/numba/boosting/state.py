@@ -51,6 +51,7 @@ class Scores(NamedTuple):
     subsample: float
     base: Pointer
     sums: Pointer  #: float64 (groups, rows)
+    handed: Pointer  #: `Session.gradients`
     normalisers: Pointer  #: float64 (rows,), for `SOFTMAX`: as at the round's start
     amounts: Pointer  #: int32 (rows, 2): the gradient and hessian in units; zeros if not counted
     extra_bits: int
@@ -121,7 +122,7 @@ class Job(NamedTuple):
     first_tree: int
     n_trees: int
     is_best_first: bool
-    #: The loss's `KNOWN_BOUNDS`, or zeros.
+    #: The objective's `bounds`, or zeros.
     bounds: tuple[float, float]
     #: Whether to add each tree to the sums, and to tally the losses after each round.
     adds: bool

@@ -12,11 +12,15 @@ from gputrees.backends.session import N_SUMS
 
 
 @kernel
-def largest_derivatives(thread: int, team: Team, scores: Scores, out: np.ndarray) -> None:
+def largest_derivatives(
+    thread: int, team: Team, scores: Scores, tree: int, out: np.ndarray
+) -> None:
     """`out` is float64 (shares, 2)."""
     for share in own_shares(team, thread):
         start, end = team.share_starts[share], team.share_starts[share + 1]
-        out[share, 0], out[share, 1] = derive.largest_derivatives(pointers(scores), start, end)
+        out[share, 0], out[share, 1] = derive.largest_derivatives(
+            pointers(scores), tree, start, end
+        )
 
 
 @kernel
@@ -96,8 +100,6 @@ def add(thread: int, team: Team, places: Places, outputs: np.ndarray, sums: np.n
 
 
 @kernel
-def tally_losses(thread: int, team: Team, scores: Scores, out: np.ndarray) -> None:
-    """`out` is int64 (threads, 2, BUCKETS), of zeros."""
-    for share in own_shares(team, thread):
-        start, end = team.share_starts[share], team.share_starts[share + 1]
-        derive.tally_losses(pointers(scores), start, end, pointers(out[thread]))
+def tally_losses(scores: Scores, start: int, end: int, out: np.ndarray) -> None:
+    """Of any run of rows. `out` is int64 (2, BUCKETS), of zeros."""
+    derive.tally_losses(pointers(scores), start, end, pointers(out))

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from gputrees.arithmetic import losses, newton
+from gputrees.arithmetic import newton
 from gputrees.arrays import runs_within, spans
 from gputrees.backends.numpy.histogram import CELLS_PER_PASS
-from gputrees.backends.scores import in_sample, loss_tallies
+from gputrees.backends.scores import in_sample, write_gradients
 from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, ROWS, BoostRules, Units, unpack_set
 from gputrees.data.bins import MISSING_BIN, BinnedRows
 from gputrees.data.examples import TRAINING, Examples
+from gputrees.objectives import HANDED
 
 
 class NumpyRows:
@@ -17,18 +18,18 @@ class NumpyRows:
     def __init__(self, data: BinnedRows, examples: Examples, rules: BoostRules) -> None:
         self.data, self.examples, self.rules = data, examples, rules
         self.sums = np.zeros((len(rules.base), len(examples)))
-        self._normaliser = np.zeros(0)
+        self.gradients = np.zeros((2, *self.sums.shape))
         self._amounts = np.zeros((N_SUMS, len(examples)), np.int64)  # what a row adds to each sum
         self._rows_in: dict[int, np.ndarray] = {}  # each leaf's rows
 
-    def largest_derivatives(self) -> tuple[float, float]:
+    def largest_derivatives(self, tree: int) -> tuple[float, float]:
         is_training = self.examples.roles == TRAINING
-        gradient, hessian = (np.abs(each[is_training]) for each in self._derivatives(group=0))
+        gradient, hessian = (np.abs(each[is_training]) for each in self._derivatives(tree))
         return float(gradient.max(initial=0.0)), float(hessian.max(initial=0.0))
 
     def plant(self, tree: int, units: Units) -> np.ndarray:
         is_counted = in_sample(np, self.examples, self.rules, tree)
-        for index, derivative in enumerate(self._derivatives(tree % len(self.sums))):
+        for index, derivative in enumerate(self._derivatives(tree)):
             self._amounts[index] = np.rint(np.where(is_counted, derivative, 0.0) / units[index])
         self._amounts[HESSIAN] = np.maximum(self._amounts[HESSIAN], is_counted)
         self._amounts[ROWS] = is_counted
@@ -94,16 +95,9 @@ class NumpyRows:
     def add(self, tree: int, outputs: np.ndarray) -> None:
         self.sums[tree % len(self.sums)] += outputs[self.node_of_rows()]
 
-    def loss_tallies(self) -> np.ndarray:
-        return loss_tallies(np, self.examples, self.rules, self.sums)
-
-    def _derivatives(self, group: int) -> list[np.ndarray]:
-        """Every row's weighted gradient and hessian."""
-        rules, target = self.rules, self.examples.targets
-        score = rules.base[group] + self.sums[group]
-        if rules.loss == losses.SOFTMAX:
-            if group == 0:
-                self._normaliser = losses.normaliser(rules.base[:, None] + self.sums)
-            score, target = score - self._normaliser, (target == group).astype(float)
-        derivatives = losses.derivatives(rules.loss, score, target, rules.quantile)
-        return [self.examples.weighted(each) for each in derivatives]
+    def _derivatives(self, tree: int) -> np.ndarray:
+        """float64 (2, rows): every row's weighted gradient and hessian."""
+        group = tree % len(self.sums)
+        if group == 0 and self.rules.objective.kernel != HANDED:
+            write_gradients(self.examples, self.rules, self.sums, self.gradients)
+        return self.examples.weighted(self.gradients[:, group])

@@ -1,11 +1,5 @@
 """The two sides of a session in turn. The row side may be any backend's, or a cluster's."""
 
-from collections.abc import Callable
-
-import numpy as np
-
-from gputrees.arithmetic.losses import KNOWN_BOUNDS
-from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.backends.numpy.boosting.rows import NumpyRows
 from gputrees.backends.numpy.boosting.sapling import Sapling
 from gputrees.backends.numpy.boosting.scan import Scanner
@@ -13,6 +7,7 @@ from gputrees.backends.numpy.histogram import CELLS_PER_PASS
 from gputrees.backends.session import (
     UNLIMITED_LEAVES,
     BoostRules,
+    Boosts,
     GrownTree,
     Rows,
     Scan,
@@ -25,7 +20,7 @@ from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.examples import Examples
 
 _ROW_BYTES = 172  # a row's amounts and place, and the temporary arrays of its derivatives
-_GROUP_BYTES = 16  # its sum in one group, and its score
+_GROUP_BYTES = 64  # its sum and derivatives in one group, and their temporary arrays
 _CELL_BYTES = 24  # the temporary arrays of counting
 _FEATURE_BYTES = 40  # those of ranking the features
 _SCAN_HISTOGRAMS = 24  # the temporary arrays of a scan, as a multiple of the histogram
@@ -33,7 +28,7 @@ _SCAN_HISTOGRAMS = 24  # the temporary arrays of a scan, as a multiple of the hi
 
 def grow_in_steps(rows: Rows, tree: int, rules: BoostRules, waves: Waves, scan: Scan) -> GrownTree:
     """`Session.grow`."""
-    bounds = KNOWN_BOUNDS.get(rules.loss) or rows.largest_derivatives()
+    bounds = rules.objective.bounds or rows.largest_derivatives(tree)
     units = Units.within(*bounds, rules.extra_bits)
     sapling = Sapling(tree, rows.plant(tree, units), units, rules, waves, scan)
     while True:
@@ -45,25 +40,14 @@ def grow_in_steps(rows: Rows, tree: int, rules: BoostRules, waves: Waves, scan: 
         rows.partition(parents, sapling.sets[parents["number"]])
 
 
-def boost_in_steps(
-    rows: Rows,
-    grow: Callable[[int], GrownTree],
-    rounds: range,
-    with_losses: bool,
-    rules: BoostRules,
-) -> tuple[list[GrownTree], np.ndarray]:
-    """`Session.boost`."""
-    trees, tallies = [], np.zeros((len(rounds), 2, BUCKETS), np.int64)
-    n_groups = len(rules.base)
-    for index, number in enumerate(rounds):
-        for tree in range(number * n_groups, (number + 1) * n_groups):
-            grown = grow(tree)
-            values = grown.nodes["value"][grown.holders()]
-            rows.add(tree, grown.units.outputs(values, rules.learning_rate))
-            trees.append(grown)
-        if with_losses:
-            tallies[index] = rows.loss_tallies()
-    return trees, tallies
+def boost_in_steps(session: Boosts, rounds: range, rules: BoostRules) -> list[GrownTree]:
+    """The trees of `Boosts.boost`."""
+    trees = []
+    for tree in range(rounds.start * len(rules.base), rounds.stop * len(rules.base)):
+        trees.append(grown := session.grow(tree))
+        values = grown.nodes["value"][grown.holders()]
+        session.add(tree, grown.units.outputs(values, rules.learning_rate))
+    return trees
 
 
 def session_bytes(n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None = None) -> int:
@@ -78,7 +62,7 @@ def session_bytes(n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | No
 class NumpySession(NumpyRows):
     """See `gputrees.backends.session.Session`."""
 
-    rounds_at_once = 1
+    rounds_at_once, refits_leaves = 1, False
 
     def __init__(
         self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int
@@ -93,5 +77,5 @@ class NumpySession(NumpyRows):
             self, tree, self.rules, self.waves, Scanner(self.data.bins, self.rules)
         )
 
-    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
-        return boost_in_steps(self, self.grow, rounds, with_losses, self.rules)
+    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], None]:
+        return boost_in_steps(self, rounds, self.rules), None

@@ -1,0 +1,1 @@
+"""Boosting any estimator, by reweighting the rows or by resampling them."""

@@ -1,0 +1,88 @@
+"""Errors and warnings about the targets and weights that a booster is given."""
+
+import warnings
+
+import numpy as np
+
+from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS, spare_bits
+from gputrees.arrays import to_host
+from gputrees.builder.boosting.start import largest_weight
+from gputrees.builder.dataset import Dataset
+from gputrees.builder.shards import Shard, total
+from gputrees.data.examples import IGNORED
+from gputrees.objectives import Objective
+
+_LARGEST_TARGET = 1e100  # and its inverse the smallest: squares and sums of them stay normal
+_SURVEYED_ROWS = 256  # of each shard
+_TYPICAL_BITS = 3  # a typical row's gradient should keep this many
+_LIGHT_BITS = 6  # and a light row's hessian this many
+_MANY_ROWS = 0.25
+
+
+def check_rows(dataset: Dataset, objective: Objective) -> None:
+    """Refuse targets that the loss is not defined for, and warn of rows that would be lost."""
+    if not dataset.classes:
+        targets = np.concatenate(dataset.each(_some_targets))
+        _check_targets(objective, targets, "y")
+        if objective.bounds is None:
+            _warn_of_wild_targets(targets)
+        if dataset.validation is not None:
+            _check_targets(
+                objective, np.concatenate(dataset.validation.each(_some_targets)), "y_val"
+            )
+    _warn_of_uneven_weights(dataset)
+
+
+def _check_targets(objective: Objective, targets: np.ndarray, name: str) -> None:
+    low, high = targets.min(), targets.max()
+    objective.check_targets(low, high, name)
+    if not 1 / _LARGEST_TARGET <= (max(abs(low), abs(high)) or 1.0) <= _LARGEST_TARGET:
+        raise ValueError(
+            f"{name} runs from {low:g} to {high:g}, but gradient boosting needs a scale from "
+            f"{1 / _LARGEST_TARGET:g} to {_LARGEST_TARGET:g}. Give it in other units."
+        )
+
+
+def _warn_of_wild_targets(targets: np.ndarray) -> None:
+    """Warn if the largest gradient leaves the others no digits."""
+    distances = np.abs(targets - np.median(targets))
+    typical = np.median(distances[distances > 0]) if distances.any() else 0.0
+    if distances.max() > typical * 2.0 ** (GRADIENT_BITS - _TYPICAL_BITS):
+        warnings.warn(
+            f"y runs from {targets.min():g} to {targets.max():g}, but most of it lies within about "
+            f"{typical:.3g} of its median. The farthest values will drown out the other rows. "
+            "Remove them, transform y, or use loss='absolute_error'.",
+            UserWarning,
+            stacklevel=5,
+        )
+
+
+def _warn_of_uneven_weights(dataset: Dataset) -> None:
+    """Warn if the largest weight leaves many rows' derivatives too few digits to learn from."""
+    least = 2.0 ** (_LIGHT_BITS - HESSIAN_BITS - spare_bits(dataset.n_rows))
+    n_light, n_rows = total(dataset, _count_light, least * max(dataset.each(largest_weight)))
+    if n_light >= _MANY_ROWS * n_rows:
+        warnings.warn(
+            f"{n_light / n_rows:.0%} of the rows weigh less than {least:.1g} of the heaviest, so "
+            "the booster may learn nothing from them. If they matter, cap the largest weights in "
+            "sample_weight or class_weight. If not, give them a weight of zero.",
+            UserWarning,
+            stacklevel=5,
+        )
+
+
+def _some_targets(shard: Shard) -> np.ndarray:
+    """A few targets from all over a shard, with the least and the greatest that have weight."""
+    targets = shard.examples.targets[shard.examples.roles != IGNORED]
+    if not len(targets):
+        return np.zeros(0)
+    few = to_host(targets[:: -(-len(targets) // _SURVEYED_ROWS)])
+    return np.append(few, [float(targets.min()), float(targets.max())])
+
+
+def _count_light(shard: Shard, limit: float) -> np.ndarray:
+    weights = shard.examples.weights
+    if weights is None:
+        return np.array([0, len(shard.examples)])
+    has_weight = weights > 0
+    return to_host(shard.xp.stack([(has_weight & (weights < limit)).sum(), has_weight.sum()]))

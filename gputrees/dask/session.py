@@ -1,0 +1,206 @@
+"""A booster's rows on a cluster. Workers do the row side of a session, and the client the rest.
+
+Each partition is a shard with a session of its own. A worker adds up its shards' answers before it
+sends them. A step that has no answer travels with the next one that has, so a tree takes one round
+trip for its root and one for each wave of splits.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gputrees.arrays import spans
+from gputrees.backends import select_scan
+from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
+from gputrees.backends.session import (
+    N_ROOT_SUMS,
+    N_SUMS,
+    BoostRules,
+    GrownTree,
+    Units,
+    Waves,
+    histogram_bytes,
+)
+from gputrees.builder.boosting import features
+from gputrees.builder.boosting.assembly import assemble
+from gputrees.builder.boosting.session import CANDIDATE_BYTES, STEP_BYTES, start_session, sums_of
+from gputrees.dask.bins import find_bins
+from gputrees.dask.pool import FAN_IN, WorkerPool
+from gputrees.dask.worker import WorkerState, reserve_cells
+from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.table import Table
+from gputrees.data.views import Views
+from gputrees.machine import free_host_bytes
+from gputrees.model.forest import Forest, concatenate
+
+_WIDEST_WAVE = 256
+_HISTOGRAM_COPIES = 3  # a shard's answer, the worker's sum, and that on its way out
+_MOST_ANSWER_BYTES = 2**26
+_CLIENT_SHARE = 4  # the client's histograms take one part in this many of its free memory
+_SUMMED_COPIES = 4  # of a run of rows and their sums, as earlier trees are added up
+
+
+class ClusterSession:
+    """`Boosts`, and the `Rows` that it grows on."""
+
+    rounds_at_once, refits_leaves = 1, False
+
+    def __init__(
+        self, pool: WorkerPool, views: Views, rules: BoostRules, earlier: Forest | None
+    ) -> None:
+        """Bin the workers' rows, and take up after any `earlier` trees."""
+        self.pool, self.rules = pool, rules
+        pool.tell(_choose_rows, views)
+        pool.tell(reserve_cells, views.for_training.schema, rules.max_bins)
+        self.bins = bins = find_bins(pool, views.for_training.schema, rules.max_bins)
+        self._most_nodes = min(pool.ask(_open, bins, rules, changes_state=True))
+        if len(suspects := features.suspect_features(bins, rules)):
+            sizes = pool.ask(_bin_sizes, suspects, combine=_summed)
+            rules = features.without_idle_features(rules, bins, sizes)
+        self._n_opening_calls, self._resumed = len(pool.history), (views, earlier)
+        self._finished: list[GrownTree] = []  # with outputs for values
+        pool.tell(_catch_up, views, earlier, [])
+
+        most_leaves, n_bytes = (
+            rules.most_leaves(len(pool.table)),
+            free_host_bytes() // _CLIENT_SHARE,
+        )
+        waves = Waves.within(n_bytes, bins, most_leaves, _WIDEST_WAVE)
+        self._pace = rules, waves, select_scan(pool.resources.backend, bins, rules)
+        self._root = np.empty(0)
+
+    def grow(self, tree: int) -> GrownTree:
+        self._latest = grow_in_steps(self, tree, *self._pace)
+        return self._latest
+
+    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], None]:
+        return boost_in_steps(self, rounds, self.rules), None
+
+    def largest_derivatives(self, tree: int) -> tuple[float, float]:
+        gradient, hessian = self.pool.ask(_largest_derivatives, tree, combine=_largest)
+        return float(gradient), float(hessian)
+
+    def plant(self, tree: int, units: Units) -> np.ndarray:
+        """The root's histogram comes along, in the same array as its sums."""
+        answer = self.pool.ask(_plant, tree, units, combine=_summed, changes_state=True)
+        self._root = answer[:-N_ROOT_SUMS].reshape(1, -1, N_SUMS)
+        return answer[-N_ROOT_SUMS:]
+
+    def count(self, nodes: np.ndarray) -> np.ndarray:
+        if nodes[0] == 0:
+            return self._root
+        runs = spans(len(nodes), self._most_nodes)
+        found = [self.pool.ask(_count, nodes[run].tolist(), combine=_summed) for run in runs]
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+    def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
+        self.pool.tell(_partition, parents, sets)
+
+    def add(self, tree: int, outputs: np.ndarray) -> None:
+        self.pool.tell(_add, tree, outputs)
+        nodes = self._latest.nodes.copy()
+        nodes["value"] = outputs
+        self._finished.append(GrownTree(nodes, Units(1.0, 1.0), self._latest.sets))
+        if (tree + 1) % len(self.rules.base) == 0:  # the trees so far now stand for all the calls
+            finished = list(self._finished)
+            self.pool.history[self._n_opening_calls :] = [(_catch_up, (*self._resumed, finished))]
+
+
+def _summed(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    """The sum, in the first array if that can be written."""
+    arrays = iter(arrays)
+    total = np.require(next(arrays), requirements=["WRITEABLE", "ALIGNED"])
+    for array in arrays:
+        total += array
+    return total
+
+
+def _largest(pairs: Iterable[Any]) -> np.ndarray:
+    return np.max(list(pairs), axis=0)
+
+
+def _choose_rows(worker: WorkerState, views: Views) -> None:
+    for partition in worker.partitions:
+        partition.features = partition.recoded(views.for_training)
+        partition.counted = partition.examples.counted
+
+
+def _open(worker: WorkerState, bins: Bins, rules: BoostRules) -> int:
+    """Start every shard's session. Returns how many nodes the worker can count at a time."""
+    backend, worker.bins = worker.backend, bins
+    sizes = [len(partition.table) for partition in worker.partitions]
+    n_bytes = sum(backend.session_bytes(size, bins, rules) for size in sizes)
+    n_bytes += sum(partition.examples.nbytes for partition in worker.partitions)
+    n_bytes += max(sizes) * STEP_BYTES  # shards take turns
+    if rules.objective.quantile is not None:  # other selections end before a session starts
+        n_bytes += sum(sizes) * CANDIDATE_BYTES
+    n_followers = min(-(-len(worker.peers) // FAN_IN) - 1, FAN_IN)
+    node_bytes = (_HISTOGRAM_COPIES + n_followers) * histogram_bytes(bins)
+    worker.budget = worker.budget.after(n_bytes + node_bytes, "growing one tree")
+
+    # A session is faster with room for a second copy of its cells.
+    cell_bytes = len(bins.counts) * bins.cell_dtype.itemsize
+    extra_bytes = cell_bytes if sum(sizes) * cell_bytes <= worker.budget.spare // 2 else 0
+    for partition, size in zip(worker.partitions, sizes, strict=True):
+        partition.cells = worker.binned(partition)
+        partition.features, partition.counted = partition.table, None
+        worker.budget = worker.budget.after(size * extra_bytes, "growing one tree")
+        start_session(partition, BinnedRows(partition.cells, bins), rules, size * extra_bytes)
+    return 1 + min(worker.budget.spare, _MOST_ANSWER_BYTES) // node_bytes
+
+
+def _bin_sizes(worker: WorkerState, suspects: np.ndarray) -> np.ndarray:
+    return _summed(
+        features.bin_sizes(BinnedRows(partition.cells, worker.bins), partition.examples, suspects)
+        for partition in worker.partitions
+    )
+
+
+def _catch_up(
+    worker: WorkerState, views: Views, earlier: Forest | None, finished: list[GrownTree]
+) -> None:
+    """Give new sessions the sums of the trees so far."""
+    forests = [] if earlier is None else [earlier]
+    if finished:
+        forests.append(assemble(finished, views, learning_rate=1.0)[0])
+    if not forests:
+        return
+    forest = features.for_replay(concatenate(forests), views)
+    for partition in worker.partitions:
+        sums, table = partition.session.sums, partition.recoded(views.for_replay)
+        row_bytes = _SUMMED_COPIES * 8 * (len(table.schema) + len(sums))
+        for rows in spans(len(table), (worker.budget.spare + len(table) * STEP_BYTES) // row_bytes):
+            run = Table(table.block(rows), table.schema)
+            sums[:, rows] = sums_of(worker.backend, forest, run, len(sums))
+
+
+def _sessions(worker: WorkerState) -> list[Any]:
+    return [partition.session for partition in worker.partitions]
+
+
+def _largest_derivatives(worker: WorkerState, tree: int) -> np.ndarray:
+    return _largest(session.largest_derivatives(tree) for session in _sessions(worker))
+
+
+def _plant(worker: WorkerState, tree: int, units: Units) -> np.ndarray:
+    sums = _summed(session.plant(tree, units) for session in _sessions(worker))
+    return np.append(_count(worker, [0]), sums)
+
+
+def _count(worker: WorkerState, nodes: list[int]) -> np.ndarray:
+    first, *others = _sessions(worker)
+    total = first.count(np.array(nodes))
+    for session in others:
+        session.count(np.array(nodes), onto=total)
+    return total
+
+
+def _partition(worker: WorkerState, parents: np.ndarray, sets: np.ndarray) -> None:
+    for session in _sessions(worker):
+        session.partition(parents, sets)
+
+
+def _add(worker: WorkerState, tree: int, outputs: np.ndarray) -> None:
+    for session in _sessions(worker):
+        session.add(tree, outputs)

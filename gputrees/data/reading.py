@@ -1,0 +1,46 @@
+"""How one estimator reads the arguments of its `fit`."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.exceptions import DataConversionWarning
+
+from gputrees.arrays import Place
+from gputrees.data import labels
+from gputrees.data.labels import Target
+from gputrees.data.schema import Schema
+from gputrees.data.table import Table, read_table, read_training_table
+
+
+@dataclass(frozen=True)
+class Reader:
+    """It checks and encodes input, and moves numbers to a backend's memory with its `place`."""
+
+    #: The estimator's name, for messages.
+    owner: str
+    categorical_features: Any = None
+    #: An earlier fit's columns, or None if they are to be learnt.
+    schema: Schema | None = None
+    of_classes: bool = False
+    takes_many_outputs: bool = False
+    #: scikit-learn's ensembles warn of a target of one column, and its single trees do not.
+    warns_of_column_vector: bool = False
+
+    def table(self, X: Any, place: Place) -> Table:
+        if self.schema is None:
+            return read_training_table(X, self.categorical_features, place)
+        return read_table(X, self.schema, place, self.owner)
+
+    def target(self, y: Any, sample_weight: Any, n_rows: int, place: Place) -> Target:
+        y = labels.read_target(y, n_rows, self.owner, place)
+        if y.shape[1:] == (1,) and self.warns_of_column_vector:
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected. Please change the "
+                "shape of y to (n_samples,), for example using ravel().",
+                DataConversionWarning,
+                stacklevel=5,
+            )
+        if y.shape[1:] > (1,) and not self.takes_many_outputs:
+            raise ValueError(f"y should be a 1d array, got an array of shape {y.shape} instead.")
+        return Target.of(y, sample_weight, place, of_classes=self.of_classes)

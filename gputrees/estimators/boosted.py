@@ -1,0 +1,103 @@
+"""Ensembles whose members are fitted in rounds, so that they can predict after each."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from gputrees.arrays import in_kind, to_host
+from gputrees.backends import device_of
+from gputrees.builder.adaboost.learners import Learner, TreeLearner
+from gputrees.builder.foreign import ForeignDataset, ForeignLearner
+from gputrees.builder.sampling import RowSampler
+from gputrees.data.fixed_point import fixed_weights
+from gputrees.data.targets import DrawLimits
+from gputrees.estimators.ensemble import Ensemble
+from gputrees.estimators.fitting import fitted_record
+from gputrees.estimators.growth import forest_config
+from gputrees.estimators.supervised import Classifier
+from gputrees.explain.truth import Truth
+from gputrees.prediction.predict import staged_predict
+
+
+class Boosted(Ensemble):
+    """What every kind of boosting shares."""
+
+    def staged_predict(self, X: Any) -> Iterator[Any]:
+        """What `predict` would give after each round."""
+        return self._staged(X, "predict")
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """What `score` would give after each round."""
+        return (self._score(y, stage, sample_weight) for stage in self.staged_predict(X))
+
+    def error_curve(self, X: Any, y: Any, *, out_of_bag: bool | None = None) -> Bunch:
+        """The share of wrong classes, or the mean squared error, after each round.
+
+        Returns
+        -------
+        Bunch of `errors`, of shape (rounds,), and `out_of_bag`, which cannot be true here.
+        """
+        model = fitted_record(self)
+        if out_of_bag:
+            raise ValueError("Boosting has no out-of-bag rows: each member depends on every row.")
+        stages = map(to_host, self._staged(X, "encoded"))
+        first = next(stages)
+        truth = Truth.of(model, y, len(first), type(self).__name__)
+        errors = [truth.error_of(first), *map(truth.error_of, stages)]
+        return Bunch(errors=np.array(errors), out_of_bag=False)
+
+    def _staged(self, X: Any, method: str) -> Iterator[Any]:
+        with device_of(X):
+            stages = staged_predict(*self._read(X), method)
+        while True:
+            with device_of(X):  # for each stage anew, since the caller's code runs between them
+                if (stage := next(stages, None)) is None:
+                    return
+            yield in_kind(stage, X)
+
+
+class BoostedClassifier(Classifier, Boosted):
+    """A classifier whose members add up to a score for each class."""
+
+    def decision_function(self, X: Any) -> Any:
+        """Each class's score or, for two classes, how far the second leads."""
+        return self._predict(X, "decision_function")
+
+    def staged_decision_function(self, X: Any) -> Iterator[Any]:
+        """What `decision_function` would give after each round."""
+        return self._staged(X, "decision_function")
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
+        """What `predict_proba` would give after each round."""
+        return self._staged(X, "predict_proba")
+
+
+@dataclass(repr=False, eq=False)
+class AdaptiveBoosting(Boosted):
+    """Clones of an `estimator`, each fitted to the rows that the last one found hard."""
+
+    estimator: Any = None
+    _: KW_ONLY
+    n_estimators: int = 50
+    random_state: Any = None
+    verbose: int = 0
+    backend: str | None = None
+    many_categories: str = "by_target"
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the fall in impurity, averaged over the members by their say."""
+        return self._importances()
+
+    def _learner(self, dataset: Any, seed: int, sample_size: int) -> Learner:
+        """The base estimator, ready to be boosted on samples of at most this size."""
+        if isinstance(dataset, ForeignDataset):
+            return ForeignLearner(dataset, self.estimator_, seed)
+        rows = RowSampler(fixed_weights(dataset.target.sample_weight, dataset.n_rows))
+        limits = DrawLimits(sample_size)
+        return TreeLearner(
+            dataset, forest_config(self.estimator_, dataset, seed, rows, limits=limits)
+        )

@@ -1,0 +1,81 @@
+"""Ensembles whose members do not depend on each other, so that a warm start can add any number."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import has_fit_parameter
+
+from gputrees.backends import select_backend
+from gputrees.builder.dataset import Dataset
+from gputrees.builder.foreign import ForeignDataset, train_bagging
+from gputrees.builder.forest.train import train_forest
+from gputrees.builder.sampling import ColumnSampler, RowSampler
+from gputrees.checks import expect
+from gputrees.estimators.ensemble import Ensemble
+from gputrees.estimators.fitting import Start, check_fitted, progress_bar, store
+from gputrees.estimators.growth import forest_config
+from gputrees.explain.out_of_bag import has_earlier_rows
+
+
+class Independent(Ensemble):
+    """Forests, bagging and the ensembles that need no target."""
+
+    n_estimators: int
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows that each member drew, repeats included. They are drawn again on each use.
+
+        Members that take no weights are given copies of their rows, in this ascending order.
+        """
+        check_fitted(self)
+        arranged = np.asarray if has_fit_parameter(self.estimator_, "sample_weight") else np.sort
+        samples = self._training.samples(select_backend("numpy"))
+        return [arranged(rows).astype(np.int32) for rows in samples]
+
+    def _new_members(self, start: Start) -> range:
+        """The numbers of the members that this fit adds."""
+        n_fitted = start.n_rounds
+        if self.n_estimators < n_fitted:
+            raise ValueError(
+                f"n_estimators={self.n_estimators} must be larger or equal to "
+                f"len(estimators_)={n_fitted} when warm_start==True"
+            )
+        if self.n_estimators == n_fitted:
+            message = "Warm-start fitting without increasing n_estimators does not fit new trees."
+            warnings.warn(message, UserWarning, stacklevel=4)
+        return range(n_fitted, self.n_estimators)
+
+    def _train(
+        self,
+        dataset: Dataset,
+        start: Start,
+        rows: RowSampler,
+        columns: ColumnSampler | None = None,
+        *,
+        balance_samples: bool = False,
+    ) -> Any:
+        """The model of the earlier members and the new ones, which draw these rows and columns."""
+        members, seed, earlier = self._new_members(start), start.training.seed, start.model
+        with progress_bar(self, len(members)) as bar:
+            if isinstance(dataset, ForeignDataset):
+                samplers = rows, columns or ColumnSampler(len(dataset.schema))
+                return train_bagging(
+                    dataset, self.estimator_, samplers, seed, members, earlier, bar.update
+                )
+            config = forest_config(self.estimator_, dataset, seed, rows, columns)
+            config = replace(config, balance_samples=balance_samples)
+            return train_forest(dataset, config, members, earlier, bar.update)
+
+    def _store(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
+        """Keep a model whose new members drew `rows`."""
+        members = range(start.n_rounds, model.n_members)
+        rows, digest = rows.kept(dataset.backend.keep), dataset.digest()
+        is_same = has_earlier_rows(start.model, start.training, dataset, digest)
+        store(self, model, start.training.extended(members, rows, digest, is_same=is_same))
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        expect(self._training.lots, "the row sampler is missing")

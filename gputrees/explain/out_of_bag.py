@@ -1,0 +1,182 @@
+"""Testing a forest or bagging on the training rows that its members left out."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from gputrees.arithmetic.hashing import tree_keys
+from gputrees.arrays import to_host
+from gputrees.backends import select_backend
+from gputrees.backends.protocol import Backend
+from gputrees.builder.dataset import Dataset
+from gputrees.builder.training import Training, target_checksum
+from gputrees.data.table import Table
+from gputrees.explain import errors
+from gputrees.explain.truth import Truth
+from gputrees.model.record import Model, Record
+from gputrees.model.trees import Trees
+from gputrees.prediction.leaves import leaf_matrix
+from gputrees.prediction.predict import member_answers
+from gputrees.prediction.scorers import score_by_name
+
+
+def permutation_importance(
+    backend: Backend,
+    model: Model,
+    table: Table,
+    y: Any,
+    training: Training,
+    scoring: str | None,
+    seed: int,
+) -> Bunch:
+    """See `Averaging.oob_permutation_importance`."""
+    tool, table = "oob_permutation_importance", training.as_trained(backend, table)
+    _require_training_rows(backend, model, training, table)
+    truth = Truth.of(model, y, len(table), tool)
+    masks = _masks(backend, training, truth, tool)
+    loss: errors.Loss = Truth.error
+    if scoring is not None:
+        if not isinstance(scoring, str):
+            raise ValueError(f"scoring must be the name of a scikit-learn scorer, not {scoring!r}.")
+        loss, masks = partial(_scorer_loss, scoring), _with_every_class(masks, truth)
+    keys = tree_keys(seed, range(model.n_members))
+    rises = errors.permutation_rises(backend, model, table, truth, masks, keys, loss)
+    return Bunch(
+        importances_mean=rises.mean(axis=1),
+        importances_std=rises.std(axis=1),
+        importances=rises,
+        feature_names=np.array(model.schema.labels, object),
+    )
+
+
+def error_curve(
+    backend: Backend, model: Record, table: Any, y: Any, training: Training, out_of_bag: bool | None
+) -> Bunch:
+    """See `Averaging.error_curve`."""
+    trained = training.as_trained(backend, table)
+    if out_of_bag is None:
+        out_of_bag = _why_not_out_of_bag(backend, model, training, trained) is None
+    elif out_of_bag:
+        _require_training_rows(backend, model, training, trained)
+    truth = Truth.of(model, y, len(table), "error_curve")
+    masks: Iterator[np.ndarray] = repeat(np.ones(len(table), bool), model.n_members)
+    if out_of_bag:
+        table, masks = trained, _masks(backend, training, truth, "error_curve")
+    curve = list(errors.running_errors(truth, member_answers(backend, model, table), masks))
+    return Bunch(errors=np.array(curve), out_of_bag=bool(out_of_bag))
+
+
+def has_earlier_rows(model: Any, training: Training, dataset: Dataset, digest: str) -> bool:
+    """Whether a warm start has the rows of the fit before it, in the same order."""
+    if not training.lots or training.rows.n_rows != dataset.n_rows:
+        return False
+    if training.digest not in (digest, None):
+        return False
+    # A digest reads only a few rows, but a tree's leaves count every row that it drew.
+    return not isinstance(model, Model) or _refills_tree(
+        dataset.backend, model, training, dataset.leaves, model.n_members - 1
+    )
+
+
+def warn_of_unscored(training: Training, n_unscored: int, tool: str) -> None:
+    """Say which members and rows an out-of-bag `tool` has had to leave out, if any."""
+    if training.first_judge:
+        warnings.warn(
+            f"The first {training.first_judge} members were fitted to other rows, so {tool} uses "
+            "only the later ones. Fit again without warm_start to use them all.",
+            UserWarning,
+            stacklevel=4,
+        )
+    if not n_unscored:
+        return
+    remedy = (
+        "This probably means too few estimators were used to compute any reliable oob estimates. "
+        "Raise n_estimators."
+    )
+    if training.rows.weights.uneven is not None:
+        remedy = (
+            "Weights are the rows' chances of being drawn, so the heaviest rows are in every "
+            "sample, and the result says nothing of them. Use class_weight='balanced_subsample' "
+            "in place of 'balanced', lower max_samples, raise n_estimators, or test on other rows."
+        )
+    warnings.warn(
+        f"Some inputs do not have OOB scores. {remedy} {n_unscored:,} of "
+        f"{training.rows.n_rows:,} rows are never out of bag, and {tool} leaves them out.",
+        UserWarning,
+        stacklevel=4,
+    )
+
+
+def _masks(backend: Backend, training: Training, truth: Truth, tool: str) -> Iterator[np.ndarray]:
+    """Each member's out-of-bag rows. After the last, it warns of rows that were in none."""
+    if training.checksum not in (None, target_checksum(select_backend("numpy"), truth.encoded)):
+        raise ValueError(
+            "X is the training rows, so y must be the training target, in its order at fit. "
+            "This y has another order, or other values."
+        )
+    is_unscored = np.ones(training.rows.n_rows, bool)
+    if (counted := training.rows.weights.counted) is not None:
+        is_unscored &= to_host(counted)
+    for mask in training.masks(backend, range(truth.model.n_members)):
+        is_unscored &= ~mask
+        yield mask
+    warn_of_unscored(training, int(is_unscored.sum()), tool)
+
+
+def _scorer_loss(scoring: str, truth: Truth, scores: np.ndarray) -> float:
+    return -score_by_name(scoring, truth.model, scores, truth.encoded)
+
+
+def _with_every_class(masks: Iterator[np.ndarray], truth: Truth) -> Iterator[np.ndarray]:
+    """Empty the masks whose rows lack a class that others have: most scorers need them all."""
+    packed, n_rows = [], len(truth.encoded)
+    for mask in masks:
+        n_classes = len(np.unique(truth.encoded[mask])) if truth.model.classes else 0
+        packed.append((np.packbits(mask), n_classes))
+    most = max(n_classes for _, n_classes in packed)
+    return ((np.unpackbits(bits, count=n_rows) > 0) & (found == most) for bits, found in packed)
+
+
+def _require_training_rows(backend: Backend, model: Record, training: Training, table: Any) -> None:
+    if reason := _why_not_out_of_bag(backend, model, training, table):
+        raise ValueError(f"There are no out-of-bag rows to test on: {reason}.")
+
+
+def _why_not_out_of_bag(
+    backend: Backend, model: Record, training: Training, table: Any
+) -> str | None:
+    rows = training.rows
+    if rows.n_draws is None or (not rows.replace and rows.n_draws >= rows.weights.n_counted):
+        return "every member saw every row; fit with bootstrap=True"
+    if training.first_judge == model.n_members:
+        return "every member was fitted to other rows than the latest; fit without warm_start"
+    if len(table) != rows.n_rows:
+        return f"X must be the {rows.n_rows:,} training rows, but it has {len(table):,}"
+    has_digest = training.digest == table.digest()
+    if isinstance(model, Model):
+        # Rows that were cast have another digest, and other rows can refill one small tree by luck.
+        trees = range(model.n_members - 1 if has_digest else training.first_judge, model.n_members)
+        leaves = partial(leaf_matrix, backend, table=table)
+        are_the_same = all(_refills_tree(backend, model, training, leaves, tree) for tree in trees)
+    else:
+        are_the_same = has_digest or training.digest is None
+    return None if are_the_same else "X must be the training rows, in their order at fit"
+
+
+def _refills_tree(
+    backend: Backend,
+    model: Model,
+    training: Training,
+    leaves_in: Callable[[Trees], np.ndarray],
+    number: int,
+) -> bool:
+    """Whether a tree's sample fills that tree's leaves again."""
+    tree = Trees(model.trees.forest[number : number + 1], model.trees.task)
+    is_out = next(training.masks(backend, range(number, number + 1)))
+    sizes = tree.forest.leaf_rows
+    return bool((np.bincount(leaves_in(tree)[~is_out, 0], minlength=len(sizes)) >= sizes).all())

@@ -1,0 +1,95 @@
+"""A model's predictions for a table: leaves are summed into scores, which a link finishes."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gputrees.arrays import Array, on_device, to_host
+from gputrees.backends.protocol import Backend
+from gputrees.data.table import Table
+from gputrees.model import combining
+from gputrees.model.combining import Finish
+from gputrees.model.record import Model, Record
+from gputrees.model.trees import Trees
+from gputrees.prediction import foreign, leaves
+from gputrees.prediction.blocks import join_blocks, row_blocks
+from gputrees.prediction.responses import RESPONSES
+
+_MEDIAN_BYTES = 40  # what finding a weighted median takes for each answer
+
+
+def predict(backend: Backend, model: Record, table: Any, method: str) -> Any:
+    """What the estimator's method of this name gives, where the table is."""
+    finish, present = RESPONSES[method]
+    return present(model, predict_scores(backend, model, table, finish))
+
+
+def predict_scores(backend: Backend, model: Record, table: Any, finish: Finish) -> Array:
+    """`finish` of each row's scores, where the table is. Only a block's scores exist at a time."""
+    if not isinstance(model, Model):
+        return finish(model, combining.final_scores(model, foreign.member_answers(model, table)))
+    forest, values = leaves.placed_forest(backend, model.trees), leaves.leaf_addends(backend, model)
+    if model.combination == "median":
+        votes = backend.asarray(combining.integer_votes(model))
+        blocks = row_blocks(backend, table, _MEDIAN_BYTES * model.n_members)
+        answers = (values[:, 0][leaves.find_leaves(backend, forest, block)] for _, block in blocks)
+        results = (finish(model, combining.weighted_median(each, votes)) for each in answers)
+    else:
+        blocks = row_blocks(backend, table, model.n_groups * values.shape[1] * values.itemsize)
+        sums = (backend.accumulate(forest, values, block, model.n_groups) for _, block in blocks)
+        results = (backend.finish(model, each, finish) for each in sums)
+    return join_blocks(backend, table, results)
+
+
+def staged_predict(backend: Backend, model: Record, table: Any, method: str) -> Iterator[Any]:
+    """What `predict` would give after each round."""
+    place = backend.asarray if isinstance(model, Model) and on_device(table.matrix) else to_host
+    for scores in combining.staged_scores(model, member_answers(backend, model, table), place):
+        yield RESPONSES[method].of(model, scores)
+
+
+def member_answers(backend: Backend, model: Record, table: Any) -> Iterator[Array]:
+    """Each member's (rows, classes or outputs) answers in turn, where the table is."""
+    if not isinstance(model, Model):
+        yield from foreign.member_answers(model, table)
+        return
+    values = leaves.member_leaves(backend, model)
+    for reached in leaves.leaves_by_tree(backend, model.trees, table):
+        answers = values.take(reached, axis=0)
+        yield answers if on_device(table.matrix) else to_host(answers)
+
+
+def sum_over_trees(
+    backend: Backend, trees: Trees, leaf_values: Array, table: Table, n_groups: int = 1
+) -> Array:
+    """float64 (rows, n_groups × width): the sums of any (leaves, width) values that rows reach."""
+    forest = leaves.placed_forest(backend, trees)
+    blocks = row_blocks(backend, table, n_groups * leaf_values.shape[1] * leaf_values.itemsize)
+    sums = (backend.accumulate(forest, leaf_values, block, n_groups) for _, block in blocks)
+    return join_blocks(backend, table, sums)
+
+
+def sum_out_of_bag(
+    backend: Backend,
+    trees: Trees,
+    leaf_values: Array,
+    table: Table,
+    batches: Iterable[tuple[range, Array]],
+) -> tuple[Array, Array]:
+    """Each row's summed leaf values in the trees that did not draw it, and how many those are.
+
+    `batches` has runs of trees with their (trees, rows) draw counts. Those, and the results, are
+    in the backend's memory. The counts shrink to a bit each, so that the table is read once.
+    """
+    forest, xp = leaves.placed_forest(backend, trees), backend.xp
+    left_out = xp.zeros((-(-trees.n_trees // 8), len(table)), np.uint8)
+    n_trees = xp.zeros(len(table), np.int32)
+    for run, counts in batches:
+        for tree, is_out in zip(run, counts == 0, strict=True):
+            left_out[tree // 8] |= is_out * np.uint8(1 << tree % 8)
+            n_trees += is_out
+    sums = xp.empty((len(table), leaf_values.shape[1]))
+    for rows, block in row_blocks(backend, table, sums[0].nbytes):
+        sums[rows] = backend.accumulate(forest, leaf_values, block, 1, left_out[:, rows])
+    return sums, n_trees
