@@ -7,7 +7,7 @@ same bits on NumPy's arrays, on CuPy's and in Numba's kernels.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import ClassVar, Protocol, Self
 
@@ -28,6 +28,7 @@ _LEAST_MEAN = 1e-100  # likewise, where every count left in training is zero
 #: On a logarithmic scale. A rare class has almost no curvature, so its Newton steps can be in the
 #: thousands, and a fit never recovers from the rows that such a step carries along.
 _LARGEST_STEP = 10.0
+_SMOOTHING_SHARE = 1 / 16  # of the targets' spread
 
 
 class TargetSummary(Protocol):
@@ -36,6 +37,9 @@ class TargetSummary(Protocol):
     def mean(self) -> float: ...
     def quantile(self, share: float) -> float: ...
     def class_shares(self) -> np.ndarray: ...
+
+    def spread(self, centre: float) -> float:
+        """The median distance from `centre` of the targets that differ from it, or else zero."""
 
 
 class Objective:
@@ -49,10 +53,14 @@ class Objective:
     bounds: ClassVar[tuple[float, float] | None] = None
     #: What `loss` is multiplied by when it is reported.
     loss_factor: ClassVar[int] = 1
+    #: The most that one round may move a score. On a logarithmic scale, a Newton step can
+    #: overshoot by orders of magnitude, and later rounds make up for it with wilder steps still.
+    largest_change: ClassVar[float] = math.inf
     #: A round grows a tree for each output.
     n_outputs: int = 1
     #: If set, gradients only shape a tree, and each leaf takes this quantile of its residuals.
     quantile: float | None = None
+    smoothing: float = 0.0  #: see `Quantile`
 
     def gradients(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         """The first and second derivatives of `loss` by each score."""
@@ -80,7 +88,8 @@ class Objective:
 
     def largest_step(self, learning_rate: float) -> float:
         """The bound on a leaf's value either way, before the learning rate."""
-        return math.inf if self.link == "identity" else _LARGEST_STEP
+        step = math.inf if self.link == "identity" else _LARGEST_STEP
+        return min(step, self.largest_change / learning_rate)
 
 
 class SquaredError(Objective):
@@ -101,17 +110,27 @@ class Quantile(Objective):
     """The pinball loss. It has no curvature, so its hessians are given as one."""
 
     quantile: float
+    #: A gradient falls toward half its size within about this distance of the target.
+    smoothing: float = 1.0
 
     kernel = PINBALL
     bounds = 1.0, 1.0
 
     def gradients(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        # A score nears its leaf's quantile without ever crossing it. By their signs alone, the rows
+        # that it has reached would never be parted from those that it has not.
+        distance = select(scores > targets, scores - targets, targets - scores)
+        size = 0.5 + 0.5 * (distance / (distance + self.smoothing))
         below = select(scores < targets, -self.quantile, 0.0)
-        return select(scores > targets, 1.0 - self.quantile, below), scores * 0.0 + 1.0
+        return select(scores > targets, 1.0 - self.quantile, below) * size, scores * 0.0 + 1.0
 
     def loss(self, scores: Array, targets: Array) -> Array:
         error = scores - targets
         return error * select(error > 0.0, 1.0 - self.quantile, -self.quantile)
+
+    def adapted(self, targets: TargetSummary) -> Self:
+        spread = targets.spread(targets.quantile(self.quantile))
+        return replace(self, smoothing=spread * _SMOOTHING_SHARE or 1.0)
 
     def base_score(self, targets: TargetSummary) -> np.ndarray:
         return np.array([targets.quantile(self.quantile)])
@@ -131,6 +150,7 @@ class Poisson(Objective):
 
     link = "exp"
     kernel = POISSON
+    largest_change = 0.7
 
     def gradients(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         mean = capped_exp(scores)
@@ -157,6 +177,7 @@ class Gamma(Objective):
 
     link = "exp"
     kernel = GAMMA
+    largest_change = 0.2
 
     def gradients(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         ratio = targets * capped_exp(0.0 - scores)

@@ -18,10 +18,13 @@ DEVICE double capped_exp(double score) {
 
 DEVICE double lesser_odds(double score) { return portable_exp(score > 0.0 ? 0.0 - score : score); }
 
-DEVICE Derivatives derivatives(int loss, double score, double target, double quantile) {
+DEVICE Derivatives derivatives(int loss, double score, double target, double quantile,
+                               double smoothing) {
   if (loss == SQUARED) return {score - target, 1.0};
   if (loss == PINBALL) {
-    return {score > target ? 1.0 - quantile : score < target ? -quantile : 0.0, 1.0};
+    const double distance = fabs(score - target);
+    const double size = 0.5 + 0.5 * (distance / (distance + smoothing));
+    return {(score > target ? 1.0 - quantile : score < target ? -quantile : 0.0) * size, 1.0};
   }
   if (loss == POISSON) {
     const double mean = capped_exp(score);

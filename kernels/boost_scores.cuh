@@ -22,7 +22,8 @@ DEVICE Derivatives weighted_derivatives(const Rows& rows, const Rules& rules, i6
     score -= rows.normalisers[row];
     target = target == group;
   }
-  const Derivatives plain = derivatives(rules.loss, score, target, rules.quantile);
+  const Derivatives plain =
+      derivatives(rules.loss, score, target, rules.quantile, rules.smoothing);
   return {rows.weighted(row, plain.gradient), rows.weighted(row, plain.hessian)};
 }
 

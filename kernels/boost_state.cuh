@@ -118,6 +118,7 @@ struct Rules {
   const signed char* monotonic;  // null if no feature is constrained
   const u64* interactions;       // (features, n_words)
   double quantile;
+  double smoothing;
   double learning_rate;
   double subsample;
   double min_leaf_hessian;

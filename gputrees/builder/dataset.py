@@ -131,11 +131,9 @@ class Dataset(ABC):
         return self.each(_on_part, step, arguments)
 
     def learn_ordering(
-        self, many_categories: str, max_bins: int, seed: int, *, is_warm: bool
+        self, many_categories: str, seed: int, *, is_warm: bool
     ) -> ordering.Ordering | None:
         """The target's order for columns of many categories, or None if they stay as they are."""
-        if many_categories == "sorted":
-            ordering.warn_of_shared_bins(self.schema, max_bins)
         if ordering.stays_sorted(self.schema, many_categories):
             return None
         sizes = tuple(map(len, self.classes))

@@ -134,9 +134,9 @@ def with_fold_codes(
     return _with_codes(table, columns, place)
 
 
-def warn_of_shared_bins(schema: Schema, max_bins: int) -> None:
+def warn_of_shared_bins(schema: Schema, many_categories: str, max_bins: int) -> None:
     """Warn of each column whose categories, in sorted order, outnumber the bins."""
-    for feature in orderable(schema):
+    for feature in orderable(schema) if many_categories == "sorted" else ():
         column = schema.columns[feature]
         if not column.by_target and (n_levels := len(column.categories or ())) >= max_bins:
             warnings.warn(

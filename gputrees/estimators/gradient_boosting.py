@@ -15,6 +15,7 @@ from gputrees.arrays import to_host
 from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES, BoostRules
 from gputrees.builder.boosting.booster import Booster, Score
 from gputrees.builder.boosting.callbacks import Callback, EarlyStopping, History, ProgressBar
+from gputrees.builder.boosting.cross_validation import cross_validate
 from gputrees.builder.boosting.metrics import VALIDATION, HostMetric, Loss, Metric, ScoreMetric
 from gputrees.builder.boosting.train import train
 from gputrees.builder.dataset import Dataset
@@ -78,7 +79,7 @@ class HistGradientBoosting(Boosted):
         y_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Boost for `max_iter` rounds, or until the score stops rising.
+        """Boost for up to `max_iter` rounds. With early stopping, the model ends at its best one.
 
         With `X_val` and `y_val`, early stopping scores those rows, and none of `X` is held out.
         """
@@ -88,13 +89,16 @@ class HistGradientBoosting(Boosted):
             if X_val is not None:
                 dataset.validation = self._read_validation(dataset, X_val, y_val, sample_weight_val)
             self._weigh_classes(dataset)
-            self.do_early_stopping_ = self._stops_early(dataset)
             objective, rules = self._objective(dataset), self._rules(dataset, start)
-            with progress_bar(self, self.max_iter - start.n_rounds, unit="round") as bar:
-                callbacks = self._callbacks(rules, start, X, X_val)
+            fold_scores = self._cross_validate(dataset, objective, rules, X, start)
+            self.do_early_stopping_ = self._stops_early(dataset) or bool(fold_scores)
+            if fold_scores:
+                rules = rules._replace(n_rounds=len(fold_scores) - 1)
+            with progress_bar(self, rules.n_rounds - start.n_rounds, unit="round") as bar:
+                callbacks = self._callbacks(dataset, rules, start, X, X_val)
                 callbacks += [ProgressBar(bar)] if self.verbose else []
                 booster = train(dataset, objective, rules, callbacks, start.model)
-            self._store(booster, start)
+            self._store(booster, start, fold_scores)
         return self
 
     @property
@@ -174,7 +178,7 @@ class HistGradientBoosting(Boosted):
     def _rules(self, dataset: Dataset, start: Start) -> BoostRules:
         max_depth = int(min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH))
         max_leaves = int(self.max_leaf_nodes or UNLIMITED_LEAVES)
-        holds_out = self.do_early_stopping_ and dataset.validation is None
+        holds_out = self._stops_early(dataset) and dataset.validation is None
         return BoostRules(
             seed=start.training.seed,
             n_rounds=int(self.max_iter),
@@ -192,20 +196,33 @@ class HistGradientBoosting(Boosted):
             interactions=interaction_sets(self.interaction_cst, dataset.schema),
         )
 
-    def _callbacks(self, rules: BoostRules, start: Start, X: Any, X_val: Any) -> list[Callback]:
+    def _cross_validate(
+        self, dataset: Dataset, objective: Objective, rules: BoostRules, X: Any, start: Start
+    ) -> list[Score]:
+        """The folds' mean scores up to the best round, if that is how this fit chooses it."""
+        if self.early_stopping != "auto" or self.warm_start or self._stops_early(dataset):
+            return []
+        metric, rule = partial(self._metric, HELD_OUT, X, start), self._stopping_rule()
+        return cross_validate(dataset, objective, rules, metric, *rule)
+
+    def _callbacks(
+        self, dataset: Dataset, rules: BoostRules, start: Start, X: Any, X_val: Any
+    ) -> list[Callback]:
         if not self.do_early_stopping_:
             return [History({"train_score_": Loss(TRAINING)})] if self.verbose else []
         metrics = {"train_score_": self._metric(TRAINING, X, start)}
+        if not self._stops_early(dataset):  # the folds have chosen the rounds
+            return [History(metrics)]
         if X_val is not None:
             metrics["validation_score_"] = self._metric(VALIDATION, X_val, start)
         elif rules.held_out:
             metrics["validation_score_"] = self._metric(HELD_OUT, X, start)
         history = History(metrics, {name: getattr(self, name, ()) for name in metrics})
         *_, watched = metrics
-        return [
-            history,
-            EarlyStopping(history, watched, int(self.n_iter_no_change), float(self.tol)),
-        ]
+        return [history, EarlyStopping(history, watched, *self._stopping_rule())]
+
+    def _stopping_rule(self) -> tuple[int, float]:
+        return int(self.n_iter_no_change), float(self.tol)
 
     def _metric(self, role: int, X: Any, start: Start) -> Metric:
         if callable(self.scoring):
@@ -215,14 +232,14 @@ class HistGradientBoosting(Boosted):
         name = self.scoring or ("accuracy" if is_classifier(self) else "r2")
         return ScoreMetric(role, partial(score_by_name, name))
 
-    def _store(self, booster: Booster, start: Start) -> None:
+    def _store(self, booster: Booster, start: Start, fold_scores: list[Score]) -> None:
         store(
             self, booster.model(), replace(start.training, digest=_held_out_digest(booster, start))
         )
         self.feature_gains_: np.ndarray = getattr(self, "feature_gains_", 0.0) + booster.gains()
         history = booster.history if self.do_early_stopping_ else {}
         self.train_score_ = np.array(history.get("train_score_", []), np.float64)
-        self.validation_score_ = np.array(history.get("validation_score_", []), np.float64)
+        self.validation_score_ = np.array(history.get("validation_score_", fold_scores), np.float64)
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -249,9 +266,9 @@ class HistGradientBoostingClassifier(BoostedClassifier, HistGradientBoosting):
 
     def _weigh_classes(self, dataset: Dataset) -> None:
         if self.class_weight is not None:
-            dataset.weigh_classes(
-                class_weights(self.class_weight, dataset.classes[0], dataset.class_sizes())
-            )
+            factors = class_weights(self.class_weight, dataset.classes[0], dataset.class_sizes())
+            for rows in filter(None, (dataset, dataset.validation)):
+                rows.weigh_classes(factors)
 
 
 @documented
@@ -273,6 +290,13 @@ class HistGradientBoostingRegressor(Regressor, HistGradientBoosting):
                 "loss='quantile' needs a quantile between 0 and 1, but quantile is None."
             )
         names = inspect.signature(kind).parameters.keys() & vars(self).keys()
+        if self.quantile is not None and "quantile" not in names:
+            warnings.warn(
+                f"quantile={self.quantile} has no effect with loss={self.loss!r}. Pass "
+                "loss='quantile' to predict that quantile.",
+                UserWarning,
+                stacklevel=3,
+            )
         return kind(**{name: float(vars(self)[name]) for name in names})
 
 
@@ -280,6 +304,7 @@ class _EstimatorMetric(HostMetric):
     """A `scoring` function, which gets the estimator as it is after each round, and raw rows."""
 
     def __init__(self, role: int, estimator: HistGradientBoosting, X: Any, start: Start) -> None:
+        _check_scorer(estimator.scoring)
         self.role, self.estimator, self.X, self.training = role, estimator, X, start.training
 
     def prepare(self, booster: Booster) -> None:
@@ -293,6 +318,22 @@ class _EstimatorMetric(HostMetric):
         for _ in range(booster.batch.n_rounds):
             store(self.estimator, booster.model(), self.training)
             yield float(self.estimator.scoring(self.estimator, self.X, y, **named))
+
+
+def _check_scorer(scoring: Any) -> None:
+    """Refuse a function of two targets, such as `roc_auc_score`, where a scorer is needed."""
+    signature = inspect.signature(scoring)
+    try:
+        takes_estimator = "y_true" not in list(signature.bind(None, None, None).arguments)[:1]
+    except TypeError:
+        takes_estimator = False
+    if not takes_estimator:
+        name = getattr(scoring, "__name__", "function")
+        raise ValueError(
+            f"scoring must be called as scoring(estimator, X, y), but {name} takes {signature}. "
+            "Pass a scorer's name, as in scoring='roc_auc', or wrap the metric, as in "
+            f"scoring=sklearn.metrics.make_scorer({name})."
+        )
 
 
 def _held_out_digest(booster: Booster, start: Start) -> str | None:

@@ -16,6 +16,7 @@ from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.builder.forest.importances import feature_importances
 from gputrees.checks import expect
 from gputrees.data.given import take_rows
+from gputrees.data.ordering import warn_of_shared_bins
 from gputrees.data.table import Table, exported_matrix, read_table
 from gputrees.estimators.base import Estimator
 from gputrees.estimators.fitting import Start, check_same_outputs, fitted_model, fitted_record
@@ -201,7 +202,8 @@ class Predictor(Estimator):
         """`_read_dataset`, with any columns of many categories as `many_categories` asks."""
         dataset, tree = self._read_dataset(X, y, sample_weight, start), self._base()
         if not isinstance(X, Table):  # a table that another estimator has encoded stays as it is
-            settings = tree.many_categories, tree.max_bins, start.training.seed
+            warn_of_shared_bins(dataset.schema, tree.many_categories, tree.max_bins)
+            settings = tree.many_categories, start.training.seed
             if found := dataset.learn_ordering(*settings, is_warm=start.model is not None):
                 dataset.recode(found)
                 start.training = replace(start.training, fold_codes=found.fold_codes)

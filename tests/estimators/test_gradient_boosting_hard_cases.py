@@ -261,3 +261,31 @@ def test_a_scorer_gets_a_list_of_dicts_as_a_list():
     rows = pd.DataFrame(X).add_prefix("c").to_dict("records")
     model = Regressor(max_iter=1, early_stopping=True, scoring=lambda model, X, y: len(X))
     assert model.fit(rows, y).validation_score_[0] == 30
+
+
+@pytest.mark.parametrize(
+    ("settings", "sign"),
+    [({"quantile": 0.9}, 1), ({"quantile": 0.1}, -1), ({"loss": "absolute_error"}, 1)],
+    ids=repr,
+)
+def test_a_quantile_reaches_groups_that_start_on_one_side_of_it(settings, sign):
+    groups = np.random.default_rng(0).choice(4, 1000, p=[0.1, 0.1, 0.1, 0.7])
+    values = sign * np.array([1.0, 2, 3, 5])
+    model = Regressor(**{"loss": "quantile", "max_iter": 200} | settings)
+    model.fit(groups[:, None], values[groups])
+    assert model.predict(np.arange(4)[:, None]) == pytest.approx(values, abs=0.1)
+
+
+@pytest.mark.parametrize("early_stopping", ["auto", False])
+@pytest.mark.parametrize("loss", ["gamma", "poisson"])
+def test_full_steps_on_a_skewed_target_do_not_run_away(loss, early_stopping):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 5))
+    y = rng.gamma(0.1, 10 * np.exp(X[:, 0] / 2))
+    model = Regressor(loss, learning_rate=1.0, early_stopping=early_stopping, random_state=0)
+    assert model.fit(X[:5000], y[:5000]).predict(X).max() < 10 * y[:5000].max()
+
+
+def test_a_quantile_that_the_loss_ignores_is_warned_of():
+    with pytest.warns(UserWarning, match="quantile=0.9 has no effect with loss='squared_error'"):
+        Regressor(quantile=0.9, max_iter=1).fit(*noisy(classes=0))

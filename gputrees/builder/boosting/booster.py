@@ -69,6 +69,12 @@ class Booster:
         self.batch, self.index = batch, index
         self._rounds.append((forest, batch.gains[slice(*ends)]))
 
+    def truncate(self, n_rounds: int) -> None:
+        """Drop the rounds after this many, and their scores."""
+        del self._rounds[n_rounds - self.n_earlier :]
+        for scores in self.history.values():
+            del scores[n_rounds + 1 :]
+
     def model(self) -> Model:
         """The model of the rounds so far."""
         trees = as_trees(self._forest(), len(self.record.schema))

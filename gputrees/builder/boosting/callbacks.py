@@ -53,7 +53,7 @@ class History(Callback):
 
 
 class EarlyStopping(Callback):
-    """Ends a fit when the scores of one of `History`'s metrics have not risen for a while."""
+    """Ends a fit once one of `History`'s metrics stops rising, and keeps it to its best round."""
 
     def __init__(self, history: History, name: str, patience: int, tol: float) -> None:
         self.history, self.name, self.patience, self.tol = history, name, patience, tol
@@ -75,6 +75,15 @@ class EarlyStopping(Callback):
             self.patience,
             self._tolerance,
         )
+
+    def after_training(self, booster: Booster) -> None:
+        booster.truncate(best_round(booster.history[self.name], max(booster.n_earlier, 1)))
+
+
+def best_round(scores: Sequence[Score], least: int = 1) -> int:
+    """The first round of the highest score, from round `least` on. Any number beats NaN."""
+    ranks = [-math.inf if math.isnan(score) else score for score in scores[least:]]
+    return least + ranks.index(max(ranks))
 
 
 def has_stalled(scores: Sequence[Score], patience: int, tolerance: float) -> bool:

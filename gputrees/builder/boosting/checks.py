@@ -21,16 +21,17 @@ _MANY_ROWS = 0.25
 
 def check_rows(dataset: Dataset, objective: Objective) -> None:
     """Refuse targets that the loss is not defined for, and warn of rows that would be lost."""
-    if not dataset.classes:
-        targets = np.concatenate(dataset.each(_some_targets))
-        _check_targets(objective, targets, "y")
-        if objective.bounds is None:
-            _warn_of_wild_targets(targets)
-        if dataset.validation is not None:
-            _check_targets(
-                objective, np.concatenate(dataset.validation.each(_some_targets)), "y_val"
-            )
+    check_targets(dataset, objective)
+    if not dataset.classes and objective.bounds is None:
+        _warn_of_wild_targets(np.concatenate(dataset.each(_some_targets)))
     _warn_of_uneven_weights(dataset)
+
+
+def check_targets(dataset: Dataset, objective: Objective) -> None:
+    """Refuse targets that the loss is not defined for."""
+    for rows, name in ((dataset, "y"), (dataset.validation, "y_val")):
+        if rows is not None and not rows.classes:
+            _check_targets(objective, np.concatenate(rows.each(_some_targets)), name)
 
 
 def _check_targets(objective: Objective, targets: np.ndarray, name: str) -> None:

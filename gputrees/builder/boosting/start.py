@@ -39,6 +39,9 @@ class TrainingTargets:
     def quantile(self, share: float) -> float:
         return float(select_quantiles(self.shards, 1, share, 64, _training_targets)[0])
 
+    def spread(self, centre: float) -> float:
+        return float(select_quantiles(self.shards, 1, 0.5, 32, _distances, centre)[0])
+
     def class_shares(self) -> np.ndarray:
         totals = total(self.shards, _class_weights, self.n_classes)
         return np.array([float(total_of(each) / self.weights[TRAINING]) for each in totals])
@@ -92,6 +95,15 @@ def _prepare_shard(shard: Shard, exponent: int, seed: int, cutoffs: np.ndarray) 
     if weights is not None:
         weights = xp.ldexp(weights, np.int32(-exponent))
     shard.examples, shard.candidates = replace(examples, weights=weights, roles=roles), ()
+
+
+def fold_numbers(shard: Shard, n_classes: int, n_folds: int, seed: int) -> np.ndarray:
+    """Each row's fold, or −1 if it has no weight or is its class's only row. Classes take turns."""
+    hashes, strata, has_weight = map(to_host, _hashes(shard, max(n_classes, 1), seed, TRAINING))
+    rows = np.flatnonzero(has_weight & (np.bincount(strata, has_weight)[strata] > 1))
+    folds = np.full(len(hashes), -1)
+    folds[rows[np.lexsort((hashes[rows], strata[rows]))]] = np.arange(len(rows)) % n_folds
+    return folds
 
 
 def sample_rows(shards: Shards, role: int, about: int, n_classes: int, seed: int) -> np.ndarray:
@@ -172,6 +184,11 @@ def _class_weights(shard: Shard, n_classes: int) -> np.ndarray:
 
 def _training_targets(shard: Shard) -> tuple[Array, Array, Array]:
     return shard.examples.targets, _strata(shard, 1), shard.examples.roles == TRAINING
+
+
+def _distances(shard: Shard, centre: float) -> tuple[Array, Array, Array]:
+    targets, groups, is_training = _training_targets(shard)
+    return np.abs(targets - centre), groups, is_training & (targets != centre)
 
 
 def _deviations(shard: Shard, centre: float) -> np.ndarray:

@@ -10,6 +10,7 @@ from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.callbacks import Callback
 from gputrees.builder.boosting.features import rules_for_views
 from gputrees.builder.dataset import Dataset
+from gputrees.data.ordering import warn_of_shared_bins
 from gputrees.data.views import Views, learn_views
 from gputrees.model.record import Model
 from gputrees.objectives import Objective
@@ -26,6 +27,7 @@ def train(
 ) -> Booster:
     """Add rounds to any `earlier` model, until it has `n_rounds` or a callback stops the fit."""
     checks.check_rows(dataset, objective)
+    warn_of_shared_bins(dataset.schema, rules.many_categories, rules.max_bins)
     booster = prepare(dataset, objective, rules, earlier)
     for callback in callbacks:
         callback.before_training(booster)
@@ -59,9 +61,7 @@ def prepare(
     )
 
     views, is_warm = Views.of(dataset.schema), earlier is not None
-    found = dataset.learn_ordering(
-        rules.many_categories, rules.max_bins, rules.seed, is_warm=is_warm
-    )
+    found = dataset.learn_ordering(rules.many_categories, rules.seed, is_warm=is_warm)
     if found is not None:
         views = learn_views(dataset.each_part, found, rules.min_leaf_rows)
         for rows in filter(None, (dataset, dataset.validation)):

@@ -48,6 +48,7 @@ def rules_struct(device: Device, rules: BoostRules) -> Struct:
         monotonic=device.contiguous(rules.monotonic, np.int8) if rules.monotonic.any() else None,
         interactions=device.contiguous(rules.interactions, np.uint64),
         quantile=float(rules.objective.quantile or 0),
+        smoothing=float(rules.objective.smoothing),
         learning_rate=float(rules.learning_rate),
         subsample=float(rules.subsample),
         min_leaf_hessian=float(rules.min_leaf_hessian),

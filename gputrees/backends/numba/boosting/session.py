@@ -255,6 +255,7 @@ def _scores(examples: Examples, rules: BoostRules, sums: np.ndarray, has_sets: b
         seed=np.uint64(rules.seed),
         loss=rules.objective.kernel,
         quantile=float(rules.objective.quantile or 0),
+        smoothing=float(rules.objective.smoothing),
         subsample=float(rules.subsample),
         base=constant(rules.base),
         sums=sums,

@@ -48,6 +48,7 @@ class Scores(NamedTuple):
     seed: Any  #: uint64
     loss: int
     quantile: float
+    smoothing: float
     subsample: float
     base: Pointer
     sums: Pointer  #: float64 (groups, rows)

@@ -1,0 +1,80 @@
+"""Choosing a small table's number of rounds, where too few rows could be held out to tell."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gputrees.arrays import to_host
+from gputrees.backends.session import BoostRules
+from gputrees.builder.boosting import checks, start
+from gputrees.builder.boosting.booster import Score
+from gputrees.builder.boosting.callbacks import History, best_round, has_stalled
+from gputrees.builder.boosting.metrics import Loss, Metric
+from gputrees.builder.boosting.train import boost, prepare
+from gputrees.builder.dataset import Dataset, LocalDataset
+from gputrees.data.examples import HELD_OUT
+from gputrees.objectives import Objective
+
+N_FOLDS = 3
+_LEAST_FOLD_ROWS = 40  # a fold needs more than these, and more than two leaves' worth
+
+
+def cross_validate(
+    dataset: Dataset,
+    objective: Objective,
+    rules: BoostRules,
+    make_metric: Callable[[], Metric],
+    patience: int,
+    tol: float,
+) -> list[Score]:
+    """The folds' mean score before the first round, and after each up to the best.
+
+    It is empty if the table is too small to judge. Each fold is boosted as a fit of its own.
+    """
+    checks.check_targets(dataset, objective)
+    rows = dataset.take()
+    folds = start.fold_numbers(rows.shard, rows.n_classes, N_FOLDS, rules.seed)
+    if not _can_judge(rows, folds, rules, make_metric()):
+        return []
+    curves: list[Iterable[tuple[Score, float]]] = [
+        _curve(rows, folds == fold, objective, rules, make_metric()) for fold in range(N_FOLDS)
+    ]
+    if dataset.resources.memory_limit is not None:  # then one fold at a time, to its last round
+        curves = list(map(list, curves))
+    means: list[Score] = []
+    for latest in zip(*curves, strict=True):
+        scores, units = zip(*latest, strict=True)
+        means.append(sum(scores) / N_FOLDS)
+        if has_stalled(means, patience, tol * min(units)):
+            break
+    return means[: best_round(means) + 1]
+
+
+def _can_judge(rows: LocalDataset, folds: np.ndarray, rules: BoostRules, metric: Metric) -> bool:
+    if (folds >= 0).sum() <= N_FOLDS * max(_LEAST_FOLD_ROWS, 2 * rules.min_leaf_rows):
+        return False
+    if isinstance(metric, Loss) or not rows.classes:
+        return True
+    labels = to_host(rows.target.encoded)[folds >= 0, 0]  # most scorers need every class
+    return bool(np.bincount(labels, minlength=rows.n_classes).min() >= N_FOLDS)
+
+
+def _curve(
+    whole: LocalDataset,
+    held_out: np.ndarray,
+    objective: Objective,
+    rules: BoostRules,
+    metric: Metric,
+) -> Iterator[tuple[Score, float]]:
+    """One fold's score as it starts and after each round, each with the unit of the tolerance."""
+    rows = whole.take()
+    shard = rows.shard
+    roles = np.where(held_out, HELD_OUT, to_host(shard.examples.roles)).astype(np.uint8)
+    shard.examples = replace(shard.examples, roles=shard.xp.asarray(roles))
+    booster, history = prepare(rows, objective, rules), History({"fold": metric})
+    history.before_training(booster)
+    unit = metric.unit(booster)
+    for _ in boost(booster, history.needs_losses):
+        history.after_round(booster)
+        yield booster.history["fold"][-1], unit
