@@ -15,7 +15,9 @@ package = Path(gputrees.__file__).parent
 assert checkout not in package.parents, f"imported the checkout, at {package}"
 assert (package / "py.typed").exists()
 assert kernels_folder() == package / "kernels"
-installed, wanted = ({path.name for path in root.glob("kernels/*")} for root in (package, checkout))
+installed, wanted = (
+    {path.name for path in root.glob("kernels/*/*")} for root in (package, checkout)
+)
 assert installed == wanted, f"CUDA sources differ: {installed ^ wanted}"
 
 X, y = load_wine(return_X_y=True)

@@ -22,7 +22,7 @@ MODULES = [
 ]
 
 
-class Tally:
+class LeafSums:
     """Counts the outcomes."""
 
     def __init__(self):
@@ -38,12 +38,12 @@ def main():
     for theirs, ours in ((sklearn.tree, gputrees.tree), (sklearn.ensemble, gputrees.ensemble)):
         for name in ours.__all__:
             setattr(theirs, name, getattr(ours, name))
-    tally = Tally()
+    exact_sum = LeafSums()
     with tempfile.TemporaryDirectory() as root:  # so that this project's settings do not apply
         options = ["--rootdir", root, "--config-file", "/dev/null", "-p", "no:cacheprovider"]
         options += ["--quiet", "--tb=line", "--disable-warnings", "-k", "not absolute_error"]
-        pytest.main([*options, *sys.argv[1:], "--pyargs", *MODULES], [tally])
-    passed, failed = tally.outcomes["passed"], tally.outcomes["failed"]
+        pytest.main([*options, *sys.argv[1:], "--pyargs", *MODULES], [exact_sum])
+    passed, failed = exact_sum.outcomes["passed"], exact_sum.outcomes["failed"]
     share = passed / max(passed + failed, 1)
     print(f"{passed} of {passed + failed} tests pass, {share:.1%}.")
     return int(share < LEAST_SHARE)

@@ -18,7 +18,7 @@ from gputrees.explain.dependence_plots import draw_dependence
 from gputrees.explain.display import as_given, as_text
 from gputrees.explain.wording import described
 from gputrees.model import combining
-from gputrees.model.record import Model
+from gputrees.model.record import Model, Record
 
 
 def _are_percentiles(pair: Any) -> bool:
@@ -82,7 +82,7 @@ def partial_dependence(
     if response_method != "auto" and not hasattr(model, response_method):
         raise ValueError(f"{type(model).__name__} has no {response_method} method.")
 
-    def response(record: Model, scores: Array) -> Array:
+    def response(record: Record, scores: Array) -> Array:
         if response_method == "decision_function" and record.classes:
             return combining.decision(record, scores).reshape(len(scores), -1)
         answers = combining.linked(record, scores)

@@ -17,7 +17,7 @@ from gputrees.arithmetic.elementary import exp, log, select
 from gputrees.arrays import Array, beside
 from gputrees.model.record import Link
 
-#: The fused kernels, as kernels/boost_arithmetic.cuh numbers them. With `HANDED`, a session is
+#: The fused kernels, as kernels/boosting/arithmetic.cuh numbers them. With `HANDED`, a session is
 #: handed the gradients that the objective's own method gives.
 SQUARED, PINBALL, POISSON, GAMMA, LOGISTIC, SOFTMAX, HANDED = range(7)
 

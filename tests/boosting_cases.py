@@ -8,7 +8,7 @@ from scipy import sparse
 from gputrees import objectives
 from gputrees.backends import select_backend, select_scan
 from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
-from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules
+from gputrees.backends.session import UNLIMITED_LEAVES, BoosterParams
 from gputrees.builder.boosting import rounds, start
 from gputrees.builder.shards import Shard
 from gputrees.data.bins import BinnedRows, find_bounds, make_bins
@@ -75,7 +75,7 @@ CASES = {
 
 
 def problem(loss, n_rows=600, weighted=False, max_bins=256, n_levels=30, light=1.0, **changes):
-    """The raw rows, their bins on the host, their prepared examples, and the rules."""
+    """The raw rows, their bins on the host, their prepared examples, and the parameters."""
     rng = np.random.default_rng(loss)
     X = rng.normal(size=(n_rows, N_FEATURES))
     X[:, 3], X[:, 4] = X[:, 3].round(), X[:, 2]  # few values, and a twin that ties
@@ -99,7 +99,7 @@ def problem(loss, n_rows=600, weighted=False, max_bins=256, n_levels=30, light=1
     shards, objective = shard_of(Examples.of(y, weights)), OBJECTIVES[loss]
     start.prepare_rows(shards, n_classes, held_out=0.2, seed=7)
     targets = start.TrainingTargets(shards, n_classes)
-    rules = BoostRules(
+    params = BoosterParams(
         seed=7,
         monotonic=np.zeros(N_FEATURES, np.int8),
         interactions=np.zeros((N_FEATURES, 0), np.uint64),
@@ -109,8 +109,8 @@ def problem(loss, n_rows=600, weighted=False, max_bins=256, n_levels=30, light=1
         objective=objective.adapted(targets),
         base=objective.base_score(targets),
     )
-    rules = start.with_precision(rules, targets, objective.typical_hessian(targets))
-    return X, BinnedRows(cells, bins), shards.examples, rules._replace(**changes)
+    params = start.with_precision(params, targets, objective.typical_hessian(targets))
+    return X, BinnedRows(cells, bins), shards.examples, params._replace(**changes)
 
 
 class OneShard(Shard):
@@ -128,22 +128,22 @@ def shard_of(examples, backend=None):
 
 def sparse_problem(**case):
     """`problem`, with most cells in one bin of their column: dense bins, then sparse ones."""
-    _, data, examples, rules = problem(**case)
+    _, data, examples, params = problem(**case)
     counts, rng = data.bins.counts, np.random.default_rng(0)
-    blanks = (counts * [0.5, 0.1, 0.9, 0.5, 0, 0.1]).astype(np.uint16)
-    shares = [0.5, 0.5, 0.2, rules.min_leaf_rows / len(examples) / 3, 0.1, 0.5]
-    cells = np.where(rng.random(data.cells.shape) < shares, data.cells, blanks)
-    stored = np.nonzero(cells != blanks)
-    rows = SparseRows.of(sparse.csr_array((cells[stored], stored), cells.shape), blanks)
-    narrowed = without_rare_columns(BinnedRows(rows, data.bins), rules.min_leaf_rows)
-    return BinnedRows(cells.astype(data.cells.dtype), data.bins), narrowed, examples, rules
+    defaults = (counts * [0.5, 0.1, 0.9, 0.5, 0, 0.1]).astype(np.uint16)
+    shares = [0.5, 0.5, 0.2, params.min_leaf_rows / len(examples) / 3, 0.1, 0.5]
+    cells = np.where(rng.random(data.cells.shape) < shares, data.cells, defaults)
+    stored = np.nonzero(cells != defaults)
+    rows = SparseRows.of(sparse.csr_array((cells[stored], stored), cells.shape), defaults)
+    narrowed = without_rare_columns(BinnedRows(rows, data.bins), params.min_leaf_rows)
+    return BinnedRows(cells.astype(data.cells.dtype), data.bins), narrowed, examples, params
 
 
-def opened(backend, data, examples, rules, spare_bytes=2**28):
+def opened(backend, data, examples, params, spare_bytes=2**28):
     """A shard with a session that has `spare_bytes` for histograms."""
     shard = shard_of(examples, backend)
     placed = data.placed(backend.asarray)
-    shard.session = backend.open_session(placed, shard.examples, rules, spare_bytes)
+    shard.session = backend.open_session(placed, shard.examples, params, spare_bytes)
     return shard
 
 
@@ -155,16 +155,16 @@ def views_of(bins):
     return replace(Views.of(Schema(columns, None, is_float32=False)), sets=sets)
 
 
-def outcome(grower, shards, data, rules, n_rounds=3):
+def outcome(grower, shards, data, params, n_rounds=3):
     """The forest of a few rounds, and every array that they yield."""
     found = list(
-        rounds.grow_batches(grower, shards, rules, views_of(data.bins), range(n_rounds), True)
+        rounds.grow_batches(grower, shards, params, views_of(data.bins), range(n_rounds), True)
     )
     forest = concatenate([each.forest for each in found])
     arrays = [forest.split_offsets, forest.splits, forest.leaf_rows, forest.leaf_moments]
     arrays += sets_of(forest).values()
     arrays.append(np.concatenate([each.gains for each in found]))
-    return forest, [*arrays, np.concatenate([each.tallies for each in found])]
+    return forest, [*arrays, np.concatenate([each.exact_sums for each in found])]
 
 
 def assert_same_arrays(found, expected):
@@ -177,9 +177,9 @@ class Pieces:
 
     rounds_at_once, refits_leaves = 1, False
 
-    def __init__(self, shards, bins=None, rules=None, waves=None, scan="numpy"):
-        self.shards, self.rules = shards, rules
-        self.pace = rules, waves, bins and select_scan(scan, bins, rules)
+    def __init__(self, shards, bins=None, params=None, schedule=None, scan="numpy"):
+        self.shards, self.params = shards, params
+        self.pace = params, schedule, bins and select_scan(scan, bins, params)
 
     def each(self, step, *arguments):
         return [step(shard, *arguments) for shard in self.shards]
@@ -193,14 +193,14 @@ class Pieces:
             return lambda *arguments: self._ask(name, *arguments)
         return lambda *arguments: combine(self._ask(name, *arguments), axis=0)
 
-    def count(self, nodes):
+    def build_histograms(self, nodes):
         total = None
         for shard in self.shards:
-            total = shard.session.count(nodes, onto=total)
+            total = shard.session.build_histograms(nodes, onto=total)
         return total
 
     def grow(self, tree):
         return grow_in_steps(self, tree, *self.pace)
 
     def boost(self, rounds, with_losses):
-        return boost_in_steps(self, rounds, self.rules), None
+        return boost_in_steps(self, rounds, self.params), None

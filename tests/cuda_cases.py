@@ -8,7 +8,7 @@ from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import to_host
 from gputrees.backends.numpy import NumpyBackend
-from gputrees.backends.protocol import Rules, TreeBatch
+from gputrees.backends.protocol import TreeBatch, TreeParams
 from gputrees.backends.session import UNLIMITED_DEPTH
 from gputrees.builder.sampling import RowSampler
 from gputrees.data.bins import BinnedRows, find_bounds, make_bins
@@ -28,15 +28,15 @@ class Case:
     data: BinnedRows
     targets: Targets
     batch: TreeBatch
-    rules: Rules
+    params: TreeParams
 
-    def arguments(self, backend) -> tuple[BinnedRows, Targets, TreeBatch, Rules]:
+    def arguments(self, backend) -> tuple[BinnedRows, Targets, TreeBatch, TreeParams]:
         """In a backend's memory, with weights of its own to change."""
         return (
             BinnedRows(backend.asarray(self.data.cells), self.data.bins),
             self.targets.placed(backend.asarray),
             replace(self.batch, weights=backend.asarray(self.batch.weights.copy())),
-            self.rules,
+            self.params,
         )
 
     def grow(self, backend) -> Forest:
@@ -58,7 +58,7 @@ def make_case(
     n_allowed: int | None = None,
     monotonic: bool = False,
     logarithmic: bool = False,
-    **rules,
+    **params,
 ) -> Case:
     """A noisy problem: classes unless `n_values` asks for that many regression outputs."""
     random = np.random.default_rng(seed)
@@ -77,18 +77,18 @@ def make_case(
         tree_weights = REFERENCE.draw_counts(keys, n_rows, n_rows, None)
 
     directions = random.integers(-1, 2, n_features) * (levels == 0) * monotonic
-    default_rules = Rules(
+    default_params = TreeParams(
         criterion=CRITERIA[(VALUE_CRITERIA if n_values else CLASS_CRITERIA)[logarithmic]],
         max_features=min(2, n_features),
         max_depth=UNLIMITED_DEPTH,
-        min_split_rows=2 * rules.get("min_leaf_rows", 1),
+        min_split_rows=2 * params.get("min_leaf_rows", 1),
         min_leaf_rows=1,
         min_leaf_weight=0.0,
         min_gain=0.0,
         random_cuts=False,
         monotonic=directions.astype(np.int8),
     )
-    chosen = default_rules._replace(**rules)
+    chosen = default_params._replace(**params)
     if n_values:
         goals = np.column_stack([np.round(signal * (2 + i), 1 - i) for i in range(n_values)])
         goals = np.maximum(goals, 0) if logarithmic else goals

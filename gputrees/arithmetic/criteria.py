@@ -1,4 +1,4 @@
-"""How good a split is. `CRITERIA` lists the criteria, and kernels/arithmetic.cuh is the twin.
+"""How good a split is. `CRITERIA` lists the criteria; kernels/common/arithmetic.cuh is the twin.
 
 A *channel* is one class's weight or one output's weighted sum. Gini impurity is squared error
 on one-hot labels, and entropy is Poisson deviance on them, so four criteria need two formulas.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gputrees.arrays import gpu_number
 from gputrees.backends.protocol import Backend, BackendUnavailableError
-from gputrees.backends.session import BoostRules, Scan
+from gputrees.backends.session import BoosterParams, Scan
 from gputrees.data.bins import Bins
 from gputrees.machine import thread_count
 
@@ -47,11 +47,11 @@ def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
     return _load(name, thread_count(n_jobs))
 
 
-def select_scan(name: str, bins: Bins, rules: BoostRules) -> Scan:
+def select_scan(name: str, bins: Bins, params: BoosterParams) -> Scan:
     """A booster's search for splits on the host: Numba's, unless it is absent or not wanted."""
     if Resources(name).on_host().backend == "numpy":
-        return importlib.import_module(f"{__name__}.numpy.boosting.scan").Scanner(bins, rules)
-    return importlib.import_module(f"{__name__}.numba.boosting.scanner").Scanner(bins, rules)
+        return importlib.import_module(f"{__name__}.numpy.boosting.scan").Scanner(bins, params)
+    return importlib.import_module(f"{__name__}.numba.boosting.scanner").Scanner(bins, params)
 
 
 @contextmanager

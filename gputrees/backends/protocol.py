@@ -10,7 +10,7 @@ import numpy as np
 
 from gputrees.arithmetic.criteria import Criterion
 from gputrees.arrays import Array
-from gputrees.backends.session import UNLIMITED_LEAVES, BoostRules, Session
+from gputrees.backends.session import UNLIMITED_LEAVES, BoosterParams, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
@@ -33,7 +33,7 @@ class BackendUnavailableError(RuntimeError):
         self.hardware_present = hardware_present
 
 
-class Rules(NamedTuple):
+class TreeParams(NamedTuple):
     """How nodes are split: the same for every tree in a fit."""
 
     criterion: Criterion
@@ -109,7 +109,7 @@ class Backend(Protocol):
     def asarray(self, array: Array) -> Array:
         """A host array, or any library's device array, in this backend's memory."""
 
-    def keep(self, array: Array) -> Array:
+    def persist(self, array: Array) -> Array:
         """`asarray` for what a model holds on to. Any thread or stream may use the result at once.
 
         It does not tie up working memory.
@@ -121,14 +121,19 @@ class Backend(Protocol):
     def fetch(self, results: Iterable[Array]) -> Iterator[np.ndarray]:
         """Each result on the host, to be copied from. A device computes the next meanwhile."""
 
-    def turn(self) -> AbstractContextManager[object]:
+    def device_lock(self) -> AbstractContextManager[object]:
         """Inside, a fit may use the free memory: other threads' fits on that device wait."""
 
     def free_bytes(self) -> int:
         """How much of this backend's memory is free."""
 
     def workspace(
-        self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
+        self,
+        n_rows: int,
+        bins: Bins,
+        targets: Targets,
+        params: TreeParams,
+        n_stored: int | None = None,
     ) -> Workspace:
         """An upper estimate of what growing trees takes. `n_stored` is as in `BinnedRows`."""
 
@@ -146,21 +151,23 @@ class Backend(Protocol):
     ) -> Array:
         """int32 (keys, rows): how often `arithmetic.sampling.draw_rows` picks each row."""
 
-    def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
+    def grow(
+        self, data: BinnedRows, targets: Targets, batch: TreeBatch, params: TreeParams
+    ) -> Forest:
         """Grow whole trees, with `leaf_weights` of the same type as the batch's weights."""
 
     def session_bytes(
-        self, n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None = None
+        self, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
     ) -> int:
         """An upper estimate of the least that a session takes beside its arguments."""
 
     def open_session(
-        self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int
+        self, data: BinnedRows, examples: Examples, params: BoosterParams, spare_bytes: int
     ) -> Session:
         """Start gradient boosting, with `spare_bytes` beyond `session_bytes` for histograms."""
 
-    def tally_losses(self, examples: Examples, rules: BoostRules, sums: Array) -> Array:
-        """`scores.tally_losses` of rows in the backend's memory, by the objective's kernel."""
+    def sum_losses(self, examples: Examples, params: BoosterParams, sums: Array) -> Array:
+        """`scores.sum_losses` of rows in the backend's memory, by the objective's kernel."""
 
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:
         """int32 (rows, trees): the leaf that each row reaches, counted within its tree.
@@ -222,12 +229,12 @@ class BoostsStumps(Protocol):
         data: BinnedRows,
         targets: Targets,
         batch: TreeBatch,
-        rules: Rules,
+        params: TreeParams,
         learning_rate: float,
     ) -> tuple[Forest, np.ndarray]:
         """A round for each key, exactly as `builder.adaboost.rounds.samme_rounds` would do it.
 
-        There is one output, `rules.max_depth` is 1, and every round searches all the features,
+        There is one output, `params.max_depth` is 1, and every round searches all the features,
         with no random cuts or constraints, in dense cells. `batch.weights` is int64 (1, rows), and
         is left as the round after the last would need it. Returns the trees, and their int64
         (rounds, 2) missed and hit weights on the host. Rounds after one that ends the boosting are

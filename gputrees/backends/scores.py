@@ -4,42 +4,42 @@ from types import ModuleType
 
 import numpy as np
 
+from gputrees.arithmetic.exact_sums import exact_sum
 from gputrees.arithmetic.hashing import ROW_SAMPLE, draw, tree_keys, uniform
-from gputrees.arithmetic.tallies import tally
 from gputrees.arrays import Array, beside
-from gputrees.backends.session import BoostRules
+from gputrees.backends.session import BoosterParams
 from gputrees.data.examples import IGNORED, N_ROLES, TRAINING, Examples
 
 
-def in_sample(xp: ModuleType, examples: Examples, rules: BoostRules, tree: int) -> Array:
+def in_sample(xp: ModuleType, examples: Examples, params: BoosterParams, tree: int) -> Array:
     """bool (rows,): which rows a tree counts."""
     is_counted = examples.roles == TRAINING
-    if rules.subsample < 1:
-        key = tree_keys(rules.seed, range(tree, tree + 1))[0]
-        is_counted &= uniform(draw(key, ROW_SAMPLE + examples.numbers(xp))) < rules.subsample
+    if params.subsample < 1:
+        key = tree_keys(params.seed, range(tree, tree + 1))[0]
+        is_counted &= uniform(draw(key, ROW_SAMPLE + examples.numbers(xp))) < params.subsample
     return is_counted
 
 
-def write_gradients(examples: Examples, rules: BoostRules, sums: Array, out: Array) -> None:
+def write_gradients(examples: Examples, params: BoosterParams, sums: Array, out: Array) -> None:
     """Fill a `Session.gradients` from the rows' (groups, rows) sums."""
-    out[0], out[1] = rules.objective.gradients(_scores(rules, sums), examples.targets)
+    out[0], out[1] = params.objective.gradients(_scores(params, sums), examples.targets)
 
 
-def row_losses(examples: Examples, rules: BoostRules, sums: Array) -> Array:
+def row_losses(examples: Examples, params: BoosterParams, sums: Array) -> Array:
     """float64 (rows,): each row's loss at a weight of one, from its (groups, rows) sums."""
-    losses = rules.objective.loss(_scores(rules, sums), examples.targets)
+    losses = params.objective.loss(_scores(params, sums), examples.targets)
     return np.where(losses > 0.0, losses, 0.0)  # rounding may leave one just under zero
 
 
-def tally_losses(xp: ModuleType, examples: Examples, rules: BoostRules, sums: Array) -> Array:
-    """int64 (stages, 2, BUCKETS): the tallies of the training and held-out rows' weighted losses.
+def sum_losses(xp: ModuleType, examples: Examples, params: BoosterParams, sums: Array) -> Array:
+    """int64 (stages, 2, BUCKETS): the training and held-out rows' weighted losses, summed.
 
     `sums` is float64 (stages, groups, rows).
     """
-    losses = (examples.weighted(row_losses(examples, rules, stage)) for stage in sums)
-    return xp.stack([tally(xp, each, examples.roles, N_ROLES)[:IGNORED] for each in losses])
+    losses = (examples.weighted(row_losses(examples, params, stage)) for stage in sums)
+    return xp.stack([exact_sum(xp, each, examples.roles, N_ROLES)[:IGNORED] for each in losses])
 
 
-def _scores(rules: BoostRules, sums: Array) -> Array:
-    scores = beside(rules.base[:, None], sums) + sums
+def _scores(params: BoosterParams, sums: Array) -> Array:
+    scores = beside(params.base[:, None], sums) + sums
     return scores if len(scores) > 1 else scores[0]

@@ -1,14 +1,14 @@
 """What a backend does for gradient boosting. `backends/numpy/boosting` defines the right answers.
 
 A *session* keeps the rows' scores, derivatives and order in the backend's memory for a whole fit.
-Growing a tree has a row side (`Rows`) and a tree side, which meet once a *wave*:
+Growing a tree has a row side (`Rows`) and a tree side, which meet once a *node batch*:
 
-    row side                                 tree side
-    largest_derivatives  -- two maxima -->   choose the units
-    plant                -- four sums --->   make the root
-    count                -- histograms -->   scan: each new node's best split
-    partition            <-- nodes ------    select: which nodes to split next; then count again
-    add                  <-- values -----    no node is left to split
+    row side                                  tree side
+    largest_derivatives  -- two maxima -->    choose the scale
+    init_root            -- four sums --->    make the root
+    build_histograms     -- histograms -->    scan: each new node's best split
+    partition            <-- nodes ------     select: which nodes to split next, and so on
+    add                  <-- values -----     no node is left to split
 
 All that leaves the row side is a sum of integers or a maximum, so the rows can be cut into shards
 anywhere, and the answers of the shards combine into exactly those of the whole table.
@@ -36,7 +36,7 @@ N_SUMS = 3
 SQUARES, N_ROOT_SUMS = 3, 4
 
 #: A node of a growing tree, numbered in order of creation from the root's 0. It is laid out as a
-#: C structure. Sums, values and gains are in the tree's `Units`.
+#: C structure. Sums, values and gains are in the tree's `GradientScale`.
 NODE = np.dtype(
     [
         ("key", np.uint64),
@@ -67,7 +67,7 @@ NODE = np.dtype(
 )
 
 
-class BoostRules(NamedTuple):
+class BoosterParams(NamedTuple):
     """All that decides a booster's trees, beside the rows. It is on the host, and pickles."""
 
     seed: int
@@ -118,14 +118,16 @@ class BoostRules(NamedTuple):
         return min(self.max_leaves, 2 ** min(self.max_depth, 31), by_rows)
 
 
-class Units(NamedTuple):
+class GradientScale(NamedTuple):
     """What one integer of a tree's gradients, and of its hessians, stands for."""
 
     gradient: float
     hessian: float
 
     @classmethod
-    def within(cls, gradient_bound: float, hessian_bound: float, extra_bits: int) -> "Units":
+    def within(
+        cls, gradient_bound: float, hessian_bound: float, extra_bits: int
+    ) -> "GradientScale":
         """The finest units that suit derivatives of at most these sizes."""
         gradient = unit_for(gradient_bound, GRADIENT_BITS + extra_bits)
         return cls(gradient, unit_for(hessian_bound, HESSIAN_BITS + extra_bits))
@@ -139,7 +141,7 @@ class GrownTree(NamedTuple):
     """A finished tree, on the host."""
 
     nodes: np.ndarray  #: NODE (nodes,)
-    units: Units
+    scale: GradientScale
     #: uint32 (nodes, `Bins.set_words`). For a split of a categorical feature, a bit for each bin
     #: that goes to the other side from the missing values. Void for other nodes.
     sets: np.ndarray
@@ -152,17 +154,17 @@ class GrownTree(NamedTuple):
         return holder
 
 
-class Waves(NamedTuple):
+class GrowthSchedule(NamedTuple):
     """How a tree's growth is paced. It never changes the tree."""
 
-    #: The most nodes that a wave splits. Best-first growth works ahead if it is more than one.
+    #: The most nodes that a batch splits. Best-first growth works ahead if it is more than one.
     width: int
     #: Keep each leaf's histogram, count only the smaller child, and subtract for the larger.
     #: Otherwise count both, and keep none.
     subtracts: bool
 
     @classmethod
-    def within(cls, n_bytes: int, bins: Bins, most_leaves: int, width: int) -> "Waves":
+    def within(cls, n_bytes: int, bins: Bins, most_leaves: int, width: int) -> "GrowthSchedule":
         """The fastest pace, up to `width`, whose histograms fit in `n_bytes`; at least two do."""
         n_histograms = n_bytes // histogram_bytes(bins)
         if n_histograms >= most_leaves:
@@ -198,7 +200,12 @@ class Scan(Protocol):
     set_words: int  #: as in `Bins`
 
     def __call__(
-        self, nodes: np.ndarray, sets: np.ndarray, number: int, histogram: np.ndarray, units: Units
+        self,
+        nodes: np.ndarray,
+        sets: np.ndarray,
+        number: int,
+        histogram: np.ndarray,
+        scale: GradientScale,
     ) -> None:
         """Write one node's best split, if any has a gain, to a tree's `NODE` records and sets."""
 
@@ -212,7 +219,7 @@ class Rows(Protocol):
         It is asked only if the objective has no `bounds`.
         """
 
-    def plant(self, tree: int, units: Units) -> np.ndarray:
+    def init_root(self, tree: int, scale: GradientScale) -> np.ndarray:
         """Put every row in the root, with its derivatives. Returns the root's int64 (4,) sums.
 
         A weighted derivative is rounded to the nearest number of units, with ties to even, and a
@@ -221,7 +228,7 @@ class Rows(Protocol):
         `SQUARES` follows `newton.squared_scale`, and is zero if no feature is categorical.
         """
 
-    def count(self, nodes: np.ndarray) -> np.ndarray:
+    def build_histograms(self, nodes: np.ndarray) -> np.ndarray:
         """int64 (nodes, bins of all features, 3): the histograms of some numbered leaves."""
 
     def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
@@ -249,7 +256,7 @@ class Boosts(Protocol):
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray | None]:
         """`grow` and `add` for each tree of some rounds, with the outputs of the nodes' values.
 
-        If asked, it also gives `scores.tally_losses` after each round, as (rounds, 2, BUCKETS).
+        If asked, it also gives `scores.sum_losses` after each round, as (rounds, 2, BUCKETS).
         A session that takes one round at a time may give None, and leave them to its caller.
         """
 
@@ -261,12 +268,12 @@ class Session(Rows, Boosts, Protocol):
     examples: Examples
     #: float64 (groups, rows), in the backend's memory: the sums of the trees so far. They start at
     #: zero, and may be written before the first step, to carry on from earlier trees.
-    sums: Array
+    raw_predictions: Array
     #: float64 (2, groups, rows), in the backend's memory, if the objective's kernel is `HANDED`.
     #: Before each round, the caller writes the gradients and the hessians here, without weights.
     gradients: Array
 
-    def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
+    def build_histograms(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
         """See `Rows`. Shards add `onto` one array, as fresh memory costs more than a small node."""
 
     def node_of_rows(self) -> Array:

@@ -32,7 +32,7 @@ _SORTED_CELLS = 2**17  # stored cells that are sorted at a time, which keeps the
 _RAW_CELL_BYTES = 48  # a stored value and its place, in the copies that binning makes
 _SORTED_CELL_BYTES = 200  # the temporary arrays for one stored cell, as its column is sorted
 _SPARSE_CELL_BYTES = 12  # a stored cell's bin and place, by row and by column
-_SPARSE_BINS_BYTES = 64  # the starts and blank of a sparse column, and its first two bins
+_SPARSE_BINS_BYTES = 64  # the starts and default of a sparse column, and its first two bins
 
 
 def reserve_table(budget: Budget, table: Table, max_bins: int) -> Budget:
@@ -161,7 +161,7 @@ def _bin_sparse(
     budget = budget.after(_RAW_CELL_BYTES * int(table.matrix.nnz), "the stored values by column")
     rows = table.sparse_rows()
     cells_per_pass = min(_SORTED_CELLS, budget.spare // _SORTED_CELL_BYTES)
-    sizes = np.diff(rows.by_column.starts) + 1  # with the blank
+    sizes = np.diff(rows.by_column.starts) + 1  # with the default
     budget.after(int(sizes.max()) * _SORTED_CELL_BYTES, "sorting one column")
 
     counted = np.ones(len(table), bool) if counted is None else to_host(counted)
@@ -169,7 +169,7 @@ def _bin_sparse(
     for index in table.schema.recoded:
         levels[index] = table.schema.columns[index].subset_levels
     for columns in runs_within(sizes, cells_per_pass):
-        group = CountedColumns(rows.by_column, columns, rows.blanks, counted)
+        group = CountedColumns(rows.by_column, columns, rows.defaults, counted)
         found.append(group.bins(max_bins, levels[columns]))
     bins = join_bins(found)
     return BinnedRows(bin_sparse_rows(rows, bins, cells_per_pass), bins)

@@ -39,11 +39,11 @@ class RowSampler:
         """The real weight of one unit of `counts`."""
         return self.weights.unit if self.n_draws is None else 1.0
 
-    def kept(self, keep: Callable[[Array], Array]) -> "RowSampler":
-        """The same sampler for a model to hold on to, with `keep` applied to device weights."""
+    def kept(self, persist: Callable[[Array], Array]) -> "RowSampler":
+        """The same sampler for a model to hold on to, with `persist` applied to device weights."""
         if not on_device(self.weights.multiples):
             return self
-        weights = dataclasses.replace(self.weights, multiples=keep(self.weights.multiples))
+        weights = dataclasses.replace(self.weights, multiples=persist(self.weights.multiples))
         return dataclasses.replace(self, weights=weights)
 
     def limits(self) -> DrawLimits | None:

@@ -37,7 +37,7 @@ class Shard:
     #: What a selection keeps between its passes: keys, their groups and their weights.
     candidates: tuple[Array, ...] = ()
     #: float64 (outputs, rows): what a booster's trees add up to, for rows that have no session.
-    sums: Array
+    raw_predictions: Array
 
     def __init__(self, backend: Backend, table: Table, first_row: int = 0) -> None:
         self.backend, self.table, self.first_row = backend, table, first_row

@@ -13,7 +13,7 @@ from distributed import futures_of, get_client
 
 from gputrees.arrays import to_host
 from gputrees.backends import Resources, select_backend
-from gputrees.backends.session import BoostRules
+from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting.session import STEP_BYTES
 from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.builder.forest.trainer import ForestConfig
@@ -101,9 +101,9 @@ class ClusterDataset(Dataset):
         return forest.out_of_bag_sums(self.pool, model, training)
 
     def open_session(
-        self, views: Views, rules: BoostRules, earlier: Forest | None
+        self, views: Views, params: BoosterParams, earlier: Forest | None
     ) -> ClusterSession:
-        return ClusterSession(self.pool, views, rules, earlier)
+        return ClusterSession(self.pool, views, params, earlier)
 
     @cached_property
     def backend_names(self) -> str:

@@ -80,7 +80,7 @@ def grow(
         return (_grow_sample, (_draw(config, job),)) if is_sampled else (_grow_whole, (job,))
 
     jobs, grown = [trees[run] for run in spans(len(trees), size)], {}
-    for job, forest in pool.share_out(jobs, call_for):
+    for job, forest in pool.distribute(jobs, call_for):
         grown[job] = forest
         n_bytes = sum(each.nbytes for each in grown.values())
         check_model_fits(n_bytes, sum(map(len, grown)), len(trees))
@@ -111,7 +111,7 @@ def out_of_bag_sums(
             for part in pool.table.rows
             for run in spans(part.stop - part.start, room // row_bytes)
         ]
-        for rows, (own_sums, counts) in pool.share_out(runs, call_for, lambda rows: rows.start):
+        for rows, (own_sums, counts) in pool.distribute(runs, call_for, lambda rows: rows.start):
             sums[rows] = own_sums
             n_trees[rows] += counts
     return sums, n_trees

@@ -157,7 +157,7 @@ class WorkerPool:
         answers = {row: answer for own in by_worker for row, answer in own.items()}
         return [answers[row] for row in sorted(answers)]
 
-    def share_out(
+    def distribute(
         self,
         jobs: Iterable[Job],
         call_for: Callable[[Job], Call],

@@ -2,7 +2,7 @@
 
 Each partition is a shard with a session of its own. A worker adds up its shards' answers before it
 sends them. A step that has no answer travels with the next one that has, so a tree takes one round
-trip for its root and one for each wave of splits.
+trip for its root and one for each batch of splits.
 """
 
 from collections.abc import Iterable
@@ -16,10 +16,10 @@ from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_ste
 from gputrees.backends.session import (
     N_ROOT_SUMS,
     N_SUMS,
-    BoostRules,
+    BoosterParams,
+    GradientScale,
     GrownTree,
-    Units,
-    Waves,
+    GrowthSchedule,
     histogram_bytes,
 )
 from gputrees.builder.boosting import features
@@ -34,7 +34,7 @@ from gputrees.data.views import Views
 from gputrees.machine import free_host_bytes
 from gputrees.model.forest import Forest, concatenate
 
-_WIDEST_WAVE = 256
+_WIDEST_BATCH = 256
 _HISTOGRAM_COPIES = 3  # a shard's answer, the worker's sum, and that on its way out
 _MOST_ANSWER_BYTES = 2**26
 _CLIENT_SHARE = 4  # the client's histograms take one part in this many of its free memory
@@ -47,27 +47,27 @@ class ClusterSession:
     rounds_at_once, refits_leaves = 1, False
 
     def __init__(
-        self, pool: WorkerPool, views: Views, rules: BoostRules, earlier: Forest | None
+        self, pool: WorkerPool, views: Views, params: BoosterParams, earlier: Forest | None
     ) -> None:
         """Bin the workers' rows, and take up after any `earlier` trees."""
-        self.pool, self.rules = pool, rules
+        self.pool, self.params = pool, params
         pool.tell(_choose_rows, views)
-        pool.tell(reserve_cells, views.for_training.schema, rules.max_bins)
-        self.bins = bins = find_bins(pool, views.for_training.schema, rules.max_bins)
-        self._most_nodes = min(pool.ask(_open, bins, rules, changes_state=True))
-        if len(suspects := features.suspect_features(bins, rules)):
+        pool.tell(reserve_cells, views.for_training.schema, params.max_bins)
+        self.bins = bins = find_bins(pool, views.for_training.schema, params.max_bins)
+        self._most_nodes = min(pool.ask(_open, bins, params, changes_state=True))
+        if len(suspects := features.suspect_features(bins, params)):
             sizes = pool.ask(_bin_sizes, suspects, combine=_summed)
-            rules = features.without_idle_features(rules, bins, sizes)
+            params = features.without_idle_features(params, bins, sizes)
         self._n_opening_calls, self._resumed = len(pool.history), (views, earlier)
         self._finished: list[GrownTree] = []  # with outputs for values
         pool.tell(_catch_up, views, earlier, [])
 
         most_leaves, n_bytes = (
-            rules.most_leaves(len(pool.table)),
+            params.most_leaves(len(pool.table)),
             free_host_bytes() // _CLIENT_SHARE,
         )
-        waves = Waves.within(n_bytes, bins, most_leaves, _WIDEST_WAVE)
-        self._pace = rules, waves, select_scan(pool.resources.backend, bins, rules)
+        schedule = GrowthSchedule.within(n_bytes, bins, most_leaves, _WIDEST_BATCH)
+        self._pace = params, schedule, select_scan(pool.resources.backend, bins, params)
         self._root = np.empty(0)
 
     def grow(self, tree: int) -> GrownTree:
@@ -75,23 +75,25 @@ class ClusterSession:
         return self._latest
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], None]:
-        return boost_in_steps(self, rounds, self.rules), None
+        return boost_in_steps(self, rounds, self.params), None
 
     def largest_derivatives(self, tree: int) -> tuple[float, float]:
         gradient, hessian = self.pool.ask(_largest_derivatives, tree, combine=_largest)
         return float(gradient), float(hessian)
 
-    def plant(self, tree: int, units: Units) -> np.ndarray:
+    def init_root(self, tree: int, scale: GradientScale) -> np.ndarray:
         """The root's histogram comes along, in the same array as its sums."""
-        answer = self.pool.ask(_plant, tree, units, combine=_summed, changes_state=True)
+        answer = self.pool.ask(_init_root, tree, scale, combine=_summed, changes_state=True)
         self._root = answer[:-N_ROOT_SUMS].reshape(1, -1, N_SUMS)
         return answer[-N_ROOT_SUMS:]
 
-    def count(self, nodes: np.ndarray) -> np.ndarray:
+    def build_histograms(self, nodes: np.ndarray) -> np.ndarray:
         if nodes[0] == 0:
             return self._root
         runs = spans(len(nodes), self._most_nodes)
-        found = [self.pool.ask(_count, nodes[run].tolist(), combine=_summed) for run in runs]
+        found = [
+            self.pool.ask(_build_histograms, nodes[run].tolist(), combine=_summed) for run in runs
+        ]
         return found[0] if len(found) == 1 else np.concatenate(found)
 
     def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
@@ -101,8 +103,8 @@ class ClusterSession:
         self.pool.tell(_add, tree, outputs)
         nodes = self._latest.nodes.copy()
         nodes["value"] = outputs
-        self._finished.append(GrownTree(nodes, Units(1.0, 1.0), self._latest.sets))
-        if (tree + 1) % len(self.rules.base) == 0:  # the trees so far now stand for all the calls
+        self._finished.append(GrownTree(nodes, GradientScale(1.0, 1.0), self._latest.sets))
+        if (tree + 1) % len(self.params.base) == 0:  # the trees so far now stand for all the calls
             finished = list(self._finished)
             self.pool.history[self._n_opening_calls :] = [(_catch_up, (*self._resumed, finished))]
 
@@ -126,14 +128,14 @@ def _choose_rows(worker: WorkerState, views: Views) -> None:
         partition.counted = partition.examples.counted
 
 
-def _open(worker: WorkerState, bins: Bins, rules: BoostRules) -> int:
+def _open(worker: WorkerState, bins: Bins, params: BoosterParams) -> int:
     """Start every shard's session. Returns how many nodes the worker can count at a time."""
     backend, worker.bins = worker.backend, bins
     sizes = [len(partition.table) for partition in worker.partitions]
-    n_bytes = sum(backend.session_bytes(size, bins, rules) for size in sizes)
+    n_bytes = sum(backend.session_bytes(size, bins, params) for size in sizes)
     n_bytes += sum(partition.examples.nbytes for partition in worker.partitions)
     n_bytes += max(sizes) * STEP_BYTES  # shards take turns
-    if rules.objective.quantile is not None:  # other selections end before a session starts
+    if params.objective.quantile is not None:  # other selections end before a session starts
         n_bytes += sum(sizes) * CANDIDATE_BYTES
     n_followers = min(-(-len(worker.peers) // FAN_IN) - 1, FAN_IN)
     node_bytes = (_HISTOGRAM_COPIES + n_followers) * histogram_bytes(bins)
@@ -146,7 +148,7 @@ def _open(worker: WorkerState, bins: Bins, rules: BoostRules) -> int:
         partition.cells = worker.binned(partition)
         partition.features, partition.counted = partition.table, None
         worker.budget = worker.budget.after(size * extra_bytes, "growing one tree")
-        start_session(partition, BinnedRows(partition.cells, bins), rules, size * extra_bytes)
+        start_session(partition, BinnedRows(partition.cells, bins), params, size * extra_bytes)
     return 1 + min(worker.budget.spare, _MOST_ANSWER_BYTES) // node_bytes
 
 
@@ -168,7 +170,7 @@ def _catch_up(
         return
     forest = features.for_replay(concatenate(forests), views)
     for partition in worker.partitions:
-        sums, table = partition.session.sums, partition.recoded(views.for_replay)
+        sums, table = partition.session.raw_predictions, partition.recoded(views.for_replay)
         row_bytes = _SUMMED_COPIES * 8 * (len(table.schema) + len(sums))
         for rows in spans(len(table), (worker.budget.spare + len(table) * STEP_BYTES) // row_bytes):
             run = Table(table.block(rows), table.schema)
@@ -183,16 +185,16 @@ def _largest_derivatives(worker: WorkerState, tree: int) -> np.ndarray:
     return _largest(session.largest_derivatives(tree) for session in _sessions(worker))
 
 
-def _plant(worker: WorkerState, tree: int, units: Units) -> np.ndarray:
-    sums = _summed(session.plant(tree, units) for session in _sessions(worker))
-    return np.append(_count(worker, [0]), sums)
+def _init_root(worker: WorkerState, tree: int, scale: GradientScale) -> np.ndarray:
+    sums = _summed(session.init_root(tree, scale) for session in _sessions(worker))
+    return np.append(_build_histograms(worker, [0]), sums)
 
 
-def _count(worker: WorkerState, nodes: list[int]) -> np.ndarray:
+def _build_histograms(worker: WorkerState, nodes: list[int]) -> np.ndarray:
     first, *others = _sessions(worker)
-    total = first.count(np.array(nodes))
+    total = first.build_histograms(np.array(nodes))
     for session in others:
-        session.count(np.array(nodes), onto=total)
+        session.build_histograms(np.array(nodes), onto=total)
     return total
 
 

@@ -66,7 +66,7 @@ class BinnedRows:
     """The training rows as bin numbers."""
 
     #: In the backend's memory: uint8 or uint16 (rows, features) in C order, or else `SparseRows`
-    #: of uint16, none of whose stored cells equals its blank.
+    #: of uint16, none of whose stored cells equals its default.
     cells: Array
     bins: Bins
 

@@ -71,7 +71,7 @@ def round_weights(weights: Array, exponent: int) -> Array:
     return np.maximum(np.rint(np.ldexp(weights, exponent)).astype(np.int64), weights > 0)
 
 
-def exact_sum(values: Array) -> float:
+def fixed_point_sum(values: Array) -> float:
     """The sum of float64 values, to about 60 bits of their sizes' sum, the same in any order."""
     exponent = scale_exponent(abs(values))
     return int(np.rint(np.ldexp(values, exponent)).astype(np.int64).sum()) * 2.0**-exponent

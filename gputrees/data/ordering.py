@@ -220,7 +220,7 @@ def _with_codes(table: Table, columns: dict[int, np.ndarray], place: Place) -> T
     if not columns:
         return table
     if sparse.issparse(table.matrix):
-        # Every cell of these columns is stored, since the blank rows differ in their folds.
+        # Every cell of these columns is stored, since the default rows differ in their folds.
         return Table(with_full_columns(table.matrix, columns), table.schema)
     matrix: Array = np.empty_like(table.matrix, shape=(len(table), len(table.schema)))
     matrix[:, : table.matrix.shape[1]] = table.matrix

@@ -17,9 +17,9 @@ _SMALL_CELLS = 2**20  # or this small
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Compressed rows of floats or of bins. A cell that is not stored holds its column's *blank*.
+    """Compressed rows of floats or of bins. A cell that is not stored holds its column's *default*.
 
-    The blank is zero, or what became of zero: its category code, or its bin.
+    The default is zero, or what became of zero: its category code, or its bin.
     """
 
     #: int64 (rows + 1,): row r's cells are [starts[r], starts[r + 1]) of the next two.
@@ -28,16 +28,16 @@ class SparseRows:
     features: Array
     stored: Array
     #: (features,), of the same type as `stored`.
-    blanks: Array
+    defaults: Array
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array, blanks: np.ndarray) -> "SparseRows":
-        """A canonical matrix, with its values in the type of `blanks`."""
+    def of(cls, matrix: sparse.csr_array, defaults: np.ndarray) -> "SparseRows":
+        """A canonical matrix, with its values in the type of `defaults`."""
         return cls(
             matrix.indptr.astype(np.int64, copy=False),
             matrix.indices.astype(np.int32, copy=False),
-            matrix.data.astype(blanks.dtype, copy=False),
-            blanks,
+            matrix.data.astype(defaults.dtype, copy=False),
+            defaults,
         )
 
     def __len__(self) -> int:
@@ -45,7 +45,7 @@ class SparseRows:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), len(self.blanks)
+        return len(self), len(self.defaults)
 
     @property
     def dtype(self) -> np.dtype:
@@ -53,11 +53,11 @@ class SparseRows:
 
     @property
     def nbytes(self) -> int:
-        return self.starts.nbytes + self.features.nbytes + self.stored.nbytes + self.blanks.nbytes
+        return self.starts.nbytes + self.features.nbytes + self.stored.nbytes + self.defaults.nbytes
 
     def placed(self, place: Callable[[Array], Array]) -> "SparseRows":
         """The same rows, with each array moved by `place`."""
-        return SparseRows(*map(place, (self.starts, self.features, self.stored, self.blanks)))
+        return SparseRows(*map(place, (self.starts, self.features, self.stored, self.defaults)))
 
     # The rest is for rows on the host.
 
@@ -67,13 +67,13 @@ class SparseRows:
             first, end, _ = index.indices(len(self))
             cells = slice(self.starts[first], self.starts[end])
             starts = self.starts[first : end + 1] - cells.start
-            return SparseRows(starts, self.features[cells], self.stored[cells], self.blanks)
+            return SparseRows(starts, self.features[cells], self.stored[cells], self.defaults)
         rows, features = np.broadcast_arrays(*index)
         ends = self.starts[rows + 1]
         places = first_not_below(self.features, self.starts[rows], ends, features)
         is_stored = places < ends
         is_stored[is_stored] = self.features[places[is_stored]] == features[is_stored]
-        found = self.blanks[features]
+        found = self.defaults[features]
         found[is_stored] = self.stored[places[is_stored]]
         return found
 
@@ -85,7 +85,7 @@ class SparseRows:
 
     def toarray(self) -> np.ndarray:
         """Every cell, in C order."""
-        cells = np.tile(self.blanks, (len(self), 1))
+        cells = np.tile(self.defaults, (len(self), 1))
         cells[np.repeat(np.arange(len(self)), np.diff(self.starts)), self.features] = self.stored
         return cells
 

@@ -16,29 +16,29 @@ class CountedColumns:
     """`SortedColumns` that holds each distinct value of a column once, with its count."""
 
     def __init__(
-        self, cells: SparseColumns, columns: slice, blanks: np.ndarray, counted: np.ndarray
+        self, cells: SparseColumns, columns: slice, defaults: np.ndarray, counted: np.ndarray
     ) -> None:
         """A run of columns, in the rows where `counted` is set."""
-        starts, blanks = cells.starts[columns.start : columns.stop + 1], blanks[columns]
-        stored, numbers = slice(starts[0], starts[-1]), np.arange(len(blanks))
+        starts, defaults = cells.starts[columns.start : columns.stop + 1], defaults[columns]
+        stored, numbers = slice(starts[0], starts[-1]), np.arange(len(defaults))
         is_counted = counted[cells.rows[stored]]
         column = np.repeat(numbers, np.diff(starts))[is_counted]
-        n_blanks = np.count_nonzero(counted) - np.bincount(column, minlength=len(blanks))
-        has_blanks = (n_blanks > 0) & ~np.isnan(blanks)
+        n_defaults = np.count_nonzero(counted) - np.bincount(column, minlength=len(defaults))
+        has_defaults = (n_defaults > 0) & ~np.isnan(defaults)
 
-        # A key orders cells by column and then by value. One cell stands for a column's blanks.
-        column = np.concatenate([numbers[has_blanks], column])
-        value = np.concatenate([blanks[has_blanks], cells.stored[stored][is_counted]])
+        # A key orders cells by column and then by value. One cell stands for a column's defaults.
+        column = np.concatenate([numbers[has_defaults], column])
+        value = np.concatenate([defaults[has_defaults], cells.stored[stored][is_counted]])
         column, value = column[~np.isnan(value)], value[~np.isnan(value)]
         distinct = np.unique(value)
         keys = column * len(distinct) + np.searchsorted(distinct, value)
         runs, counts = np.unique(keys, return_counts=True)
-        counts[np.searchsorted(runs, keys[: has_blanks.sum()])] += n_blanks[has_blanks] - 1
+        counts[np.searchsorted(runs, keys[: has_defaults.sum()])] += n_defaults[has_defaults] - 1
 
         #: Each run's column and value, in the order of both.
         self.column, rank = np.divmod(runs, max(len(distinct), 1))
         self.value = distinct[rank] + 0.0  # −0 becomes +0
-        self.sizes = np.bincount(self.column, counts, len(blanks)).astype(np.int64)
+        self.sizes = np.bincount(self.column, counts, len(defaults)).astype(np.int64)
         # Ranks count on from column to column, so that one search serves them all.
         self._run_bounds = np.concatenate([[0], np.cumsum(counts)])
         self._first_ranks = (np.cumsum(self.sizes) - self.sizes)[:, None]
@@ -68,18 +68,20 @@ class CountedColumns:
 
 
 def bin_sparse_rows(rows: SparseRows, bins: Bins, cells_per_pass: int) -> SparseRows:
-    """The rows as bins. A cell in the same bin as its column's blank is no longer stored."""
+    """The rows as bins. A cell in the same bin as its column's default is no longer stored."""
     stored = np.empty(len(rows.stored), SPARSE_CELL)
     for part in spans(len(stored), cells_per_pass):
         stored[part] = _bins_of(rows.stored[part], rows.features[part], bins)
-    blanks = _bins_of(rows.blanks, np.arange(len(rows.blanks)), bins).astype(SPARSE_CELL)
-    return replace(rows, stored=stored, blanks=blanks).storing(stored != blanks[rows.features])
+    defaults = _bins_of(rows.defaults, np.arange(len(rows.defaults)), bins).astype(SPARSE_CELL)
+    return replace(rows, stored=stored, defaults=defaults).storing(
+        stored != defaults[rows.features]
+    )
 
 
 def without_rare_columns(data: BinnedRows, least_cells: int) -> BinnedRows:
     """Leave no bins and no cells to the columns that store fewer than `least_cells`.
 
-    A split sends all the blanks one way, so such a column cannot fill a leaf of that many rows.
+    A split sends all the defaults one way, so such a column cannot fill a leaf of that many rows.
     """
     cells, bins = data.cells, data.bins
     sizes = np.bincount(cells.features, minlength=len(bins.counts))

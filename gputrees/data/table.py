@@ -51,8 +51,8 @@ class Table:
         """Part of the table as floats; a view of the matrix where it can be."""
         part = self.matrix[rows, columns]
         if sparse.issparse(part):
-            blanks = self.schema.encoded_zeros[columns].astype(self.dtype)
-            return SparseRows.of(part.tocsr(), blanks).toarray()
+            defaults = self.schema.encoded_zeros[columns].astype(self.dtype)
+            return SparseRows.of(part.tocsr(), defaults).toarray()
         return part.astype(self.dtype, copy=False)
 
     @property

@@ -50,7 +50,7 @@ def monotonic_directions(constraints: Any, dataset: Dataset) -> np.ndarray:
 
 
 def interaction_sets(constraints: Any, schema: Schema) -> np.ndarray:
-    """`interaction_cst` as `BoostRules.interactions`. Features in no set make one more."""
+    """`interaction_cst` as `BoosterParams.interactions`. Features in no set make one more."""
     n_features = len(schema)
     if constraints is None:
         return np.zeros((n_features, 0), np.uint64)

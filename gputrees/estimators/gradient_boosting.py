@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 
 from gputrees.arrays import to_host
-from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES, BoostRules
+from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES, BoosterParams
 from gputrees.builder.boosting.booster import Booster, Score
 from gputrees.builder.boosting.callbacks import Callback, EarlyStopping, History, ProgressBar
 from gputrees.builder.boosting.cross_validation import cross_validate
@@ -89,15 +89,15 @@ class HistGradientBoosting(Boosted):
             if X_val is not None:
                 dataset.validation = self._read_validation(dataset, X_val, y_val, sample_weight_val)
             self._weigh_classes(dataset)
-            objective, rules = self._objective(dataset), self._rules(dataset, start)
-            fold_scores = self._cross_validate(dataset, objective, rules, X, start)
+            objective, params = self._objective(dataset), self._params(dataset, start)
+            fold_scores = self._cross_validate(dataset, objective, params, X, start)
             self.do_early_stopping_ = self._stops_early(dataset) or bool(fold_scores)
             if fold_scores:
-                rules = rules._replace(n_rounds=len(fold_scores) - 1)
-            with progress_bar(self, rules.n_rounds - start.n_rounds, unit="round") as bar:
-                callbacks = self._callbacks(dataset, rules, start, X, X_val)
+                params = params._replace(n_rounds=len(fold_scores) - 1)
+            with progress_bar(self, params.n_rounds - start.n_rounds, unit="round") as bar:
+                callbacks = self._callbacks(dataset, params, start, X, X_val)
                 callbacks += [ProgressBar(bar)] if self.verbose else []
-                booster = train(dataset, objective, rules, callbacks, start.model)
+                booster = train(dataset, objective, params, callbacks, start.model)
             self._store(booster, start, fold_scores)
         return self
 
@@ -175,11 +175,11 @@ class HistGradientBoosting(Boosted):
             return bool(self.early_stopping)
         return dataset.validation is not None or dataset.n_rows > _AUTO_STOPPING_ROWS
 
-    def _rules(self, dataset: Dataset, start: Start) -> BoostRules:
+    def _params(self, dataset: Dataset, start: Start) -> BoosterParams:
         max_depth = int(min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH))
         max_leaves = int(self.max_leaf_nodes or UNLIMITED_LEAVES)
         holds_out = self._stops_early(dataset) and dataset.validation is None
-        return BoostRules(
+        return BoosterParams(
             seed=start.training.seed,
             n_rounds=int(self.max_iter),
             held_out=(self.validation_fraction or 0) if holds_out else 0,
@@ -197,16 +197,16 @@ class HistGradientBoosting(Boosted):
         )
 
     def _cross_validate(
-        self, dataset: Dataset, objective: Objective, rules: BoostRules, X: Any, start: Start
+        self, dataset: Dataset, objective: Objective, params: BoosterParams, X: Any, start: Start
     ) -> list[Score]:
         """The folds' mean scores up to the best round, if that is how this fit chooses it."""
         if self.early_stopping != "auto" or self.warm_start or self._stops_early(dataset):
             return []
         metric, rule = partial(self._metric, HELD_OUT, X, start), self._stopping_rule()
-        return cross_validate(dataset, objective, rules, metric, *rule)
+        return cross_validate(dataset, objective, params, metric, *rule)
 
     def _callbacks(
-        self, dataset: Dataset, rules: BoostRules, start: Start, X: Any, X_val: Any
+        self, dataset: Dataset, params: BoosterParams, start: Start, X: Any, X_val: Any
     ) -> list[Callback]:
         if not self.do_early_stopping_:
             return [History({"train_score_": Loss(TRAINING)})] if self.verbose else []
@@ -215,7 +215,7 @@ class HistGradientBoosting(Boosted):
             return [History(metrics)]
         if X_val is not None:
             metrics["validation_score_"] = self._metric(VALIDATION, X_val, start)
-        elif rules.held_out:
+        elif params.held_out:
             metrics["validation_score_"] = self._metric(HELD_OUT, X, start)
         history = History(metrics, {name: getattr(self, name, ()) for name in metrics})
         *_, watched = metrics
@@ -340,7 +340,7 @@ def _held_out_digest(booster: Booster, start: Start) -> str | None:
     """A mark of the rows that every round has held out, if any. It warns if they change."""
     if not booster.weights[HELD_OUT]:
         return None
-    digest = f"{booster.dataset.digest()} {booster.dataset.n_rows} {booster.rules.held_out}"
+    digest = f"{booster.dataset.digest()} {booster.dataset.n_rows} {booster.params.held_out}"
     if start.model is None or start.training.digest == digest:
         return digest
     warnings.warn(

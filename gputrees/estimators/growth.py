@@ -9,7 +9,7 @@ import numpy as np
 
 from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
 from gputrees.arrays import Array, beside, to_host
-from gputrees.backends.protocol import Rules
+from gputrees.backends.protocol import TreeParams
 from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.forest.pruning import ROUNDING_SLACK, Pruning
@@ -37,22 +37,22 @@ def forest_config(
     targets = _fixed_targets(dataset.target, criterion, rows, limits)
     monotonic = monotonic_directions(tree.monotonic_cst, dataset)
     task = Task(targets.n_classes, targets.n_outputs, criterion, monotonic)
-    rules = growth_rules(tree, task, targets, rows.n_rows, columns.size)
+    params = tree_params(tree, task, targets, rows.n_rows, columns.size)
     pruning = Pruning(getattr(tree, "chi2_alpha", None), tree.ccp_alpha)
     factors = class_factors(getattr(tree, "class_weight", None), dataset.target)
     return ForestConfig(
-        seed, task, targets, rules, pruning, rows, columns, int(tree.max_bins), factors
+        seed, task, targets, params, pruning, rows, columns, int(tree.max_bins), factors
     )
 
 
-def growth_rules(tree: Any, task: Task, targets: Targets, n_rows: int, n_columns: int) -> Rules:
+def tree_params(tree: Any, task: Task, targets: Targets, n_rows: int, n_columns: int) -> TreeParams:
     """Where and how far trees with the parameters of `tree` may split."""
     criterion = CRITERIA[task.criterion]
     min_leaf_rows = _row_count(tree.min_samples_leaf, n_rows)
     min_split_rows = max(_row_count(tree.min_samples_split, n_rows), 2 * min_leaf_rows)
     min_gain = float(tree.min_impurity_decrease) * targets.n_outputs / targets.unit
     min_gain *= criterion.impurity_unit / targets.unit ** (criterion.degree - 1)
-    return Rules(
+    return TreeParams(
         criterion=criterion,
         max_features=feature_count(tree.max_features, n_columns),
         max_depth=int(min(tree.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH)),

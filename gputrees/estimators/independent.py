@@ -72,7 +72,7 @@ class Independent(Ensemble):
     def _store(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
         """Keep a model whose new members drew `rows`."""
         members = range(start.n_rounds, model.n_members)
-        rows, digest = rows.kept(dataset.backend.keep), dataset.digest()
+        rows, digest = rows.kept(dataset.backend.persist), dataset.digest()
         is_same = has_earlier_rows(start.model, start.training, dataset, digest)
         store(self, model, start.training.extended(members, rows, digest, is_same=is_same))
 

@@ -70,7 +70,7 @@ class DecisionTree(MultiOutputMixin, Predictor):
             config = forest_config(self, dataset, start.training.seed, self._sampler(dataset))
             config = replace(config, row_factors=None)  # the class weights are among the rows' own
             store(self, train_forest(dataset, config), start.training)
-            self.max_features_ = config.rules.max_features
+            self.max_features_ = config.params.max_features
         return self
 
     def predict(self, X: Any, check_input: bool = True) -> Any:

@@ -9,7 +9,7 @@ from scipy.stats.mstats import mquantiles
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.data.columns import Column
-from gputrees.data.fixed_point import exact_sum
+from gputrees.data.fixed_point import fixed_point_sum
 from gputrees.data.sparse import with_full_columns
 from gputrees.data.table import Table
 from gputrees.model.combining import Finish
@@ -59,10 +59,10 @@ def dependence(
             )
             kept += [to_host(answers).T] if keeps_rows else []
             weighted = answers if weights is None else answers * weights[rows, None]
-            sums.append([exact_sum(output) for output in weighted.T])
+            sums.append([fixed_point_sum(output) for output in weighted.T])
         totals.append(np.array(sums).T)
         curves += [np.stack(kept, axis=2)] if keeps_rows else []
-    means = np.sum(totals, axis=0) / (len(table) if weights is None else exact_sum(weights))
+    means = np.sum(totals, axis=0) / (len(table) if weights is None else fixed_point_sum(weights))
     individual = np.hstack(curves).reshape(-1, len(table), *sizes) if keeps_rows else None
     return means.reshape(-1, *sizes), individual
 

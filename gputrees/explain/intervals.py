@@ -103,7 +103,9 @@ def _spreads(
     moments = _moments(model, kept)
     terms = model.trees.cached(
         ("interval terms", backend.place),
-        lambda: backend.keep(backend.asarray(_leaf_terms(moments.predictions, moments.of_leaves))),
+        lambda: backend.persist(
+            backend.asarray(_leaf_terms(moments.predictions, moments.of_leaves))
+        ),
     )
     return moments.spreads(sum_over_trees(backend, model.trees, terms, table) / model.n_members)
 

@@ -16,7 +16,7 @@ def leaf_nodes(backend: Backend, model: Model, table: Table) -> Array:
     """int64 (rows, trees): the node number of each row's leaf in each tree."""
     trees, forest = model.trees, placed_forest(backend, model.trees)
     numbers = trees.cached(
-        ("leaf nodes", backend.place), lambda: backend.keep(trees.leaf_node_numbers())
+        ("leaf nodes", backend.place), lambda: backend.persist(trees.leaf_node_numbers())
     )
     row_bytes = numbers.itemsize * trees.n_trees
     return map_rows(backend, table, lambda x: numbers[find_leaves(backend, forest, x)], row_bytes)

@@ -67,7 +67,7 @@ def _by_output(model: Model, columns: Array) -> list[Array]:
 def _branches(backend: Backend, trees: Trees, leaf_values: np.ndarray) -> list[Branches]:
     # Shapley values ignore a constant, and taking it out keeps a large one from costing digits.
     return [
-        Branches.of(nodes, values - means[nodes.tree[nodes.leaf_nodes]]).placed(backend.keep)
+        Branches.of(nodes, values - means[nodes.tree[nodes.leaf_nodes]]).placed(backend.persist)
         for nodes, values, means in _runs(trees, leaf_values)
     ]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.arrays import Array
 from gputrees.data import labels
-from gputrees.data.fixed_point import exact_sum
+from gputrees.data.fixed_point import fixed_point_sum
 from gputrees.model import combining
 from gputrees.model.record import Record
 
@@ -54,6 +54,6 @@ def _mean_square(values: Array) -> float:
 
 def _r2(truth: Array, predicted: Array) -> float:
     offsets = truth - truth[0]  # so that a constant has no variance at all
-    variance = _mean_square(offsets - exact_sum(offsets) / len(truth))
+    variance = _mean_square(offsets - fixed_point_sum(offsets) / len(truth))
     error = _mean_square(predicted - truth)
     return 1.0 - error / variance if variance else float(error == 0)

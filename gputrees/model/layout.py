@@ -37,10 +37,10 @@ class Layout:
     """
 
     def __init__(
-        self, forest: Forest, keep: Callable[[Array], Array] = lambda array: array
+        self, forest: Forest, persist: Callable[[Array], Array] = lambda array: array
     ) -> None:
-        #: The backend's `keep`, if the layout is to outlast the work in hand.
-        self.keep = keep
+        #: The backend's `persist`, if the layout is to outlast the work in hand.
+        self.persist = persist
         #: The trees that are walked, which are the run `trees` of the forest `whole`.
         self.forest = self.whole = forest
         self.trees = slice(0, forest.n_trees)

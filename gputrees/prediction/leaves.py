@@ -20,7 +20,8 @@ _LEAVES_PER_PASS = 2**22  # rows × trees
 def placed_forest(backend: Backend, trees: Trees) -> Layout:
     """The model's forest in the backend's memory, ready to be walked, where it then stays."""
     return trees.cached(
-        ("layout", backend.place), lambda: Layout(trees.grown.placed(backend.keep), backend.keep)
+        ("layout", backend.place),
+        lambda: Layout(trees.grown.placed(backend.persist), backend.persist),
     )
 
 
@@ -28,7 +29,7 @@ def member_leaves(backend: Backend, model: Model) -> Array:
     """`combining.member_leaves` in the backend's memory, where it then stays."""
     key = "answers", backend.place, model.counts_votes
     return model.trees.cached(
-        key, lambda: backend.keep(backend.asarray(combining.member_leaves(model)))
+        key, lambda: backend.persist(backend.asarray(combining.member_leaves(model)))
     )
 
 
@@ -38,7 +39,7 @@ def leaf_addends(backend: Backend, model: Model) -> Array:
         return member_leaves(backend, model)
     key = "addends", backend.place, combination_key(model)
     return model.trees.cached(
-        key, lambda: backend.keep(combining.leaf_addends(model, backend.asarray))
+        key, lambda: backend.persist(combining.leaf_addends(model, backend.asarray))
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.backends import select_backend
-from gputrees.backends.protocol import Rules, TreeBatch
+from gputrees.backends.protocol import TreeBatch, TreeParams
 from gputrees.backends.session import UNLIMITED_DEPTH
 from gputrees.data.bins import BinnedRows, make_bins
 from gputrees.data.targets import class_targets
@@ -26,9 +26,9 @@ def test_the_last_rows_of_a_vast_matrix(tmp_path, name):
     weights = (np.arange(ROWS) >= ROWS - USED_ROWS).astype(np.int32)[None]
     batch = TreeBatch(tree_keys(0, range(1)), weights, np.ones(1), np.int32([[FEATURES - 1]]))
     free = np.zeros(FEATURES, np.int8)
-    rules = Rules(CRITERIA["gini"], 1, UNLIMITED_DEPTH, 2, 1, 0.0, 0.0, False, free)
+    params = TreeParams(CRITERIA["gini"], 1, UNLIMITED_DEPTH, 2, 1, 0.0, 0.0, False, free)
 
-    forest = select_backend(name).grow(data, class_targets(labels[:, None], (2,)), batch, rules)
+    forest = select_backend(name).grow(data, class_targets(labels[:, None], (2,)), batch, params)
     assert features_of(forest.splits).tolist() == [FEATURES - 1]
     assert np.float32(thresholds_of(forest.splits)).tolist() == [0.5]
     assert forest.leaf_weights.tolist() == [[100, 0], [0, 100]]

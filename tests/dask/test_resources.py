@@ -54,7 +54,7 @@ def on_every_worker(client, rows, n_parts=2):
     [
         (
             gd.HistGradientBoostingClassifier(max_iter=3, early_stopping=True, subsample=0.7),
-            [("_cut", 5), ("_plant", 5 * N_WORKERS)],  # the second is in the middle of a round
+            [("_cut", 5), ("_init_root", 5 * N_WORKERS)],  # the second is in the middle of a round
         ),
         (gd.RandomForestClassifier(12, max_samples=300), [("_grow_sample", 5)]),
         (gd.RandomForestClassifier(12, oob_score=True), [("_grow_whole", 5)]),
@@ -95,7 +95,7 @@ def test_a_worker_that_dies_just_after_its_actor_starts_changes_nothing(client, 
 @pytest.mark.parametrize(
     ("estimator", "step"),
     [
-        (gd.HistGradientBoostingClassifier(max_iter=2), "_count"),
+        (gd.HistGradientBoostingClassifier(max_iter=2), "_build_histograms"),
         (gd.HistGradientBoostingClassifier(max_iter=2), "gputrees.dask.table.offsets_of"),
         (gd.RandomForestClassifier(6, max_samples=100), "_grow_sample"),
         (gd.RandomForestClassifier(6), "gputrees.dask.forest.concatenate"),
@@ -148,7 +148,7 @@ def test_a_tree_takes_a_round_trip_a_level_and_moves_no_rows(client, calls):
     arrivals(client)
     model = gd.HistGradientBoostingClassifier(max_iter=2, max_depth=4, max_leaf_nodes=12).fit(X, y)
     assert [tree.get_n_leaves() for tree in model] == [12, 12]
-    assert (calls["_plant"], calls["_count"]) == (2 * N_WORKERS, 2 * 3 * N_WORKERS)
+    assert (calls["_init_root"], calls["_build_histograms"]) == (2 * N_WORKERS, 2 * 3 * N_WORKERS)
     assert not any(arrivals(client).values())
 
 

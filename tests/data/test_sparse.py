@@ -39,7 +39,7 @@ def assert_same_bins(X, **options):
         ours, theirs = getattr(found.bins, field), getattr(expected.bins, field)
         assert (ours.dtype, ours.tobytes()) == (theirs.dtype, theirs.tobytes()), field
     np.testing.assert_array_equal(found.cells.toarray(), expected.cells)
-    assert (found.cells.stored != found.cells.blanks[found.cells.features]).all()
+    assert (found.cells.stored != found.cells.defaults[found.cells.features]).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8, bool])

@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
 import gputrees as gt
-from gputrees.backends.numba import grow as numba_grow
+from gputrees.backends.numba.forest import grow as numba_grow
 from gputrees.builder import predict
 from tests.support import CLASSIFIERS, REGRESSORS, answers, name_of, noisy, seeded
 

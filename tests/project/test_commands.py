@@ -141,7 +141,7 @@ def test_times_by_stage(backends, monkeypatch, capsys):
 
 
 def test_the_sanitizers_program_launches_every_kernel():
-    sources = "".join(path.read_text() for path in Path(__file__).parents[2].glob("kernels/*"))
+    sources = "".join(path.read_text() for path in Path(__file__).parents[2].glob("kernels/*/*"))
     kernels = set(re.findall(r"^KERNEL void (?:[A-Z_]+ |__.*\s+)?(\w+)\(", sources, re.MULTILINE))
     assert len(kernels) > 20
     assert kernels - every_kernel.launch_all() == set()

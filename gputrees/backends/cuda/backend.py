@@ -8,25 +8,18 @@ from typing import Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from gputrees.arrays import Array
-from gputrees.backends.cuda import (
-    allocation,
-    binning,
-    grow,
-    plan,
-    predict,
-    reweighting,
-    shap,
-    stumps,
-)
+from gputrees.backends.cuda import allocation, binning
 from gputrees.backends.cuda.arguments import Int64
 from gputrees.backends.cuda.boosting.plan import session_bytes
-from gputrees.backends.cuda.boosting.rows import tally_losses
+from gputrees.backends.cuda.boosting.rows import sum_losses
 from gputrees.backends.cuda.boosting.session import CudaSession
 from gputrees.backends.cuda.device import Device
-from gputrees.backends.cuda.finish import finish
+from gputrees.backends.cuda.forest import grow, plan, reweighting, stumps
+from gputrees.backends.cuda.predict import shap, traverse
+from gputrees.backends.cuda.predict.finish import finish
 from gputrees.backends.cuda.transfer import download_each
-from gputrees.backends.protocol import Item, Result, Rules, TreeBatch, Workspace
-from gputrees.backends.session import BoostRules, Session
+from gputrees.backends.protocol import Item, Result, TreeBatch, TreeParams, Workspace
+from gputrees.backends.session import BoosterParams, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
@@ -78,8 +71,8 @@ class CudaBackend:
         return self.device.asarray(array, self._n_threads)
 
     @_explains_memory
-    def keep(self, array: Array) -> Array:
-        return self.device.keep(array, self._n_threads)
+    def persist(self, array: Array) -> Array:
+        return self.device.persist(array, self._n_threads)
 
     def stream(self, blocks: Iterable[Array]) -> Generator[Array, None, None]:
         with _explaining_memory(self):
@@ -89,7 +82,7 @@ class CudaBackend:
         return download_each(results, self.device.driver, 2 * self.transit_bytes)
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def device_lock(self) -> Iterator[None]:
         with self.device.turn, _explaining_memory(self):
             yield
 
@@ -98,9 +91,14 @@ class CudaBackend:
             return allocation.free_bytes(self.device.driver)
 
     def workspace(
-        self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
+        self,
+        n_rows: int,
+        bins: Bins,
+        targets: Targets,
+        params: TreeParams,
+        n_stored: int | None = None,
     ) -> Workspace:
-        return plan.workspace(self.device, n_rows, bins, targets, rules, n_stored is not None)
+        return plan.workspace(self.device, n_rows, bins, targets, params, n_stored is not None)
 
     @_explains_memory
     def sort(self, block: Array) -> SortedColumns:
@@ -129,9 +127,11 @@ class CudaBackend:
         return counts
 
     @_explains_memory
-    def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
+    def grow(
+        self, data: BinnedRows, targets: Targets, batch: TreeBatch, params: TreeParams
+    ) -> Forest:
         with self.device.turn:
-            return grow.grow(self.device, data, targets, batch, rules)
+            return grow.grow(self.device, data, targets, batch, params)
 
     @_explains_memory
     def boost_stumps(
@@ -139,11 +139,11 @@ class CudaBackend:
         data: BinnedRows,
         targets: Targets,
         batch: TreeBatch,
-        rules: Rules,
+        params: TreeParams,
         learning_rate: float,
     ) -> tuple[Forest, np.ndarray]:
         with self.device.turn:
-            return stumps.boost_stumps(self.device, data, targets, batch, rules, learning_rate)
+            return stumps.boost_stumps(self.device, data, targets, batch, params, learning_rate)
 
     @_explains_memory
     def weigh_errors(
@@ -152,23 +152,23 @@ class CudaBackend:
         return reweighting.weigh_errors(self.device, predicted, truth, weights, loss)
 
     def session_bytes(
-        self, n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None = None
+        self, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
     ) -> int:
-        return session_bytes(self.device.tuning, n_rows, bins, rules)
+        return session_bytes(self.device.tuning, n_rows, bins, params)
 
     @_explains_memory
     def open_session(
-        self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int
+        self, data: BinnedRows, examples: Examples, params: BoosterParams, spare_bytes: int
     ) -> Session:
-        return CudaSession(self.device, data, examples, rules, spare_bytes)
+        return CudaSession(self.device, data, examples, params, spare_bytes)
 
     @_explains_memory
-    def tally_losses(self, examples: Examples, rules: BoostRules, sums: Array) -> Array:
-        return tally_losses(self.device, examples, rules, sums)
+    def sum_losses(self, examples: Examples, params: BoosterParams, sums: Array) -> Array:
+        return sum_losses(self.device, examples, params, sums)
 
     @_explains_memory
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:
-        return predict.apply(self.device, layout, rows)
+        return traverse.apply(self.device, layout, rows)
 
     @_explains_memory
     def accumulate(
@@ -179,7 +179,7 @@ class CudaBackend:
         n_groups: int = 1,
         chosen: Array | None = None,
     ) -> Array:
-        return predict.accumulate(self.device, layout, leaf_values, rows, n_groups, chosen)
+        return traverse.accumulate(self.device, layout, leaf_values, rows, n_groups, chosen)
 
     @_explains_memory
     def finish(self, model: Model, sums: Array, step: Finish) -> Array:
@@ -187,7 +187,7 @@ class CudaBackend:
 
     @_explains_memory
     def leaf_spans(self, forest: Forest) -> Array:
-        return predict.leaf_spans(self.device, forest)
+        return traverse.leaf_spans(self.device, forest)
 
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [job(item) for item in items]  # the device and the stream are this thread's

@@ -1,4 +1,4 @@
-"""Sorting columns, and turning values into bins. See kernels/binning.cu."""
+"""Sorting columns, and turning values into bins. See kernels/common/binning.cu."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ class DeviceColumns:
     """`SortedColumns` over integer keys, which sort as the values do, NaN last."""
 
     def __init__(self, device: Device, keys: Struct) -> None:
-        """`keys` is a `SortedKeys` of kernels/binning.cu."""
+        """`keys` is a `SortedKeys` of kernels/common/binning.cu."""
         self._device, self._keys = device, keys
         n_columns, n_rows = keys["n_columns"], keys["n_rows"].value
         self.sizes = np.zeros(n_columns, np.int64)

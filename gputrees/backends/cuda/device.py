@@ -78,7 +78,7 @@ class Device:
         with self.stage("upload"):
             return self._uploader.upload(np.asarray(array), n_threads)
 
-    def keep(self, array: Array, n_threads: int = 1) -> Array:
+    def persist(self, array: Array, n_threads: int = 1) -> Array:
         """`asarray`, outside the pool, and complete for every stream."""
         kept = outside_pool(self.driver, self.asarray(array, n_threads))
         self.driver.record().synchronize()

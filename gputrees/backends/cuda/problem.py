@@ -1,12 +1,12 @@
-"""The structs through which kernels read a fit. See kernels/forest.cuh and kernels/level.cuh."""
+"""The structs through which kernels read a fit. See common/forest.cuh and forest/level.cuh."""
 
 import numpy as np
 
 from gputrees.arrays import Array
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device
-from gputrees.backends.cuda.plan import MAX_ROWS, BlockShape, Plan
-from gputrees.backends.protocol import Rules
+from gputrees.backends.cuda.forest.plan import MAX_ROWS, BlockShape, Plan
+from gputrees.backends.protocol import TreeParams
 from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.sparse import SparseRows
 from gputrees.data.targets import Targets
@@ -26,9 +26,9 @@ def bins_struct(device: Device, bins: Bins) -> Struct:
 
 
 def sparse_struct(device: Device, rows: Array) -> Struct:
-    """`SparseRows`, in kernels/sparse.cuh: null pointers for rows that are dense."""
+    """`SparseRows`, in kernels/common/sparse.cuh: null pointers for rows that are dense."""
     if not isinstance(rows, SparseRows):
-        return Struct(starts=None, features=None, stored=None, blanks=None)
+        return Struct(starts=None, features=None, stored=None, defaults=None)
     return Struct(**vars(rows.placed(device.contiguous)))  # its fields are in the same order
 
 
@@ -45,18 +45,18 @@ def targets_struct(device: Device, targets: Targets) -> Struct:
     )
 
 
-def rules_struct(device: Device, rules: Rules) -> Struct:
-    """`Rules`. No node has more rows or levels than `int` can count, so larger limits are cut."""
+def params_struct(device: Device, params: TreeParams) -> Struct:
+    """`TreeParams`. No node has more rows or levels than `int` can count, so limits are cut."""
     return Struct(
-        monotonic=device.contiguous(rules.monotonic, np.int8) if rules.monotonic.any() else None,
-        min_leaf_weight=float(rules.min_leaf_weight),
-        min_gain=float(rules.min_gain),
-        max_features=rules.max_features,
-        max_depth=min(rules.max_depth, MAX_ROWS),
-        min_split_rows=min(rules.min_split_rows, MAX_ROWS + 1),
-        min_leaf_rows=min(rules.min_leaf_rows, MAX_ROWS + 1),
-        random_cuts=rules.random_cuts,
-        needs_positive=rules.criterion.needs_positive,
+        monotonic=device.contiguous(params.monotonic, np.int8) if params.monotonic.any() else None,
+        min_leaf_weight=float(params.min_leaf_weight),
+        min_gain=float(params.min_gain),
+        max_features=params.max_features,
+        max_depth=min(params.max_depth, MAX_ROWS),
+        min_split_rows=min(params.min_split_rows, MAX_ROWS + 1),
+        min_leaf_rows=min(params.min_leaf_rows, MAX_ROWS + 1),
+        random_cuts=params.random_cuts,
+        needs_positive=params.criterion.needs_positive,
     )
 
 
@@ -65,7 +65,7 @@ def problem_struct(
     plan: Plan,
     data: BinnedRows,
     targets: Targets,
-    rules: Rules,
+    params: TreeParams,
     allowed: np.ndarray,
     root_weights: Array,
 ) -> Struct:
@@ -80,7 +80,7 @@ def problem_struct(
         root_weights=root_weights,
         bins=bins_struct(device, data.bins),
         targets=targets_struct(device, targets),
-        rules=rules_struct(device, rules),
+        params=params_struct(device, params),
         n_allowed=allowed.shape[1],
         allowed_stride=0 if is_shared else allowed.shape[1],
         n_planes=plan.n_planes,
@@ -89,7 +89,7 @@ def problem_struct(
 
 
 class Searchers:
-    """Blocks of one shape that search nodes, and their `Scratch` in kernels/search.cuh."""
+    """Blocks of one shape that search nodes, and their `Scratch` in kernels/forest/search.cuh."""
 
     def __init__(self, shape: BlockShape, spilled: Array) -> None:
         """`spilled` is the blocks' bytes of global memory; empty if they use shared memory."""

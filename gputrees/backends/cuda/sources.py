@@ -1,4 +1,4 @@
-"""The CUDA sources, as NVRTC gets them. Each `kernels/<name>.cu` is one module."""
+"""The CUDA sources, as NVRTC gets them. Each `kernels/<folder>/<name>.cu` is one module."""
 
 import functools
 import re
@@ -15,7 +15,7 @@ def kernels_folder() -> Path:
     """`kernels/` inside the package, where a wheel installs it, or else beside it."""
     places = (_PACKAGE / "kernels", _PACKAGE.parent / "kernels")
     for folder in places:
-        if (folder / "common.cuh").is_file():
+        if (folder / "common" / "common.cuh").is_file():
             return folder
     raise FileNotFoundError(f"The CUDA sources are in neither {places[0]} nor {places[1]}.")
 
@@ -33,4 +33,5 @@ def source_of(module: str) -> str:
         return _INCLUDE.sub(lambda include: paste(include[1]), text)
 
     # CuPy writes the source out in the locale's encoding; only comments are not ASCII.
-    return paste(f"{module}.cu").encode("ascii", "replace").decode()
+    (path,) = folder.glob(f"*/{module}.cu")
+    return paste(f"{path.parent.name}/{path.name}").encode("ascii", "replace").decode()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 WARP_SIZE = 32
-MAX_THREADS = 256  # as in kernels/common.cuh
+MAX_THREADS = 256  # as in kernels/common/common.cuh
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,15 @@ class Tuning:
     #: each lane, if such a table fits. No additions conflict, but a multiprocessor holds fewer
     #: tables, so a block that counts a chunk has `large_threads`.
     banked_counts: bool = False
-    #: The size of such a block, and of a booster's blocks that count rows or select a wave.
+    #: The size of such a block, and of a booster's blocks that count rows or select a batch.
     large_threads: int = 1024
 
-    #: A booster's block counts at least this many rows of a wave. A run of fewer than `table_rows`
+    #: A booster's block counts at least this many rows of a batch. A run of fewer than `table_rows`
     #: in one node goes straight to global memory, which is less work than flushing a table.
-    share_rows: int = 1024
+    histogram_rows: int = 1024
     table_rows: int = 128
-    #: The most nodes that a booster splits in one wave, and the most rounds between two waits.
-    wave_nodes: int = 512
+    #: The most nodes that a booster splits in one batch, and the most rounds between two waits.
+    batch_nodes: int = 512
     rounds_at_once: int = 32
     #: A node's features are scanned in at most this many runs, a warp to each.
     scan_runs: int = 1024

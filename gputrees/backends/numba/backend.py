@@ -5,24 +5,17 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from gputrees.arrays import Array
-from gputrees.backends.numba import (
-    best_first,
-    binning,
-    predict,
-    sampling,
-    shap,
-    spans,
-    sparse_predict,
-    stumps,
-)
+from gputrees.backends.numba import binning
 from gputrees.backends.numba.boosting import session
-from gputrees.backends.numba.grow import SHARED_TABLE_BYTES, Grower
+from gputrees.backends.numba.forest import best_first, sampling, spans, stumps
+from gputrees.backends.numba.forest.grow import SHARED_TABLE_BYTES, Grower
+from gputrees.backends.numba.forest.state import ENTRY_SIZE, Problem, slot_bytes
+from gputrees.backends.numba.predict import shap, sparse_predict, traverse
 from gputrees.backends.numba.sparse import lists_bytes
-from gputrees.backends.numba.state import ENTRY_SIZE, Problem, slot_bytes
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.numpy.backend import HostMemory
-from gputrees.backends.protocol import Item, Result, Rules, TreeBatch, Workspace
-from gputrees.backends.session import BoostRules, Session
+from gputrees.backends.protocol import Item, Result, TreeBatch, TreeParams, Workspace
+from gputrees.backends.session import BoosterParams, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.sparse import SparseRows
@@ -45,14 +38,19 @@ class NumbaBackend(HostMemory):
         self.block_bytes = max(HostMemory.block_bytes, n_threads * 2**22)
 
     def workspace(
-        self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
+        self,
+        n_rows: int,
+        bins: Bins,
+        targets: Targets,
+        params: TreeParams,
+        n_stored: int | None = None,
     ) -> Workspace:
-        n_leaves = rules.most_leaves(n_rows)
+        n_leaves = params.most_leaves(n_rows)
         leaf_bytes = 4 * (SPLIT_WORDS + 1) + 8 * (targets.n_channels + 2)
-        scratch_bytes = min(rules.max_features * slot_bytes(bins, targets), 2 * SHARED_TABLE_BYTES)
+        scratch_bytes = min(params.max_features * slot_bytes(bins, targets), 2 * SHARED_TABLE_BYTES)
         scratch_bytes = max(scratch_bytes, slot_bytes(bins, targets))
-        scratch_bytes += 9 * len(bins.counts) + 3 * 8 * rules.max_features  # for drawing features
-        if rules.is_best_first(n_rows):
+        scratch_bytes += 9 * len(bins.counts) + 3 * 8 * params.max_features  # for drawing features
+        if params.is_best_first(n_rows):
             scratch_bytes += best_first.trial_bytes(n_leaves, targets.n_channels)
         if n_stored is not None:
             scratch_bytes += lists_bytes(n_rows, len(bins.counts), n_stored)
@@ -76,40 +74,42 @@ class NumbaBackend(HostMemory):
         with Threads(self.n_threads) as threads:
             return sampling.draw_counts(keys, n_rows, n_draws, cumulative, threads)
 
-    def grow(self, data: BinnedRows, targets: Targets, batch: TreeBatch, rules: Rules) -> Forest:
+    def grow(
+        self, data: BinnedRows, targets: Targets, batch: TreeBatch, params: TreeParams
+    ) -> Forest:
         with Threads(self.n_threads) as threads:
-            return Grower(Problem.of(data, targets, rules), batch, threads).grow()
+            return Grower(Problem.of(data, targets, params), batch, threads).grow()
 
     def session_bytes(
-        self, n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None = None
+        self, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
     ) -> int:
-        return session.session_bytes(self.n_threads, n_rows, bins, rules, n_stored)
+        return session.session_bytes(self.n_threads, n_rows, bins, params, n_stored)
 
     def open_session(
-        self, data: BinnedRows, examples: Examples, rules: BoostRules, spare_bytes: int
+        self, data: BinnedRows, examples: Examples, params: BoosterParams, spare_bytes: int
     ) -> Session:
-        return session.NumbaSession(self.n_threads, data, examples, rules, spare_bytes)
+        return session.NumbaSession(self.n_threads, data, examples, params, spare_bytes)
 
-    def tally_losses(self, examples: Examples, rules: BoostRules, sums: np.ndarray) -> np.ndarray:
-        return session.tally_losses(self.n_threads, examples, rules, sums)
+    def sum_losses(self, examples: Examples, params: BoosterParams, sums: np.ndarray) -> np.ndarray:
+        return session.sum_losses(self.n_threads, examples, params, sums)
 
     def boost_stumps(
         self,
         data: BinnedRows,
         targets: Targets,
         batch: TreeBatch,
-        rules: Rules,
+        params: TreeParams,
         learning_rate: float,
     ) -> tuple[Forest, np.ndarray]:
         with Threads(self.n_threads) as threads:
-            grower = Grower(Problem.of(data, targets, rules), batch, threads)
+            grower = Grower(Problem.of(data, targets, params), batch, threads)
             return stumps.boost(grower, learning_rate)
 
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> np.ndarray:
         with Threads(self.n_threads) as threads:
             if isinstance(rows.cells if isinstance(rows, BinnedRows) else rows, SparseRows):
                 return sparse_predict.apply(layout, rows, threads)
-            return predict.apply(layout, rows, threads)
+            return traverse.apply(layout, rows, threads)
 
     def accumulate(
         self,
@@ -124,7 +124,7 @@ class NumbaBackend(HostMemory):
                 return sparse_predict.accumulate(
                     layout, leaf_values, rows, n_groups, chosen, threads
                 )
-            return predict.accumulate(layout, leaf_values, rows, n_groups, chosen, threads)
+            return traverse.accumulate(layout, leaf_values, rows, n_groups, chosen, threads)
 
     def leaf_spans(self, forest: Forest) -> np.ndarray:
         return spans.leaf_spans(forest)

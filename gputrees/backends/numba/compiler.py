@@ -14,7 +14,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from gputrees.arithmetic import criteria, elementary, hashing, reweighting, thresholds
-from gputrees.backends.numba import lanes  # noqa: F401 (it gives `select` its compiled meaning)
 from gputrees.backends.numba.cache import cached_njit
 from gputrees.backends.numba.threads import sheltered
 

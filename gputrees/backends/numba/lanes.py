@@ -60,10 +60,13 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> 
     """`value` as `lanes`, repeating it if it is a plain number."""
     if isinstance(kind, Lanes):
         return value
-    blank = ir.Constant(context.get_value_type(lanes), ir.Undefined)
+    default_value = ir.Constant(context.get_value_type(lanes), ir.Undefined)
     item = context.cast(builder, value, kind, lanes.dtype)
     return _shuffle(
-        builder, builder.insert_element(blank, item, ir.IntType(32)(0)), blank, [0] * WIDTH
+        builder,
+        builder.insert_element(default_value, item, ir.IntType(32)(0)),
+        default_value,
+        [0] * WIDTH,
     )
 
 

@@ -21,7 +21,7 @@ class SparseCells(NamedTuple):
     column_starts: Pointer
     rows: Pointer
     column_bins: Pointer
-    blanks: Pointer
+    defaults: Pointer
     n_rows: int
     mean_row_cells: float
     mean_column_cells: float
@@ -31,7 +31,7 @@ class SparseCells(NamedTuple):
         """Gather the arrays."""
         columns, (n_rows, n_features) = cells.by_column, cells.shape
         by_row = cells.starts, cells.features, cells.stored
-        arrays = *by_row, columns.starts, columns.rows, columns.stored, cells.blanks
+        arrays = *by_row, columns.starts, columns.rows, columns.stored, cells.defaults
         n_stored = len(cells.stored)
         return cls(*arrays, n_rows, n_stored / n_rows, n_stored / n_features)
 
@@ -52,15 +52,15 @@ class Lists(NamedTuple):
     @classmethod
     def of(cls, cells: SparseCells) -> "Lists":
         """Allocate them."""
-        n_features, n_listed = len(cells.blanks), min(len(cells.features), LISTED_CELLS)
+        n_features, n_listed = len(cells.defaults), min(len(cells.features), LISTED_CELLS)
         return cls(
             is_drawn=np.zeros(n_features, np.uint8),
             heads=np.full(n_features, END, np.int32),
             links=np.empty(n_listed, np.int32),
             cell_entries=np.empty(n_listed, np.int32),
-            cell_bins=np.empty(n_listed, cells.blanks.dtype),
+            cell_bins=np.empty(n_listed, cells.defaults.dtype),
             positions=np.zeros(cells.n_rows, np.int32),
-            column=np.empty(cells.n_rows, cells.blanks.dtype),
+            column=np.empty(cells.n_rows, cells.defaults.dtype),
         )
 
 
@@ -88,7 +88,7 @@ def bin_at(cells: SparseCells, row: int, feature: int) -> int:
     place = first_not_below(cells.features, cells.row_starts[row], end, feature)
     if place < end and cells.features[place] == feature:
         return cells.row_bins[place]
-    return cells.blanks[feature]
+    return cells.defaults[feature]
 
 
 @subroutine
@@ -109,8 +109,8 @@ def spread_column(
         for index in range(n_rows):
             column[rows[index * step]] = bin_at(cells, rows[index * step], feature)
         return
-    blank = cells.blanks[feature]
+    default_value = cells.defaults[feature]
     for index in range(n_rows):
-        column[rows[index * step]] = blank
+        column[rows[index * step]] = default_value
     for place in range(stored[0], stored[1]):
         column[cells.rows[place]] = cells.column_bins[place]

@@ -10,10 +10,12 @@ import numpy as np
 from gputrees.arithmetic.sampling import draw_rows
 from gputrees.arrays import Array, to_host
 from gputrees.backends import scores
-from gputrees.backends.numpy import binning, grow, predict, shap, sparse
+from gputrees.backends.numpy import binning
 from gputrees.backends.numpy.boosting import session
-from gputrees.backends.numpy.histogram import CELLS_PER_PASS
-from gputrees.backends.protocol import Item, Result, Rules, Workspace
+from gputrees.backends.numpy.forest import grow, sparse
+from gputrees.backends.numpy.forest.histogram import CELLS_PER_PASS
+from gputrees.backends.numpy.predict import shap, traverse
+from gputrees.backends.protocol import Item, Result, TreeParams, Workspace
 from gputrees.data.bins import Bins
 from gputrees.data.targets import Targets
 from gputrees.machine import free_host_bytes
@@ -30,7 +32,7 @@ class HostMemory:
     def asarray(self, array: Array) -> np.ndarray:
         return np.asarray(to_host(array))
 
-    def keep(self, array: Array) -> Array:
+    def persist(self, array: Array) -> Array:
         return self.asarray(array)
 
     def stream(self, blocks: Iterable[Array]) -> Generator[np.ndarray, None, None]:
@@ -39,7 +41,7 @@ class HostMemory:
     def fetch(self, results: Iterable[Array]) -> Iterator[np.ndarray]:
         return iter(results)
 
-    def turn(self) -> AbstractContextManager[object]:
+    def device_lock(self) -> AbstractContextManager[object]:
         return nullcontext()
 
     def free_bytes(self) -> int:
@@ -59,28 +61,33 @@ class NumpyBackend(HostMemory):
     grow = staticmethod(grow.grow)
     session_bytes = staticmethod(session.session_bytes)
     open_session = staticmethod(session.NumpySession)
-    tally_losses = staticmethod(partial(scores.tally_losses, np))
-    apply = staticmethod(predict.apply)
-    accumulate = staticmethod(predict.accumulate)
-    leaf_spans = staticmethod(predict.leaf_spans)
+    sum_losses = staticmethod(partial(scores.sum_losses, np))
+    apply = staticmethod(traverse.apply)
+    accumulate = staticmethod(traverse.accumulate)
+    leaf_spans = staticmethod(traverse.leaf_spans)
     shap = staticmethod(shap.shap)
 
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [job(item) for item in items]
 
     def workspace(
-        self, n_rows: int, bins: Bins, targets: Targets, rules: Rules, n_stored: int | None = None
+        self,
+        n_rows: int,
+        bins: Bins,
+        targets: Targets,
+        params: TreeParams,
+        n_stored: int | None = None,
     ) -> Workspace:
         entry_bytes, cell_bytes = 200, 48 * targets.n_channels
         cells_per_pass = CELLS_PER_PASS // (2 + targets.n_channels)
-        cells_per_tree = max(n_rows, min(n_rows * rules.max_features, cells_per_pass))
+        cells_per_tree = max(n_rows, min(n_rows * params.max_features, cells_per_pass))
         # Classes take room only in occupied bins, and best first searches two nodes at a time.
-        n_leaves = rules.most_leaves(n_rows)
-        n_searched = 2 if rules.is_best_first(n_rows) else n_leaves
+        n_leaves = params.most_leaves(n_rows)
+        n_searched = 2 if params.is_best_first(n_rows) else n_leaves
         n_occupied = (
             min(n_rows, n_searched * bins.width + n_leaves) if targets.n_classes else n_rows
         )
-        most_occupied = max(n_occupied, min(n_occupied * rules.max_features, cells_per_pass))
+        most_occupied = max(n_occupied, min(n_occupied * params.max_features, cells_per_pass))
         n_listed = 0 if n_stored is None else max(n_stored + len(bins.counts), sparse.LISTED_CELLS)
         return Workspace(
             fixed_bytes=(cells_per_tree - n_rows) * entry_bytes

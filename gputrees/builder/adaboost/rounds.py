@@ -127,10 +127,10 @@ def _can_fuse(learner: Learner) -> bool:
     """Whether the members are plain stumps, on a backend that has a kernel for boosting them."""
     if not isinstance(learner, TreeLearner) or not isinstance(learner.backend, BoostsStumps):
         return False
-    config, rules = learner.trainer.config, learner.trainer.config.rules
+    config, params = learner.trainer.config, learner.trainer.config.params
     is_whole = config.pruning == Pruning() and config.row_factors is None
-    is_plain = is_whole and not rules.random_cuts and not rules.monotonic.any()
-    is_stump = rules.max_depth == 1 and rules.max_features == config.columns.n_columns
+    is_plain = is_whole and not params.random_cuts and not params.monotonic.any()
+    is_stump = params.max_depth == 1 and params.max_features == config.columns.n_columns
     n_sums = config.columns.n_columns * learner.trainer.data.bins.width * learner.n_classes
     is_dense = not learner.trainer.data.is_sparse
     return is_plain and is_stump and is_dense and n_sums <= _MOST_FUSED_SUMS
@@ -145,7 +145,7 @@ def _fused_rounds(
         keys = tree_keys(learner.seed, range(numbers.start, numbers.stop))
         batch = trainer.batch(keys, weights[None], learner.weight_unit)
         stumps, sums = learner.backend.boost_stumps(
-            trainer.data, trainer.targets, batch, trainer.config.rules, learning_rate
+            trainer.data, trainer.targets, batch, trainer.config.params, learning_rate
         )
         for index, (missed, hit) in enumerate(sums.tolist()):
             yield stumps[index : index + 1], float(missed), float(hit)

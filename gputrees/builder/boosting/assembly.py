@@ -37,13 +37,13 @@ def assemble(
     words = np.concatenate([tree.sets for tree in trees])
     splits, sets = splits_of_columns(nodes[parents], words[parents], views)
     splits[:, LEFT_SIZE_WORD] = sizes[left[parents]]
-    outputs = [tree.units.outputs(tree.nodes["value"], learning_rate) for tree in trees]
+    outputs = [tree.scale.outputs(tree.nodes["value"], learning_rate) for tree in trees]
     moments = np.column_stack([np.concatenate(outputs)[leaves] + 0.0, np.zeros(len(leaves))])
     rows = np.clip(nodes["rows"][leaves], 1, 2**31 - 1).astype(np.int32)  # a sample can be empty
     forest = Forest(
         offsets_of(sizes[roots]), np.ones(len(trees)), splits, rows, rows[:, None].copy(), moments
     )
-    gain_units = [units.gradient / units.hessian * units.gradient * 0.5 for _, units, _ in trees]
+    gain_units = [scale.gradient / scale.hessian * scale.gradient * 0.5 for _, scale, _ in trees]
     return with_sets(forest, sets), nodes["gain"][parents] * np.repeat(gain_units, sizes[roots])
 
 

@@ -5,9 +5,9 @@ from fractions import Fraction
 import numpy as np
 
 from gputrees.arrays import spans
-from gputrees.backends.session import BoostRules
+from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting.assembly import as_trees, empty_round
-from gputrees.builder.boosting.rounds import Batch
+from gputrees.builder.boosting.rounds import RoundBatch
 from gputrees.builder.dataset import Dataset
 from gputrees.data.examples import TRAINING
 from gputrees.data.views import Views
@@ -24,25 +24,25 @@ class Booster:
     """The prepared rows, the parameters, and the rounds so far."""
 
     #: The batch that the latest round came in, and that round's place in it.
-    batch: Batch
+    batch: RoundBatch
     index: int
 
     def __init__(
         self,
         dataset: Dataset,
         views: Views,
-        rules: BoostRules,
+        params: BoosterParams,
         weights: list[Fraction],
         earlier: Model | None,
     ) -> None:
-        self.dataset, self.views, self.rules = dataset, views, rules
+        self.dataset, self.views, self.params = dataset, views, params
         #: The total weight of the rows in each role.
         self.weights = weights
         self.earlier = None if earlier is None else earlier.trees.forest
         self.n_earlier = 0 if earlier is None else earlier.n_members // earlier.n_groups
         #: The model, without its trees.
         self.record = Record(
-            **dataset.outline, combination="sum", base=rules.base, link=rules.objective.link
+            **dataset.outline, combination="sum", base=params.base, link=params.objective.link
         )
         #: For each watched set of rows, its score before the first round and after each.
         self.history: dict[str, list[Score]] = {}
@@ -53,18 +53,18 @@ class Booster:
         """How many rounds the model has, with those of earlier fits."""
         return self.n_earlier + len(self._rounds)
 
-    def start(self, tallies: np.ndarray | None) -> None:
+    def start(self, exact_sums: np.ndarray | None) -> None:
         """Make all that there is before the first new round count as the latest round."""
-        self.batch, self.index = Batch(self._forest(), np.zeros(0), 1, tallies), 0
+        self.batch, self.index = RoundBatch(self._forest(), np.zeros(0), 1, exact_sums), 0
 
-    def add(self, batch: Batch, index: int) -> None:
+    def add(self, batch: RoundBatch, index: int) -> None:
         """Add one of a batch's rounds to the model."""
         trees = list(spans(batch.forest.n_trees, self.record.n_groups))[index]
         forest, ends = batch.forest[trees], batch.forest.split_offsets[[trees.start, trees.stop]]
         if not np.abs(forest.leaf_moments).max() < _LARGEST_OUTPUT:
             raise ValueError(
                 f"The fit diverged in round {self.n_rounds + 1}: each step overshoots more than "
-                f"the last. Lower learning_rate, which is {self.rules.learning_rate}."
+                f"the last. Lower learning_rate, which is {self.params.learning_rate}."
             )
         self.batch, self.index = batch, index
         self._rounds.append((forest, batch.gains[slice(*ends)]))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gputrees.arrays import to_host
-from gputrees.backends.session import BoostRules
+from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting import checks, start
 from gputrees.builder.boosting.booster import Score
 from gputrees.builder.boosting.callbacks import History, best_round, has_stalled
@@ -23,7 +23,7 @@ _LEAST_FOLD_ROWS = 40  # a fold needs more than these, and more than two leaves'
 def cross_validate(
     dataset: Dataset,
     objective: Objective,
-    rules: BoostRules,
+    params: BoosterParams,
     make_metric: Callable[[], Metric],
     patience: int,
     tol: float,
@@ -34,25 +34,27 @@ def cross_validate(
     """
     checks.check_targets(dataset, objective)
     rows = dataset.take()
-    folds = start.fold_numbers(rows.shard, rows.n_classes, N_FOLDS, rules.seed)
-    if not _can_judge(rows, folds, rules, make_metric()):
+    folds = start.fold_numbers(rows.shard, rows.n_classes, N_FOLDS, params.seed)
+    if not _can_judge(rows, folds, params, make_metric()):
         return []
     curves: list[Iterable[tuple[Score, float]]] = [
-        _curve(rows, folds == fold, objective, rules, make_metric()) for fold in range(N_FOLDS)
+        _curve(rows, folds == fold, objective, params, make_metric()) for fold in range(N_FOLDS)
     ]
     if dataset.resources.memory_limit is not None:  # then one fold at a time, to its last round
         curves = list(map(list, curves))
     means: list[Score] = []
     for latest in zip(*curves, strict=True):
-        scores, units = zip(*latest, strict=True)
+        scores, scale = zip(*latest, strict=True)
         means.append(sum(scores) / N_FOLDS)
-        if has_stalled(means, patience, tol * min(units)):
+        if has_stalled(means, patience, tol * min(scale)):
             break
     return means[: best_round(means) + 1]
 
 
-def _can_judge(rows: LocalDataset, folds: np.ndarray, rules: BoostRules, metric: Metric) -> bool:
-    if (folds >= 0).sum() <= N_FOLDS * max(_LEAST_FOLD_ROWS, 2 * rules.min_leaf_rows):
+def _can_judge(
+    rows: LocalDataset, folds: np.ndarray, params: BoosterParams, metric: Metric
+) -> bool:
+    if (folds >= 0).sum() <= N_FOLDS * max(_LEAST_FOLD_ROWS, 2 * params.min_leaf_rows):
         return False
     if isinstance(metric, Loss) or not rows.classes:
         return True
@@ -64,7 +66,7 @@ def _curve(
     whole: LocalDataset,
     held_out: np.ndarray,
     objective: Objective,
-    rules: BoostRules,
+    params: BoosterParams,
     metric: Metric,
 ) -> Iterator[tuple[Score, float]]:
     """One fold's score as it starts and after each round, each with the unit of the tolerance."""
@@ -72,7 +74,7 @@ def _curve(
     shard = rows.shard
     roles = np.where(held_out, HELD_OUT, to_host(shard.examples.roles)).astype(np.uint8)
     shard.examples = replace(shard.examples, roles=shard.xp.asarray(roles))
-    booster, history = prepare(rows, objective, rules), History({"fold": metric})
+    booster, history = prepare(rows, objective, params), History({"fold": metric})
     history.before_training(booster)
     unit = metric.unit(booster)
     for _ in boost(booster, history.needs_losses):

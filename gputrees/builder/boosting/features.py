@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gputrees.arrays import spans, to_host
-from gputrees.backends.session import BoostRules, unpack_set
+from gputrees.backends.session import BoosterParams, unpack_set
 from gputrees.data.bins import MAX_SUBSET_LEVELS, BinnedRows, Bins
 from gputrees.data.examples import TRAINING, Examples
 from gputrees.data.views import Views
@@ -15,11 +15,11 @@ _CELLS_PER_PASS = 2**16
 _EVERY_SET = ~np.uint64(0)
 
 
-def rules_for_views(rules: BoostRules, views: Views) -> BoostRules:
+def params_for_views(params: BoosterParams, views: Views) -> BoosterParams:
     """Give each view the constraints of its column."""
     columns = views.columns
-    return rules._replace(
-        monotonic=rules.monotonic[columns], interactions=rules.interactions[columns]
+    return params._replace(
+        monotonic=params.monotonic[columns], interactions=params.interactions[columns]
     )
 
 
@@ -51,9 +51,9 @@ def for_replay(forest: Forest, views: Views) -> Forest:
     return replace(forest, splits=splits)
 
 
-def suspect_features(bins: Bins, rules: BoostRules) -> np.ndarray:
+def suspect_features(bins: Bins, params: BoosterParams) -> np.ndarray:
     """The features that nodes may draw in vain, having so few bins that they may never split."""
-    return np.flatnonzero((bins.counts <= rules.min_leaf_rows + 1) & (rules.feature_share < 1))
+    return np.flatnonzero((bins.counts <= params.min_leaf_rows + 1) & (params.feature_share < 1))
 
 
 def bin_sizes(data: BinnedRows, examples: Examples, features: np.ndarray) -> np.ndarray:
@@ -68,23 +68,23 @@ def bin_sizes(data: BinnedRows, examples: Examples, features: np.ndarray) -> np.
     cells, starts = data.cells.placed(to_host), bins.starts[bins.searched]
     counted = is_training.repeat(np.diff(cells.starts))
     np.add.at(sizes, bins.starts[cells.features[counted]] + cells.stored[counted], 1)
-    n_blanks = is_training.sum() - np.add.reduceat(sizes, starts)
-    sizes[starts + cells.blanks[bins.searched]] = n_blanks
+    n_defaults = is_training.sum() - np.add.reduceat(sizes, starts)
+    sizes[starts + cells.defaults[bins.searched]] = n_defaults
     return sizes
 
 
-def without_idle_features(rules: BoostRules, bins: Bins, sizes: np.ndarray) -> BoostRules:
+def without_idle_features(params: BoosterParams, bins: Bins, sizes: np.ndarray) -> BoosterParams:
     """Keep nodes from drawing a suspect feature whose other bins together cannot fill a leaf."""
     starts, outside_fullest = bins.starts[bins.searched], np.zeros(len(bins.counts), np.int64)
     totals, fullest = np.add.reduceat(sizes, starts), np.maximum.reduceat(sizes, starts)
     outside_fullest[bins.searched] = totals - fullest
-    suspects = suspect_features(bins, rules)
-    idle = suspects[outside_fullest[suspects] < rules.min_leaf_rows]
+    suspects = suspect_features(bins, params)
+    idle = suspects[outside_fullest[suspects] < params.min_leaf_rows]
     if not len(idle):
-        return rules
+        return params
     # A feature that is in no set of `interactions` is not allowed, and so is not drawn.
-    interactions = rules.interactions.copy()
+    interactions = params.interactions.copy()
     if not interactions.shape[1]:
         interactions = np.full((len(bins.counts), 1), _EVERY_SET)
     interactions[idle] = 0
-    return rules._replace(interactions=interactions)
+    return params._replace(interactions=interactions)

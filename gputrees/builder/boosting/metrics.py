@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gputrees.arithmetic.tallies import total_of
+from gputrees.arithmetic.exact_sums import total_of
 from gputrees.arrays import Array, to_host
-from gputrees.backends.scores import row_losses, tally_losses
-from gputrees.backends.session import BoostRules
+from gputrees.backends.scores import row_losses, sum_losses
+from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting import start
 from gputrees.builder.boosting.assembly import as_trees
 from gputrees.builder.boosting.booster import Booster, Score
@@ -70,23 +70,25 @@ class Loss(Metric):
             self._weight = booster.weights[self.role]
 
     def scores(self, booster: Booster) -> Iterator[Score]:
-        rules, batch = booster.rules, booster.batch
+        params, batch = booster.params, booster.batch
         if self.role == VALIDATION:
-            arguments = batch.forest, batch.n_rounds, rules, booster.dataset.resources.memory_limit
-            tallies = total(_validation_rows(booster), _validation_losses, *arguments)
+            arguments = batch.forest, batch.n_rounds, params, booster.dataset.resources.memory_limit
+            exact_sums = total(_validation_rows(booster), _validation_losses, *arguments)
         else:
-            assert batch.tallies is not None
-            tallies = batch.tallies[:, self.role]
-        return (-total_of(each) / self._weight * rules.objective.loss_factor for each in tallies)
+            assert batch.exact_sums is not None
+            exact_sums = batch.exact_sums[:, self.role]
+        return (
+            -total_of(each) / self._weight * params.objective.loss_factor for each in exact_sums
+        )
 
     def unit(self, booster: Booster) -> float:
         """For a regression, the first loss on the training rows, unless a few rows make it up."""
-        dataset, rules = booster.dataset, booster.rules
+        dataset, params = booster.dataset, booster.params
         if dataset.classes:
             return 1.0
-        first = total_of(total(dataset, _first_tally, rules)) / booster.weights[TRAINING]
-        (typical,) = select_quantiles(dataset, 1, _TYPICAL_SHARE, 32, _first_losses, rules)
-        return min(float(first), _MOST_TYPICAL_LOSSES * typical) * rules.objective.loss_factor
+        first = total_of(total(dataset, _first_sum, params)) / booster.weights[TRAINING]
+        (typical,) = select_quantiles(dataset, 1, _TYPICAL_SHARE, 32, _first_losses, params)
+        return min(float(first), _MOST_TYPICAL_LOSSES * typical) * params.objective.loss_factor
 
 
 class HostMetric(Metric):
@@ -97,7 +99,7 @@ class HostMetric(Metric):
     numbers: np.ndarray | None = None
 
     def prepare(self, booster: Booster) -> None:
-        dataset, seed = booster.dataset, booster.rules.seed
+        dataset, seed = booster.dataset, booster.params.seed
         if self.role == VALIDATION:
             self.rows = _validation_rows(booster).take()
         else:
@@ -137,7 +139,7 @@ def _start_sums(shard: Shard, n_groups: int) -> None:
     n_bytes = len(table) * len(table.schema) * table.dtype.itemsize
     if n_bytes <= backend.block_bytes and not table.stays_sparse:
         shard.table = Table(backend.asarray(table.block()), table.schema)
-    shard.sums = backend.xp.zeros((n_groups, len(table)))
+    shard.raw_predictions = backend.xp.zeros((n_groups, len(table)))
 
 
 def _add_rounds(
@@ -148,7 +150,11 @@ def _add_rounds(
     The rows walk the trees as in a prediction. Their bins would not do, since a threshold can lie
     between two bins, where rows that the fit has not seen have values too.
     """
-    backend, n_groups, n_features = shard.backend, len(shard.sums), len(shard.table.schema)
+    backend, n_groups, n_features = (
+        shard.backend,
+        len(shard.raw_predictions),
+        len(shard.table.schema),
+    )
     layout = Layout(forest.placed(backend.asarray))
     values = backend.asarray(as_trees(forest, n_features).leaf_values())
     row_bytes = _LEAF_BYTES * (n_rounds * n_groups + 1) + 8 * n_features
@@ -160,33 +166,31 @@ def _add_rounds(
         else:
             leaves = find_leaves(backend, layout, block).T
             stages = values[:, 0][leaves].reshape(n_rounds, n_groups, -1)
-        before = shard.sums[:, rows]
+        before = shard.raw_predictions[:, rows]
         for stage in stages:  # in the order of a prediction's additions
             stage += before
             before = stage
-        shard.sums[:, rows] = before
+        shard.raw_predictions[:, rows] = before
         yield rows, stages
 
 
 def _validation_losses(
-    shard: Shard, forest: Forest, n_rounds: int, rules: BoostRules, limit: float | None
+    shard: Shard, forest: Forest, n_rounds: int, params: BoosterParams, limit: float | None
 ) -> np.ndarray:
     shard.examples = examples = shard.examples.placed(shard.backend.asarray)
-    tallies = (
-        shard_losses(shard.backend, examples[rows], rules, stages)
+    exact_sums = (
+        shard_losses(shard.backend, examples[rows], params, stages)
         for rows, stages in _add_rounds(shard, forest, n_rounds, limit)
     )
-    return to_host(sum(tallies, next(tallies)))[:, TRAINING]
+    return to_host(sum(exact_sums, next(exact_sums)))[:, TRAINING]
 
 
-def _first_tally(shard: Shard, rules: BoostRules) -> np.ndarray:
-    return to_host(tally_losses(shard.xp, shard.examples, rules, _no_sums(shard)[None]))[
-        0, TRAINING
-    ]
+def _first_sum(shard: Shard, params: BoosterParams) -> np.ndarray:
+    return to_host(sum_losses(shard.xp, shard.examples, params, _no_sums(shard)[None]))[0, TRAINING]
 
 
-def _first_losses(shard: Shard, rules: BoostRules) -> tuple[Array, Array, Array]:
-    losses = row_losses(shard.examples, rules, _no_sums(shard))
+def _first_losses(shard: Shard, params: BoosterParams) -> tuple[Array, Array, Array]:
+    losses = row_losses(shard.examples, params, _no_sums(shard))
     return losses, shard.xp.zeros(len(losses), np.int8), shard.examples.roles == TRAINING
 
 

@@ -2,7 +2,7 @@
 
 from gputrees.arrays import Array
 from gputrees.backends.protocol import Backend
-from gputrees.backends.session import BoostRules, Session
+from gputrees.backends.session import BoosterParams, Session
 from gputrees.builder import binning
 from gputrees.builder.boosting import features
 from gputrees.builder.boosting.assembly import as_trees
@@ -20,7 +20,7 @@ STEP_BYTES = 28  # its part of a step's other temporary arrays
 
 
 def open_session(
-    shard: Shard, views: Views, rules: BoostRules, earlier: Forest | None, limit: float | None
+    shard: Shard, views: Views, params: BoosterParams, earlier: Forest | None, limit: float | None
 ) -> Session:
     """See `Dataset.open_session`. `limit` is the user's `memory_limit`."""
     backend, table, counted = (
@@ -28,28 +28,28 @@ def open_session(
         shard.recoded(views.for_training),
         shard.examples.counted,
     )
-    with backend.turn():
-        budget = binning.reserve_table(Budget.of(backend, limit), table, rules.max_bins)
+    with backend.device_lock():
+        budget = binning.reserve_table(Budget.of(backend, limit), table, params.max_bins)
         if not table.stays_sparse:  # refuses a hopeless fit before the sort
-            _reserve(budget, shard, coarsest_bins(len(table.schema)), rules, None)
+            _reserve(budget, shard, coarsest_bins(len(table.schema)), params, None)
         data = binning.bin_table(
-            backend, table, rules.max_bins, counted, budget, rules.min_leaf_rows
+            backend, table, params.max_bins, counted, budget, params.min_leaf_rows
         )
-        if len(suspects := features.suspect_features(data.bins, rules)):
+        if len(suspects := features.suspect_features(data.bins, params)):
             sizes = features.bin_sizes(data, shard.examples, suspects)
-            rules = features.without_idle_features(rules, data.bins, sizes)
-        budget = _reserve(budget, shard, data.bins, rules, data.n_stored)
-        start_session(shard, data, rules, budget.spare)
+            params = features.without_idle_features(params, data.bins, sizes)
+        budget = _reserve(budget, shard, data.bins, params, data.n_stored)
+        start_session(shard, data, params, budget.spare)
     if earlier is not None:
         table, forest = shard.recoded(views.for_replay), features.for_replay(earlier, views)
-        shard.session.sums[...] = sums_of(backend, forest, table, len(rules.base))
+        shard.session.raw_predictions[...] = sums_of(backend, forest, table, len(params.base))
     return shard.session
 
 
-def start_session(shard: Shard, data: BinnedRows, rules: BoostRules, spare_bytes: int) -> None:
+def start_session(shard: Shard, data: BinnedRows, params: BoosterParams, spare_bytes: int) -> None:
     """Move a shard's examples to its backend, and give it a session on its binned rows."""
     shard.examples = shard.examples.placed(shard.backend.asarray)
-    shard.session = shard.backend.open_session(data, shard.examples, rules, spare_bytes)
+    shard.session = shard.backend.open_session(data, shard.examples, params, spare_bytes)
 
 
 def sums_of(backend: Backend, forest: Forest, table: Table, n_groups: int) -> Array:
@@ -60,11 +60,11 @@ def sums_of(backend: Backend, forest: Forest, table: Table, n_groups: int) -> Ar
 
 
 def _reserve(
-    budget: Budget, shard: Shard, bins: Bins, rules: BoostRules, n_stored: int | None
+    budget: Budget, shard: Shard, bins: Bins, params: BoosterParams, n_stored: int | None
 ) -> Budget:
     """What is left of a budget beside a shard's rows and the least that its session takes."""
     n_rows = len(shard.examples)
-    needed = shard.backend.session_bytes(n_rows, bins, rules, n_stored)
+    needed = shard.backend.session_bytes(n_rows, bins, params, n_stored)
     needed += n_rows * (_EXAMPLE_BYTES + CANDIDATE_BYTES + STEP_BYTES)
-    classes = f" for each of {len(rules.base):,} classes" if len(rules.base) > 1 else ""
+    classes = f" for each of {len(params.base):,} classes" if len(params.base) > 1 else ""
     return budget.after(needed, f"growing one tree{classes}")

@@ -10,11 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
+from gputrees.arithmetic.exact_sums import MANTISSA_BITS, exact_sum, total_of
 from gputrees.arithmetic.hashing import HOLD_OUT, draw
 from gputrees.arithmetic.newton import spare_bits
-from gputrees.arithmetic.tallies import MANTISSA_BITS, tally, total_of
 from gputrees.arrays import Array, to_host
-from gputrees.backends.session import BoostRules
+from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting.selection import select_keys, select_quantiles
 from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import HELD_OUT, N_ROLES, TRAINING
@@ -72,14 +72,16 @@ def prepare_rows(shards: Shards, n_classes: int, held_out: float, seed: int) -> 
     return exponent
 
 
-def with_precision(rules: BoostRules, targets: TrainingTargets, hessian: float) -> BoostRules:
-    """The rules with the bits, and the least leaf, that let a leaf of light rows be learnt."""
+def with_precision(
+    params: BoosterParams, targets: TrainingTargets, hessian: float
+) -> BoosterParams:
+    """The parameters with the bits, and the least leaf, that let a leaf of light rows be learnt."""
     n_rows = int(total(targets.shards, _stratum_sizes, 1, TRAINING)[0])
     lighter = np.cumsum(total(targets.shards, _weight_exponents))
-    exponent = int(lighter.searchsorted(min(rules.min_leaf_rows, n_rows)))
+    exponent = int(lighter.searchsorted(min(params.min_leaf_rows, n_rows)))
     light = math.ldexp(1.0, exponent - _EXPONENT_OF_ONE)
     typical = min(float(targets.weights[TRAINING] / n_rows), light * _LIGHT_RANGE)
-    return rules._replace(
+    return params._replace(
         min_leaf_hessian=_LEAST_HESSIAN * (typical * hessian),
         extra_bits=spare_bits(n_rows) if light < _WIDE_WEIGHT else 0,
     )
@@ -173,13 +175,15 @@ def largest_weight(shard: Shard) -> float:
 
 def _role_weights(shard: Shard) -> np.ndarray:
     xp, examples = shard.xp, shard.examples
-    return to_host(tally(xp, examples.weighted(xp.ones(len(examples))), examples.roles, N_ROLES))
+    return to_host(
+        exact_sum(xp, examples.weighted(xp.ones(len(examples))), examples.roles, N_ROLES)
+    )
 
 
 def _class_weights(shard: Shard, n_classes: int) -> np.ndarray:
     examples = shard.examples
     weights = examples.weighted((examples.roles == TRAINING).astype(np.float64))
-    return to_host(tally(shard.xp, weights, examples.targets, n_classes))
+    return to_host(exact_sum(shard.xp, weights, examples.targets, n_classes))
 
 
 def _training_targets(shard: Shard) -> tuple[Array, Array, Array]:
@@ -192,8 +196,8 @@ def _distances(shard: Shard, centre: float) -> tuple[Array, Array, Array]:
 
 
 def _deviations(shard: Shard, centre: float) -> np.ndarray:
-    """The tallies of how far the training rows' weighted targets lie above `centre`, and below."""
+    """Exact sums of how far the training rows' weighted targets lie above `centre`, and below."""
     examples = shard.examples
     distances = examples.weighted(np.abs(examples.targets - centre))
     distances[examples.roles != TRAINING] = 0.0
-    return to_host(tally(shard.xp, distances, examples.targets < centre, 2))
+    return to_host(exact_sum(shard.xp, distances, examples.targets < centre, 2))

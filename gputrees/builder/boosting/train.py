@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gputrees.backends.session import BoostRules
+from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting import checks, rounds, start
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.callbacks import Callback
-from gputrees.builder.boosting.features import rules_for_views
+from gputrees.builder.boosting.features import params_for_views
 from gputrees.builder.dataset import Dataset
 from gputrees.data.ordering import warn_of_shared_bins
 from gputrees.data.views import Views, learn_views
@@ -21,14 +21,14 @@ _LARGEST_L2 = 1e150  # leaves every value at zero, and stays finite in any units
 def train(
     dataset: Dataset,
     objective: Objective,
-    rules: BoostRules,
+    params: BoosterParams,
     callbacks: Sequence[Callback] = (),
     earlier: Model | None = None,
 ) -> Booster:
     """Add rounds to any `earlier` model, until it has `n_rounds` or a callback stops the fit."""
     checks.check_rows(dataset, objective)
-    warn_of_shared_bins(dataset.schema, rules.many_categories, rules.max_bins)
-    booster = prepare(dataset, objective, rules, earlier)
+    warn_of_shared_bins(dataset.schema, params.many_categories, params.max_bins)
+    booster = prepare(dataset, objective, params, earlier)
     for callback in callbacks:
         callback.before_training(booster)
     for _ in boost(booster, with_losses=any(callback.needs_losses for callback in callbacks)):
@@ -41,7 +41,7 @@ def train(
 
 
 def prepare(
-    dataset: Dataset, objective: Objective, rules: BoostRules, earlier: Model | None = None
+    dataset: Dataset, objective: Objective, params: BoosterParams, earlier: Model | None = None
 ) -> Booster:
     """A booster with no new tree: hold out rows, find the base score, and order the categories."""
     if earlier is not None and earlier.link != objective.link:
@@ -49,24 +49,24 @@ def prepare(
             "With warm_start, loss cannot become one whose scores are on another scale than the "
             f"trees so far. Their link is {earlier.link!r}, and its link is {objective.link!r}."
         )
-    exponent = start.prepare_rows(dataset, dataset.n_classes, rules.held_out, rules.seed)
+    exponent = start.prepare_rows(dataset, dataset.n_classes, params.held_out, params.seed)
     targets = start.TrainingTargets(dataset, dataset.n_classes)
     objective = objective.adapted(targets)
     with np.errstate(over="ignore"):
-        l2 = min(float(np.ldexp(rules.l2, -exponent)), _LARGEST_L2)
-    rules = start.with_precision(rules, targets, objective.typical_hessian(targets))._replace(
+        l2 = min(float(np.ldexp(params.l2, -exponent)), _LARGEST_L2)
+    params = start.with_precision(params, targets, objective.typical_hessian(targets))._replace(
         objective=objective,
         base=objective.base_score(targets) if earlier is None else earlier.base,
         l2=l2,
     )
 
     views, is_warm = Views.of(dataset.schema), earlier is not None
-    found = dataset.learn_ordering(rules.many_categories, rules.seed, is_warm=is_warm)
+    found = dataset.learn_ordering(params.many_categories, params.seed, is_warm=is_warm)
     if found is not None:
-        views = learn_views(dataset.each_part, found, rules.min_leaf_rows)
+        views = learn_views(dataset.each_part, found, params.min_leaf_rows)
         for rows in filter(None, (dataset, dataset.validation)):
             rows.recode(views.for_prediction)
-    return Booster(dataset, views, rules_for_views(rules, views), targets.weights, earlier)
+    return Booster(dataset, views, params_for_views(params, views), targets.weights, earlier)
 
 
 def boost(booster: Booster, with_losses: bool) -> Iterator[Booster]:
@@ -74,12 +74,12 @@ def boost(booster: Booster, with_losses: bool) -> Iterator[Booster]:
 
     A session grows a batch of rounds at a time, so that a GPU need not wait for the host.
     """
-    dataset, views, rules = booster.dataset, booster.views, booster.rules
-    session = dataset.open_session(views, rules, booster.earlier)
-    booster.start(rounds.loss_tallies(dataset, rules) if with_losses else None)
+    dataset, views, params = booster.dataset, booster.views, booster.params
+    session = dataset.open_session(views, params, booster.earlier)
+    booster.start(rounds.loss_sums(dataset, params) if with_losses else None)
     yield booster
-    numbers = range(booster.n_rounds, rules.n_rounds)
-    for batch in rounds.grow_batches(session, dataset, rules, views, numbers, with_losses):
+    numbers = range(booster.n_rounds, params.n_rounds)
+    for batch in rounds.grow_batches(session, dataset, params, views, numbers, with_losses):
         for index in range(batch.n_rounds):
             booster.add(batch, index)
             yield booster

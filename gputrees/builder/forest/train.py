@@ -36,7 +36,9 @@ def model_of(
 ) -> Model:
     """The model that averages some trees. Those that were grown on a device stay there."""
     forest = concatenate(forests)
-    trees = Trees(forest.placed(dataset.backend.keep) if on_device(forest.splits) else forest, task)
+    trees = Trees(
+        forest.placed(dataset.backend.persist) if on_device(forest.splits) else forest, task
+    )
     return Model(
         **dataset.outline, member_features=features, trees=trees, backend=dataset.backend_names
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import Array, to_host
-from gputrees.backends.protocol import Backend, Rules, TreeBatch
+from gputrees.backends.protocol import Backend, TreeBatch, TreeParams
 from gputrees.builder import binning
 from gputrees.builder.forest.pruning import Pruning, prune
 from gputrees.builder.memory import Budget, check_model_fits, shrinking
@@ -35,7 +35,7 @@ class ForestConfig:
     seed: int
     task: Task
     targets: Targets
-    rules: Rules
+    params: TreeParams
     pruning: Pruning
     rows: RowSampler
     columns: ColumnSampler
@@ -71,7 +71,7 @@ class Trainer:
         cls, backend: Backend, config: ForestConfig, table: Table, memory_limit: float | None
     ) -> "Trainer":
         """Bin a table."""
-        with backend.turn():
+        with backend.device_lock():
             budget = Budget.of(backend, memory_limit)
             budget = binning.reserve_table(budget, table, config.max_bins)
             coarsest = coarsest_bins(len(table.schema))
@@ -103,7 +103,7 @@ class Trainer:
         """The trees of the first few keys. Later batches are no larger than the last one tried."""
         if n_trees < len(keys):
             self.batch_size = n_trees
-        with self.backend.turn():
+        with self.backend.device_lock():
             counts = self.config.rows.counts(self.backend, keys[:n_trees])
             return self.grow_weighted(keys[:n_trees], counts, self.config.rows.weight_unit)
 
@@ -112,7 +112,7 @@ class Trainer:
         batch = self.batch(keys, weights, unit)
         if self.config.balance_samples or self.config.row_factors is not None:
             batch = self._with_class_weights(batch)
-        forest = self.backend.grow(self.data, self.targets, batch, self.config.rules)
+        forest = self.backend.grow(self.data, self.targets, batch, self.config.params)
         return prune(self.backend, forest, self.config.task, self.config.pruning)
 
     def batch(self, keys: np.ndarray, weights: Array, unit: float) -> TreeBatch:
@@ -157,7 +157,7 @@ def room_to_grow(
 ) -> tuple[int, int, int]:
     """The bytes left beside one growing tree, those that another takes, and the useful batch."""
     targets = config.targets
-    workspace = backend.workspace(n_rows, bins, targets, config.rules, n_stored)
+    workspace = backend.workspace(n_rows, bins, targets, config.params, n_stored)
     per_row = targets.labels, targets.values, targets.amounts
     row_bytes = sum(array[:1].nbytes for array in per_row)
     row_bytes += _SAMPLING_BYTES if config.rows.replace else _SHUFFLING_BYTES

@@ -9,7 +9,7 @@ from cuda.bindings import nvrtc
 from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.backends.cuda.device import Device
 from gputrees.backends.cuda.driver import Driver
-from gputrees.backends.cuda.plan import (
+from gputrees.backends.cuda.forest.plan import (
     ANY_TASK,
     ONE_VALUE,
     STATIC_SHARED_BYTES,
@@ -38,7 +38,7 @@ VARIANTS_OF = {
 }
 BUILDS = [
     pytest.param(path.stem, variant, id="-".join(map(str, (path.stem, *(variant or ())))))
-    for path in sorted(kernels_folder().glob("*.cu"))
+    for path in sorted(kernels_folder().glob("*/*.cu"))
     for variant in VARIANTS_OF.get(path.stem, [None])
 ]
 
@@ -80,5 +80,5 @@ def test_the_variants_above_are_all_that_a_fit_can_ask_for():
     for task, max_bins, logarithmic in product(tasks, (256, 300), (False, True)):
         case = make_case(n_rows=300, max_bins=max_bins, logarithmic=logarithmic, **task)
         for options in product((4, 8), (False, True)):
-            asked.add(Plan(device, case.data.bins, case.targets, case.rules, *options).variant)
+            asked.add(Plan(device, case.data.bins, case.targets, case.params, *options).variant)
     assert asked == set(VARIANTS_OF["grow"])

@@ -14,12 +14,13 @@ from gputrees import RandomForestClassifier
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.sampling import draw_rows
 from gputrees.arrays import to_host
-from gputrees.backends.cuda import binning, grow
+from gputrees.backends.cuda import binning
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.backend import CudaBackend
 from gputrees.backends.cuda.device import Device, Kernels
 from gputrees.backends.cuda.driver import Driver
-from gputrees.backends.cuda.plan import Plan
+from gputrees.backends.cuda.forest import grow
+from gputrees.backends.cuda.forest.plan import Plan
 from gputrees.backends.cuda.tuning import Tuning
 from gputrees.data.bins import BinnedRows, join_bins, make_bins
 from gputrees.model.layout import Layout
@@ -169,7 +170,7 @@ def test_the_workspace_bounds_the_peak(tuning, options):
     gc.collect()
     with cuda_backend(tuning) as cuda:
         arguments = case.arguments(cuda)
-        workspace = cuda.workspace(n_rows, case.data.bins, case.targets, case.rules)
+        workspace = cuda.workspace(n_rows, case.data.bins, case.targets, case.params)
         CARD.peak_bytes = before = CARD.used_bytes
         cuda.grow(*arguments)
     estimate = workspace.fixed_bytes + 2 * workspace.bytes_per_tree
@@ -179,7 +180,7 @@ def test_the_workspace_bounds_the_peak(tuning, options):
 def test_the_workspace_bounds_boosting_on_wide_rows(cuda):
     case = make_case(n_features=100, classes=(9,), weights="real", max_depth=1, max_features=100)
     arguments = case.arguments(cuda)
-    workspace = cuda.workspace(len(case.values), case.data.bins, case.targets, case.rules)
+    workspace = cuda.workspace(len(case.values), case.data.bins, case.targets, case.params)
     CARD.peak_bytes = before = CARD.used_bytes
     cuda.boost_stumps(*arguments, 1.0)
     assert CARD.peak_bytes - before <= workspace.fixed_bytes + workspace.bytes_per_tree
@@ -190,7 +191,7 @@ def test_the_workspace_bounds_boosting_on_wide_rows(cuda):
 def test_deep_trees_on_many_rows_fit_a_budget(task, n_rows, budget):
     case = make_case(n_rows=300, n_features=28, max_depth=16, **task)
     cuda = CudaBackend(Device(Driver(CUPY)))
-    workspace = cuda.workspace(n_rows, case.data.bins, case.targets, case.rules)
+    workspace = cuda.workspace(n_rows, case.data.bins, case.targets, case.params)
     cells_targets_and_weights = n_rows * (28 + 16 + 8)
     assert cells_targets_and_weights + workspace.fixed_bytes + 2 * workspace.bytes_per_tree < budget
 
@@ -247,18 +248,18 @@ def test_a_fit_plans_its_batches_within_what_is_free(cuda):
     case = make_case(n_rows=400)
     X, y = case.values, case.targets.labels[:, 0]
     forest = RandomForestClassifier(24, max_depth=3, max_bins=16, random_state=0)
-    before = CARD.launches["plant_roots"]
+    before = CARD.launches["init_roots"]
     with CARD.capped(500_000):
         assert cuda.free_bytes() == 500_000
         found = forest.set_params(backend="cuda").fit(X, y).fingerprint()
-    assert CARD.launches["plant_roots"] - before > 1
+    assert CARD.launches["init_roots"] - before > 1
     assert found == forest.set_params(backend="numpy").fit(X, y).fingerprint()
 
 
 def test_an_interrupt_between_levels_leaves_the_backend_usable(cuda):
     case = make_case()
     interrupt = mock.patch(
-        "gputrees.backends.cuda.grow.start_download", side_effect=KeyboardInterrupt
+        "gputrees.backends.cuda.forest.grow.start_download", side_effect=KeyboardInterrupt
     )
     with interrupt, pytest.raises(KeyboardInterrupt):
         case.grow(cuda)
@@ -291,7 +292,7 @@ def test_a_histogram_too_large_to_index_is_refused(cuda):
     case = make_case()
     bins = replace(case.data.bins, counts=np.full(6, 2**16, np.int32))
     with pytest.raises(MemoryError, match="max_bins"):
-        Plan(cuda.device, bins, replace(case.targets, n_classes=(40_000,)), case.rules, 4)
+        Plan(cuda.device, bins, replace(case.targets, n_classes=(40_000,)), case.params, 4)
 
 
 # The arrays below are many gigabytes of zeros, of which only a few pages are ever touched. The
@@ -311,7 +312,7 @@ def test_cells_past_2_to_the_32(roomy_cuda):
         return cuda.asarray(np.pad(array, ((n_rows - 150, 0), (0, 0))))
 
     batch = replace(case.batch, weights=padded(case.batch.weights.T).T)
-    forest = cuda.grow(BinnedRows(cells, wide), case.targets.placed(padded), batch, case.rules)
+    forest = cuda.grow(BinnedRows(cells, wide), case.targets.placed(padded), batch, case.params)
     assert_same_forest(forest, case.grow(REFERENCE))
 
 

@@ -14,7 +14,8 @@ from sklearn.utils.validation import has_fit_parameter
 import gputrees as gt
 from gputrees.arrays import as_float64, to_host
 from gputrees.backends import device_of, select_backend
-from gputrees.backends.cuda import binning, grow
+from gputrees.backends.cuda import binning
+from gputrees.backends.cuda.forest import grow
 from tests.backends import ON_REAL_GPU, cuda_backend
 from tests.emulator.card import CARD
 from tests.emulator.cupy import CUPY
@@ -122,12 +123,12 @@ def test_another_allocators_pool_is_found_without_growing_it(cuda):
 
 def test_a_kept_array_is_outside_the_pool_and_is_copied_once(cuda):
     with CARD.pooling() as pool:
-        kept = cuda.keep(np.arange(5))
+        kept = cuda.persist(np.arange(5))
         assert pool.used_bytes() == 0
-        assert cuda.keep(kept) is kept
+        assert cuda.persist(kept) is kept
         with CARD.capped(0):  # the block that the pool has cached is all there is
             held = CUPY.arange(3)
-            assert cuda.keep(held).tolist() == [0, 1, 2]
+            assert cuda.persist(held).tolist() == [0, 1, 2]
 
 
 def test_fits_at_the_same_time_take_turns(cuda):
@@ -138,7 +139,7 @@ def test_fits_at_the_same_time_take_turns(cuda):
 
 
 def test_no_other_thread_plans_during_a_turn(cuda):
-    with ThreadPoolExecutor(1) as other, cuda.turn():
+    with ThreadPoolExecutor(1) as other, cuda.device_lock():
         assert not other.submit(cuda.device.turn.acquire, blocking=False).result()
 
 

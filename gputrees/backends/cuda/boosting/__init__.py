@@ -1,1 +1,1 @@
-"""Gradient boosting's session on a GPU. `kernels/boost.cu` lists the launches of a tree."""
+"""Gradient boosting's session on a GPU. `kernels/boosting/boost.cu` lists a tree's launches."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.boosting import records
 from gputrees.backends.cuda.device import Device, groups_of
@@ -12,16 +12,16 @@ from gputrees.backends.cuda.tuning import WARP_SIZE, Tuning
 from gputrees.backends.session import (
     N_SUMS,
     UNLIMITED_LEAVES,
-    BoostRules,
-    Waves,
+    BoosterParams,
+    GrowthSchedule,
     histogram_bytes,
     node_bytes_of,
 )
 from gputrees.data.bins import MAX_SUBSET_LEVELS, Bins
 
-_ROW_BYTES = 24  # a row's amounts, node, place in a list and normaliser
-_WIDE_BYTES = 8  # what wide amounts take beyond that
-_BIN_BYTES, _FEATURE_BYTES = 16, 18  # of `Bins` and the rules, on the device
+_ROW_BYTES = 24  # a row's gradient pairs, node, place in a list and normaliser
+_WIDE_BYTES = 8  # what wide gradient pairs take beyond that
+_BIN_BYTES, _FEATURE_BYTES = 16, 18  # of `Bins` and the parameters, on the device
 _ROUNDING_BYTES = 32 * 512  # the pool rounds up each of the session's arrays
 _LEAST_HISTOGRAMS = 2
 _MOST_HISTOGRAM_BYTES = 4 * 2**30  # a tree that could need more does not subtract
@@ -35,7 +35,7 @@ _THREADS_PER_MULTIPROCESSOR = 1024  # every card holds at least these
 class Plan(NamedTuple):
     """How much of each thing a session has room for. None of it changes a tree."""
 
-    waves: Waves
+    schedule: GrowthSchedule
     n_histograms: int
     most_nodes: int
     #: The limit on a tree that grows best first; or zero, if every node with a gain is split.
@@ -48,32 +48,32 @@ class Plan(NamedTuple):
 
     @classmethod
     def within(
-        cls, spare_bytes: int, tuning: Tuning, n_rows: int, bins: Bins, rules: BoostRules
+        cls, spare_bytes: int, tuning: Tuning, n_rows: int, bins: Bins, params: BoosterParams
     ) -> "Plan":
         """The fastest plan that takes at most `spare_bytes` more than the one for none."""
-        most_splits = rules.most_leaves(n_rows) - 1
-        possible_splits = rules._replace(max_leaves=UNLIMITED_LEAVES).most_leaves(n_rows) - 1
+        most_splits = params.most_leaves(n_rows) - 1
+        possible_splits = params._replace(max_leaves=UNLIMITED_LEAVES).most_leaves(n_rows) - 1
         tried_splits = min(possible_splits, _WORK_AHEAD * most_splits)
         n_runs = groups_of(len(bins.searched), groups_of(len(bins.searched), tuning.scan_runs))
 
         tree_bytes = _tree_bytes(2 * tried_splits + 1, bins)
         more_trees = min(spare_bytes // 4, _MOST_FINISHED_BYTES) // tree_bytes
-        more_trees = min(more_trees, tuning.rounds_at_once * len(rules.base) - 1)
+        more_trees = min(more_trees, tuning.rounds_at_once * len(params.base) - 1)
         spare_bytes -= more_trees * tree_bytes
         more_sorters = min(spare_bytes // 4 // max(_sorter_bytes(bins), 1), _MOST_SORTERS - 1)
         spare_bytes = min(spare_bytes - more_sorters * _sorter_bytes(bins), _MOST_HISTOGRAM_BYTES)
         n_histograms = _LEAST_HISTOGRAMS + spare_bytes // _slot_bytes(bins, n_runs)
 
-        widest = min(tuning.wave_nodes, records.MAX_LISTS // 2, max(most_splits, 1))
+        widest = min(tuning.batch_nodes, records.MAX_LISTS // 2, max(most_splits, 1))
         if n_histograms > most_splits:
             tried_splits = min(tried_splits, n_histograms - 1)  # a histogram to each leaf
-            waves, n_histograms = Waves(widest, subtracts=True), tried_splits + 1
+            schedule, n_histograms = GrowthSchedule(widest, subtracts=True), tried_splits + 1
         else:
-            waves = Waves(min(widest, n_histograms // 2), subtracts=False)
-            n_histograms = 2 * waves.width
+            schedule = GrowthSchedule(min(widest, n_histograms // 2), subtracts=False)
+            n_histograms = 2 * schedule.width
         max_splits = most_splits if most_splits < possible_splits else 0
         sizes = 2 * tried_splits + 1, max_splits, n_runs, 1 + more_trees, 1 + more_sorters
-        return cls(waves, n_histograms, *sizes)
+        return cls(schedule, n_histograms, *sizes)
 
     @property
     def n_lists(self) -> int:
@@ -81,20 +81,20 @@ class Plan(NamedTuple):
         return min(self.n_histograms, records.MAX_LISTS)
 
 
-def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, rules: BoostRules) -> int:
+def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, params: BoosterParams) -> int:
     """See `Backend.session_bytes`."""
-    most_splits = rules.most_leaves(n_rows) - 1
-    most_nodes = 2 * min(_WORK_AHEAD * most_splits, n_rows // rules.min_leaf_rows) + 1
+    most_splits = params.most_leaves(n_rows) - 1
+    most_nodes = 2 * min(_WORK_AHEAD * most_splits, n_rows // params.min_leaf_rows) + 1
     n_runs = min(len(bins.searched), tuning.scan_runs)
-    word_bytes = 8 * rules.interactions.shape[1]
+    word_bytes = 8 * params.interactions.shape[1]
     node_bytes = 2 * records.ROUTE.itemsize + records.SEARCH_BYTES + 20 + word_bytes
     return (
         n_rows
         * (
             _ROW_BYTES
-            + rules.gradient_bytes
-            + 8 * len(rules.base)
-            + _WIDE_BYTES * bool(rules.extra_bits)
+            + params.gradient_bytes
+            + 8 * len(params.base)
+            + _WIDE_BYTES * bool(params.extra_bits)
         )
         + len(bins.upper) * _BIN_BYTES
         + len(bins.counts) * (_FEATURE_BYTES + word_bytes)
@@ -104,7 +104,7 @@ def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, rules: BoostRules) ->
         + _LEAST_HISTOGRAMS * _slot_bytes(bins, n_runs)
         + (
             _refit_bytes(most_splits + 1, most_nodes)
-            if (rules.objective.quantile is not None)
+            if (params.objective.quantile is not None)
             else 0
         )
         + _ROUNDING_BYTES
@@ -117,7 +117,7 @@ def _refit_bytes(most_leaves: int, most_nodes: int) -> int:
 
 
 def long_features(bins: Bins) -> np.ndarray:
-    """The features whose categories a block sorts. See `is_long` in kernels/boost_levels.cuh."""
+    """The features whose categories a block sorts. See `is_long` in kernels/boosting/levels.cuh."""
     return np.flatnonzero(bins.categorical & (bins.counts > 1 + MAX_SUBSET_LEVELS))
 
 
@@ -126,12 +126,12 @@ def _sorter_bytes(bins: Bins) -> int:
 
 
 def _tree_bytes(most_nodes: int, bins: Bins) -> int:
-    """A finished tree's nodes, the copy that is fetched, its summary and its tallies."""
+    """A finished tree's nodes, the copy that is fetched, its summary and its exact sums."""
     return 2 * most_nodes * node_bytes_of(bins) + records.SUMMARY.itemsize + 2 * BUCKETS * 8
 
 
 def _slot_bytes(bins: Bins, n_runs: int) -> int:
-    """A histogram, with the list, the choices and the place in a wave that come with one."""
+    """A histogram, with the list, the choices and the place in a batch that come with one."""
     choice_bytes = (n_runs + len(long_features(bins))) * records.CHOICE_BYTES
     return histogram_bytes(bins) + 2 * records.LIST.itemsize + 2 * choice_bytes + 4
 
@@ -143,7 +143,7 @@ def resident_blocks(device: Device, threads: int = 0) -> int:
 
 
 class Counting(NamedTuple):
-    """A launch that counts dense cells. See `Counting` in kernels/boost_count.cuh."""
+    """A launch that counts dense cells. See `Counting` in kernels/boosting/histogram.cuh."""
 
     struct: Struct
     blocks: int
@@ -161,32 +161,32 @@ class Counting(NamedTuple):
         n_runs = groups_of(n_features, n_columns or WARP_SIZE)
         n_slots = groups_of(n_features, n_runs)
         n_runs, n_blocks = groups_of(n_features, n_slots), device.properties.multiprocessors
-        n_shares = _even_shares(n_runs, n_blocks, groups_of(n_rows, device.tuning.share_rows))
-        struct = counting_struct(device.tuning, n_shares, n_slots, n_columns, n_bins)
-        return cls(struct, min(n_runs * n_shares, n_blocks), n_columns * column_bytes)
+        n_chunks = _even_chunks(n_runs, n_blocks, groups_of(n_rows, device.tuning.histogram_rows))
+        struct = counting_struct(device.tuning, n_chunks, n_slots, n_columns, n_bins)
+        return cls(struct, min(n_runs * n_chunks, n_blocks), n_columns * column_bytes)
 
 
 def counting_struct(
-    tuning: Tuning, n_shares: int, n_slots: int = 0, n_columns: int = 0, n_bins: int = 0
+    tuning: Tuning, n_chunks: int, n_slots: int = 0, n_columns: int = 0, n_bins: int = 0
 ) -> Struct:
-    """`Counting`. Sparse cells have no table, and their blocks are small, as are their shares."""
+    """`Counting`. Sparse cells have no table, and their blocks are small, as are their chunks."""
     return Struct(
         n_slots=n_slots,
         n_columns=n_columns,
         n_bins=n_bins,
-        n_shares=n_shares,
-        least_rows=tuning.share_rows if n_slots else tuning.threads // WARP_SIZE,
+        n_chunks=n_chunks,
+        least_rows=tuning.histogram_rows if n_slots else tuning.threads // WARP_SIZE,
         table_rows=tuning.table_rows,
     )
 
 
-def _even_shares(n_runs: int, n_blocks: int, most_shares: int) -> int:
-    """The fewest shares of rows whose jobs keep the blocks busy for most of their turns."""
+def _even_chunks(n_runs: int, n_blocks: int, most_chunks: int) -> int:
+    """The fewest chunks of rows whose jobs keep the blocks busy for most of their turns."""
 
-    def busy_share(n_shares: int) -> float:
-        n_jobs = n_runs * n_shares
+    def busy_share(n_chunks: int) -> float:
+        n_jobs = n_runs * n_chunks
         return min(n_jobs / (groups_of(n_jobs, n_blocks) * n_blocks), 0.95)
 
     if n_runs == 1:
-        return max(min(n_blocks, most_shares), 1)
-    return max(range(1, max(min(n_blocks, most_shares), 1) + 1), key=busy_share)
+        return max(min(n_blocks, most_chunks), 1)
+    return max(range(1, max(min(n_blocks, most_chunks), 1) + 1), key=busy_share)

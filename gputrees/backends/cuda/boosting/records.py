@@ -1,11 +1,11 @@
-"""The structs of kernels/boost_state.cuh, boost_sapling.cuh and boost_refit.cuh, on the host."""
+"""The structs of state.cuh, grower.cuh and refit.cuh in kernels/boosting, on the host."""
 
 import numpy as np
 
 from gputrees.arrays import Array, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device
-from gputrees.backends.session import N_ROOT_SUMS, N_SUMS, BoostRules
+from gputrees.backends.session import N_ROOT_SUMS, N_SUMS, BoosterParams
 
 MAX_LISTS = 1024
 NO_LIST = -1
@@ -22,12 +22,12 @@ def _struct(wide_fields: list[tuple], int_fields: str) -> np.dtype:
 
 PROGRESS = _struct(
     [("bounds", np.float64, 2), ("root", np.int64, N_ROOT_SUMS)],
-    "phase tree n_finished n_waves most_waves n_nodes first_new first_waiting splits_left "
+    "phase tree n_finished n_batches most_batches n_nodes first_new first_waiting splits_left "
     "n_leaves n_histograms n_lists lists_every_row has_routes extra_bits",
 )
 LIST = _struct([("total", np.int64, N_SUMS)], "start size histogram")
 ROUTE = _struct([("set", np.uint64)], "feature cut missing_left child left_list right_list")
-SUMMARY = _struct([("units", np.float64, 2)], "n_nodes")
+SUMMARY = _struct([("scale", np.float64, 2)], "n_nodes")
 
 
 def send(device: Device, records: np.ndarray) -> Array:
@@ -40,24 +40,24 @@ def fetch(records: Array, dtype: np.dtype) -> np.ndarray:
     return np.ascontiguousarray(to_host(records)).view(dtype)[..., 0]
 
 
-def rules_struct(device: Device, rules: BoostRules) -> Struct:
-    """`Rules`."""
+def params_struct(device: Device, params: BoosterParams) -> Struct:
+    """`BoosterParams`."""
     return Struct(
-        seed=Int64(int(np.uint64(rules.seed).view(np.int64))),
-        base=device.contiguous(rules.base, np.float64),
-        monotonic=device.contiguous(rules.monotonic, np.int8) if rules.monotonic.any() else None,
-        interactions=device.contiguous(rules.interactions, np.uint64),
-        quantile=float(rules.objective.quantile or 0),
-        smoothing=float(rules.objective.smoothing),
-        learning_rate=float(rules.learning_rate),
-        subsample=float(rules.subsample),
-        min_leaf_hessian=float(rules.min_leaf_hessian),
-        l2=float(rules.l2),
-        feature_share=float(rules.feature_share),
-        largest_step=float(rules.largest_step),
-        loss=rules.objective.kernel,
-        n_groups=len(rules.base),
-        max_depth=min(rules.max_depth, 2**31 - 1),
-        min_leaf_rows=min(rules.min_leaf_rows, 2**31 - 1),
-        n_words=rules.interactions.shape[1],
+        seed=Int64(int(np.uint64(params.seed).view(np.int64))),
+        base=device.contiguous(params.base, np.float64),
+        monotonic=device.contiguous(params.monotonic, np.int8) if params.monotonic.any() else None,
+        interactions=device.contiguous(params.interactions, np.uint64),
+        quantile=float(params.objective.quantile or 0),
+        smoothing=float(params.objective.smoothing),
+        learning_rate=float(params.learning_rate),
+        subsample=float(params.subsample),
+        min_leaf_hessian=float(params.min_leaf_hessian),
+        l2=float(params.l2),
+        feature_share=float(params.feature_share),
+        largest_step=float(params.largest_step),
+        loss=params.objective.kernel,
+        n_groups=len(params.base),
+        max_depth=min(params.max_depth, 2**31 - 1),
+        min_leaf_rows=min(params.min_leaf_rows, 2**31 - 1),
+        n_words=params.interactions.shape[1],
     )

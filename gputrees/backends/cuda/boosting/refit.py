@@ -1,4 +1,4 @@
-"""Setting a tree's leaves to quantiles of their residuals. See kernels/boost_refit.cuh."""
+"""Setting a tree's leaves to quantiles of their residuals. See kernels/boosting/refit.cuh."""
 
 import numpy as np
 
@@ -8,10 +8,10 @@ from gputrees.backends.cuda.boosting.rows import CudaRows
 from gputrees.backends.cuda.device import Launch, groups_of
 
 
-def refitting(rows: CudaRows, sapling: Struct) -> list[Launch]:
-    """The launches that come between a tree's last wave and the adding of its outputs."""
+def refitting(rows: CudaRows, grower: Struct) -> list[Launch]:
+    """The launches that come between a tree's last batch and the adding of its outputs."""
     device, prepare, n_rows = rows.device, rows.kernels.prepare, len(rows.examples)
-    most_leaves = rows.rules.most_leaves(n_rows)
+    most_leaves = rows.params.most_leaves(n_rows)
     fitting_leaves = device.properties.shared_bytes_per_block // records.DIGIT_COUNTS_BYTES
     refit = Struct(
         residuals=device.records(n_rows, records.RESIDUAL_BYTES),
@@ -27,9 +27,9 @@ def refitting(rows: CudaRows, sapling: Struct) -> list[Launch]:
         "threads": threads,
         "shared_bytes": refit["shared_leaves"] * records.DIGIT_COUNTS_BYTES,
     }
-    structs = rows.rules_struct, rows.wave_struct, sapling, refit
+    structs = rows.params_struct, rows.batch_struct, grower, refit
 
-    launches = [prepare("number_leaves", 1, rows.wave_struct, sapling, refit)]
+    launches = [prepare("number_leaves", 1, rows.batch_struct, grower, refit)]
     for shift in reversed(range(0, records.KEY_BITS, records.DIGIT_BITS)):
         launches.append(prepare("count_digits", blocks, rows.rows_struct, *structs, shift, **shape))
         launches.append(prepare("pick_digits", 1, *structs, shift, threads=threads))

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS
-from gputrees.arithmetic.tallies import BUCKETS
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.boosting import records
@@ -14,41 +14,46 @@ from gputrees.backends.cuda.boosting.records import GROWING, GROWN, LIST, NO_LIS
 from gputrees.backends.cuda.device import Device, Launch, groups_of
 from gputrees.backends.cuda.driver import address_of
 from gputrees.backends.cuda.problem import bins_struct, sparse_struct
-from gputrees.backends.session import N_SUMS, BoostRules, Units
+from gputrees.backends.session import N_SUMS, BoosterParams, GradientScale
 from gputrees.data.bins import BinnedRows
 from gputrees.data.examples import Examples
 from gputrees.objectives import SOFTMAX
 
-_ROUTED_ROWS = 4  # as in kernels/boost_route.cuh
+_ROUTED_ROWS = 4  # as in kernels/boosting/route.cuh
 
 
 class CudaRows:
     """See `gputrees.backends.session.Rows`. Each step sets the `Progress` that its kernels read."""
 
     def __init__(
-        self, device: Device, data: BinnedRows, examples: Examples, rules: BoostRules, plan: Plan
+        self,
+        device: Device,
+        data: BinnedRows,
+        examples: Examples,
+        params: BoosterParams,
+        plan: Plan,
     ) -> None:
-        self.device, self.examples, self.rules, self.plan = device, examples, rules, plan
+        self.device, self.examples, self.params, self.plan = device, examples, params, plan
         self.kernels = device.kernels("boost")
-        self.sums = device.xp.zeros((len(rules.base), len(examples)))
+        self.raw_predictions = device.xp.zeros((len(params.base), len(examples)))
         #: The structs that kernels take.
-        self.rows_struct = _rows_struct(device, data, examples, rules, self.sums)
+        self.rows_struct = _rows_struct(device, data, examples, params, self.raw_predictions)
         self.gradients = self.rows_struct["handed"]
-        self.rules_struct = records.rules_struct(device, rules)
-        self.wave_struct = _wave_struct(device, data, plan)
+        self.params_struct = records.params_struct(device, params)
+        self.batch_struct = _batch_struct(device, data, plan)
 
         self.measuring = self.over_rows("measure_derivatives")
-        self.planting = self.over_rows("plant_rows")
+        self.starting_root = self.over_rows("init_root")
         self.counting = self._counting(data)
         self._categorical = data.bins.categorical
         self._n_nodes = 1
 
     def over_rows(self, name: str, *arguments: Any) -> Launch:
-        """A launch of kernels/boost_scores.cuh."""
+        """A launch of kernels/boosting/scores.cuh."""
         blocks = min(
             groups_of(len(self.examples), self.device.tuning.threads), resident_blocks(self.device)
         )
-        structs = self.rows_struct, self.rules_struct, self.wave_struct
+        structs = self.rows_struct, self.params_struct, self.batch_struct
         return self.kernels.prepare(name, blocks, *structs, *arguments)
 
     def routing(self, routes: Array) -> Launch:
@@ -56,34 +61,34 @@ class CudaRows:
         n_tiles = groups_of(len(self.examples), _ROUTED_ROWS * self.device.tuning.threads)
         blocks = max(n_tiles, self.device.properties.multiprocessors)  # to clear histograms
         return self.kernels.prepare(
-            "route_rows", blocks, self.rows_struct, self.wave_struct, routes
+            "route_rows", blocks, self.rows_struct, self.batch_struct, routes
         )
 
     def _counting(self, data: BinnedRows) -> list[Launch]:
         device, prepare = self.device, self.kernels.prepare
-        structs = self.rows_struct, self.wave_struct
+        structs = self.rows_struct, self.batch_struct
         if data.is_sparse:
             blocks = resident_blocks(device)
-            shares = counting_struct(device.tuning, blocks)
+            chunks = counting_struct(device.tuning, blocks)
             return [
-                prepare("count_stored_cells", blocks, *structs, shares),
-                prepare("count_blanks", blocks, *structs),
+                prepare("build_sparse_histograms", blocks, *structs, chunks),
+                prepare("fill_default_bins", blocks, *structs),
             ]
-        shares, blocks, shared_bytes = Counting.of(device, len(self.examples), data.bins)
+        chunks, blocks, shared_bytes = Counting.of(device, len(self.examples), data.bins)
         shape = {"threads": device.tuning.large_threads, "shared_bytes": shared_bytes}
-        return [prepare("count_lists", blocks, *structs, shares, **shape)]
+        return [prepare("build_histograms", blocks, *structs, chunks, **shape)]
 
     def set_progress(self, **fields: Any) -> None:
         """Replace the `PROGRESS` on the device. Other fields become zero, so a tree is waiting."""
         progress = np.zeros(1, PROGRESS)
-        progress["extra_bits"] = self.rules.extra_bits
+        progress["extra_bits"] = self.params.extra_bits
         for name, value in fields.items():
             progress[name] = value
-        self.wave_struct["progress"][...] = records.send(self.device, progress)
+        self.batch_struct["progress"][...] = records.send(self.device, progress)
 
     def progress(self) -> np.void:
         """The `PROGRESS`, once all that was queued has run."""
-        return records.fetch(self.wave_struct["progress"], PROGRESS)[0]
+        return records.fetch(self.batch_struct["progress"], PROGRESS)[0]
 
     def largest_derivatives(self, tree: int) -> tuple[float, float]:
         self.set_progress(tree=tree)
@@ -91,15 +96,15 @@ class CudaRows:
         gradient, hessian = self.progress()["bounds"].tolist()
         return gradient, hessian
 
-    def plant(self, tree: int, units: Units) -> np.ndarray:
-        bounds = np.ldexp(units, np.add([GRADIENT_BITS, HESSIAN_BITS], self.rules.extra_bits))
+    def init_root(self, tree: int, scale: GradientScale) -> np.ndarray:
+        bounds = np.ldexp(scale, np.add([GRADIENT_BITS, HESSIAN_BITS], self.params.extra_bits))
         self.set_progress(tree=tree, bounds=bounds)
-        self.planting()
+        self.starting_root()
         self._n_nodes = 1
         return self.progress()["root"].copy()
 
-    def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
-        on_device = self.wave_struct["histograms"]
+    def build_histograms(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
+        on_device = self.batch_struct["histograms"]
         shape = len(nodes), *on_device.shape[1:]
         histograms = np.zeros(shape, np.int64) if onto is None else onto
         for part in spans(len(nodes), self.plan.n_lists):
@@ -117,7 +122,7 @@ class CudaRows:
         routes, lists = self._routes_that_stay(), np.zeros(len(nodes), LIST)
         routes["left_list"][nodes] = lists["histogram"] = np.arange(len(nodes))
         route = self.routing(records.send(self.device, routes))
-        on_device = self.wave_struct["lists"][: len(nodes)]
+        on_device = self.batch_struct["lists"][: len(nodes)]
         self.set_progress(phase=GROWING, n_lists=len(nodes), has_routes=True)
         if len(nodes) > 1:
             on_device[...] = records.send(self.device, lists)
@@ -153,17 +158,20 @@ class CudaRows:
         self.over_rows("add_outputs", self.device.contiguous(outputs, np.float64))()
 
 
-def tally_losses(device: Device, examples: Examples, rules: BoostRules, sums: Array) -> Array:
-    """See `Backend.tally_losses`."""
-    tallies = device.xp.zeros((len(sums), 2, BUCKETS), np.int64)
-    structs = _rows_struct(device, None, examples, rules, sums), records.rules_struct(device, rules)
+def sum_losses(device: Device, examples: Examples, params: BoosterParams, sums: Array) -> Array:
+    """See `Backend.sum_losses`."""
+    exact_sums = device.xp.zeros((len(sums), 2, BUCKETS), np.int64)
+    structs = (
+        _rows_struct(device, None, examples, params, sums),
+        records.params_struct(device, params),
+    )
     blocks = min(groups_of(len(examples), device.tuning.threads), resident_blocks(device))
-    device.kernels("boost").prepare("tally_stages", blocks, *structs, len(sums), tallies)()
-    return tallies
+    device.kernels("boost").prepare("sum_stage_losses", blocks, *structs, len(sums), exact_sums)()
+    return exact_sums
 
 
 def _rows_struct(
-    device: Device, data: BinnedRows | None, examples: Examples, rules: BoostRules, sums: Array
+    device: Device, data: BinnedRows | None, examples: Examples, params: BoosterParams, sums: Array
 ) -> Struct:
     """`Rows`. Rows that are only scored have no `data`, and no room for what a tree needs."""
     xp, weights, n_grown = device.xp, examples.weights, 0 if data is None else len(examples)
@@ -173,11 +181,11 @@ def _rows_struct(
         targets=device.contiguous(examples.targets, np.float64),
         weights=None if weights is None else device.contiguous(weights, np.float64),
         roles=device.contiguous(examples.roles, np.uint8),
-        sums=device.contiguous(sums),
-        handed=xp.empty((2, *sums.shape)) if rules.gradient_bytes else None,
-        normalisers=xp.empty(n_grown) if rules.objective.kernel == SOFTMAX else None,
-        amounts=None if rules.extra_bits else xp.empty((n_grown, 2), np.int32),
-        wide_amounts=xp.empty((n_grown, 2), np.int64) if rules.extra_bits else None,
+        raw_predictions=device.contiguous(sums),
+        handed=xp.empty((2, *sums.shape)) if params.gradient_bytes else None,
+        normalisers=xp.empty(n_grown) if params.objective.kernel == SOFTMAX else None,
+        gpairs=None if params.extra_bits else xp.empty((n_grown, 2), np.int32),
+        wide_gpairs=xp.empty((n_grown, 2), np.int64) if params.extra_bits else None,
         nodes=xp.empty(n_grown, np.int32),
         first_row=Int64(examples.first_row),
         count=Int64(len(examples)),
@@ -186,7 +194,7 @@ def _rows_struct(
     )
 
 
-def _wave_struct(device: Device, data: BinnedRows, plan: Plan) -> Struct:
+def _batch_struct(device: Device, data: BinnedRows, plan: Plan) -> Struct:
     bins = data.bins
     return Struct(
         progress=device.records(1, PROGRESS.itemsize),

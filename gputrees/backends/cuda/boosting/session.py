@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.arrays import spans, to_host
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.boosting import records
@@ -13,11 +13,11 @@ from gputrees.backends.cuda.boosting.refit import refitting
 from gputrees.backends.cuda.boosting.rows import CudaRows
 from gputrees.backends.cuda.device import Device, Launch
 from gputrees.backends.cuda.tuning import WARP_SIZE
-from gputrees.backends.session import NODE, BoostRules, GrownTree, Units
+from gputrees.backends.session import NODE, BoosterParams, GradientScale, GrownTree
 from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.examples import Examples
 
-_MAX_SELECTING_THREADS = 512  # as in kernels/boost_tree.cuh
+_MAX_SELECTING_THREADS = 512  # as in kernels/boosting/tree.cuh
 
 
 class CudaSession(CudaRows):
@@ -30,48 +30,48 @@ class CudaSession(CudaRows):
         device: Device,
         data: BinnedRows,
         examples: Examples,
-        rules: BoostRules,
+        params: BoosterParams,
         spare_bytes: int,
     ) -> None:
-        plan = Plan.within(spare_bytes, device.tuning, len(examples), data.bins, rules)
-        super().__init__(device, data, examples, rules, plan)
-        self.rounds_at_once = max(plan.trees_at_once // len(rules.base), 1)
-        self._sapling = sapling = _sapling_struct(device, data.bins, rules, plan)
-        self._tallies = device.xp.empty((plan.trees_at_once, 2, BUCKETS), np.int64)
+        plan = Plan.within(spare_bytes, device.tuning, len(examples), data.bins, params)
+        super().__init__(device, data, examples, params, plan)
+        self.rounds_at_once = max(plan.trees_at_once // len(params.base), 1)
+        self._grower = grower = _grower_struct(device, data.bins, params, plan)
+        self._exact_sums = device.xp.empty((plan.trees_at_once, 2, BUCKETS), np.int64)
 
-        measures = rules.objective.bounds is None
-        structs = self.rows_struct, self.rules_struct, self.wave_struct, sapling
+        measures = params.objective.bounds is None
+        structs = self.rows_struct, self.params_struct, self.batch_struct, grower
         start = self.kernels.prepare("start_tree", 1, *structs, threads=WARP_SIZE)
         self._sequences: dict[tuple[int, int], Callable[[], None]] = {}
-        self._starting = [self.measuring] * measures + [self.planting, start]
-        self._wave = [*self.counting, *self._searching(data.bins), self.routing(sapling["routes"])]
-        self._refitting = [] if rules.objective.quantile is None else refitting(self, sapling)
-        self._adding = self.over_rows("add_outputs", sapling["outputs"])
-        self._tallying = self.over_rows("tally_scores", self._tallies)
+        self._starting = [self.measuring] * measures + [self.starting_root, start]
+        self._batch = [*self.counting, *self._searching(data.bins), self.routing(grower["routes"])]
+        self._refitting = [] if params.objective.quantile is None else refitting(self, grower)
+        self._adding = self.over_rows("add_outputs", grower["outputs"])
+        self._summing_losses = self.over_rows("sum_session_losses", self._exact_sums)
         self._ending = self.kernels.prepare(
-            "end_tree", 1, self.wave_struct, sapling, measures, threads=WARP_SIZE
+            "end_tree", 1, self.batch_struct, grower, measures, threads=WARP_SIZE
         )
-        #: How many waves are queued for a tree. It starts at those of a balanced one.
-        self._n_waves = max((rules.most_leaves(len(examples)) - 1).bit_length(), 1)
+        #: How many batches are queued for a tree. It starts at those of a balanced one.
+        self._n_batches = max((params.most_leaves(len(examples)) - 1).bit_length(), 1)
 
     def _searching(self, bins: Bins) -> list[Launch]:
-        device, prepare, n_new = self.device, self.kernels.prepare, 2 * self.plan.waves.width
-        structs = self.rules_struct, self.wave_struct, self._sapling
+        device, prepare, n_new = self.device, self.kernels.prepare, 2 * self.plan.schedule.width
+        structs = self.params_struct, self.batch_struct, self._grower
         scanners = min(n_new * self.plan.n_runs, resident_blocks(device))
         threads = min(device.tuning.large_threads, _MAX_SELECTING_THREADS)
-        limiting = [prepare("limit_features", n_new, *structs)] * (self.rules.feature_share < 1)
+        limiting = [prepare("limit_features", n_new, *structs)] * (self.params.feature_share < 1)
         return [
             *limiting,
             prepare("scan_nodes", scanners, *structs),
             *self._sorting(bins),
-            prepare("select_wave", 1, *structs, threads=threads),
+            prepare("select_batch", 1, *structs, threads=threads),
         ]
 
     def _sorting(self, bins: Bins) -> list[Launch]:
         """The launch that scans long features, if there are any."""
         if not len(features := long_features(bins)):
             return []
-        blocks = min(2 * self.plan.waves.width * len(features), self.plan.n_sorters)
+        blocks = min(2 * self.plan.schedule.width * len(features), self.plan.n_sorters)
         most_levels = int(bins.counts[features].max())
         sorting = Struct(
             features=self.device.contiguous(features, np.int32),
@@ -79,60 +79,64 @@ class CudaSession(CudaRows):
             n_features=len(features),
             most_levels=most_levels,
         )
-        structs = self.rules_struct, self.wave_struct, self._sapling, sorting
+        structs = self.params_struct, self.batch_struct, self._grower, sorting
         return [self.kernels.prepare("scan_long_features", blocks, *structs)]
 
     def grow(self, tree: int) -> GrownTree:
         return self._grow(range(tree, tree + 1), [])[0]
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
-        n_groups = len(self.rules.base)
+        n_groups = len(self.params.base)
         numbers = range(rounds.start * n_groups, rounds.stop * n_groups)
-        finishing = [*self._refitting, self._adding] + [self._tallying] * with_losses
-        trees, tallies = [], np.zeros((len(rounds), 2, BUCKETS), np.int64)
+        finishing = [*self._refitting, self._adding] + [self._summing_losses] * with_losses
+        trees, exact_sums = [], np.zeros((len(rounds), 2, BUCKETS), np.int64)
         for part in spans(len(numbers), self.plan.trees_at_once):
             if with_losses:
-                self._tallies.fill(0)
+                self._exact_sums.fill(0)
             trees += self._grow(numbers[part], finishing)
             first, end = part.start // n_groups, part.stop // n_groups
             if with_losses and end > first:
                 last_of_first = (first + 1) * n_groups - 1 - part.start
-                tallies[first:end] = to_host(self._tallies[last_of_first::n_groups][: end - first])
-        return trees, tallies
+                exact_sums[first:end] = to_host(
+                    self._exact_sums[last_of_first::n_groups][: end - first]
+                )
+        return trees, exact_sums
 
     def _grow(self, trees: range, finishing: list[Launch]) -> list[GrownTree]:
         """Queue a tree's launches once for each tree, and again for those that are left over."""
-        self.set_progress(tree=trees.start, bounds=self.rules.objective.bounds or 0.0)
+        self.set_progress(tree=trees.start, bounds=self.params.objective.bounds or 0.0)
         n_finished = 0
         while n_finished < len(trees):
             queue_tree = self._sequence(finishing)
             for _ in range(len(trees) - n_finished):
                 queue_tree()
             progress = self.progress()
-            n_finished, self._n_waves = int(progress["n_finished"]), int(progress["most_waves"])
+            n_finished, self._n_batches = int(progress["n_finished"]), int(progress["most_batches"])
         return self._fetch(len(trees))
 
     def _sequence(self, finishing: list[Launch]) -> Callable[[], None]:
         """What queues the launches of one tree."""
-        key = self._n_waves, len(finishing)
+        key = self._n_batches, len(finishing)
         if key not in self._sequences:
-            launches = [*self._starting, *self._wave * self._n_waves, *finishing, self._ending]
+            launches = [*self._starting, *self._batch * self._n_batches, *finishing, self._ending]
             self._sequences[key] = self.device.sequence(launches)
         return self._sequences[key]
 
     def _fetch(self, n_trees: int) -> list[GrownTree]:
-        summaries = records.fetch(self._sapling["summaries"][:n_trees], records.SUMMARY)
+        summaries = records.fetch(self._grower["summaries"][:n_trees], records.SUMMARY)
         sizes = summaries["n_nodes"].tolist()
-        nodes = records.fetch(self._sapling["trees"][:n_trees, : max(sizes)], NODE)
+        nodes = records.fetch(self._grower["trees"][:n_trees, : max(sizes)], NODE)
         sets = np.zeros((*nodes.shape, 0), np.uint32)
-        if self.wave_struct["set_words"]:
-            sets = to_host(self._sapling["tree_sets"][:n_trees, : max(sizes)])
-        found = zip(nodes, sets, sizes, summaries["units"].tolist(), strict=True)
-        return [GrownTree(own[:n], Units(*units), words[:n]) for own, words, n, units in found]
+        if self.batch_struct["set_words"]:
+            sets = to_host(self._grower["tree_sets"][:n_trees, : max(sizes)])
+        found = zip(nodes, sets, sizes, summaries["scale"].tolist(), strict=True)
+        return [
+            GrownTree(own[:n], GradientScale(*scale), words[:n]) for own, words, n, scale in found
+        ]
 
 
-def _sapling_struct(device: Device, bins: Bins, rules: BoostRules, plan: Plan) -> Struct:
-    xp, n_nodes, (width, subtracts) = device.xp, plan.most_nodes, plan.waves
+def _grower_struct(device: Device, bins: Bins, params: BoosterParams, plan: Plan) -> Struct:
+    xp, n_nodes, (width, subtracts) = device.xp, plan.most_nodes, plan.schedule
     n_choices = plan.n_runs + len(long_features(bins))
     return Struct(
         trees=xp.empty((plan.trees_at_once, n_nodes, NODE.itemsize), np.uint8),
@@ -140,7 +144,7 @@ def _sapling_struct(device: Device, bins: Bins, rules: BoostRules, plan: Plan) -
         summaries=device.records(plan.trees_at_once, records.SUMMARY.itemsize),
         routes=device.records(n_nodes, records.ROUTE.itemsize),
         searches=device.records(n_nodes, records.SEARCH_BYTES),
-        shared_sets=xp.empty((n_nodes, rules.interactions.shape[1]), np.uint64),
+        shared_sets=xp.empty((n_nodes, params.interactions.shape[1]), np.uint64),
         outputs=xp.empty(n_nodes),
         leaves=xp.empty(n_nodes, np.int32),
         parents=xp.empty(width, np.int32),

@@ -1,1 +1,1 @@
-"""Gradient boosting's session. Every thread runs the same kernel, on its own shares of the rows."""
+"""Gradient boosting's session. Every thread runs the same kernel, on its own chunks of the rows."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic import elementary, hashing, newton, tallies
+from gputrees.arithmetic import elementary, exact_sums, hashing, newton
 from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting import fused
@@ -25,7 +25,7 @@ from gputrees.objectives import HANDED, SOFTMAX
 for _formula in (
     elementary.exp,
     newton.squared_scale,
-    tallies.bucket_and_amount,
+    exact_sums.bucket_and_amount,
 ):
     inlined(_formula)
 
@@ -55,22 +55,22 @@ def largest_derivatives(scores: Scores, tree: int, start: int, end: int) -> tupl
 
 @subroutine
 def quantise(
-    scores: Scores, tree: int, units: tuple[float, float], start: int, end: int, sums: Pointer
+    scores: Scores, tree: int, scale: tuple[float, float], start: int, end: int, sums: Pointer
 ) -> None:
-    """Write a run's amounts for a tree, and its part of what `Rows.plant` returns."""
+    """Write a run's gradient pairs for a tree, and its part of what `Rows.init_root` returns."""
     if scores.extra_bits:
-        _quantise(scores, scores.wide_amounts, tree, units, (start, end), sums)
-        sums[SQUARES] = _squares(scores, scores.wide_amounts, start, end)
+        _quantise(scores, scores.wide_gpairs, tree, scale, (start, end), sums)
+        sums[SQUARES] = _squares(scores, scores.wide_gpairs, start, end)
     else:
-        _quantise(scores, None, tree, units, (start, end), sums)
-        sums[SQUARES] = _squares(scores, scores.amounts, start, end)
+        _quantise(scores, None, tree, scale, (start, end), sums)
+        sums[SQUARES] = _squares(scores, scores.gpairs, start, end)
 
 
 @inlined
-def _squares(scores: Scores, amounts: Pointer, start: int, end: int) -> int:
+def _squares(scores: Scores, gpairs: Pointer, start: int, end: int) -> int:
     scale, total = newton.squared_scale(scores.extra_bits), 0
     for row in range(start, end if scores.has_sets else start):
-        scaled = float(amounts[2 * row]) * scale
+        scaled = float(gpairs[2 * row]) * scale
         total += int(np.rint(scaled * scaled))
     return total
 
@@ -80,7 +80,7 @@ def _quantise(
     scores: Scores,
     wide: Any,
     tree: int,
-    units: tuple[float, float],
+    scale: tuple[float, float],
     run: tuple[int, int],
     sums: Pointer,
 ) -> None:
@@ -88,7 +88,7 @@ def _quantise(
     start, end = run
     gradients, hessians = on_stack(_TILE, np.float64), on_stack(_TILE, np.float64)
     key, group = tree_key(scores, tree), tree % scores.n_groups
-    per_gradient, per_hessian = 1.0 / units[0], 1.0 / units[1]
+    per_gradient, per_hessian = 1.0 / scale[0], 1.0 / scale[1]
     total_gradient = total_hessian = n_counted = 0
     for first in range(start, end, _TILE):
         last = min(first + _TILE, end)
@@ -104,7 +104,7 @@ def _quantise(
             gradient = int(np.rint(gradients[row - first] * per_gradient)) & mask
             hessian = max(int(np.rint(hessians[row - first] * per_hessian)), 1) & mask
             if wide is None:
-                scores.amounts[2 * row], scores.amounts[2 * row + 1] = gradient, hessian
+                scores.gpairs[2 * row], scores.gpairs[2 * row + 1] = gradient, hessian
             else:
                 second = 2 * (scores.n_rows + row)
                 wide[2 * row], wide[second] = gradient, hessian
@@ -116,8 +116,8 @@ def _quantise(
 
 
 @subroutine
-def tally_losses(scores: Scores, start: int, end: int, out: Pointer) -> None:
-    """Add a run's weighted losses to the (2, BUCKETS) tallies of training and held-out rows."""
+def sum_losses(scores: Scores, start: int, end: int, out: Pointer) -> None:
+    """Add a run's weighted losses to the (2, BUCKETS) exact sums of training and held-out rows."""
     values = on_stack(_TILE, np.float64)
     for first in range(start, end, _TILE):
         last = min(first + _TILE, end)
@@ -125,7 +125,7 @@ def tally_losses(scores: Scores, start: int, end: int, out: Pointer) -> None:
             _normalise(scores, first, last, values)
             for row in range(first, last):
                 own = np.int64(scores.targets[row])
-                score = scores.base[own] + scores.sums[own * scores.n_rows + row]
+                score = scores.base[own] + scores.raw_predictions[own * scores.n_rows + row]
                 values[row - first] = score - values[row - first]
         for row in range(first, last, WIDTH):
             if scores.loss == SOFTMAX:
@@ -136,9 +136,11 @@ def tally_losses(scores: Scores, start: int, end: int, out: Pointer) -> None:
             loss = fused.loss(scores, some, target)
             lanes.store(values, row - first, _weighted(scores, loss, row, last))
         for row in range(first, last):
-            bucket, amount = tallies.bucket_and_amount(reinterpret(values, np.int64)[row - first])
+            bucket, amount = exact_sums.bucket_and_amount(
+                reinterpret(values, np.int64)[row - first]
+            )
             if bucket and scores.roles[row] != IGNORED:
-                out[np.int64(scores.roles[row]) * tallies.BUCKETS + bucket] += amount
+                out[np.int64(scores.roles[row]) * exact_sums.BUCKETS + bucket] += amount
 
 
 @subroutine
@@ -179,7 +181,9 @@ def _normalise(scores: Scores, first: int, last: int, out: Pointer) -> None:
 
 @inlined
 def _scores(scores: Scores, group: int, row: int, end: int) -> Any:
-    return scores.base[group] + _load(advance(scores.sums, group * scores.n_rows), row, end)
+    return scores.base[group] + _load(
+        advance(scores.raw_predictions, group * scores.n_rows), row, end
+    )
 
 
 @inlined

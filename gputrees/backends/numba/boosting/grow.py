@@ -1,6 +1,6 @@
 """Whole rounds in one kernel, which every thread runs.
 
-A wave is one node. Each thread partitions and counts its own rows; they meet; each merges and
+A batch is one node. Each thread partitions and counts its own rows; they meet; each merges and
 scans its own features; they meet again; and each enters the best split in its own copy of the tree.
 Without a limit on leaves the order is depth first, so few histograms are kept at a time.
 """
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.arithmetic import hashing, newton
-from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting import derive, rows
 from gputrees.backends.numba.boosting.intrinsics import node_at
@@ -24,9 +24,9 @@ from gputrees.backends.numba.boosting.state import (
     Scratch,
     Search,
     Team,
+    barrier,
     histogram_in,
-    meet,
-    own_shares,
+    own_chunks,
 )
 from gputrees.backends.numba.compiler import (
     Pointer,
@@ -71,54 +71,54 @@ def boost(
     """One thread's part in a job."""
     grove = pointers(_Grove(team, scores, places, cells, search, job, scratch))
     for index in range(job.n_trees):
-        units = _choose_units(grove, job.first_tree + index)
-        _plant(grove, index, units)
-        n_nodes = _grow(grove, units[1])
-        _finish(grove, index, n_nodes, units)
+        scale = _choose_scale(grove, job.first_tree + index)
+        _init_root(grove, index, scale)
+        n_nodes = _grow(grove, scale[1])
+        _finish(grove, index, n_nodes, scale)
 
 
 @inlined
-def _choose_units(grove: _Grove, tree: int) -> tuple[float, float]:
+def _choose_scale(grove: _Grove, tree: int) -> tuple[float, float]:
     team, largest = grove.team, grove.job.largest
     gradient, hessian = grove.job.bounds
     if gradient == 0.0:
-        for share in own_shares(team, grove.scratch.thread):
-            run = team.share_starts[share], team.share_starts[share + 1]
+        for chunk in own_chunks(team, grove.scratch.thread):
+            run = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
             found = derive.largest_derivatives(grove.scores, tree, run[0], run[1])
-            largest[2 * share], largest[2 * share + 1] = found
-        meet(team)
-        for share in range(team.n_shares):
-            gradient = max(gradient, largest[2 * share])
-            hessian = max(hessian, largest[2 * share + 1])
+            largest[2 * chunk], largest[2 * chunk + 1] = found
+        barrier(team)
+        for chunk in range(team.n_chunks):
+            gradient = max(gradient, largest[2 * chunk])
+            hessian = max(hessian, largest[2 * chunk + 1])
     extra_bits = grove.scores.extra_bits
     gradient_unit = newton.unit_for(gradient, newton.GRADIENT_BITS + extra_bits)
     return gradient_unit, newton.unit_for(hessian, newton.HESSIAN_BITS + extra_bits)
 
 
 @inlined
-def _plant(grove: _Grove, index: int, units: tuple[float, float]) -> None:
+def _init_root(grove: _Grove, index: int, scale: tuple[float, float]) -> None:
     team, tree = grove.team, grove.job.first_tree + index
-    sums = advance(grove.job.root_sums, index * team.n_shares * N_ROOT_SUMS)
-    for share in own_shares(team, grove.scratch.thread):
-        run = team.share_starts[share], team.share_starts[share + 1]
-        own = advance(sums, share * N_ROOT_SUMS)
-        derive.quantise(grove.scores, tree, units, run[0], run[1], own)
-        rows.gather_at_root(team, grove.places, share)
-    meet(team)
+    sums = advance(grove.job.root_sums, index * team.n_chunks * N_ROOT_SUMS)
+    for chunk in own_chunks(team, grove.scratch.thread):
+        run = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
+        own = advance(sums, chunk * N_ROOT_SUMS)
+        derive.quantise(grove.scores, tree, scale, run[0], run[1], own)
+        rows.gather_at_root(team, grove.places, chunk)
+    barrier(team)
     root = _new_node(grove.scratch, 0)
     root.key = derive.tree_key(grove.scores, tree)
-    root.high = grove.search.largest_step * (units[1] / units[0])
+    root.high = grove.search.largest_step * (scale[1] / scale[0])
     root.low = -root.high
     squares = 0
-    for share in range(team.n_shares):
-        root.gradient += sums[share * N_ROOT_SUMS + GRADIENT]
-        root.hessian += sums[share * N_ROOT_SUMS + HESSIAN]
-        root.rows += sums[share * N_ROOT_SUMS + ROWS]
-        squares += sums[share * N_ROOT_SUMS + SQUARES]
+    for chunk in range(team.n_chunks):
+        root.gradient += sums[chunk * N_ROOT_SUMS + GRADIENT]
+        root.hessian += sums[chunk * N_ROOT_SUMS + HESSIAN]
+        root.rows += sums[chunk * N_ROOT_SUMS + ROWS]
+        squares += sums[chunk * N_ROOT_SUMS + SQUARES]
     if root.rows:
-        scale = newton.squared_scale(grove.scores.extra_bits)
-        root.charge = newton.level_charge(float(squares), float(root.hessian), scale)
-        _set_value(root, grove.search.l2 / units[1])
+        factor = newton.squared_scale(grove.scores.extra_bits)
+        root.charge = newton.level_charge(float(squares), float(root.hessian), factor)
+        _set_value(root, grove.search.l2 / scale[1])
 
 
 @inlined
@@ -189,9 +189,9 @@ def _take_next(scratch: Scratch, n_waiting: int, is_best_first: bool) -> Node:
 def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_unit: float) -> None:
     """Count a leaf and find its split; and its sibling's, if that holds their parent's slot."""
     team, cells, search, scratch = grove.team, grove.cells, grove.search, grove.scratch
-    for share in own_shares(team, scratch.thread):
-        rows.count(cells, grove.places, grove.scores, share, node.number)
-    if not meet(team):
+    for chunk in own_chunks(team, scratch.thread):
+        rows.build_histogram(cells, grove.places, grove.scores, chunk, node.number)
+    if not barrier(team):
         return
     features = team.feature_starts[scratch.thread], team.feature_starts[scratch.thread + 1]
     parent_slot = scratch.slot_of[sibling.number] if subtracts else _NO_SLOT
@@ -204,7 +204,7 @@ def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_u
         if _may_split(search, leaf):
             slot = np.int64(scratch.slot_of[leaf.number])
             scan(cells, search, scratch, features, slot, hessian_unit, leaf, best, words)
-    if not meet(team):
+    if not barrier(team):
         return
     for side in range(1 + subtracts):
         for index in range(side, 2 * team.size, 2):
@@ -219,13 +219,13 @@ def _proposed_set(grove: _Grove, index: int) -> Pointer:
 
 @inlined
 def _merge(grove: _Grove, features: tuple[int, int], slot: int, parent_slot: int) -> None:
-    """Fill a slot from the shares' tables, and take the same from the parent's, if it has one."""
+    """Fill a slot from the chunks' tables, and take the same from the parent's, if it has one."""
     cells, search = grove.cells, grove.search
     own = histogram_in(search, slot, grove.scratch.thread)
     parent = histogram_in(search, parent_slot, grove.scratch.thread)
     gradient = hessian = n_rows = lanes.repeated(0, own)
     for start in range(cells.bin_starts[features[0]], cells.bin_starts[features[1]], WIDTH):
-        merged = rows.merged_bins(cells, grove.team.n_shares, start)
+        merged = rows.merged_bins(cells, grove.team.n_chunks, start)
         gradient = lanes.running_sum(merged[GRADIENT], gradient)
         hessian = lanes.running_sum(merged[HESSIAN], hessian)
         n_rows = lanes.running_sum(merged[ROWS], n_rows)
@@ -272,8 +272,8 @@ def _split(grove: _Grove, parent: Node, child: int, hessian_unit: float) -> tupl
         lesser, greater = (left, right) if direction > 0 else (right, left)
         lesser.high = greater.low = (left.value + right.value) * 0.5
     words = advance(grove.scratch.sets, parent.number * grove.cells.set_words)
-    for share in own_shares(grove.team, grove.scratch.thread):
-        rows.partition(grove.cells, grove.places, share, parent, words)
+    for chunk in own_chunks(grove.team, grove.scratch.thread):
+        rows.partition(grove.cells, grove.places, chunk, parent, words)
     return left, right
 
 
@@ -294,14 +294,14 @@ def _set_value(node: Node, l2: float) -> None:
 
 
 @inlined
-def _finish(grove: _Grove, index: int, n_nodes: int, units: tuple[float, float]) -> None:
-    """Hand a tree out, add it to this thread's sums, and tally their losses if a round is over."""
+def _finish(grove: _Grove, index: int, n_nodes: int, scale: tuple[float, float]) -> None:
+    """Hand a tree out, add it to this thread's sums, and sum their losses if a round is over."""
     team, scores, job, scratch = grove.team, grove.scores, grove.job, grove.scratch
     if scratch.thread == 0:
-        job.sizes[index], job.units[2 * index], job.units[2 * index + 1] = (
+        job.sizes[index], job.scale[2 * index], job.scale[2 * index + 1] = (
             n_nodes,
-            units[0],
-            units[1],
+            scale[0],
+            scale[1],
         )
         out = advance(job.nodes, index * grove.places.capacity * _NODE_BYTES)
         for byte in range(n_nodes * _NODE_BYTES):
@@ -310,14 +310,14 @@ def _finish(grove: _Grove, index: int, n_nodes: int, units: tuple[float, float])
         for word in range(n_nodes * grove.cells.set_words):
             sets[word] = scratch.sets[word]
     n_rounds, group = divmod(index, scores.n_groups)
-    sums = advance(scores.sums, group * scores.n_rows)
-    tallies = advance(job.tallies, (n_rounds * team.size + scratch.thread) * 2 * BUCKETS)
-    for share in own_shares(team, scratch.thread):
+    sums = advance(scores.raw_predictions, group * scores.n_rows)
+    exact_sums = advance(job.exact_sums, (n_rounds * team.size + scratch.thread) * 2 * BUCKETS)
+    for chunk in own_chunks(team, scratch.thread):
         for number in range(n_nodes if job.adds else 0):
             output = (
-                node_at(scratch.nodes, number).value * (units[0] / units[1]) * job.learning_rate
+                node_at(scratch.nodes, number).value * (scale[0] / scale[1]) * job.learning_rate
             )
-            rows.add_output(grove.places, share, number, output, sums)
+            rows.add_output(grove.places, chunk, number, output, sums)
         if job.with_losses and group == scores.n_groups - 1:
-            run = team.share_starts[share], team.share_starts[share + 1]
-            derive.tally_losses(scores, run[0], run[1], tallies)
+            run = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
+            derive.sum_losses(scores, run[0], run[1], exact_sums)

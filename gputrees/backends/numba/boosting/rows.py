@@ -1,4 +1,4 @@
-"""Moving one share's rows down a tree, and counting them."""
+"""Moving one chunk's rows down a tree, and counting them."""
 
 from typing import Any
 
@@ -15,24 +15,24 @@ _TILE_FEATURES = 64  # their part of a table stays in the second-level cache
 
 
 @inlined
-def run_of(places: Places, share: int, node: int) -> Pointer:
-    """The two ends of a share's rows in a node."""
-    return advance(places.runs, 2 * (share * places.capacity + node))
+def run_of(places: Places, chunk: int, node: int) -> Pointer:
+    """The two ends of a chunk's rows in a node."""
+    return advance(places.runs, 2 * (chunk * places.capacity + node))
 
 
 @subroutine
-def gather_at_root(team: Team, places: Places, share: int) -> None:
-    """Put all of a share's rows in node 0."""
-    run = run_of(places, share, 0)
-    run[0], run[1] = team.share_starts[share], team.share_starts[share + 1]
-    for row in range(team.share_starts[share], team.share_starts[share + 1]):
+def gather_at_root(team: Team, places: Places, chunk: int) -> None:
+    """Put all of a chunk's rows in node 0."""
+    run = run_of(places, chunk, 0)
+    run[0], run[1] = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
+    for row in range(team.chunk_starts[chunk], team.chunk_starts[chunk + 1]):
         places.order[row] = row
 
 
 @subroutine
-def partition(cells: Cells, places: Places, share: int, parent: Node, words: Pointer) -> None:
-    """Send a share's rows in a leaf to its children, keeping their order. `words` is its set."""
-    run = run_of(places, share, parent.number)
+def partition(cells: Cells, places: Places, chunk: int, parent: Node, words: Pointer) -> None:
+    """Send a chunk's rows in a leaf to its children, keeping their order. `words` is its set."""
+    run = run_of(places, chunk, parent.number)
     start, end = np.int64(run[0]), np.int64(run[1])
     rows = advance(places.order, start)
     column = _column_of(cells, cells.sparse, np.int64(parent.feature), rows, end - start)
@@ -55,7 +55,7 @@ def partition(cells: Cells, places: Places, share: int, parent: Node, words: Poi
             left, right = _send(places, row, is_left, left, right)
     for index in range(end - left):
         places.order[left + index] = places.spare[start + index]
-    children = run_of(places, share, parent.child)
+    children = run_of(places, chunk, parent.child)
     children[0], children[1], children[2], children[3] = start, left, left, end
     run[1] = start
 
@@ -76,20 +76,20 @@ def _send(places: Places, row: int, is_left: int, left: int, right: int) -> tupl
 
 
 @subroutine
-def count(cells: Cells, places: Places, scores: Scores, share: int, node: int) -> None:
-    """Fill a share's table from its rows in a leaf."""
-    table = advance(cells.tables, share * cells.table_size)
+def build_histogram(cells: Cells, places: Places, scores: Scores, chunk: int, node: int) -> None:
+    """Fill a chunk's table from its rows in a leaf."""
+    table = advance(cells.tables, chunk * cells.table_size)
     for word in range(cells.table_size):
         table[word] = 0
-    run = run_of(places, share, node)
+    run = run_of(places, chunk, node)
     start, end = np.int64(run[0]), np.int64(run[1])
     if not cells.is_wide:
-        _count_run(cells, cells.sparse, places, start, end, scores.amounts, table)
+        _count_run(cells, cells.sparse, places, start, end, scores.gpairs, table)
         return
     for half in range(2):
-        amounts = advance(scores.wide_amounts, half * 2 * scores.n_rows)
+        gpairs = advance(scores.wide_gpairs, half * 2 * scores.n_rows)
         own = advance(table, half * cells.table_size // 2)
-        _count_run(cells, cells.sparse, places, start, end, amounts, own)
+        _count_run(cells, cells.sparse, places, start, end, gpairs, own)
 
 
 @inlined
@@ -99,11 +99,11 @@ def _count_run(
     places: Places,
     start: int,
     end: int,
-    amounts: Pointer,
+    gpairs: Pointer,
     table: Pointer,
 ) -> None:
     if stored is not None:
-        sparse.count(cells, advance(places.order, start), end - start, amounts, table)
+        sparse.build_histogram(cells, advance(places.order, start), end - start, gpairs, table)
         return
     for first in range(0, cells.n_features, _TILE_FEATURES):
         width = min(_TILE_FEATURES, cells.n_features - first)
@@ -112,10 +112,10 @@ def _count_run(
             coming = np.int64(places.order[min(index + _AHEAD, end - 1)])
             prefetch(advance(tile, coming * cells.n_features))
             prefetch(advance(tile, coming * cells.n_features + width - 1))
-            prefetch(advance(amounts, 2 * coming))
+            prefetch(advance(gpairs, 2 * coming))
             row = np.int64(places.order[index])
-            if amounts[2 * row + 1]:
-                pair = np.int64(amounts[2 * row]), np.int64(amounts[2 * row + 1]) << ROW_BITS | 1
+            if gpairs[2 * row + 1]:
+                pair = np.int64(gpairs[2 * row]), np.int64(gpairs[2 * row + 1]) << ROW_BITS | 1
                 _count_row(table, advance(tile, row * cells.n_features), starts, width, pair)
 
 
@@ -140,26 +140,26 @@ def _count_row(
 
 
 @inlined
-def merged_bins(cells: Cells, n_shares: int, first: int) -> tuple[Any, Any, Any]:
-    """Lanes of gradients, hessians and rows, from bin `first` on, over all the shares' tables."""
-    gradient, hessian, rows = _merged_pairs(cells, n_shares, first)
+def merged_bins(cells: Cells, n_chunks: int, first: int) -> tuple[Any, Any, Any]:
+    """Lanes of gradients, hessians and rows, from bin `first` on, over all the chunks' tables."""
+    gradient, hessian, rows = _merged_pairs(cells, n_chunks, first)
     if cells.is_wide:
-        hessian = _merged_pairs(cells, n_shares, first + cells.table_size // 4)[0]
+        hessian = _merged_pairs(cells, n_chunks, first + cells.table_size // 4)[0]
     return gradient, hessian, rows
 
 
 @inlined
-def _merged_pairs(cells: Cells, n_shares: int, first: int) -> tuple[Any, Any, Any]:
+def _merged_pairs(cells: Cells, n_chunks: int, first: int) -> tuple[Any, Any, Any]:
     gradient, hessian, rows = load_pairs(advance(cells.tables, 2 * first), ROW_BITS)
-    for share in range(1, n_shares):
-        more = load_pairs(advance(cells.tables, share * cells.table_size + 2 * first), ROW_BITS)
+    for chunk in range(1, n_chunks):
+        more = load_pairs(advance(cells.tables, chunk * cells.table_size + 2 * first), ROW_BITS)
         gradient, hessian, rows = gradient + more[0], hessian + more[1], rows + more[2]
     return gradient, hessian, rows
 
 
 @subroutine
-def add_output(places: Places, share: int, node: int, output: float, sums: Pointer) -> None:
-    """Add a number to the sums of a share's rows in a node."""
-    run = run_of(places, share, node)
+def add_output(places: Places, chunk: int, node: int, output: float, sums: Pointer) -> None:
+    """Add a number to the sums of a chunk's rows in a node."""
+    run = run_of(places, chunk, node)
     for index in range(np.int64(run[0]), np.int64(run[1])):
         sums[places.order[index]] += output

@@ -15,7 +15,7 @@ from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.state import Cells, Node, Scratch, Search, histogram_in
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
-from gputrees.backends.numba.cuts import snap
+from gputrees.backends.numba.forest.cuts import snap
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.numba.sparse import first_not_below
 from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, ROWS
@@ -82,7 +82,7 @@ def scan(
         feature = np.int64(cells.searched[index])
         start, end = cells.bin_starts[feature], cells.bin_starts[feature + 1]
         running = _Running(advance(histogram, start), search.stride, end - start)
-        if node.rows - _blank_rows(cells.sparse, running, feature) < search.min_leaf_rows:
+        if node.rows - _default_rows(cells.sparse, running, feature) < search.min_leaf_rows:
             continue
         if priority_of(node, feature) > last_priority or not _is_allowed(search, scratch, feature):
             continue
@@ -102,11 +102,11 @@ def scan(
 
 
 @inlined
-def _blank_rows(sparse: Any, running: _Running, feature: int) -> int:
+def _default_rows(sparse: Any, running: _Running, feature: int) -> int:
     """How many rows have no stored cell. Any split leaves them together."""
     if sparse is None:
         return 0
-    return _in_bin(running, ROWS, np.int64(sparse.blanks[feature]))
+    return _in_bin(running, ROWS, np.int64(sparse.defaults[feature]))
 
 
 @inlined

@@ -14,26 +14,31 @@ from gputrees.backends.numba.boosting.session import (
 from gputrees.backends.numba.boosting.state import Cells, Scratch, Search, histogram_in
 from gputrees.backends.numba.compiler import kernel, pointers
 from gputrees.backends.numba.threads import Threads
-from gputrees.backends.session import N_SUMS, BoostRules, Units
+from gputrees.backends.session import N_SUMS, BoosterParams, GradientScale
 from gputrees.data.bins import BinnedRows, Bins
 
 
 class Scanner:
     """See `gputrees.backends.session.Scan`."""
 
-    def __init__(self, bins: Bins, rules: BoostRules) -> None:
+    def __init__(self, bins: Bins, params: BoosterParams) -> None:
         one_row = BinnedRows(np.zeros((1, len(bins.counts)), np.uint8), bins)
-        self._cells = make_cells(one_row, make_team(1, 1, bins), Threads(1), rules, copies=False)
-        self._search = make_search(1, bins, rules, n_rows=1, spare_bytes=0)
+        self._cells = make_cells(one_row, make_team(1, 1, bins), Threads(1), params, copies=False)
+        self._search = make_search(1, bins, params, n_rows=1, spare_bytes=0)
         self._scratch = make_scratch(0, bins, self._search, capacity=1)
         self.set_words = bins.set_words
 
     def __call__(
-        self, nodes: np.ndarray, sets: np.ndarray, number: int, histogram: np.ndarray, units: Units
+        self,
+        nodes: np.ndarray,
+        sets: np.ndarray,
+        number: int,
+        histogram: np.ndarray,
+        scale: GradientScale,
     ) -> None:
         scratch = self._scratch._replace(nodes=nodes.view(np.uint8), sets=sets)
         proposal = self._scratch.nodes, self._scratch.sets
-        _scan(self._cells, self._search, scratch, number, histogram, units.hessian, *proposal)
+        _scan(self._cells, self._search, scratch, number, histogram, scale.hessian, *proposal)
 
 
 @kernel

@@ -6,13 +6,13 @@ from itertools import product
 
 import numpy as np
 
-from gputrees.arithmetic.tallies import BUCKETS
+from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.arrays import spans
 from gputrees.backends.numba import binning
 from gputrees.backends.numba.boosting import grow, steps
 from gputrees.backends.numba.boosting.state import (
     ABANDONED,
-    MOST_SHARE_ROWS,
+    MOST_CHUNK_ROWS,
     N_SIGNALS,
     Cells,
     Job,
@@ -22,18 +22,18 @@ from gputrees.backends.numba.boosting.state import (
     Search,
     Team,
 )
+from gputrees.backends.numba.forest.state import constant
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.numba.sparse import SparseCells
-from gputrees.backends.numba.state import constant
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.session import (
     N_ROOT_SUMS,
     N_SUMS,
     NODE,
     UNLIMITED_LEAVES,
-    BoostRules,
+    BoosterParams,
+    GradientScale,
     GrownTree,
-    Units,
     histogram_bytes,
     node_bytes_of,
 )
@@ -44,50 +44,50 @@ from gputrees.objectives import SOFTMAX
 _CELLS_PER_THREAD = 2**15  # less than this is not worth a thread
 _CELLS_AT_ONCE = 2**24  # × trees: enough to hide the start of the threads, and little to drop
 _MOST_ROUNDS_AT_ONCE = 16
-_TALLIED_ROWS = 2**16  # by one thread at a time
+_SUMMED_ROWS = 2**16  # by one thread at a time
 _LEAST_SLOTS = 2
 _DEPTH_FIRST_SLOTS = 34  # a waiting leaf has more rows than all those that are newer
 _MOST_SLOT_BYTES = 2**30
-_ROW_BYTES = 24  # a row's amounts, its two places and its normaliser
-_WIDE_BYTES = 24  # what wide amounts take beyond that
+_ROW_BYTES = 24  # a row's gradient pairs, its two places and its normaliser
+_WIDE_BYTES = 24  # what wide gradient pairs take beyond that
 _LEVEL_BYTES = 56  # a thread's room to sort and judge one category
 
 
 def session_bytes(
-    n_threads: int, n_rows: int, bins: Bins, rules: BoostRules, n_stored: int | None
+    n_threads: int, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None
 ) -> int:
     """See `Backend.session_bytes`."""
-    n_threads, n_shares = _team_size(n_threads, n_rows, bins)
-    n_groups, column_bytes = len(rules.base), 0 if n_stored is None else 2
+    n_threads, n_chunks = _team_size(n_threads, n_rows, bins)
+    n_groups, column_bytes = len(params.base), 0 if n_stored is None else 2
     row_bytes = (
         _ROW_BYTES
-        + rules.gradient_bytes
+        + params.gradient_bytes
         + 8 * n_groups
         + column_bytes
-        + _WIDE_BYTES * bool(rules.extra_bits)
+        + _WIDE_BYTES * bool(params.extra_bits)
     )
-    n_trees = n_threads + 2 * n_groups * _rounds_at_once(n_rows, bins, rules)
-    node_bytes = 2 * rules.most_leaves(n_rows) * (n_trees * node_bytes_of(bins) + 16 * n_shares)
-    n_histograms = n_shares * (2 if rules.extra_bits else 1) + _LEAST_SLOTS
+    n_trees = n_threads + 2 * n_groups * _rounds_at_once(n_rows, bins, params)
+    node_bytes = 2 * params.most_leaves(n_rows) * (n_trees * node_bytes_of(bins) + 16 * n_chunks)
+    n_histograms = n_chunks * (2 if params.extra_bits else 1) + _LEAST_SLOTS
     level_bytes = n_threads * bins.set_words * SET_WORD_BITS * _LEVEL_BYTES
     return n_rows * row_bytes + node_bytes + n_histograms * histogram_bytes(bins) + level_bytes
 
 
-def tally_losses(
-    n_threads: int, examples: Examples, rules: BoostRules, sums: np.ndarray
+def sum_losses(
+    n_threads: int, examples: Examples, params: BoosterParams, sums: np.ndarray
 ) -> np.ndarray:
-    """See `Backend.tally_losses`."""
-    stages = [_scores(examples, rules, np.ascontiguousarray(stage), False) for stage in sums]
-    runs = list(spans(len(examples), _TALLIED_ROWS))
-    tallies = np.zeros((len(stages), len(runs), 2, BUCKETS), np.int64)
+    """See `Backend.sum_losses`."""
+    stages = [_scores(examples, params, np.ascontiguousarray(stage), False) for stage in sums]
+    runs = list(spans(len(examples), _SUMMED_ROWS))
+    exact_sums = np.zeros((len(stages), len(runs), 2, BUCKETS), np.int64)
 
-    def tally(job: tuple[int, int]) -> None:
+    def exact_sum(job: tuple[int, int]) -> None:
         stage, run = job
-        steps.tally_losses(stages[stage], runs[run].start, runs[run].stop, tallies[stage, run])
+        steps.sum_losses(stages[stage], runs[run].start, runs[run].stop, exact_sums[stage, run])
 
     with Threads(min(n_threads, len(runs))) as threads:
-        threads.map(tally, product(range(len(stages)), range(len(runs))))
-    return tallies.sum(axis=1)
+        threads.map(exact_sum, product(range(len(stages)), range(len(runs))))
+    return exact_sums.sum(axis=1)
 
 
 class NumbaSession:
@@ -100,23 +100,23 @@ class NumbaSession:
         n_threads: int,
         data: BinnedRows,
         examples: Examples,
-        rules: BoostRules,
+        params: BoosterParams,
         spare_bytes: int,
     ) -> None:
         n_rows, bins = len(examples), data.bins
-        self.examples, self.rules = examples, rules
-        self.rounds_at_once = _rounds_at_once(n_rows, bins, rules)
-        self.sums = np.zeros((len(rules.base), n_rows))
+        self.examples, self.params = examples, params
+        self.rounds_at_once = _rounds_at_once(n_rows, bins, params)
+        self.raw_predictions = np.zeros((len(params.base), n_rows))
         self._team = make_team(n_threads, n_rows, bins)
         self._threads = Threads(self._team.size)  # they end when the session is dropped
-        self._scores = _scores(examples, rules, self.sums, bins.set_words > 0)
+        self._scores = _scores(examples, params, self.raw_predictions, bins.set_words > 0)
         self.gradients = self._scores.handed
         copies = not data.is_sparse and data.cells.nbytes <= spare_bytes
-        self._cells = make_cells(data, self._team, self._threads, rules, copies=copies)
+        self._cells = make_cells(data, self._team, self._threads, params, copies=copies)
         spare_bytes -= data.cells.nbytes if copies else 0
-        self._search = make_search(self._team.size, bins, rules, n_rows, spare_bytes)
-        self._capacity = 2 * rules.most_leaves(n_rows) - 1
-        runs = np.empty((self._team.n_shares, self._capacity, 2), np.int32)
+        self._search = make_search(self._team.size, bins, params, n_rows, spare_bytes)
+        self._capacity = 2 * params.most_leaves(n_rows) - 1
+        runs = np.empty((self._team.n_chunks, self._capacity, 2), np.int32)
         order, spare = np.empty((2, n_rows), np.int32)
         self._places = Places(order, spare, runs, self._capacity)
         self._scratch = [
@@ -126,7 +126,7 @@ class NumbaSession:
         self._n_nodes = 0
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
-        n_groups = len(self.sums)
+        n_groups = len(self.raw_predictions)
         trees = range(rounds.start * n_groups, rounds.stop * n_groups)
         return self._grow(trees, adds=True, with_losses=with_losses)
 
@@ -134,21 +134,23 @@ class NumbaSession:
         return self._grow(range(tree, tree + 1), adds=False, with_losses=False)[0][0]
 
     def largest_derivatives(self, tree: int) -> tuple[float, float]:
-        largest = np.empty((self._team.n_shares, 2))
+        largest = np.empty((self._team.n_chunks, 2))
         self._step(steps.largest_derivatives, self._scores, tree, largest)
         return float(largest[:, 0].max()), float(largest[:, 1].max())
 
-    def plant(self, tree: int, units: Units) -> np.ndarray:
-        sums = np.empty((self._team.n_shares, N_ROOT_SUMS), np.int64)
-        self._step(steps.plant, self._scores, self._places, tree, tuple(units), sums)
+    def init_root(self, tree: int, scale: GradientScale) -> np.ndarray:
+        sums = np.empty((self._team.n_chunks, N_ROOT_SUMS), np.int64)
+        self._step(steps.init_root, self._scores, self._places, tree, tuple(scale), sums)
         self._n_nodes = 1
         return sums.sum(axis=0)
 
-    def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
+    def build_histograms(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
         shape = len(nodes), self._cells.bin_starts[-1], N_SUMS
         histograms = np.zeros(shape, np.int64) if onto is None else onto
         numbers = np.array(nodes, np.int64)
-        self._step(steps.count, self._scores, self._places, self._cells, numbers, histograms)
+        self._step(
+            steps.build_histograms, self._scores, self._places, self._cells, numbers, histograms
+        )
         return histograms
 
     def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
@@ -165,40 +167,44 @@ class NumbaSession:
         return nodes
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
-        sums = self.sums[tree % len(self.sums)]
+        sums = self.raw_predictions[tree % len(self.raw_predictions)]
         self._step(steps.add, self._places, np.array(outputs[: self._n_nodes]), sums)
 
     def _grow(
         self, trees: range, adds: bool, with_losses: bool
     ) -> tuple[list[GrownTree], np.ndarray]:
-        team, rules = self._team, self.rules
+        team, params = self._team, self.params
         nodes = np.empty((len(trees), self._capacity), NODE)
         sets = np.empty((*nodes.shape, self._cells.set_words), np.uint32)
         job = Job(
             first_tree=trees.start,
             n_trees=len(trees),
-            is_best_first=rules.max_leaves != UNLIMITED_LEAVES,
-            bounds=rules.objective.bounds or (0.0, 0.0),
+            is_best_first=params.max_leaves != UNLIMITED_LEAVES,
+            bounds=params.objective.bounds or (0.0, 0.0),
             adds=adds,
             with_losses=with_losses,
-            learning_rate=float(rules.learning_rate),
-            largest=np.zeros((team.n_shares, 2)),
-            root_sums=np.zeros((len(trees), team.n_shares, N_ROOT_SUMS), np.int64),
+            learning_rate=float(params.learning_rate),
+            largest=np.zeros((team.n_chunks, 2)),
+            root_sums=np.zeros((len(trees), team.n_chunks, N_ROOT_SUMS), np.int64),
             proposals=np.zeros((team.size, 2), NODE).view(np.uint8),
             proposed_sets=np.zeros((team.size, 2, self._cells.set_words), np.uint32),
             nodes=nodes.view(np.uint8),
             sizes=np.empty(len(trees), np.int64),
-            units=np.empty((len(trees), 2)),
+            scale=np.empty((len(trees), 2)),
             sets=sets,
-            tallies=np.zeros((len(trees) // len(self.sums), team.size, 2, BUCKETS), np.int64),
+            exact_sums=np.zeros(
+                (len(trees) // len(self.raw_predictions), team.size, 2, BUCKETS), np.int64
+            ),
         )
         places = self._places._replace(capacity=self._capacity)
         shared = team, self._scores, places, self._cells, self._search, job
         self._together(lambda thread: grow.boost(*shared, self._scratch[thread]))
         self._places, self._n_nodes = places, int(job.sizes[-1])
-        found = zip(nodes, sets, job.sizes, job.units.tolist(), strict=True)
-        grown = [GrownTree(own[:n], Units(*units), words[:n]) for own, words, n, units in found]
-        return grown, job.tallies.sum(axis=1)
+        found = zip(nodes, sets, job.sizes, job.scale.tolist(), strict=True)
+        grown = [
+            GrownTree(own[:n], GradientScale(*scale), words[:n]) for own, words, n, scale in found
+        ]
+        return grown, job.exact_sums.sum(axis=1)
 
     def _step(self, step: Callable[..., None], *arguments: object) -> None:
         self._together(lambda thread: step(thread, self._team, *arguments))
@@ -224,56 +230,56 @@ class NumbaSession:
 
 
 def _team_size(n_threads: int, n_rows: int, bins: Bins) -> tuple[int, int]:
-    """The threads that are worth having, and the number of shares."""
+    """The threads that are worth having, and the number of chunks."""
     size = max(min(n_threads, n_rows * len(bins.counts) // _CELLS_PER_THREAD), 1)
-    return size, size * max(-(-n_rows // (size * MOST_SHARE_ROWS)), 1)
+    return size, size * max(-(-n_rows // (size * MOST_CHUNK_ROWS)), 1)
 
 
-def _rounds_at_once(n_rows: int, bins: Bins, rules: BoostRules) -> int:
-    tree_cells = n_rows * len(bins.counts) + rules.most_leaves(n_rows) * len(bins.upper)
-    return min(max(_CELLS_AT_ONCE // (tree_cells * len(rules.base)), 1), _MOST_ROUNDS_AT_ONCE)
+def _rounds_at_once(n_rows: int, bins: Bins, params: BoosterParams) -> int:
+    tree_cells = n_rows * len(bins.counts) + params.most_leaves(n_rows) * len(bins.upper)
+    return min(max(_CELLS_AT_ONCE // (tree_cells * len(params.base)), 1), _MOST_ROUNDS_AT_ONCE)
 
 
 def make_team(n_threads: int, n_rows: int, bins: Bins) -> Team:
-    size, n_shares = _team_size(n_threads, n_rows, bins)
-    share_starts = np.arange(n_shares + 1) * n_rows // n_shares
+    size, n_chunks = _team_size(n_threads, n_rows, bins)
+    chunk_starts = np.arange(n_chunks + 1) * n_rows // n_chunks
     even_bins = np.arange(size + 1) * len(bins.upper) / size
     feature_starts = np.searchsorted(bins.starts + bins.counts / 2, even_bins)
-    return Team(size, np.zeros(N_SIGNALS, np.int64), share_starts, n_shares, feature_starts)
+    return Team(size, np.zeros(N_SIGNALS, np.int64), chunk_starts, n_chunks, feature_starts)
 
 
-def _scores(examples: Examples, rules: BoostRules, sums: np.ndarray, has_sets: bool) -> Scores:
-    n_wide = len(examples) if rules.extra_bits else 0
+def _scores(examples: Examples, params: BoosterParams, sums: np.ndarray, has_sets: bool) -> Scores:
+    n_wide = len(examples) if params.extra_bits else 0
     return Scores(
         n_rows=len(examples),
-        n_groups=len(rules.base),
+        n_groups=len(params.base),
         targets=constant(examples.targets),
         weights=constant(np.empty(0) if examples.weights is None else examples.weights),
         is_weighted=examples.weights is not None,
         roles=constant(examples.roles),
         first_row=int(examples.first_row),
-        seed=np.uint64(rules.seed),
-        loss=rules.objective.kernel,
-        quantile=float(rules.objective.quantile or 0),
-        smoothing=float(rules.objective.smoothing),
-        subsample=float(rules.subsample),
-        base=constant(rules.base),
-        sums=sums,
-        handed=np.empty((2, len(sums), len(examples) if rules.gradient_bytes else 0)),
-        normalisers=np.empty(len(examples) if rules.objective.kernel == SOFTMAX else 0),
-        amounts=np.empty((len(examples) - n_wide, 2), np.int32),
-        extra_bits=int(rules.extra_bits),
-        wide_amounts=np.empty((2, n_wide, 2), np.int64),
+        seed=np.uint64(params.seed),
+        loss=params.objective.kernel,
+        quantile=float(params.objective.quantile or 0),
+        smoothing=float(params.objective.smoothing),
+        subsample=float(params.subsample),
+        base=constant(params.base),
+        raw_predictions=sums,
+        handed=np.empty((2, len(sums), len(examples) if params.gradient_bytes else 0)),
+        normalisers=np.empty(len(examples) if params.objective.kernel == SOFTMAX else 0),
+        gpairs=np.empty((len(examples) - n_wide, 2), np.int32),
+        extra_bits=int(params.extra_bits),
+        wide_gpairs=np.empty((2, n_wide, 2), np.int64),
         has_sets=has_sets,
     )
 
 
 def make_cells(
-    data: BinnedRows, team: Team, threads: Threads, rules: BoostRules, *, copies: bool
+    data: BinnedRows, team: Team, threads: Threads, params: BoosterParams, *, copies: bool
 ) -> Cells:
     bins = data.bins
-    table_size = 2 * (len(bins.upper) + WIDTH)  # the padding keeps shares off each other's lines
-    table_size *= 2 if rules.extra_bits else 1
+    table_size = 2 * (len(bins.upper) + WIDTH)  # the padding keeps chunks off each other's lines
+    table_size *= 2 if params.extra_bits else 1
     if data.is_sparse:
         by_row, by_column = (np.empty(size, data.cells.dtype) for size in (0, len(data.cells)))
     elif copies:
@@ -293,17 +299,17 @@ def make_cells(
         bin_starts=np.append(bins.starts, len(bins.upper)),
         categorical=constant(bins.categorical.view(np.uint8)),
         set_words=bins.set_words,
-        is_wide=rules.extra_bits > 0,
-        tables=np.empty((team.n_shares, table_size), np.int64),
+        is_wide=params.extra_bits > 0,
+        tables=np.empty((team.n_chunks, table_size), np.int64),
         table_size=table_size,
     )
 
 
 def make_search(
-    n_threads: int, bins: Bins, rules: BoostRules, n_rows: int, spare_bytes: int
+    n_threads: int, bins: Bins, params: BoosterParams, n_rows: int, spare_bytes: int
 ) -> Search:
-    wanted = rules.most_leaves(n_rows)
-    if rules.max_leaves == UNLIMITED_LEAVES:
+    wanted = params.most_leaves(n_rows)
+    if params.max_leaves == UNLIMITED_LEAVES:
         wanted = min(wanted, _DEPTH_FIRST_SLOTS)
     n_slots = _LEAST_SLOTS + min(
         wanted, min(spare_bytes, _MOST_SLOT_BYTES) // histogram_bytes(bins)
@@ -312,16 +318,16 @@ def make_search(
     return Search(
         lower=constant(bins.lower),
         upper=constant(bins.upper),
-        max_depth=int(rules.max_depth),
-        min_leaf_rows=int(rules.min_leaf_rows),
-        min_leaf_hessian=float(rules.min_leaf_hessian),
-        l2=float(rules.l2),
-        largest_step=float(rules.largest_step),
-        feature_share=float(rules.feature_share),
-        monotonic=constant(rules.monotonic),
-        has_monotonic=bool(rules.monotonic.any()),
-        interactions=constant(rules.interactions),
-        n_words=rules.interactions.shape[1],
+        max_depth=int(params.max_depth),
+        min_leaf_rows=int(params.min_leaf_rows),
+        min_leaf_hessian=float(params.min_leaf_hessian),
+        l2=float(params.l2),
+        largest_step=float(params.largest_step),
+        feature_share=float(params.feature_share),
+        monotonic=constant(params.monotonic),
+        has_monotonic=bool(params.monotonic.any()),
+        interactions=constant(params.interactions),
+        n_words=params.interactions.shape[1],
         slots=np.zeros((n_slots, N_SUMS, stride), np.int64),
         n_slots=int(n_slots),
         stride=stride,

@@ -1,4 +1,4 @@
-"""Reading a share's cells where they are sparse."""
+"""Reading a chunk's cells where they are sparse."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _AHEAD = 4  # rows between a prefetch and its use
 def column_of(cells: Cells, feature: int, rows: Pointer, n_rows: int) -> Pointer:
     """A dense column with a feature's bins in some ascending rows.
 
-    Nothing is written outside their span, so the shares can use one column together.
+    Nothing is written outside their span, so the chunks can use one column together.
     """
     sparse = cells.sparse
     if n_rows:
@@ -26,16 +26,18 @@ def column_of(cells: Cells, feature: int, rows: Pointer, n_rows: int) -> Pointer
 
 
 @inlined
-def count(cells: Cells, rows: Pointer, n_rows: int, amounts: Pointer, table: Pointer) -> None:
-    """Add some rows' stored cells to a table of zeros. A blank's bin is the total less the rest."""
+def build_histogram(
+    cells: Cells, rows: Pointer, n_rows: int, gpairs: Pointer, table: Pointer
+) -> None:
+    """Add some rows' stored cells to a table of zeros. A default bin is the total less the rest."""
     sparse, gradient, hessian_and_rows = cells.sparse, np.int64(0), np.int64(0)
     for index in range(n_rows):
         coming = sparse.row_starts[rows[min(index + _AHEAD, n_rows - 1)]]
         prefetch(advance(sparse.features, coming))
         prefetch(advance(sparse.row_bins, coming))
         row = np.int64(rows[index])
-        if amounts[2 * row + 1]:
-            pair = np.int64(amounts[2 * row]), np.int64(amounts[2 * row + 1]) << ROW_BITS | 1
+        if gpairs[2 * row + 1]:
+            pair = np.int64(gpairs[2 * row]), np.int64(gpairs[2 * row + 1]) << ROW_BITS | 1
             gradient, hessian_and_rows = gradient + pair[0], hessian_and_rows + pair[1]
             for cell in range(sparse.row_starts[row], sparse.row_starts[row + 1]):
                 place = cells.bin_starts[sparse.features[cell]] + np.int64(sparse.row_bins[cell])
@@ -45,5 +47,5 @@ def count(cells: Cells, rows: Pointer, n_rows: int, amounts: Pointer, table: Poi
         feature, first, second = cells.searched[index], gradient, hessian_and_rows
         for place in range(cells.bin_starts[feature], cells.bin_starts[feature + 1]):
             first, second = first - table[2 * place], second - table[2 * place + 1]
-        blank = cells.bin_starts[feature] + np.int64(sparse.blanks[feature])
-        table[2 * blank], table[2 * blank + 1] = first, second
+        default_value = cells.bin_starts[feature] + np.int64(sparse.defaults[feature])
+        table[2 * default_value], table[2 * default_value + 1] = first, second

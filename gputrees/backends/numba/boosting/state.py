@@ -1,7 +1,7 @@
 """What a session's kernels share, and how its threads meet.
 
-The rows are cut into *shares*, which are runs that one thread derives, partitions and counts for
-the whole fit. Thread t has shares t, t + threads, and so on. It also has a run of the features,
+The rows are cut into *chunks*, which are runs that one thread derives, partitions and counts for
+the whole fit. Thread t has chunks t, t + threads, and so on. It also has a run of the features,
 whose counts it merges and scans.
 """
 
@@ -15,9 +15,9 @@ from gputrees.backends.session import N_SUMS
 #: A `NODE` record, in place.
 Node: TypeAlias = Any
 
-#: A share counts a bin in two words: the gradient, and the hessian above this many bits of rows.
+#: A chunk counts a bin in two words: the gradient, and the hessian above this many bits of rows.
 ROW_BITS = 20
-MOST_SHARE_ROWS = 2**ROW_BITS - 1
+MOST_CHUNK_ROWS = 2**ROW_BITS - 1
 
 #: Words of `Team.signals`, a cache line apart.
 ARRIVALS, ABANDONED, N_SIGNALS = 0, 8, 16
@@ -30,13 +30,13 @@ class Team(NamedTuple):
 
     size: int
     signals: Pointer  #: int64 (N_SIGNALS,)
-    share_starts: Pointer  #: int64 (shares + 1,)
-    n_shares: int
+    chunk_starts: Pointer  #: int64 (chunks + 1,)
+    n_chunks: int
     feature_starts: Pointer  #: int64 (threads + 1,)
 
 
 class Scores(NamedTuple):
-    """What derivatives and losses come from. The fields follow `Examples` and `BoostRules`."""
+    """What derivatives and losses come from. The fields follow `Examples` and `BoosterParams`."""
 
     n_rows: int
     n_groups: int
@@ -51,29 +51,29 @@ class Scores(NamedTuple):
     smoothing: float
     subsample: float
     base: Pointer
-    sums: Pointer  #: float64 (groups, rows)
+    raw_predictions: Pointer  #: float64 (groups, rows)
     handed: Pointer  #: `Session.gradients`
     normalisers: Pointer  #: float64 (rows,), for `SOFTMAX`: as at the round's start
-    amounts: Pointer  #: int32 (rows, 2): the gradient and hessian in units; zeros if not counted
+    gpairs: Pointer  #: int32 (rows, 2): the gradient and hessian in units; zeros if not counted
     extra_bits: int
-    #: With extra bits, these take the place of `amounts`: int64 (2, rows, 2). Each row's gradient,
-    #: and then its hessian, is beside a 1 if it is counted, so that each is counted as amounts are.
-    wide_amounts: Pointer
+    #: With extra bits, these take the place of `gpairs`: int64 (2, rows, 2). Each row's gradient,
+    #: and then its hessian, is beside a 1 if it is counted, so each is added as a pair is.
+    wide_gpairs: Pointer
     has_sets: bool
 
 
 class Places(NamedTuple):
     """Where each row is in the growing tree."""
 
-    order: Pointer  #: int32 (rows,): each share's rows, leaf by leaf, ascending within a leaf
+    order: Pointer  #: int32 (rows,): each chunk's rows, leaf by leaf, ascending within a leaf
     spare: Pointer  #: int32 (rows,)
-    #: int32 (shares, capacity, 2): where a node's rows start and end in `order`. A split has none.
+    #: int32 (chunks, capacity, 2): where a node's rows start and end in `order`. A split has none.
     runs: Pointer
     capacity: int
 
 
 class Cells(NamedTuple):
-    """The binned rows, and the shares' counts of them."""
+    """The binned rows, and the chunks' counts of them."""
 
     n_rows: int
     n_features: int
@@ -89,14 +89,14 @@ class Cells(NamedTuple):
     bin_starts: Pointer  #: int64 (features + 1,)
     categorical: Pointer
     set_words: int
-    is_wide: bool  #: whether the amounts are
-    #: int64 (shares, table_size): two words for each bin. If wide, as many follow for the hessians.
+    is_wide: bool  #: whether the gradient pairs are
+    #: int64 (chunks, table_size): two words for each bin. If wide, as many follow for the hessians.
     tables: Pointer
     table_size: int
 
 
 class Search(NamedTuple):
-    """What finding splits takes. The first fields follow `Bins` and `BoostRules`."""
+    """What finding splits takes. The first fields follow `Bins` and `BoosterParams`."""
 
     lower: Pointer
     upper: Pointer
@@ -125,20 +125,20 @@ class Job(NamedTuple):
     is_best_first: bool
     #: The objective's `bounds`, or zeros.
     bounds: tuple[float, float]
-    #: Whether to add each tree to the sums, and to tally the losses after each round.
+    #: Whether to add each tree to the sums, and to sum the losses after each round.
     adds: bool
     with_losses: bool
     learning_rate: float
-    largest: Pointer  #: float64 (shares, 2)
-    root_sums: Pointer  #: int64 (trees, shares, 4)
+    largest: Pointer  #: float64 (chunks, 2)
+    root_sums: Pointer  #: int64 (trees, chunks, 4)
     proposals: Pointer  #: NODE (threads, 2), as bytes: each thread's best splits of two nodes
     proposed_sets: Pointer  #: uint32 (threads, 2, set_words)
     #: The results: NODE (trees, capacity) as bytes, how many of each are used, and their units.
     nodes: Pointer
     sizes: Pointer
-    units: Pointer
+    scale: Pointer
     sets: Pointer  #: uint32 (trees, capacity, set_words)
-    tallies: Pointer  #: int64 (rounds, threads, 2, BUCKETS), of zeros
+    exact_sums: Pointer  #: int64 (rounds, threads, 2, BUCKETS), of zeros
 
 
 class Scratch(NamedTuple):
@@ -161,9 +161,9 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def own_shares(team: Team, thread: int) -> range:
-    """The shares that a thread has."""
-    return range(thread, team.n_shares, team.size)
+def own_chunks(team: Team, thread: int) -> range:
+    """The chunks that a thread has."""
+    return range(thread, team.n_chunks, team.size)
 
 
 @inlined
@@ -173,7 +173,7 @@ def histogram_in(search: Search, slot: int, thread: int) -> Pointer:
 
 
 @inlined
-def meet(team: Team) -> bool:
+def barrier(team: Team) -> bool:
     """Wait until every thread has come this far. False if the fit is abandoned, as by Ctrl-C."""
     arrivals = advance(team.signals, ARRIVALS)
     everyone = (atomic_increment(arrivals) // team.size + 1) * team.size

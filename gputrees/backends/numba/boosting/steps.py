@@ -5,7 +5,7 @@ import numpy as np
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting import derive, rows
 from gputrees.backends.numba.boosting.intrinsics import node_at
-from gputrees.backends.numba.boosting.state import Cells, Places, Scores, Team, meet, own_shares
+from gputrees.backends.numba.boosting.state import Cells, Places, Scores, Team, barrier, own_chunks
 from gputrees.backends.numba.compiler import advance, kernel, on_stack, pointers
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.session import N_SUMS
@@ -15,33 +15,33 @@ from gputrees.backends.session import N_SUMS
 def largest_derivatives(
     thread: int, team: Team, scores: Scores, tree: int, out: np.ndarray
 ) -> None:
-    """`out` is float64 (shares, 2)."""
-    for share in own_shares(team, thread):
-        start, end = team.share_starts[share], team.share_starts[share + 1]
-        out[share, 0], out[share, 1] = derive.largest_derivatives(
+    """`out` is float64 (chunks, 2)."""
+    for chunk in own_chunks(team, thread):
+        start, end = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
+        out[chunk, 0], out[chunk, 1] = derive.largest_derivatives(
             pointers(scores), tree, start, end
         )
 
 
 @kernel
-def plant(
+def init_root(
     thread: int,
     team: Team,
     scores: Scores,
     places: Places,
     tree: int,
-    units: tuple[float, float],
+    scale: tuple[float, float],
     out: np.ndarray,
 ) -> None:
-    """`out` is int64 (shares, 4)."""
-    for share in own_shares(team, thread):
-        start, end = team.share_starts[share], team.share_starts[share + 1]
-        derive.quantise(pointers(scores), tree, units, start, end, pointers(out[share]))
-        rows.gather_at_root(pointers(team), pointers(places), share)
+    """`out` is int64 (chunks, 4)."""
+    for chunk in own_chunks(team, thread):
+        start, end = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
+        derive.quantise(pointers(scores), tree, scale, start, end, pointers(out[chunk]))
+        rows.gather_at_root(pointers(team), pointers(places), chunk)
 
 
 @kernel
-def count(
+def build_histograms(
     thread: int,
     team: Team,
     scores: Scores,
@@ -55,17 +55,19 @@ def count(
     end = cells.bin_starts[team.feature_starts[thread + 1]]
     spilled = on_stack(WIDTH, np.int64)
     for index in range(len(nodes)):
-        for share in own_shares(team, thread):
-            rows.count(pointers(cells), pointers(places), pointers(scores), share, nodes[index])
-        meet(pointers(team))
+        for chunk in own_chunks(team, thread):
+            rows.build_histogram(
+                pointers(cells), pointers(places), pointers(scores), chunk, nodes[index]
+            )
+        barrier(pointers(team))
         for start in range(first, end, WIDTH):
-            merged = rows.merged_bins(pointers(cells), team.n_shares, start)
+            merged = rows.merged_bins(pointers(cells), team.n_chunks, start)
             sums = advance(pointers(out), (index * out.shape[1] + start) * N_SUMS)
             for kind in range(N_SUMS):
                 lanes.store(spilled, 0, merged[kind])
                 for lane in range(min(WIDTH, end - start)):
                     sums[lane * N_SUMS + kind] += spilled[lane]
-        meet(pointers(team))
+        barrier(pointers(team))
 
 
 @kernel
@@ -73,20 +75,20 @@ def partition(
     thread: int, team: Team, places: Places, cells: Cells, parents: np.ndarray, sets: np.ndarray
 ) -> None:
     """`parents` is the records' bytes."""
-    for share in own_shares(team, thread):
+    for chunk in own_chunks(team, thread):
         for index in range(len(sets)):
             parent = node_at(pointers(parents), index)
             words = advance(pointers(sets), index * cells.set_words)
-            rows.partition(pointers(cells), pointers(places), share, parent, words)
+            rows.partition(pointers(cells), pointers(places), chunk, parent, words)
 
 
 @kernel
 def find_nodes(thread: int, team: Team, places: Places, n_nodes: int, out: np.ndarray) -> None:
     """`out` is int32 (rows,)."""
     order = pointers(places.order)
-    for share in own_shares(team, thread):
+    for chunk in own_chunks(team, thread):
         for node in range(n_nodes):
-            run = rows.run_of(pointers(places), share, node)
+            run = rows.run_of(pointers(places), chunk, node)
             for index in range(run[0], run[1]):
                 pointers(out)[order[index]] = node
 
@@ -94,12 +96,12 @@ def find_nodes(thread: int, team: Team, places: Places, n_nodes: int, out: np.nd
 @kernel
 def add(thread: int, team: Team, places: Places, outputs: np.ndarray, sums: np.ndarray) -> None:
     """`sums` is those of one group."""
-    for share in own_shares(team, thread):
+    for chunk in own_chunks(team, thread):
         for node in range(len(outputs)):
-            rows.add_output(pointers(places), share, node, outputs[node], pointers(sums))
+            rows.add_output(pointers(places), chunk, node, outputs[node], pointers(sums))
 
 
 @kernel
-def tally_losses(scores: Scores, start: int, end: int, out: np.ndarray) -> None:
+def sum_losses(scores: Scores, start: int, end: int, out: np.ndarray) -> None:
     """Of any run of rows. `out` is int64 (2, BUCKETS), of zeros."""
-    derive.tally_losses(pointers(scores), start, end, pointers(out))
+    derive.sum_losses(pointers(scores), start, end, pointers(out))

@@ -4,9 +4,17 @@ import numpy as np
 
 from gputrees.arithmetic import newton
 from gputrees.arrays import runs_within, spans
-from gputrees.backends.numpy.histogram import CELLS_PER_PASS
+from gputrees.backends.numpy.forest.histogram import CELLS_PER_PASS
 from gputrees.backends.scores import in_sample, write_gradients
-from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, ROWS, BoostRules, Units, unpack_set
+from gputrees.backends.session import (
+    GRADIENT,
+    HESSIAN,
+    N_SUMS,
+    ROWS,
+    BoosterParams,
+    GradientScale,
+    unpack_set,
+)
 from gputrees.data.bins import MISSING_BIN, BinnedRows
 from gputrees.data.examples import TRAINING, Examples
 from gputrees.objectives import HANDED
@@ -15,11 +23,11 @@ from gputrees.objectives import HANDED
 class NumpyRows:
     """See `gputrees.backends.session.Rows`."""
 
-    def __init__(self, data: BinnedRows, examples: Examples, rules: BoostRules) -> None:
-        self.data, self.examples, self.rules = data, examples, rules
-        self.sums = np.zeros((len(rules.base), len(examples)))
-        self.gradients = np.zeros((2, *self.sums.shape))
-        self._amounts = np.zeros((N_SUMS, len(examples)), np.int64)  # what a row adds to each sum
+    def __init__(self, data: BinnedRows, examples: Examples, params: BoosterParams) -> None:
+        self.data, self.examples, self.params = data, examples, params
+        self.raw_predictions = np.zeros((len(params.base), len(examples)))
+        self.gradients = np.zeros((2, *self.raw_predictions.shape))
+        self._gpairs = np.zeros((N_SUMS, len(examples)), np.int64)  # what a row adds to each sum
         self._rows_in: dict[int, np.ndarray] = {}  # each leaf's rows
 
     def largest_derivatives(self, tree: int) -> tuple[float, float]:
@@ -27,20 +35,20 @@ class NumpyRows:
         gradient, hessian = (np.abs(each[is_training]) for each in self._derivatives(tree))
         return float(gradient.max(initial=0.0)), float(hessian.max(initial=0.0))
 
-    def plant(self, tree: int, units: Units) -> np.ndarray:
-        is_counted = in_sample(np, self.examples, self.rules, tree)
+    def init_root(self, tree: int, scale: GradientScale) -> np.ndarray:
+        is_counted = in_sample(np, self.examples, self.params, tree)
         for index, derivative in enumerate(self._derivatives(tree)):
-            self._amounts[index] = np.rint(np.where(is_counted, derivative, 0.0) / units[index])
-        self._amounts[HESSIAN] = np.maximum(self._amounts[HESSIAN], is_counted)
-        self._amounts[ROWS] = is_counted
+            self._gpairs[index] = np.rint(np.where(is_counted, derivative, 0.0) / scale[index])
+        self._gpairs[HESSIAN] = np.maximum(self._gpairs[HESSIAN], is_counted)
+        self._gpairs[ROWS] = is_counted
         self._rows_in = {0: np.arange(len(self.examples))}
         squares = 0
         if self.data.bins.set_words:
-            scaled = self._amounts[GRADIENT] * newton.squared_scale(self.rules.extra_bits)
+            scaled = self._gpairs[GRADIENT] * newton.squared_scale(self.params.extra_bits)
             squares = np.rint(scaled * scaled).astype(np.int64).sum()
-        return np.append(self._amounts.sum(axis=1), squares)
+        return np.append(self._gpairs.sum(axis=1), squares)
 
-    def count(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
+    def build_histograms(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
         shape = len(nodes), len(self.data.bins.upper), N_SUMS
         histograms = np.zeros(shape, np.int64) if onto is None else onto
         count = self._count_sparse if self.data.is_sparse else self._count_dense
@@ -55,24 +63,24 @@ class NumpyRows:
             self._add_cells(rows[part], len(bins.counts), places, histogram)
 
     def _count_sparse(self, rows: np.ndarray, histogram: np.ndarray) -> None:
-        """Count the stored cells. Each blank's bin is then the node's total less the rest."""
+        """Count the stored cells. Each default bin is then the node's total less the rest."""
         cells, bins = self.data.cells, self.data.bins
-        starts, total = bins.starts[bins.searched], self._amounts[:, rows].sum(axis=1)
+        starts, total = bins.starts[bins.searched], self._gpairs[:, rows].sum(axis=1)
         totals = total + np.add.reduceat(histogram, starts)
         sizes = cells.starts[rows + 1] - cells.starts[rows]
         for part in runs_within(sizes, CELLS_PER_PASS // 2):
             _, stored = cells.cells_of(rows[part])
             places = bins.starts[cells.features[stored]] + cells.stored[stored]
             self._add_cells(rows[part], sizes[part], places, histogram)
-        blanks = starts + cells.blanks[bins.searched]
-        histogram[blanks] += totals - np.add.reduceat(histogram, starts)
+        defaults = starts + cells.defaults[bins.searched]
+        histogram[defaults] += totals - np.add.reduceat(histogram, starts)
 
     def _add_cells(
         self, rows: np.ndarray, n_cells: int | np.ndarray, places: np.ndarray, histogram: np.ndarray
     ) -> None:
-        """Add each row's amounts at its `n_cells` of the `places`."""
-        for index, amounts in enumerate(self._amounts[:, rows]):
-            np.add.at(histogram[:, index], places, amounts.repeat(n_cells))
+        """Add each row's gradient pairs at its `n_cells` of the `places`."""
+        for index, gpairs in enumerate(self._gpairs[:, rows]):
+            np.add.at(histogram[:, index], places, gpairs.repeat(n_cells))
 
     def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
         for parent, words in zip(parents, sets, strict=True):
@@ -93,11 +101,11 @@ class NumpyRows:
         return nodes
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
-        self.sums[tree % len(self.sums)] += outputs[self.node_of_rows()]
+        self.raw_predictions[tree % len(self.raw_predictions)] += outputs[self.node_of_rows()]
 
     def _derivatives(self, tree: int) -> np.ndarray:
         """float64 (2, rows): every row's weighted gradient and hessian."""
-        group = tree % len(self.sums)
-        if group == 0 and self.rules.objective.kernel != HANDED:
-            write_gradients(self.examples, self.rules, self.sums, self.gradients)
+        group = tree % len(self.raw_predictions)
+        if group == 0 and self.params.objective.kernel != HANDED:
+            write_gradients(self.examples, self.params, self.raw_predictions, self.gradients)
         return self.examples.weighted(self.gradients[:, group])

@@ -11,43 +11,55 @@ import numpy as np
 
 from gputrees.arithmetic import newton, thresholds
 from gputrees.arithmetic.hashing import FEATURE_PRIORITY, draw
-from gputrees.backends.numpy.scan import snap
-from gputrees.backends.session import GRADIENT, HESSIAN, ROWS, BoostRules, Units, pack_set
+from gputrees.backends.numpy.forest.scan import snap
+from gputrees.backends.session import (
+    GRADIENT,
+    HESSIAN,
+    ROWS,
+    BoosterParams,
+    GradientScale,
+    pack_set,
+)
 from gputrees.data.bins import MISSING_BIN, Bins
 
 
 class Scanner:
     """See `gputrees.backends.session.Scan`."""
 
-    def __init__(self, bins: Bins, rules: BoostRules) -> None:
-        self.bins, self.rules, self.set_words = bins, rules, bins.set_words
+    def __init__(self, bins: Bins, params: BoosterParams) -> None:
+        self.bins, self.params, self.set_words = bins, params, bins.set_words
 
     def __call__(
-        self, nodes: np.ndarray, sets: np.ndarray, number: int, histogram: np.ndarray, units: Units
+        self,
+        nodes: np.ndarray,
+        sets: np.ndarray,
+        number: int,
+        histogram: np.ndarray,
+        scale: GradientScale,
     ) -> None:
-        _scan(self.bins, self.rules, nodes, sets, number, histogram, units)
+        _scan(self.bins, self.params, nodes, sets, number, histogram, scale)
 
 
 def _scan(
     bins: Bins,
-    rules: BoostRules,
+    params: BoosterParams,
     nodes: np.ndarray,
     sets: np.ndarray,
     number: int,
     histogram: np.ndarray,
-    units: Units,
+    scale: GradientScale,
 ) -> None:
     node = nodes[number]
-    features = _searched_features(nodes, number, rules)
+    features = _searched_features(nodes, number, params)
     features = features[bins.counts[features] > 0]
-    search, bin_of, sums, missing = _occupied_bins(node, features, histogram, bins, rules)
+    search, bin_of, sums, missing = _occupied_bins(node, features, histogram, bins, params)
     if not len(search):
         return
     first = np.searchsorted(search, search)
     running = np.cumsum(sums, axis=0)  # may wrap around; the differences are still exact
     before_cut = running - (running - sums)[first]
     left = np.stack([before_cut, before_cut + missing[search]], axis=1)
-    gains = _gains(node, left, rules.monotonic[features[search], None], rules, units)
+    gains = _gains(node, left, params.monotonic[features[search], None], params, scale)
     n_levels = np.bincount(search)[search] * bins.categorical[features[search]]
     charged = newton.charged_gain(gains.max(axis=1), n_levels.astype(float), node["charge"])
     if charged.max() == 0:
@@ -68,21 +80,21 @@ def _scan(
         _place_cut(node, left_bins, right_bins, bins)
 
 
-def _searched_features(nodes: np.ndarray, number: int, rules: BoostRules) -> np.ndarray:
+def _searched_features(nodes: np.ndarray, number: int, params: BoosterParams) -> np.ndarray:
     """The features that a node searches, in order of priority."""
-    features = np.arange(len(rules.monotonic))
-    if rules.interactions.shape[1]:
-        shared, above = ~np.zeros(rules.interactions.shape[1], np.uint64), number
+    features = np.arange(len(params.monotonic))
+    if params.interactions.shape[1]:
+        shared, above = ~np.zeros(params.interactions.shape[1], np.uint64), number
         while above:
             above = nodes["parent"][above]
-            shared &= rules.interactions[nodes["feature"][above]]
-        features = np.flatnonzero((rules.interactions & shared).any(axis=1))
+            shared &= params.interactions[nodes["feature"][above]]
+        features = np.flatnonzero((params.interactions & shared).any(axis=1))
     priorities = draw(nodes["key"][number], FEATURE_PRIORITY + features.astype(np.uint64))
-    return features[np.argsort(priorities)][: math.ceil(rules.feature_share * len(features))]
+    return features[np.argsort(priorities)][: math.ceil(params.feature_share * len(features))]
 
 
 def _occupied_bins(
-    node: np.void, features: np.ndarray, histogram: np.ndarray, bins: Bins, rules: BoostRules
+    node: np.void, features: np.ndarray, histogram: np.ndarray, bins: Bins, params: BoosterParams
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The bins to cut after, in order: each one's index into `features`, its number and its sums.
 
@@ -93,7 +105,7 @@ def _occupied_bins(
     bin_of = np.arange(len(search)) - (np.cumsum(counts) - counts)[search]
     sums = histogram[bins.starts[features][search] + bin_of]
     is_category = bins.categorical[features][search]
-    least_rows = np.where(is_category, min(newton.RARE_CATEGORY_ROWS, rules.min_leaf_rows), 1)
+    least_rows = np.where(is_category, min(newton.RARE_CATEGORY_ROWS, params.min_leaf_rows), 1)
     is_missing = (bin_of == MISSING_BIN) | (sums[:, ROWS] < least_rows)
     missing = np.add.reduceat(sums * is_missing[:, None], np.flatnonzero(bin_of == MISSING_BIN))
 
@@ -109,7 +121,11 @@ def _occupied_bins(
 
 @np.errstate(all="ignore")  # an empty side is ruled out afterwards
 def _gains(
-    node: np.void, left: np.ndarray, direction: np.ndarray, rules: BoostRules, units: Units
+    node: np.void,
+    left: np.ndarray,
+    direction: np.ndarray,
+    params: BoosterParams,
+    scale: GradientScale,
 ) -> np.ndarray:
     """The gain of each candidate whose left child has the (..., 3) sums `left`, or zero."""
     total = np.array([node["gradient"], node["hessian"], node["rows"]])
@@ -117,15 +133,15 @@ def _gains(
     left_sums, right_sums = (np.moveaxis(side, -1, 0).astype(float) for side in (left, right))
     sides = left_sums[GRADIENT], right_sums[GRADIENT], left_sums[HESSIAN], right_sums[HESSIAN]
     gradient, hessian, _ = total.astype(float)
-    l2 = rules.l2 / units.hessian
+    l2 = params.l2 / scale.hessian
     gain = newton.free_gain(*sides, l2, newton.split_penalty(gradient, hessian, l2))
-    if rules.monotonic.any():
+    if params.monotonic.any():
         unsplit_gain = newton.step_gain(gradient, hessian, l2, node["value"])
         limits: tuple[Any, ...] = l2, node["low"], node["high"], direction, unsplit_gain
         gain = newton.bounded_gain(gain, *sides, *limits)
     smaller = np.minimum(left, right)
-    allowed = smaller[..., ROWS] >= rules.min_leaf_rows
-    allowed &= smaller[..., HESSIAN].astype(float) >= rules.min_leaf_hessian / units.hessian
+    allowed = smaller[..., ROWS] >= params.min_leaf_rows
+    allowed &= smaller[..., HESSIAN].astype(float) >= params.min_leaf_hessian / scale.hessian
     return np.where(allowed & (gain > 0), gain, 0.0)
 
 

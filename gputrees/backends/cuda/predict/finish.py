@@ -1,0 +1,56 @@
+"""From sums of leaf values to answers. See kernels/predict/finish.cuh.
+
+As array operations, a link takes some fifty launches, and CuPy compiles a kernel for each kind.
+"""
+
+import numpy as np
+
+from gputrees.arrays import Array
+from gputrees.backends.cuda.arguments import Int64, Struct
+from gputrees.backends.cuda.device import Device
+from gputrees.model import combining
+from gputrees.model.record import Model
+
+_LINKS = ("exp", "logistic", "softmax")
+
+
+def finish(device: Device, model: Model, sums: Array, step: combining.Finish) -> Array:
+    """`step` of the scores, which take the place of the sums."""
+    scores = _scores_of_sums(device, model, sums)
+    if step is combining.linked or (step is combining.predicted and not model.classes):
+        return _linked(device, model, scores)
+    if step is combining.predicted and model.n_outputs == 1:
+        return _best_classes(device, model, scores)
+    return step(model, scores)
+
+
+def _scores_of_sums(device: Device, model: Model, sums: Array) -> Array:
+    base = None
+    if model.base.any():
+        key = "base", device.driver.number, model.base.tobytes()
+        padding = 0, sums.shape[1] - model.n_groups
+        base = model.trees.cached(key, lambda: device.persist(np.pad(model.base, padding)))
+    arguments = _matrix(sums), combining.divisor(model), base
+    device.kernels("predict").spread("scale_sums", sums.size, *arguments)
+    return sums
+
+
+def _linked(device: Device, model: Model, scores: Array) -> Array:
+    if model.link == "identity":
+        return scores
+    n_columns = 2 if model.link == "logistic" else scores.shape[1]
+    answers = device.xp.empty((len(scores), n_columns), np.float64)
+    arguments = _matrix(scores), _LINKS.index(model.link), model.temperature, _matrix(answers)
+    device.kernels("predict").spread("link_scores", len(scores), *arguments)
+    return answers
+
+
+def _best_classes(device: Device, model: Model, scores: Array) -> Array:
+    classes = device.xp.empty((len(scores), 1), np.int64)
+    arguments = _matrix(scores), int(model.link == "logistic"), classes
+    device.kernels("predict").spread("choose_classes", len(scores), *arguments)
+    return classes
+
+
+def _matrix(array: Array) -> Struct:
+    return Struct(cells=array, n_rows=Int64(len(array)), n_columns=array.shape[1])
