@@ -72,7 +72,8 @@ class Predictor(BaseEstimator):
 
         The same data, parameters and `random_state` give the same digest on every backend.
         """
-        return fitted_model(self).fingerprint()
+        with device_of(None):
+            return fitted_model(self).fingerprint()
 
     @available_if(_adds_up_trees)
     def shap_values(self, X: Any) -> Any:
@@ -104,7 +105,8 @@ class Predictor(BaseEstimator):
     def expected_value_(self) -> Any:
         """The prediction with no feature known: each tree's mean over its training sample."""
         _adds_up_trees(self)
-        return shap.expected_value(fitted_model(self))
+        with device_of(None):
+            return shap.expected_value(fitted_model(self))
 
     @available_if(has_own_trees)
     def feature_interactions(self) -> np.ndarray:

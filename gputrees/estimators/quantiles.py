@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.arrays import to_host
+from gputrees.backends import device_of
 from gputrees.backends.protocol import Backend
 from gputrees.builder.training import KeptTargets
 from gputrees.data.fixed_point import fixed_weights
@@ -58,7 +59,8 @@ def predict_interval(self: Any, X: Any, coverage: float = 0.9) -> Any:
     check_parameters({"coverage": coverage}, {"coverage": (real("(0, 1)"),)}, "predict_interval")
     errors = training.calibration
     if errors is None:
-        errors = model.trees.cached("errors", lambda: out_of_bag_errors(model, training, kept))
+        with device_of(None):
+            errors = model.trees.cached("errors", lambda: out_of_bag_errors(model, training, kept))
         if not len(errors):
             raise ValueError(
                 "predict_interval has no out-of-bag rows to calibrate on. Call calibrate(X, y) "

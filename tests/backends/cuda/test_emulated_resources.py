@@ -71,7 +71,7 @@ def test_the_host_waits_once_a_level(cuda):
     assert waits == 5 + 3
 
 
-def test_predicting_device_rows_waits_once_for_all_blocks(cuda):
+def test_predicting_device_rows_waits_for_no_block(cuda):
     case = make_case(n_rows=100)
     forest = RandomForestClassifier(2, backend="cuda").fit(case.values, case.targets.labels[:, 0])
     rows = cuda.asarray(case.values)
@@ -79,7 +79,7 @@ def test_predicting_device_rows_waits_once_for_all_blocks(cuda):
     before = CARD.waits
     with mock.patch.object(CudaBackend, "block_bytes", rows.nbytes // 5):
         forest.predict_proba(rows)
-    assert CARD.waits - before == 1
+    assert CARD.waits == before
 
 
 def test_the_next_block_is_sent_while_one_is_in_use(cuda):
@@ -241,6 +241,22 @@ def test_running_out_of_memory_at_any_stage_is_explained(cuda, model):
     errors = list(failures_of(lambda: (model.fit(X, y).predict(X), model.feature_importances_)))
     assert len(errors) > 12
     assert [error for error in errors if "memory_limit" not in str(error)] == []
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda model, X: model.fingerprint(),
+        lambda model, X: model.expected_value_,
+        lambda model, X: model.predict_interval(X),
+        lambda model, X: model.shap_values(X),
+    ],
+)
+def test_running_out_of_memory_after_the_fit_is_explained(cuda, question):
+    X, y = noisy(40, classes=0)
+    model = gt.RandomForestRegressor(2, max_depth=2, keep_targets=True, backend="cuda").fit(X, y)
+    with CARD.capped(0), pytest.raises(MemoryError, match=r"GPU.*memory_limit"):
+        question(model, X)
 
 
 def test_a_fit_plans_its_batches_within_what_is_free(cuda):
