@@ -1,11 +1,13 @@
 """What the two forests of values share: quantiles and intervals, from the training targets."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gputrees.arrays import to_host
+from gputrees.backends import device_of
 from gputrees.backends.protocol import Backend
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.sampling import RowSampler
@@ -67,7 +69,10 @@ class ForestRegressor(Regressor, BaseForest):
         )
         errors = training.calibration
         if errors is None:
-            errors = model.trees.cached("errors", lambda: out_of_bag_errors(model, training, kept))
+            with device_of(None):
+                errors = model.trees.cached(
+                    "errors", partial(out_of_bag_errors, model, training, kept)
+                )
             if not len(errors):
                 raise ValueError(
                     "predict_interval has no out-of-bag rows to calibrate on. Call calibrate(X, y) "
