@@ -54,12 +54,16 @@ def answers(model, X):
     return np.hstack(probabilities) if isinstance(probabilities, list) else probabilities
 
 
-def fit_everywhere(estimator, backends, X, y, **fit_parameters):
-    """Fit on each backend, assert that the models are equal bit for bit, and return them."""
+def fit_everywhere(estimator, backends, X, y, *, must_split=True, **fit_parameters):
+    """Fit on each backend, assert that the models are equal bit for bit, and return them.
+
+    Trees of one leaf are equal whatever the kernels do, so they pass only where a test says so.
+    """
     models = [
         clone(estimator).set_params(backend=name).fit(X, y, **fit_parameters) for name in backends
     ]
     reference = models[0]
+    assert len(reference._model.trees.forest.splits) or not must_split, "no tree has a split"
     for name, model in zip(backends, models, strict=True):
         assert model.backend_ == name
         assert model.fingerprint() == reference.fingerprint(), name

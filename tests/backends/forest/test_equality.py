@@ -69,7 +69,10 @@ def test_random_forests_are_equal(backends, seed):
     if weights is not None:
         weights[0] = 1
     forest = kind(2, criterion=criterion, random_state=seed, **chosen)
-    fit_everywhere(forest, backends, X.astype(pick(["f4", "f8"])), y, sample_weight=weights)
+    X = X.astype(pick(["f4", "f8"]))
+    # A few rows under tight limits, or under one dominant weight, can leave nothing to split.
+    must_split = rows > 17 and weights is None
+    fit_everywhere(forest, backends, X, y, must_split=must_split, sample_weight=weights)
 
 
 @pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=name_of)

@@ -100,7 +100,7 @@ def test_tuning_does_not_change_the_trees(case, sizes):
 )
 def test_extreme_shapes_give_the_same_trees(backends, shape, options):
     model = seeded(REGRESSOR, max_iter=1, **options)
-    fit_everywhere(model, ["numpy", "cuda"], *noisy(*shape, classes=0))
+    fit_everywhere(model, ["numpy", "cuda"], *noisy(*shape, classes=0), must_split=shape[0] > 3)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,8 @@ def test_leaves_that_are_refitted_on_the_device_are_the_hosts(backends, options)
     X, y = noisy(300, 2, classes=0)
     model = seeded(REGRESSOR, loss="quantile", max_bins=32, **{"quantile": 0.9} | options)
     weights = np.where(np.arange(300) % 99, np.arange(300) % 7 / 3, 1e-9)
-    fit_everywhere(model, ["numpy", "cuda"], X, y.round(1), sample_weight=weights)
+    must_split, y = options != {"subsample": 1e-9}, y.round(1)
+    fit_everywhere(model, ["numpy", "cuda"], X, y, must_split=must_split, sample_weight=weights)
 
 
 def test_sums_that_overflow_a_tables_words_are_carried(backends):
