@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 import gputrees as gt
+from gputrees.backends.cuda.boosting.records import PROGRESS
 from gputrees.backends.cuda.tuning import Tuning
 from tests.backends import ON_REAL_GPU, cuda_backend
 from tests.emulator.card import CARD
@@ -159,8 +160,8 @@ def test_a_booster_waits_once_in_many_rounds(cuda):
     assert long.waits - short.waits == 4  # for the device, and then three copies from an idle one
     assert long.kernels.total() - short.kernels.total() == n_more * (5 + 4 * 2)
     assert long.array_calls - short.array_calls <= 2
-    assert long.bytes_in - short.bytes_in <= 100
-    assert long.bytes_out - short.bytes_out <= 100 + n_more * (4096 + 24 + 7 * 136)
+    assert long.bytes_in - short.bytes_in <= PROGRESS.itemsize
+    assert long.bytes_out - short.bytes_out <= PROGRESS.itemsize + n_more * (4096 + 24 + 7 * 136)
 
 
 @pytest.mark.parametrize("stops", [False, True])
