@@ -70,8 +70,8 @@ def loopback_bytes() -> int:
 def report_booster(X: np.ndarray, y: np.ndarray, n_rounds: int, client: Any, peers: bool) -> None:
     """The times of the fits, and then a round's traffic beside the formula in docs/dask.md."""
     on_cluster, n_workers = require("gputrees.dask", extra="dask"), len(client.nthreads())
-    shards = require("gputrees.dask.shards", extra="dask")
-    session = shards.ClusterSession
+    module = require("gputrees.dask.session", extra="dask")
+    session = module.ClusterSession
     options: dict[str, Any] = {"max_iter": n_rounds, "early_stopping": False, "random_state": 0}
     local = gputrees.HistGradientBoostingClassifier(**options, n_jobs=n_workers)
     model = on_cluster.HistGradientBoostingClassifier(**options)
@@ -81,9 +81,11 @@ def report_booster(X: np.ndarray, y: np.ndarray, n_rounds: int, client: Any, pee
     times = {f"gputrees, {n_workers} threads": timed(local.fit, X, y)[0]}
     lazy = spread(client, X), spread(client, y)
     with (
-        watching(shards, "find_bins") as searches,
+        watching(module, "find_bins") as searches,
         watching(session, "boost") as rounds,
-        mock.patch.object(session, "count", autospec=True, side_effect=session.count) as count,
+        mock.patch.object(
+            session, "build_histograms", autospec=True, side_effect=session.build_histograms
+        ) as count,
     ):
         times[f"gputrees.dask, {n_workers} workers"] = timed(model.fit, *lazy)[0]
     if model.fingerprint() != local.fingerprint():

@@ -11,7 +11,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import gputrees as gt
-from gputrees.builder import adaboost
+from gputrees.builder.adaboost import rounds
 from tests.support import fit_everywhere, name_of, noisy, seeded
 
 
@@ -45,7 +45,7 @@ def test_samme_equals_scikit_learn_round_by_round(backend, base, classes, learni
     ids=str,
 )
 def test_fused_stumps_equal_the_general_loop(monkeypatch, backends, tree):
-    monkeypatch.setattr(adaboost, "_CELLS_PER_CALL", 7 * 2**22)  # seven rounds a call
+    monkeypatch.setattr(rounds, "_CELLS_PER_CALL", 7 * 2**22)  # seven rounds a call
     X, y = noisy(classes=3)
     X[:, 2], X[::6, 0] = (y + (X[:, 2] > 1)) * 5 % 7, np.nan
     weights = np.arange(len(y)) % 5

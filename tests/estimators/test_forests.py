@@ -11,7 +11,6 @@ from sklearn.metrics import balanced_accuracy_score, r2_score
 
 import gputrees as gt
 from gputrees.backends.numba.forest import grow as numba_grow
-from gputrees.builder import predict
 from tests.support import CLASSIFIERS, REGRESSORS, answers, name_of, noisy, seeded
 
 
@@ -30,7 +29,9 @@ def test_soft_and_hard_voting(backend):
 
 @pytest.mark.parametrize("classes", [0, 3])
 def test_out_of_bag_values_by_brute_force(monkeypatch, classes):
-    monkeypatch.setattr(predict, "_LEAVES_PER_PASS", 700)  # several passes over the trees
+    monkeypatch.setattr(
+        "gputrees.prediction.leaves._LEAVES_PER_PASS", 700
+    )  # several passes over the trees
     X, y = noisy(classes=classes)
     kind = gt.RandomForestClassifier if classes else gt.RandomForestRegressor
     forest = kind(30, oob_score=True, random_state=0).fit(X, y)
