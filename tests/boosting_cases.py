@@ -39,6 +39,7 @@ OBJECTIVES = {
     for each in (
         *(objectives.SquaredError(), objectives.Quantile(0.8), objectives.Poisson()),
         *(objectives.Gamma(), objectives.Logistic(), objectives.Softmax(3)),
+        *(objectives.Huber(), objectives.Tweedie(1.3)),
     )
 }
 
@@ -66,6 +67,8 @@ CASES = {
         "l2": 0.5,
         "max_bins": 400,
     },
+    "huber": {"loss": objectives.HUBER, "weighted": True},
+    "tweedie": {"loss": objectives.TWEEDIE, "weighted": True},
     "unlimited": {"loss": objectives.SQUARED, "max_leaves": UNLIMITED_LEAVES, "min_leaf_rows": 12},
     "long sets": {"loss": objectives.LOGISTIC, "n_levels": 150, "n_rows": 1200, "subsample": 0.9},
     "light rows": {"loss": objectives.POISSON, "weighted": True, "light": 1e-9, "max_leaves": 16},
@@ -86,6 +89,7 @@ def problem(loss, n_rows=600, weighted=False, max_bins=256, n_levels=30, light=1
         objectives.LOGISTIC: (signal > 0, 2),
         objectives.SOFTMAX: (np.digitize(signal, [-1, 1]), 3),
         objectives.POISSON: (rng.poisson(np.exp(signal / 3)), 0),
+        objectives.TWEEDIE: (np.maximum(signal, 0), 0),
         objectives.GAMMA: (np.exp(signal / 3), 0),
     }.get(loss, (signal, 0))
     weights = rng.uniform(0, 3, n_rows) * (rng.random(n_rows) > 0.1) if weighted else None
@@ -99,6 +103,7 @@ def problem(loss, n_rows=600, weighted=False, max_bins=256, n_levels=30, light=1
     shards, objective = shard_of(Examples.of(y, weights)), OBJECTIVES[loss]
     start.prepare_rows(shards, n_classes, held_out=0.2, seed=7)
     targets = start.TrainingTargets(shards, n_classes)
+    objective = objective.adapted(targets)
     params = BoosterParams(
         seed=7,
         monotonic=np.zeros(N_FEATURES, np.int8),
@@ -106,7 +111,7 @@ def problem(loss, n_rows=600, weighted=False, max_bins=256, n_levels=30, light=1
         learning_rate=0.3,
         max_leaves=11,
         min_leaf_rows=4,
-        objective=objective.adapted(targets),
+        objective=objective,
         base=objective.base_score(targets),
     )
     params = start.with_precision(params, targets, objective.typical_hessian(targets))

@@ -15,10 +15,10 @@ Regressor = gt.HistGradientBoostingRegressor
 
 
 class OwnSquaredError(objectives.Objective):
-    def gradients(self, scores, targets):
+    def gradients(self, targets, scores):
         return scores - targets, np.ones_like(scores)
 
-    def loss(self, scores, targets):
+    def loss(self, targets, scores):
         return (scores - targets) ** 2 / 2
 
 
@@ -28,23 +28,26 @@ class OwnTweedie(objectives.Objective):
 
     link = "exp"
 
-    def gradients(self, scores, targets):
+    def gradients(self, targets, scores):
         rising, falling = exp(scores / 2), targets * exp(-scores / 2)
         return rising - falling, (rising + falling) / 2
 
-    def loss(self, scores, targets):
+    def loss(self, targets, scores):
         return 2 * (exp(scores / 2) + targets * exp(-scores / 2)) - 4 * np.sqrt(targets)
 
 
 @pytest.mark.parametrize(
     "objective",
-    [objectives.SquaredError(), objectives.Poisson(), objectives.Gamma(), objectives.Logistic()],
+    [
+        *(objectives.SquaredError(), objectives.Poisson(), objectives.Gamma()),
+        *(objectives.Logistic(), objectives.Tweedie(1.3), objectives.Huber(5.0)),
+    ],
     ids=lambda objective: type(objective).__name__,
 )
 def test_gradients_are_those_of_the_loss(objective):
     scores, targets, step = np.linspace(-3, 3, 8), np.ones(8), 1e-4
-    at = [objective.loss(scores + shift, targets) for shift in (-step, 0, step)]
-    gradients, hessians = objective.gradients(scores, targets)
+    at = [objective.loss(targets, scores + shift) for shift in (-step, 0, step)]
+    gradients, hessians = objective.gradients(targets, scores)
     np.testing.assert_allclose(gradients, (at[2] - at[0]) / (2 * step), rtol=1e-6)
     np.testing.assert_allclose(hessians, (at[2] - 2 * at[1] + at[0]) / step**2, rtol=1e-4)
 

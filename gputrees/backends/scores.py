@@ -22,12 +22,13 @@ def in_sample(xp: ModuleType, examples: Examples, params: BoosterParams, tree: i
 
 def write_gradients(examples: Examples, params: BoosterParams, sums: Array, out: Array) -> None:
     """Fill a `Session.gradients` from the rows' (groups, rows) sums."""
-    out[0], out[1] = params.objective.gradients(_scores(params, sums), examples.targets)
+    gradients, hessians = params.objective.gradients_of(examples, _scores(params, sums))
+    out[0], out[1] = gradients.T, hessians.T
 
 
 def row_losses(examples: Examples, params: BoosterParams, sums: Array) -> Array:
     """float64 (rows,): each row's loss at a weight of one, from its (groups, rows) sums."""
-    losses = params.objective.loss(_scores(params, sums), examples.targets)
+    losses = params.objective.loss_of(examples, _scores(params, sums))
     return np.where(losses > 0.0, losses, 0.0)  # rounding may leave one just under zero
 
 
@@ -42,4 +43,4 @@ def sum_losses(xp: ModuleType, examples: Examples, params: BoosterParams, sums: 
 
 def _scores(params: BoosterParams, sums: Array) -> Array:
     scores = beside(params.base[:, None], sums) + sums
-    return scores if len(scores) > 1 else scores[0]
+    return scores.T if len(scores) > 1 else scores[0]

@@ -17,7 +17,7 @@ from gputrees.builder.forest.trainer import ForestConfig, Trainer
 from gputrees.builder.shards import Answer, Shard, total
 from gputrees.builder.training import Training
 from gputrees.data import labels, ordering
-from gputrees.data.labels import Target
+from gputrees.data.labels import Extras, Target
 from gputrees.data.reading import Reader
 from gputrees.data.schema import Schema
 from gputrees.data.table import Table, digest_rows
@@ -56,11 +56,14 @@ class Dataset(ABC):
         at_end: ExitStack,
         *,
         for_booster: bool = False,
+        extras: Extras = None,
     ) -> Self:
         """From `X`, `y` and `sample_weight`. What it holds elsewhere is freed `at_end`."""
 
     @abstractmethod
-    def read_validation(self, given: tuple[Any, Any, Any], reader: Reader) -> "Dataset":
+    def read_validation(
+        self, given: tuple[Any, Any, Any], reader: Reader, extras: Extras = None
+    ) -> "Dataset":
         """Other rows with this one's columns and classes. An unknown class is numbered −1."""
 
     @abstractmethod
@@ -163,18 +166,25 @@ class LocalDataset(Dataset):
         at_end: ExitStack,
         *,
         for_booster: bool = False,
+        extras: Extras = None,
     ) -> Self:
         (X, y, weights), place = given, resources.select().asarray
         table = reader.table(X, place)
-        if for_booster and len(table) <= _MOST_HOST_TARGETS and not any(map(on_device, given[1:])):
+        per_row = y, weights, *(extras or {}).values()
+        if for_booster and len(table) <= _MOST_HOST_TARGETS and not any(map(on_device, per_row)):
             place = to_host
-        return cls(table, reader.target(y, weights, len(table), place), resources)
+        target = reader.target(y, weights, len(table), place)
+        extras = labels.read_extras(extras, len(table), place)
+        return cls(table, replace(target, extras=extras), resources)
 
-    def read_validation(self, given: tuple[Any, Any, Any], reader: Reader) -> "LocalDataset":
+    def read_validation(
+        self, given: tuple[Any, Any, Any], reader: Reader, extras: Extras = None
+    ) -> "LocalDataset":
         X, y, weights = given
         table = reader.table(X, self.backend.asarray)
         encoded = labels.encode_like(self.classes, self.n_outputs, y, len(table), reader.owner)
-        target = Target(encoded, self.classes, labels.read_weights(weights, len(table)))
+        weights = labels.read_weights(weights, len(table))
+        target = Target(encoded, self.classes, weights, labels.read_extras(extras, len(table)))
         return LocalDataset(table, target, self.resources)
 
     def each(self, step: Callable[..., Answer], *arguments: Any) -> list[Answer]:

@@ -44,8 +44,9 @@ class Shard:
 
     @cached_property
     def examples(self) -> Examples:
-        """The first output and the weights. A booster's fit then gives the rows their roles."""
-        return Examples.of(self.target.encoded[:, 0], self.target.sample_weight, self.first_row)
+        """The targets and the weights. A booster's fit then gives the rows their roles."""
+        target = self.target
+        return Examples.of(target.encoded, target.sample_weight, self.first_row, **target.extras)
 
     @property
     def xp(self) -> ModuleType:

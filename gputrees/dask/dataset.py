@@ -24,7 +24,7 @@ from gputrees.dask.pool import WorkerPool
 from gputrees.dask.session import ClusterSession
 from gputrees.dask.table import read_collection, spread
 from gputrees.dask.worker import WorkerState, backend_name
-from gputrees.data.labels import Target
+from gputrees.data.labels import Extras, Target
 from gputrees.data.reading import Reader
 from gputrees.data.table import Table
 from gputrees.data.views import Views
@@ -37,9 +37,9 @@ class ClusterDataset(Dataset):
     """Each partition is a shard. A booster's client holds nothing that is as long as the table."""
 
     def __init__(
-        self, given: tuple, reader: Reader, resources: Resources, at_end: ExitStack
+        self, given: tuple, reader: Reader, resources: Resources, at_end: ExitStack, extras: Extras
     ) -> None:
-        """Encode `X` where it lies, and put `y` and the weights beside it."""
+        """Encode `X` where it lies, and put `y`, the weights and the extras beside it."""
         (X, y, weights), client = given, get_client()
         self.resources, self.backend, self._at_end = resources, select_backend("numpy"), at_end
         at_end.push(_let_go_after_ctrl_c)
@@ -48,7 +48,7 @@ class ClusterDataset(Dataset):
         else:
             table = spread(client, reader.table(X, to_host))
         at_end.callback(tasks.release, table.parts)
-        beside = list(targets.aligned(table, y, weights, reader.owner))
+        beside = list(targets.aligned(table, y, weights, extras, reader.owner))
         at_end.callback(tasks.release, futures_of([list(each) for each in beside]))
         self.schema, self.n_rows = table.schema, len(table)
         self.pool = WorkerPool(table, resources, beside)
@@ -63,16 +63,19 @@ class ClusterDataset(Dataset):
         at_end: ExitStack,
         *,
         for_booster: bool = False,
+        extras: Extras = None,
     ) -> Self:
-        dataset = cls(given, reader, resources, at_end)
+        dataset = cls(given, reader, resources, at_end, extras)
         dataset.pool.uses_idle_workers = not for_booster  # they can grow a forest's trees
         found = dataset.each(targets.some_targets, reader)
         few = np.concatenate(found * 2)  # labels that never repeat would be taken for values
         dataset._encode_targets(reader.target(few, None, len(few), to_host), reader)
         return dataset
 
-    def read_validation(self, given: tuple, reader: Reader) -> "ClusterDataset":
-        rows = ClusterDataset(given, reader, self.resources, self._at_end)
+    def read_validation(
+        self, given: tuple, reader: Reader, extras: Extras = None
+    ) -> "ClusterDataset":
+        rows = ClusterDataset(given, reader, self.resources, self._at_end, extras)
         rows._encode_targets(self, reader)
         most_rows = max(
             sum(own.stop - own.start for own in each.rows) for each in rows.pool.workers

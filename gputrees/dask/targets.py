@@ -17,20 +17,28 @@ from gputrees.model.forest import offsets_of
 
 
 class Given(NamedTuple):
-    """One partition's rows of `y` and of the weights. Each is in consecutive runs."""
+    """One partition's rows of `y`, the weights and the extras. Each is in consecutive runs."""
 
     y: list[Any]
     weights: list[Any] | None
+    extras: dict[str, list[Any]]
 
 
-def aligned(table: SpreadTable, y: Any, weights: Any, owner: str) -> Iterator[Given]:
+def aligned(
+    table: SpreadTable, y: Any, weights: Any, extras: labels.Extras, owner: str
+) -> Iterator[Given]:
     """For each of a table's parts, arrays or their futures. Rows are matched by position."""
     if not dask.is_dask_collection(y):
         y = labels.read_target(y, len(table), owner)
     if not dask.is_dask_collection(weights):
         weights = labels.read_weights(weights, len(table))
     by_part = repeat(None) if weights is None else _runs(table, weights, "sample_weight")
-    return map(Given, _runs(table, y, "y"), by_part)
+    lazy = {name: each for name, each in (extras or {}).items() if dask.is_dask_collection(each)}
+    at_hand = {name: each for name, each in (extras or {}).items() if name not in lazy}
+    extras = lazy | labels.read_extras(at_hand, len(table))
+    runs = {name: _runs(table, values, name) for name, values in extras.items()}
+    extras_by_part = ({name: runs[name][part] for name in runs} for part in range(len(table.parts)))
+    return map(Given, _runs(table, y, "y"), by_part, extras_by_part)
 
 
 def some_targets(partition: Partition, reader: Reader) -> np.ndarray:
@@ -44,13 +52,18 @@ def some_targets(partition: Partition, reader: Reader) -> np.ndarray:
 
 def encode(partition: Partition, classes: tuple, n_outputs: int, owner: str) -> bool:
     """Give a partition its checked `Target`. Returns whether any of its rows has weight."""
-    (y, runs), n_rows, weights = partition.given, len(partition.table), None
+    (y, runs, extras), n_rows, weights = partition.given, len(partition.table), None
     if runs is not None:
-        weights = np.concatenate([np.asarray(to_host(run)) for run in runs])
+        weights = _concatenated(runs)
         weights = labels.read_weights(weights, n_rows) if weights.any() else np.zeros(n_rows)
     encoded = labels.encode_like(classes, n_outputs, _joined(y, owner), n_rows, owner)
-    partition.target = labels.Target(encoded, classes, weights)
+    extras = labels.read_extras({name: _concatenated(extras[name]) for name in extras}, n_rows)
+    partition.target = labels.Target(encoded, classes, weights, extras)
     return weights is None or bool(weights.any())
+
+
+def _concatenated(runs: list[Any]) -> np.ndarray:
+    return np.concatenate([np.asarray(to_host(run)) for run in runs])
 
 
 def _joined(runs: list[Any], owner: str) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a booster knows of each row beside its cells."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 
 import numpy as np
@@ -17,7 +17,7 @@ N_ROLES = 3
 class Examples:
     """A run of a table's rows: all of them, or one worker's."""
 
-    #: float64 (rows,): values, or class numbers.
+    #: float64 (rows,): values, or class numbers. Of several outputs, the first.
     targets: Array
     #: float64 (rows,), or None if all are one. A session takes none that is above one.
     weights: Array | None
@@ -25,23 +25,35 @@ class Examples:
     roles: Array
     #: The first row's number in the whole table. Random draws depend on a row's number.
     first_row: int = 0
+    #: float64 (rows, outputs) in column order, if there are several outputs.
+    outputs: Array | None = None
+    #: See `Target.extras`.
+    extras: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.targets)
 
     @property
     def nbytes(self) -> int:
-        arrays = self.targets, self.weights, self.roles
+        arrays = self.targets, self.weights, self.roles, self.outputs, *self.extras.values()
         return sum(array.nbytes for array in arrays if array is not None)
 
+    @property
+    def y(self) -> Array:
+        """The targets as an objective takes them: (rows,), or (rows, outputs) if there are more."""
+        return self.targets if self.outputs is None else self.outputs
+
     @classmethod
-    def of(cls, targets: Array, weights: Array | None, first_row: int = 0) -> "Examples":
+    def of(cls, y: Array, weights: Array | None, first_row: int = 0, **extras: Array) -> "Examples":
         """Rows with none held out, and with their weights as they were given."""
+        columns = y.reshape(len(y), y.shape[1] if y.ndim > 1 else 1).T
+        columns = columns.astype(np.float64, order="C", copy=False)
+        targets, outputs = columns[0], columns.T if len(columns) > 1 else None
         roles = np.full_like(targets, TRAINING, np.uint8)
         if weights is not None:
             roles[weights == 0] = IGNORED
             weights = weights + 0.0  # −0 becomes +0
-        return cls(targets.astype(np.float64, order="C", copy=False), weights, roles, first_row)
+        return cls(targets, weights, roles, first_row, outputs, extras)
 
     def __getitem__(self, rows: slice) -> "Examples":
         return replace(
@@ -64,5 +76,11 @@ class Examples:
 
     def placed(self, place: Callable[[Array], Array]) -> "Examples":
         """The same rows, with `place` applied to the arrays."""
-        weights = None if self.weights is None else place(self.weights)
-        return replace(self, targets=place(self.targets), weights=weights, roles=place(self.roles))
+        return replace(
+            self,
+            targets=place(self.targets),
+            weights=None if self.weights is None else place(self.weights),
+            roles=place(self.roles),
+            outputs=None if self.outputs is None else place(self.outputs),
+            extras={name: place(values) for name, values in self.extras.items()},
+        )

@@ -3,8 +3,8 @@
 Numbers are moved to a backend's memory by its `place` first, so that the work is done there.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -17,6 +17,9 @@ from gputrees.arrays import Array, Place, as_float64, beside, on_device, to_host
 from gputrees.data.frames import as_frame, is_missing
 
 _COUNTABLE_RANGE = 2**16  # integer labels this close together are counted rather than sorted
+
+#: Arguments of `fit` that have a value for each row, by name.
+Extras = Mapping[str, Any] | None
 
 
 class SparseTargetError(TypeError, ValueError):
@@ -33,6 +36,8 @@ class Target:
     classes: tuple[np.ndarray, ...]
     #: float64 (rows,), or None.
     sample_weight: Array | None
+    #: Other numbers that each row has, by their argument's name, as in "offset". See `read_extras`.
+    extras: Mapping[str, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, y: Array, sample_weight: Any, place: Place, *, of_classes: bool) -> "Target":
@@ -53,14 +58,18 @@ class Target:
         """Consecutive runs of rows on the host, as one."""
         weights: list[Any] = [part.sample_weight for part in parts]
         encoded = np.concatenate([part.encoded for part in parts])
-        return cls(
-            encoded, parts[0].classes, None if weights[0] is None else np.concatenate(weights)
-        )
+        extras = {
+            name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras
+        }
+        joined = None if weights[0] is None else np.concatenate(weights)
+        return cls(encoded, parts[0].classes, joined, extras)
 
     def take(self, rows: np.ndarray) -> "Target":
         """A copy of some rows."""
         rows, weights = beside(rows, self.encoded), self.sample_weight
-        return Target(self.encoded[rows], self.classes, None if weights is None else weights[rows])
+        weights = None if weights is None else weights[rows]
+        extras = {name: values[rows] for name, values in self.extras.items()}
+        return Target(self.encoded[rows], self.classes, weights, extras)
 
 
 def read_target(y: Any, n_rows: int, owner: str, place: Place = to_host) -> Array:
@@ -149,6 +158,28 @@ def read_weights(weights: Any, n_rows: int, place: Place = to_host) -> Array | N
     if not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
     return weights
+
+
+def read_extras(extras: Extras, n_rows: int, place: Place = to_host) -> dict[str, Array]:
+    """Those that are not None, as finite numbers of their own type: (rows,) or (rows, columns).
+
+    A single number stands for every row.
+    """
+    given = {name: values for name, values in (extras or {}).items() if values is not None}
+    return {name: _read_extra(values, name, n_rows, place) for name, values in given.items()}
+
+
+def _read_extra(values: Any, name: str, n_rows: int, place: Place) -> Array:
+    if not on_device(values) or not values.ndim:
+        values = np.asarray(to_host(values))
+        values = np.full(n_rows, values) if values.ndim == 0 else values
+        try:
+            values = values if values.dtype.kind in "biuf" else values.astype(np.float64)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ValueError(f"{name} must hold numbers: {error}") from error
+    if len(values) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but {name} has {len(values)}.")
+    return _placed(values, name, place)
 
 
 def _placed(values: Any, name: str, place: Place) -> Array:

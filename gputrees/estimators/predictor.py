@@ -193,11 +193,11 @@ class Predictor(Estimator):
         )
 
     def _read_dataset(
-        self, X: Any, y: Any, sample_weight: Any, start: Start, *, for_booster: bool = False
+        self, X: Any, y: Any, sample_weight: Any, start: Start, **more: Any
     ) -> Dataset:
-        """Check and encode the arguments of `fit`."""
+        """Check and encode the arguments of `fit`. `Dataset.read` takes any `more`."""
         settings = self._reader(start.schema), self._resources(), start.at_end
-        dataset = self._dataset_kind.read((X, y, sample_weight), *settings, for_booster=for_booster)
+        dataset = self._dataset_kind.read((X, y, sample_weight), *settings, **more)
         return check_same_outputs(dataset, start.model)
 
     def _read_ordered(self, X: Any, y: Any, sample_weight: Any, start: Start) -> Dataset:

@@ -1,10 +1,10 @@
-// The booster's formulas in `gputrees/objectives.py` and `arithmetic/`, operation for operation.
+// The booster's formulas in `gputrees/objectives/` and `arithmetic/`, operation for operation.
 #pragma once
 #include "common/arithmetic.cuh"
 
-// objectives.py
+// objectives/
 
-enum Loss { SQUARED, PINBALL, POISSON, GAMMA, LOGISTIC, SOFTMAX, HANDED };
+enum Loss { SQUARED, PINBALL, POISSON, GAMMA, LOGISTIC, SOFTMAX, HUBER, TWEEDIE, HANDED };
 
 struct Derivatives {
   double gradient;
@@ -18,12 +18,15 @@ DEVICE double capped_exp(double score) {
 
 DEVICE double lesser_odds(double score) { return portable_exp(score > 0.0 ? 0.0 - score : score); }
 
-DEVICE Derivatives derivatives(int loss, double score, double target, double quantile,
-                               double smoothing) {
+// `params` has the loss's number and its parameters.
+template <class Params>
+DEVICE Derivatives derivatives(const Params& params, double score, double target) {
+  const int loss = params.loss;
   if (loss == SQUARED) return {score - target, 1.0};
   if (loss == PINBALL) {
+    const double quantile = params.quantile;
     const double distance = fabs(score - target);
-    const double size = 0.5 + 0.5 * (distance / (distance + smoothing));
+    const double size = 0.5 + 0.5 * (distance / (distance + params.smoothing));
     return {(score > target ? 1.0 - quantile : score < target ? -quantile : 0.0) * size, 1.0};
   }
   if (loss == POISSON) {
@@ -39,22 +42,51 @@ DEVICE Derivatives derivatives(int loss, double score, double target, double qua
     const double chance = odds / (1.0 + odds);  // of the less likely class
     return {score > 0.0 ? (1.0 - target) - chance : chance - target, chance * (1.0 - chance)};
   }
+  if (loss == HUBER) {
+    const double error = score - target;
+    const double curvature = params.delta / greater(fabs(error), params.delta);
+    return {error * curvature, curvature};
+  }
+  if (loss == TWEEDIE) {
+    const double up = 2.0 - params.power;
+    const double down = 1.0 - params.power;
+    const double rising = capped_exp(score * up);
+    const double falling = target * capped_exp(score * down);
+    return {rising - falling, rising * up - falling * down};
+  }
   const double probability = portable_exp(score);
   return {probability - target, probability * (1.0 - probability)};
 }
 
+constexpr double SMALL_GAP_SQUARED = 0x1p-24;
+
 DEVICE double without_cancellation(double value, double factor, double gap) {
-  constexpr double SMALL_GAP_SQUARED = 0x1p-24;
   return gap * gap < SMALL_GAP_SQUARED ? factor * (gap * gap * (0.5 + gap * (1.0 / 6.0))) : value;
 }
 
-DEVICE double row_loss(int loss, double score, double target, double quantile) {
+DEVICE double tweedie_loss(double power, double score, double target) {
+  const double up = 2.0 - power;
+  const double down = 1.0 - power;
+  const double best = portable_log(target > 0.0 ? target : 1.0);
+  const double gap = score - best;
+  const double scale = target > 0.0 ? portable_exp(best * up) : 0.0;
+  if (target > 0.0 && gap * gap < SMALL_GAP_SQUARED) {
+    return scale * (gap * gap * (0.5 + gap * ((up + down) / 6.0)));
+  }
+  const double rising = capped_exp(score * up);
+  const double falling = target * capped_exp(score * down);
+  return (rising - scale) / up - (falling - scale) / down;
+}
+
+template <class Params>
+DEVICE double row_loss(const Params& params, double score, double target) {
+  const int loss = params.loss;
   const double error = score - target;
   double value = 0.0 - score;
   if (loss == SQUARED) {
     value = error * error * 0.5;
   } else if (loss == PINBALL) {
-    value = error * (error > 0.0 ? 1.0 - quantile : -quantile);
+    value = error * (error > 0.0 ? 1.0 - params.quantile : -params.quantile);
   } else if (loss == POISSON) {
     const double gap = score - portable_log(target > 0.0 ? target : 1.0);
     value = (capped_exp(score) - target) - target * gap;
@@ -65,6 +97,12 @@ DEVICE double row_loss(int loss, double score, double target, double quantile) {
   } else if (loss == LOGISTIC) {
     const double against = target > 0.0 ? 0.0 - score : score;
     value = (against > 0.0 ? against : 0.0) + portable_log(1.0 + lesser_odds(score));
+  } else if (loss == HUBER) {
+    const double distance = fabs(error);
+    const double within = distance > params.delta ? params.delta : distance;
+    value = within * (distance - within * 0.5);
+  } else if (loss == TWEEDIE) {
+    value = tweedie_loss(params.power, score, target);
   }
   return value > 0.0 ? value : 0.0;
 }

@@ -23,8 +23,7 @@ DEVICE Derivatives weighted_derivatives(const Rows& rows, const BoosterParams& p
     score -= rows.normalisers[row];
     target = target == group;
   }
-  const Derivatives plain =
-      derivatives(params.loss, score, target, params.quantile, params.smoothing);
+  const Derivatives plain = derivatives(params, score, target);
   return {rows.weighted(row, plain.gradient), rows.weighted(row, plain.hessian)};
 }
 
@@ -119,7 +118,7 @@ DEVICE double weighted_loss(const Rows& rows, const BoosterParams& params, i64 r
   const double target = rows.targets[row];
   double score = score_of(rows, params, row, params.loss == SOFTMAX ? int(target) : 0);
   if (params.loss == SOFTMAX) score -= normaliser_of(rows, params, row);
-  return rows.weighted(row, row_loss(params.loss, score, target, params.quantile));
+  return rows.weighted(row, row_loss(params, score, target));
 }
 
 constexpr int SUM_PLACES = IGNORED * BUCKETS;

@@ -120,6 +120,8 @@ struct BoosterParams {
   const u64* interactions;       // (features, n_words)
   double quantile;
   double smoothing;
+  double delta;
+  double power;
   double learning_rate;
   double subsample;
   double min_leaf_hessian;

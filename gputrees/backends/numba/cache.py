@@ -20,7 +20,7 @@ _SOURCES = (
     "data/sparse.py",
     "data/targets.py",
     "model/*.py",
-    "objectives.py",
+    "objectives/*.py",
 )
 
 

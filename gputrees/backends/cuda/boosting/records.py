@@ -49,6 +49,8 @@ def params_struct(device: Device, params: BoosterParams) -> Struct:
         interactions=device.contiguous(params.interactions, np.uint64),
         quantile=float(params.objective.quantile or 0),
         smoothing=float(params.objective.smoothing),
+        delta=float(params.objective.delta or 0),
+        power=float(params.objective.power),
         learning_rate=float(params.learning_rate),
         subsample=float(params.subsample),
         min_leaf_hessian=float(params.min_leaf_hessian),

@@ -262,6 +262,8 @@ def _scores(examples: Examples, params: BoosterParams, sums: np.ndarray, has_set
         loss=params.objective.kernel,
         quantile=float(params.objective.quantile or 0),
         smoothing=float(params.objective.smoothing),
+        delta=float(params.objective.delta or 0),
+        power=float(params.objective.power),
         subsample=float(params.subsample),
         base=constant(params.base),
         raw_predictions=sums,

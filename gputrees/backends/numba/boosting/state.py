@@ -49,6 +49,8 @@ class Scores(NamedTuple):
     loss: int
     quantile: float
     smoothing: float
+    delta: float
+    power: float
     subsample: float
     base: Pointer
     raw_predictions: Pointer  #: float64 (groups, rows)
