@@ -73,6 +73,15 @@ CASES = {
     "long sets": {"loss": objectives.LOGISTIC, "n_levels": 150, "n_rows": 1200, "subsample": 0.9},
     "light rows": {"loss": objectives.POISSON, "weighted": True, "light": 1e-9, "max_leaves": 16},
     "handed": {"loss": objectives.SOFTMAX, "weighted": True, "objective": HandedSoftmax(3)},
+    "penalised": {
+        "loss": objectives.SOFTMAX,
+        "monotonic": _RISING,
+        "l1": 1.5,
+        "min_gain": 1.0,
+        "min_leaf_hessian": 3.0,
+        "tree_feature_share": 0.6,
+        "feature_share": 0.7,
+    },
     "empty sample": {"loss": objectives.SQUARED, "subsample": 1e-9},
 }
 

@@ -2,7 +2,8 @@
 
 Each tree rounds its rows' gradients and hessians to whole multiples of two units, which are powers
 of two, so sums are exact in any order. Everything here is in those units: sums are float64,
-converted from integers, and `l2` is the penalty divided by the hessian's unit.
+converted from integers, `l1` is that penalty divided by the gradient's unit, and `l2` is that one
+divided by the hessian's.
 """
 
 import math
@@ -40,6 +41,11 @@ def node_value(gradient: Array, hessian: Array, l2: float, low: Array, high: Arr
     """The step that lowers a node's loss most, within its bounds."""
     step = (0.0 - gradient) / (hessian + l2)
     return select(step < low, low, select(step > high, high, step))
+
+
+def shrunk(gradient: Array, l1: float) -> Array:
+    """A gradient moved `l1` toward zero, and no further. Its `node_value` heeds that penalty."""
+    return select(gradient > l1, gradient - l1, select(gradient < 0.0 - l1, gradient + l1, 0.0))
 
 
 def split_penalty(gradient: float, hessian: float, l2: float) -> float:
@@ -89,6 +95,37 @@ def bounded_gain(
     is_held = (left == low) | (left == high) | (right == low) | (right == high)
     gain = select(is_held, select(left == right, 0.0, held_gain), gain)
     return select((right - left) * direction < 0.0, 0.0, gain)
+
+
+def l1_step_gain(gradient: Array, hessian: Array, l1: float, l2: float, step: Array) -> Array:
+    """`step_gain`, less twice the penalty on the step's size."""
+    size = select(step < 0.0, 0.0 - step, step)
+    return step_gain(gradient, hessian, l2, step) - size * (l1 + l1)
+
+
+def l1_gain(
+    left_gradient: Array,
+    right_gradient: Array,
+    left_hessian: Array,
+    right_hessian: Array,
+    l1: float,
+    l2: float,
+    low: float,
+    high: float,
+    direction: Array,
+    unsplit_gain: float,
+) -> Array:
+    """What stands for `bounded_gain` if `l1` is positive. `unsplit_gain` is an `l1_step_gain`."""
+    left = node_value(shrunk(left_gradient, l1), left_hessian, l2, low, high)
+    right = node_value(shrunk(right_gradient, l1), right_hessian, l2, low, high)
+    gain = l1_step_gain(left_gradient, left_hessian, l1, l2, left)
+    gain = gain + l1_step_gain(right_gradient, right_hessian, l1, l2, right) - unsplit_gain
+    return select((left == right) | ((right - left) * direction < 0.0), 0.0, gain)
+
+
+def gain_in_units(gain: float, gradient_unit: float, hessian_unit: float) -> float:
+    """A gain that is given in units of the weighted loss."""
+    return gain / gradient_unit * (hessian_unit / gradient_unit)
 
 
 def category_order(gradient: Array, hessian: Array, mean: float, typical_hessian: float) -> Array:

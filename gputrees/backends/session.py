@@ -17,10 +17,12 @@ Trees are numbered through the fit. Tree t adds to the scores of group t % group
 key is that of `hashing.tree_keys`.
 """
 
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gputrees.arithmetic.hashing import COLUMN_SAMPLE, draw, tree_keys
 from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS, unit_for
 from gputrees.arrays import Array
 from gputrees.data.bins import SET_WORD_BITS, Bins
@@ -88,8 +90,15 @@ class BoosterParams(NamedTuple):
     max_leaves: int = 31
     max_depth: int = UNLIMITED_DEPTH
     min_leaf_rows: int = 20
-    #: The penalty on a leaf's squared value, in units of the weights.
+    #: The next four are in units of the weights. `train` may raise the least hessian of a leaf.
+    min_leaf_hessian: float = 0.0
+    #: A node is split only if that gains more than this.
+    min_gain: float = 0.0
+    #: The penalties on a leaf's absolute value, and on its square.
+    l1: float = 0.0
     l2: float = 0.0
+    #: A tree allows only this share of the features. See `drawn_features`.
+    tree_feature_share: float = 1.0
     #: A node searches this share of its allowed features, rounded up: those of lowest priority.
     feature_share: float = 1.0
 
@@ -97,20 +106,31 @@ class BoosterParams(NamedTuple):
     objective: Objective = Objective()
     #: float64 (groups,): a row's score is this plus the sum of its leaves' outputs, in tree order.
     base: np.ndarray = np.zeros(1)
-    #: The least hessian of a leaf, in units of the weights.
-    min_leaf_hessian: float = 0.0
     #: How many more bits than usual the derivatives have, for the sake of light rows.
     extra_bits: int = 0
 
     @property
     def largest_step(self) -> float:
-        """The bound on a node's value. Only a fit with a monotonic feature's gains heed bounds."""
+        """The bound on a node's value. Gains heed bounds only with `monotonic` or `l1`."""
         return self.objective.largest_step(self.learning_rate)
 
     @property
     def gradient_bytes(self) -> int:
         """What a session keeps for each row, of the gradients that it is handed."""
         return 16 * len(self.base) * (self.objective.kernel == HANDED)
+
+    def drawn_features(self, trees: range) -> np.ndarray:
+        """bool (trees, features): those that each tree allows, of all that `interactions` does."""
+        return np.stack([self.features_of_root(key) for key in tree_keys(self.seed, trees)])
+
+    def features_of_root(self, key: np.uint64) -> np.ndarray:
+        """bool (features,): `drawn_features` of the tree whose root has this key."""
+        is_drawn = self.interactions.any(axis=1) | (self.interactions.shape[1] == 0)
+        if len(features := np.flatnonzero(is_drawn)):
+            priorities = draw(key, COLUMN_SAMPLE + features.astype(np.uint64))
+            last = math.ceil(self.tree_feature_share * len(features)) - 1
+            is_drawn[features] = priorities <= np.partition(priorities, last)[last]
+        return is_drawn
 
     def most_leaves(self, n_rows: int) -> int:
         """The most leaves that a tree on `n_rows` rows can have."""

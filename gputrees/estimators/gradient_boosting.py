@@ -49,8 +49,12 @@ class HistGradientBoosting(Boosted):
     max_leaf_nodes: int | None = 31
     max_depth: int | None = None
     min_samples_leaf: int = 20
+    min_hessian_leaf: float = 0.0
+    min_split_gain: float = 0.0
+    l1_regularization: float = 0.0
     l2_regularization: float = 0.0
     max_features: float = 1.0
+    max_features_per_tree: float = 1.0
     subsample: float = 1.0
     max_bins: int = 256
     categorical_features: Any = "from_dtype"
@@ -190,7 +194,11 @@ class HistGradientBoosting(Boosted):
             max_leaves=max_leaves if max_leaves < 2 ** min(max_depth, 30) else UNLIMITED_LEAVES,
             max_depth=max_depth,
             min_leaf_rows=int(min(self.min_samples_leaf, dataset.n_rows)),
+            min_leaf_hessian=float(self.min_hessian_leaf),
+            min_gain=float(self.min_split_gain),
+            l1=float(self.l1_regularization),
             l2=float(self.l2_regularization),
+            tree_feature_share=float(self.max_features_per_tree),
             feature_share=float(self.max_features),
             monotonic=monotonic_directions(self.monotonic_cst, dataset),
             interactions=interaction_sets(self.interaction_cst, dataset.schema),

@@ -135,6 +135,10 @@ DEVICE double node_value(double gradient, double hessian, double l2, double low,
   return step < low ? low : step > high ? high : step;
 }
 
+DEVICE double shrunk(double gradient, double l1) {
+  return gradient > l1 ? gradient - l1 : gradient < 0.0 - l1 ? gradient + l1 : 0.0;
+}
+
 DEVICE double split_penalty(double gradient, double hessian, double l2) {
   return gradient * gradient * (1.0 / (hessian + l2) - 1.0 / (hessian + l2 + l2));
 }
@@ -159,6 +163,25 @@ DEVICE double bounded_gain(double gain, Derivatives left_sums, Derivatives right
   if (!is_held) return gain;
   if (left == right) return 0.0;
   return step_gain(left_sums, l2, left) + step_gain(right_sums, l2, right) - unsplit_gain;
+}
+
+DEVICE double l1_step_gain(Derivatives sums, double l1, double l2, double step) {
+  return step_gain(sums, l2, step) - fabs(step) * (l1 + l1);
+}
+
+DEVICE double l1_gain(Derivatives left_sums, Derivatives right_sums, double l1, double l2,
+                      double low, double high, int direction, double unsplit_gain) {
+  const double left_gradient = shrunk(left_sums.gradient, l1);
+  const double right_gradient = shrunk(right_sums.gradient, l1);
+  const double left = node_value(left_gradient, left_sums.hessian, l2, low, high);
+  const double right = node_value(right_gradient, right_sums.hessian, l2, low, high);
+  if (left == right || (right - left) * direction < 0.0) return 0.0;
+  const double gain = l1_step_gain(left_sums, l1, l2, left);
+  return gain + l1_step_gain(right_sums, l1, l2, right) - unsplit_gain;
+}
+
+DEVICE double gain_in_units(double gain, Derivatives scale) {
+  return gain / scale.gradient * (scale.hessian / scale.gradient);
 }
 
 DEVICE double category_order(Derivatives sums, double mean, double typical_hessian) {

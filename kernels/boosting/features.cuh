@@ -2,9 +2,13 @@
 #pragma once
 #include "boosting/grower.cuh"
 
-// Whether a feature may interact with all the splits above a node.
-DEVICE bool is_allowed(const BoosterParams& params, const TreeGrower& grower, int node,
-                       int feature) {
+// Whether the tree has drawn a feature, and it may interact with all the splits above a node.
+DEVICE bool is_allowed(const BoosterParams& params, const NodeBatch& batch,
+                       const TreeGrower& grower, int node, int feature) {
+  if (grower.drawn != nullptr) {
+    const i64 first = i64(batch.progress->n_finished) * batch.bins.n_features;
+    if (!grower.drawn[first + feature]) return false;
+  }
   const u64* shared = grower.shared_sets + i64(node) * params.n_words;
   const u64* own = params.interactions + i64(feature) * params.n_words;
   for (int word = 0; word < params.n_words; ++word) {
@@ -37,7 +41,8 @@ KERNEL void limit_features(BoosterParams params, NodeBatch batch, TreeGrower gro
     const auto count_up_to = [&](u64 last) {
       int count = 0;
       for (int feature = threadIdx.x; feature < batch.bins.n_features; feature += blockDim.x) {
-        count += priority_of(node, feature) <= last && is_allowed(params, grower, number, feature);
+        if (priority_of(node, feature) > last) continue;
+        count += is_allowed(params, batch, grower, number, feature);
       }
       return block_sum(count);
     };

@@ -56,6 +56,7 @@ struct TreeGrower {
   Node* trees;         // (trees at once, most_nodes)
   u32* tree_sets;      // (trees at once, most_nodes, set_words)
   Summary* summaries;  // (trees at once,)
+  const u8* drawn;     // (trees at once, features): `drawn_features`, or null if all are
   Route* routes;
   Search* searches;
   u64* shared_sets;  // (most_nodes, words): the sets of features that hold all the splits above

@@ -9,7 +9,8 @@ constexpr int FIRST_BIN = MISSING_BIN + 1;
 struct SplitEvaluator {
   const BoosterParams& params;
   const Node& node;
-  double l2;  // in the tree's units, like the next two
+  double l1;  // in the tree's units, like the next three
+  double l2;
   double min_hessian;
   double penalty;
   int direction;  // of the feature's monotonic constraint
@@ -18,6 +19,11 @@ struct SplitEvaluator {
     const Sums right = node.sums - left;
     if (lesser(left.rows, right.rows) < params.min_leaf_rows) return 0.0;
     if (double(lesser(left.hessian, right.hessian)) < min_hessian) return 0.0;
+    if (l1 > 0.0) {
+      const double unsplit_gain = l1_step_gain(node.sums.as_reals(), l1, l2, node.value);
+      return l1_gain(left.as_reals(), right.as_reals(), l1, l2, node.low, node.high, direction,
+                     unsplit_gain);
+    }
     const double gain = free_gain(left.as_reals(), right.as_reals(), l2, penalty);
     if (params.monotonic == nullptr) return gain;
     const double unsplit_gain = step_gain(node.sums.as_reals(), l2, node.value);
@@ -27,10 +33,11 @@ struct SplitEvaluator {
 };
 
 DEVICE SplitEvaluator evaluator_of(const BoosterParams& params, const Node& node,
-                                   double hessian_unit) {
-  const double l2 = params.l2 / hessian_unit;
+                                   Derivatives scale) {
+  const double l1 = params.l1 / scale.gradient;
+  const double l2 = params.l2 / scale.hessian;
   const double penalty = split_penalty(double(node.sums.gradient), double(node.sums.hessian), l2);
-  return {params, node, l2, params.min_leaf_hessian / hessian_unit, penalty, 0};
+  return {params, node, l1, l2, params.min_leaf_hessian / scale.hessian, penalty, 0};
 }
 
 // The best candidate that a lane has seen.
@@ -182,7 +189,7 @@ KERNEL void __launch_bounds__(MAX_THREADS)
     scan_nodes(BoosterParams params, NodeBatch batch, TreeGrower grower) {
   const Progress& progress = *batch.progress;
   if (progress.phase != GROWING) return;
-  const double hessian_unit = progress.scale().hessian;
+  const Derivatives scale = progress.scale();
   const int run_size = groups_of(batch.n_searched, grower.n_runs);
   const int n_jobs = (progress.n_nodes - progress.first_new) * grower.n_runs;
 
@@ -192,7 +199,7 @@ KERNEL void __launch_bounds__(MAX_THREADS)
     const Search search = grower.searches[number];
     if (search.histogram == NO_HISTOGRAM) continue;
     const Node& node = grower.nodes(progress)[number];
-    SplitEvaluator evaluator = evaluator_of(params, node, hessian_unit);
+    SplitEvaluator evaluator = evaluator_of(params, node, scale);
     Choice* choice = grower.choices_of(progress, number) + job % grower.n_runs;
     if (lane_index() == 0) *choice = {};
     __syncwarp();
@@ -208,7 +215,7 @@ KERNEL void __launch_bounds__(MAX_THREADS)
         subtract_sibling(sums, sibling, batch.bins.counts[feature]);
       }
       if (priority_of(node, feature) > search.last_priority) continue;
-      if (!is_allowed(params, grower, number, feature)) continue;
+      if (!is_allowed(params, batch, grower, number, feature)) continue;
       evaluator.direction = params.monotonic == nullptr ? 0 : params.monotonic[feature];
       scan_feature(evaluator, batch.bins, feature, sums, choice);
     }

@@ -85,11 +85,11 @@ KERNEL void __launch_bounds__(MAX_THREADS)
     }
     const Node& node = grower.nodes(progress)[number];
     if (priority_of(node, feature) > search.last_priority) continue;
-    if (!is_allowed(params, grower, number, feature)) continue;
+    if (!is_allowed(params, batch, grower, number, feature)) continue;
 
     const int n_common = order_levels(level_order(params, node.sums), sums, n_bins, levels);
     if (warp_index() == 0) {
-      const SplitEvaluator evaluator = evaluator_of(params, node, progress.scale().hessian);
+      const SplitEvaluator evaluator = evaluator_of(params, node, progress.scale());
       const Candidate own = best_set(evaluator, sums, levels, n_common);
       offer(node, batch.bins, feature, sums, own, n_common, choice);
     }

@@ -125,6 +125,8 @@ struct BoosterParams {
   double learning_rate;
   double subsample;
   double min_leaf_hessian;
+  double min_gain;
+  double l1;
   double l2;
   double feature_share;
   double largest_step;

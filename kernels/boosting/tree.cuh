@@ -10,8 +10,12 @@ DEVICE bool may_split(const BoosterParams& params, i64 rows, int depth) {
   return rows >= 2ll * params.min_leaf_rows && depth < params.max_depth;
 }
 
-DEVICE double value_of(Sums sums, double l2, double low, double high) {
-  return node_value(double(sums.gradient), double(sums.hessian), l2, low, high);
+// The value of some sums, within a node's bounds.
+DEVICE double value_of(const BoosterParams& params, Derivatives scale, Sums sums,
+                       const Node& bounds) {
+  const double gradient = shrunk(double(sums.gradient), params.l1 / scale.gradient);
+  const double l2 = params.l2 / scale.hessian;
+  return node_value(gradient, double(sums.hessian), l2, bounds.low, bounds.high);
 }
 
 // Make the root, and a batch that counts it. One thread does it.
@@ -22,9 +26,8 @@ KERNEL void start_tree(Rows rows, BoosterParams params, NodeBatch batch, TreeGro
   const Derivatives scale = progress.scale();
   const double high = params.largest_step * (scale.hessian / scale.gradient);
   Node root = {params.root_key(progress.tree), progress.root, 0.0, -high, high};
-  const double l2 = params.l2 / scale.hessian;
   if (root.sums.rows > 0) {
-    root.value = value_of(root.sums, l2, root.low, root.high);
+    root.value = value_of(params, scale, root.sums, root);
     const double factor = squared_scale(progress.extra_bits);
     root.charge = level_charge(double(progress.squares), double(root.sums.hessian), factor);
   }
@@ -47,15 +50,15 @@ KERNEL void start_tree(Rows rows, BoosterParams params, NodeBatch batch, TreeGro
   progress.lists_every_row = true;
 }
 
-// Give a node the best of its choices. The whole warp must call this.
-DEVICE void take_best_choice(Node& node, const Choice* choices, int n_choices) {
+// Give a node the best of its choices, if it beats `min_gain`. The whole warp must call this.
+DEVICE void take_best_choice(Node& node, const Choice* choices, int n_choices, double min_gain) {
   const Choice* best = nullptr;
   for (int index = lane_index(); index < n_choices; index += WARP_SIZE) {
     const Choice* other = choices + index;
     if (!best || beats(node, other->gain, other->feature, best->gain, best->feature)) best = other;
   }
   const double gain = greatest_of(whole_warp(), best ? best->gain : 0.0);
-  const bool is_tied = best && best->gain == gain && gain > 0.0;
+  const bool is_tied = best && best->gain == gain && gain > min_gain;
   const u64 priority = is_tied ? priority_of(node, best->feature) : EVERY_BIT;
   if (least_of(whole_warp(), priority) != priority || !is_tied) return;
   node.gain = gain;
@@ -68,10 +71,10 @@ DEVICE void take_best_choice(Node& node, const Choice* choices, int n_choices) {
 
 // Write the records of a parent's two children. Rows stay in them, and they are not searched.
 DEVICE void make_children(const BoosterParams& params, const TreeGrower& grower, Node* nodes,
-                          const Node& parent, double l2) {
+                          const Node& parent, Derivatives scale) {
   const Sums right_sums = parent.sums - parent.left;
-  const double left_value = value_of(parent.left, l2, parent.low, parent.high);
-  const double right_value = value_of(right_sums, l2, parent.low, parent.high);
+  const double left_value = value_of(params, scale, parent.left, parent);
+  const double right_value = value_of(params, scale, right_sums, parent);
   // A monotonic split puts a wall between its children, midway between their values.
   const int direction = params.monotonic == nullptr ? 0 : params.monotonic[parent.feature];
   const double wall = (left_value + right_value) * 0.5;
@@ -131,7 +134,7 @@ DEVICE Search search_of(ChildWork child, ChildWork sibling, int parent_histogram
 DEVICE void split_parents(const BoosterParams& params, const NodeBatch& batch,
                           const TreeGrower& grower, Progress& progress, int n_parents) {
   Node* nodes = grower.nodes(progress);
-  const double l2 = params.l2 / progress.scale().hessian;
+  const Derivatives scale = progress.scale();
   const bool goes_on = grower.max_splits == 0 || progress.splits_left > 1;
   int n_listed = 0;
   progress.n_lists = 0;
@@ -154,7 +157,7 @@ DEVICE void split_parents(const BoosterParams& params, const NodeBatch& batch,
     if (!has_parent) continue;
 
     parent.child = progress.n_nodes + 2 * index;
-    make_children(params, grower, nodes, parent, l2);
+    make_children(params, grower, nodes, parent, scale);
     const int inherited = grower.searches[parent.number].histogram;
     grower.searches[parent.child] = search_of(left, right, inherited);
     grower.searches[parent.child + 1] = search_of(right, left, inherited);
@@ -199,7 +202,8 @@ KERNEL void __launch_bounds__(MAX_SELECTING_THREADS)
     const int number = shared.first_new + index;
     if (grower.searches[number].histogram == NO_HISTOGRAM) continue;
     Node& node = grower.nodes(shared)[number];
-    take_best_choice(node, grower.choices_of(shared, number), grower.n_choices);
+    const double min_gain = gain_in_units(params.min_gain, shared.scale());
+    take_best_choice(node, grower.choices_of(shared, number), grower.n_choices, min_gain);
     if (batch.set_words == 0) continue;
     __syncwarp();
     if (node.gain == 0.0 || !batch.bins.categorical[node.feature]) continue;

@@ -41,3 +41,34 @@ def test_leaves_of_the_absolute_error_are_medians(backend):
     model = gt.HistGradientBoostingRegressor("absolute_error", backend=backend, **ONE_STUMP)
     model.set_params(min_samples_leaf=3).fit(X, [1, 2, 3, 10, 20, 900])
     assert model.predict(X) == pytest.approx([2, 2, 2, 20, 20, 20])
+
+
+@pytest.mark.parametrize("weight", [1, 8])
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        # The residuals are those of the first test. Each side's sum of 8 shrinks to 6.
+        ("l1_regularization", 2, [2.5] * 4 + [7] * 2),
+        ("l1_regularization", 8, [4] * 6),
+        ("min_split_gain", 47.9, [2] * 4 + [8] * 2),
+        ("min_split_gain", 48.1, [4] * 6),
+        ("min_hessian_leaf", 2, [2] * 4 + [8] * 2),
+        ("min_hessian_leaf", 2.5, [5 / 3] * 3 + [19 / 3] * 3),
+    ],
+)
+def test_regularisers_are_in_units_of_the_weights(backend, name, value, expected, weight):
+    model = gt.HistGradientBoostingRegressor(backend=backend, **ONE_STUMP, **{name: value * weight})
+    model.fit(X, [1, 1, 3, 3, 6, 10], np.full(6, weight))
+    assert model.predict(X) == pytest.approx(expected)
+
+
+def test_each_tree_draws_its_share_of_the_features_that_can_split(backend):
+    rows = np.random.default_rng(0).normal(size=(200, 8))
+    rows[:, 4:] = 1.0
+    model = gt.HistGradientBoostingRegressor(
+        max_iter=8, max_features_per_tree=0.5, early_stopping=False, random_state=0, backend=backend
+    )
+    model.fit(rows, rows.sum(axis=1))
+    used = [frozenset(tree.tree_.feature[tree.tree_.feature >= 0]) for tree in model]
+    assert {len(features) for features in used} == {2}
+    assert frozenset.union(*used) == {0, 1, 2, 3}

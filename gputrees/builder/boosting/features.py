@@ -53,7 +53,8 @@ def for_replay(forest: Forest, views: Views) -> Forest:
 
 def suspect_features(bins: Bins, params: BoosterParams) -> np.ndarray:
     """The features that nodes may draw in vain, having so few bins that they may never split."""
-    return np.flatnonzero((bins.counts <= params.min_leaf_rows + 1) & (params.feature_share < 1))
+    draws = min(params.feature_share, params.tree_feature_share) < 1
+    return np.flatnonzero((bins.counts <= params.min_leaf_rows + 1) & draws)
 
 
 def bin_sizes(data: BinnedRows, examples: Examples, features: np.ndarray) -> np.ndarray:

@@ -15,7 +15,8 @@ from gputrees.data.views import Views, learn_views
 from gputrees.model.record import Model
 from gputrees.objectives import Objective
 
-_LARGEST_L2 = 1e150  # leaves every value at zero, and stays finite in any units
+_IN_WEIGHTS = ("l1", "l2", "min_gain", "min_leaf_hessian")
+_LARGEST_PENALTY = 1e150  # leaves every value at zero, and stays finite in any units
 
 
 def train(
@@ -52,12 +53,12 @@ def prepare(
     exponent = start.prepare_rows(dataset, dataset.n_classes, params.held_out, params.seed)
     targets = start.TrainingTargets(dataset, dataset.n_classes)
     objective = objective.adapted(targets)
-    with np.errstate(over="ignore"):
-        l2 = min(float(np.ldexp(params.l2, -exponent)), _LARGEST_L2)
-    params = start.with_precision(params, targets, objective.typical_hessian(targets))._replace(
+    params = _for_scaled_weights(params, exponent)
+    precise = start.with_precision(params, targets, objective.typical_hessian(targets))
+    params = precise._replace(
+        min_leaf_hessian=max(params.min_leaf_hessian, precise.min_leaf_hessian),
         objective=objective,
         base=objective.base_score(targets) if earlier is None else earlier.base,
-        l2=l2,
     )
 
     views, is_warm = Views.of(dataset.schema), earlier is not None
@@ -67,6 +68,14 @@ def prepare(
         for rows in filter(None, (dataset, dataset.validation)):
             rows.recode(views.for_prediction)
     return Booster(dataset, views, params_for_views(params, views), targets.weights, earlier)
+
+
+def _for_scaled_weights(params: BoosterParams, exponent: int) -> BoosterParams:
+    """Divide what is in units of the weights by the same power of two as they were."""
+    with np.errstate(over="ignore"):
+        scaled = np.ldexp([getattr(params, name) for name in _IN_WEIGHTS], -exponent)
+    capped = np.minimum(scaled, _LARGEST_PENALTY).tolist()
+    return params._replace(**dict(zip(_IN_WEIGHTS, capped, strict=True)))
 
 
 def boost(booster: Booster, with_losses: bool) -> Iterator[Booster]:

@@ -126,8 +126,9 @@ def _sorter_bytes(bins: Bins) -> int:
 
 
 def _tree_bytes(most_nodes: int, bins: Bins) -> int:
-    """A finished tree's nodes, the copy that is fetched, its summary and its exact sums."""
-    return 2 * most_nodes * node_bytes_of(bins) + records.SUMMARY.itemsize + 2 * BUCKETS * 8
+    """A finished tree's nodes, the copy that is fetched, its summary, sums and features."""
+    own_bytes = records.SUMMARY.itemsize + 2 * BUCKETS * 8 + 2 * len(bins.counts)
+    return 2 * most_nodes * node_bytes_of(bins) + own_bytes
 
 
 def _slot_bytes(bins: Bins, n_runs: int) -> int:

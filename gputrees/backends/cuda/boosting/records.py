@@ -54,6 +54,8 @@ def params_struct(device: Device, params: BoosterParams) -> Struct:
         learning_rate=float(params.learning_rate),
         subsample=float(params.subsample),
         min_leaf_hessian=float(params.min_leaf_hessian),
+        min_gain=float(params.min_gain),
+        l1=float(params.l1),
         l2=float(params.l2),
         feature_share=float(params.feature_share),
         largest_step=float(params.largest_step),

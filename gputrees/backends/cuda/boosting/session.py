@@ -105,6 +105,8 @@ class CudaSession(CudaRows):
     def _grow(self, trees: range, finishing: list[Launch]) -> list[GrownTree]:
         """Queue a tree's launches once for each tree, and again for those that are left over."""
         self.set_progress(tree=trees.start, bounds=self.params.objective.bounds or 0.0)
+        if (drawn := self._grower["drawn"]) is not None:
+            drawn[: len(trees)] = self.device.asarray(self.params.drawn_features(trees))
         n_finished = 0
         while n_finished < len(trees):
             queue_tree = self._sequence(finishing)
@@ -138,10 +140,12 @@ class CudaSession(CudaRows):
 def _grower_struct(device: Device, bins: Bins, params: BoosterParams, plan: Plan) -> Struct:
     xp, n_nodes, (width, subtracts) = device.xp, plan.most_nodes, plan.schedule
     n_choices = plan.n_runs + len(long_features(bins))
+    draws = params.tree_feature_share < 1
     return Struct(
         trees=xp.empty((plan.trees_at_once, n_nodes, NODE.itemsize), np.uint8),
         tree_sets=xp.empty((plan.trees_at_once, n_nodes, bins.set_words), np.uint32),
         summaries=device.records(plan.trees_at_once, records.SUMMARY.itemsize),
+        drawn=xp.empty((plan.trees_at_once, len(bins.counts)), bool) if draws else None,
         routes=device.records(n_nodes, records.ROUTE.itemsize),
         searches=device.records(n_nodes, records.SEARCH_BYTES),
         shared_sets=xp.empty((n_nodes, params.interactions.shape[1]), np.uint64),

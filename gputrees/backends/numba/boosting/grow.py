@@ -20,6 +20,7 @@ from gputrees.backends.numba.boosting.state import (
     Job,
     Node,
     Places,
+    Scale,
     Scores,
     Scratch,
     Search,
@@ -39,6 +40,7 @@ from gputrees.backends.numba.compiler import (
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.session import GRADIENT, HESSIAN, N_ROOT_SUMS, NODE, ROWS, SQUARES
 
+inlined(newton.gain_in_units)
 inlined(newton.level_charge)
 inlined(newton.unit_for)
 
@@ -73,7 +75,7 @@ def boost(
     for index in range(job.n_trees):
         scale = _choose_scale(grove, job.first_tree + index)
         _init_root(grove, index, scale)
-        n_nodes = _grow(grove, scale[1])
+        n_nodes = _grow(grove, scale)
         _finish(grove, index, n_nodes, scale)
 
 
@@ -96,7 +98,7 @@ def _choose_scale(grove: _Grove, tree: int) -> tuple[float, float]:
 
 
 @inlined
-def _init_root(grove: _Grove, index: int, scale: tuple[float, float]) -> None:
+def _init_root(grove: _Grove, index: int, scale: Scale) -> None:
     team, tree = grove.team, grove.job.first_tree + index
     sums = advance(grove.job.root_sums, index * team.n_chunks * N_ROOT_SUMS)
     for chunk in own_chunks(team, grove.scratch.thread):
@@ -105,6 +107,8 @@ def _init_root(grove: _Grove, index: int, scale: tuple[float, float]) -> None:
         derive.quantise(grove.scores, tree, scale, run[0], run[1], own)
         rows.gather_at_root(team, grove.places, chunk)
     barrier(team)
+    for feature in range(grove.job.n_drawable):
+        grove.scratch.is_drawn[feature] = grove.job.drawn[index * grove.job.n_drawable + feature]
     root = _new_node(grove.scratch, 0)
     root.key = derive.tree_key(grove.scores, tree)
     root.high = grove.search.largest_step * (scale[1] / scale[0])
@@ -118,11 +122,11 @@ def _init_root(grove: _Grove, index: int, scale: tuple[float, float]) -> None:
     if root.rows:
         factor = newton.squared_scale(grove.scores.extra_bits)
         root.charge = newton.level_charge(float(squares), float(root.hessian), factor)
-        _set_value(root, grove.search.l2 / scale[1])
+        _set_value(root, grove.search, scale)
 
 
 @inlined
-def _grow(grove: _Grove, hessian_unit: float) -> int:
+def _grow(grove: _Grove, scale: Scale) -> int:
     """Grow the tree from its root. Returns the number of its nodes."""
     search, scratch = grove.search, grove.scratch
     for slot in range(search.n_slots):
@@ -135,11 +139,11 @@ def _grow(grove: _Grove, hessian_unit: float) -> int:
         if _may_split(search, larger):
             n_free -= 1
             scratch.slot_of[smaller.number] = scratch.free_slots[n_free]
-            _search(grove, smaller, larger, parent_slot != _NO_SLOT, hessian_unit)
+            _search(grove, smaller, larger, parent_slot != _NO_SLOT, scale)
             if parent_slot == _NO_SLOT and n_nodes > 1:
                 n_free -= 1
                 scratch.slot_of[larger.number] = scratch.free_slots[n_free]
-                _search(grove, larger, larger, False, hessian_unit)
+                _search(grove, larger, larger, False, scale)
         n_free, n_waiting = _put_by(scratch, larger, n_free, n_waiting)
         if n_nodes > 1:
             n_free, n_waiting = _put_by(scratch, smaller, n_free, n_waiting)
@@ -147,7 +151,7 @@ def _grow(grove: _Grove, hessian_unit: float) -> int:
             break
 
         parent = _take_next(scratch, n_waiting, grove.job.is_best_first)
-        left, right = _split(grove, parent, n_nodes, hessian_unit)
+        left, right = _split(grove, parent, n_nodes, scale)
         smaller, larger = (left, right) if left.rows <= right.rows else (right, left)
         parent_slot = scratch.slot_of[parent.number]
         n_waiting, n_nodes = n_waiting - 1, n_nodes + 2
@@ -186,7 +190,7 @@ def _take_next(scratch: Scratch, n_waiting: int, is_best_first: bool) -> Node:
 
 
 @subroutine
-def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_unit: float) -> None:
+def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, scale: Scale) -> None:
     """Count a leaf and find its split; and its sibling's, if that holds their parent's slot."""
     team, cells, search, scratch = grove.team, grove.cells, grove.search, grove.scratch
     for chunk in own_chunks(team, scratch.thread):
@@ -203,13 +207,15 @@ def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, hessian_u
         best.gain = 0.0
         if _may_split(search, leaf):
             slot = np.int64(scratch.slot_of[leaf.number])
-            scan(cells, search, scratch, features, slot, hessian_unit, leaf, best, words)
+            scan(cells, search, scratch, features, slot, scale, leaf, best, words)
     if not barrier(team):
         return
+    min_gain = newton.gain_in_units(search.min_gain, scale[GRADIENT], scale[HESSIAN])
     for side in range(1 + subtracts):
         for index in range(side, 2 * team.size, 2):
             best, words = node_at(grove.job.proposals, index), _proposed_set(grove, index)
-            adopt(cells, scratch, sibling if side else node, best, words)
+            if best.gain > min_gain:
+                adopt(cells, scratch, sibling if side else node, best, words)
 
 
 @inlined
@@ -254,7 +260,7 @@ def adopt(cells: Cells, scratch: Scratch, node: Node, proposal: Node, words: Poi
 
 
 @inlined
-def _split(grove: _Grove, parent: Node, child: int, hessian_unit: float) -> tuple[Node, Node]:
+def _split(grove: _Grove, parent: Node, child: int, scale: Scale) -> tuple[Node, Node]:
     """Give a leaf its two children, and send this thread's rows to them."""
     parent.child, parent.is_split = child, True
     left, right = _new_node(grove.scratch, child), _new_node(grove.scratch, child + 1)
@@ -266,7 +272,7 @@ def _split(grove: _Grove, parent: Node, child: int, hessian_unit: float) -> tupl
         node.key = hashing.draw(parent.key, hashing.CHILD + np.uint64(side))
         node.parent, node.depth = parent.number, parent.depth + 1
         node.low, node.high, node.charge = parent.low, parent.high, parent.charge
-        _set_value(node, grove.search.l2 / hessian_unit)
+        _set_value(node, grove.search, scale)
     direction = grove.search.monotonic[parent.feature]
     if direction:
         lesser, greater = (left, right) if direction > 0 else (right, left)
@@ -288,13 +294,14 @@ def _new_node(scratch: Scratch, number: int) -> Node:
 
 
 @inlined
-def _set_value(node: Node, l2: float) -> None:
-    gradient, hessian = float(node.gradient), float(node.hessian)
+def _set_value(node: Node, search: Search, scale: Scale) -> None:
+    l1, l2 = search.l1 / scale[GRADIENT], search.l2 / scale[HESSIAN]
+    gradient, hessian = newton.shrunk(float(node.gradient), l1), float(node.hessian)
     node.value = newton.node_value(gradient, hessian, l2, node.low, node.high)
 
 
 @inlined
-def _finish(grove: _Grove, index: int, n_nodes: int, scale: tuple[float, float]) -> None:
+def _finish(grove: _Grove, index: int, n_nodes: int, scale: Scale) -> None:
     """Hand a tree out, add it to this thread's sums, and sum their losses if a round is over."""
     team, scores, job, scratch = grove.team, grove.scores, grove.job, grove.scratch
     if scratch.thread == 0:

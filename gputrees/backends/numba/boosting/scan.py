@@ -13,7 +13,7 @@ from gputrees.arithmetic import hashing, newton, thresholds
 from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting.intrinsics import node_at
-from gputrees.backends.numba.boosting.state import Cells, Node, Scratch, Search, histogram_in
+from gputrees.backends.numba.boosting.state import Cells, Node, Scale, Scratch, Search, histogram_in
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
 from gputrees.backends.numba.forest.cuts import snap
 from gputrees.backends.numba.lanes import WIDTH
@@ -26,7 +26,10 @@ for _formula in (
     newton.category_order,
     newton.charged_gain,
     newton.free_gain,
+    newton.l1_gain,
+    newton.l1_step_gain,
     newton.node_value,
+    newton.shrunk,
     newton.split_penalty,
     newton.step_gain,
 ):
@@ -65,7 +68,7 @@ def scan(
     scratch: Scratch,
     features: tuple[int, int],
     slot: int,
-    hessian_unit: float,
+    scale: Scale,
     node: Node,
     best: Node,
     words: Pointer,
@@ -88,7 +91,7 @@ def scan(
             continue
         if cells.categorical[feature]:
             running = _sort_levels(running, node, search.min_leaf_rows, scratch)
-        gain = charged = _find_gains(search, running, node, feature, hessian_unit, scratch.gains)
+        gain = charged = _find_gains(search, running, node, feature, scale, scratch.gains)
         if cells.categorical[feature]:
             charged = newton.charged_gain(gain, float(running.size - 1), node.charge)
         if beats(charged, feature, best, node):
@@ -115,7 +118,7 @@ def _is_allowed(search: Search, scratch: Scratch, feature: int) -> bool:
     for word in range(search.n_words):
         sets = search.interactions[feature * search.n_words + word]
         is_allowed |= sets & scratch.shared_sets[word] != 0
-    return is_allowed
+    return is_allowed and scratch.is_drawn[feature] != 0
 
 
 @inlined
@@ -209,13 +212,15 @@ def _sort_by_key(items: Pointer, size: int, keys: Pointer, spare: Pointer) -> No
 
 @inlined
 def _find_gains(
-    search: Search, running: _Running, node: Node, feature: int, hessian_unit: float, gains: Pointer
+    search: Search, running: _Running, node: Node, feature: int, scale: Scale, gains: Pointer
 ) -> float:
     """Write the gains of cuts with missing values on the right, and then left. Returns the best."""
-    gradient, hessian, l2 = float(node.gradient), float(node.hessian), search.l2 / hessian_unit
+    gradient, hessian = float(node.gradient), float(node.hessian)
+    l1, l2 = search.l1 / scale[GRADIENT], search.l2 / scale[HESSIAN]
     penalty = newton.split_penalty(gradient, hessian, l2)
-    unsplit_gain = newton.step_gain(gradient, hessian, l2, node.value)
-    least_hessian, direction = search.min_leaf_hessian / hessian_unit, search.monotonic[feature]
+    unsplit_gain = newton.l1_step_gain(gradient, hessian, l1, l2, node.value)
+    least_hessian, direction = search.min_leaf_hessian / scale[HESSIAN], search.monotonic[feature]
+    limits = l2, node.low, node.high, direction, unsplit_gain
     missing_rows = _sum_at(running, ROWS, MISSING_BIN)
     one = lanes.repeated(1, running.sums)
     lane_numbers = lanes.running_sum(one, one - 2)
@@ -240,8 +245,9 @@ def _find_gains(
                 lanes.as_floats(node.hessian - left_hessian),
             )
             gain = newton.free_gain(sides[0], sides[1], sides[2], sides[3], l2, penalty)
-            if search.has_monotonic:
-                limits = l2, node.low, node.high, direction, unsplit_gain
+            if l1 > 0.0:
+                gain = newton.l1_gain(*(sides + (l1,) + limits))  # noqa: RUF005
+            elif search.has_monotonic:
                 gain = newton.bounded_gain(*((gain,) + sides + limits))  # noqa: RUF005
             allowed = (rows >= least_rows) & (rows <= node.rows - search.min_leaf_rows)
             allowed &= (sides[2] >= least_hessian) & (sides[3] >= least_hessian)

@@ -11,7 +11,7 @@ from gputrees.backends.numba.boosting.session import (
     make_search,
     make_team,
 )
-from gputrees.backends.numba.boosting.state import Cells, Scratch, Search, histogram_in
+from gputrees.backends.numba.boosting.state import Cells, Scale, Scratch, Search, histogram_in
 from gputrees.backends.numba.compiler import kernel, pointers
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.session import N_SUMS, BoosterParams, GradientScale
@@ -26,7 +26,7 @@ class Scanner:
         self._cells = make_cells(one_row, make_team(1, 1, bins), Threads(1), params, copies=False)
         self._search = make_search(1, bins, params, n_rows=1, spare_bytes=0)
         self._scratch = make_scratch(0, bins, self._search, capacity=1)
-        self.set_words = bins.set_words
+        self.params, self.set_words = params, bins.set_words
 
     def __call__(
         self,
@@ -36,9 +36,11 @@ class Scanner:
         histogram: np.ndarray,
         scale: GradientScale,
     ) -> None:
+        if self.params.tree_feature_share < 1:
+            self._scratch.is_drawn[:] = self.params.features_of_root(nodes["key"][0])
         scratch = self._scratch._replace(nodes=nodes.view(np.uint8), sets=sets)
         proposal = self._scratch.nodes, self._scratch.sets
-        _scan(self._cells, self._search, scratch, number, histogram, scale.hessian, *proposal)
+        _scan(self._cells, self._search, scratch, number, histogram, tuple(scale), *proposal)
 
 
 @kernel
@@ -48,7 +50,7 @@ def _scan(
     scratch: Scratch,
     number: int,
     histogram: np.ndarray,
-    hessian_unit: float,
+    scale: Scale,
     proposal: np.ndarray,
     words: np.ndarray,
 ) -> None:
@@ -68,7 +70,7 @@ def _scan(
         pointers(scratch),
         features,
         slot,
-        hessian_unit,
+        scale,
         node,
         best,
         pointers(words),

@@ -176,6 +176,7 @@ class NumbaSession:
         team, params = self._team, self.params
         nodes = np.empty((len(trees), self._capacity), NODE)
         sets = np.empty((*nodes.shape, self._cells.set_words), np.uint32)
+        drawn = params.drawn_features(trees) if params.tree_feature_share < 1 else np.empty((0, 0))
         job = Job(
             first_tree=trees.start,
             n_trees=len(trees),
@@ -184,6 +185,8 @@ class NumbaSession:
             adds=adds,
             with_losses=with_losses,
             learning_rate=float(params.learning_rate),
+            drawn=drawn.astype(np.uint8),
+            n_drawable=drawn.shape[1],
             largest=np.zeros((team.n_chunks, 2)),
             root_sums=np.zeros((len(trees), team.n_chunks, N_ROOT_SUMS), np.int64),
             proposals=np.zeros((team.size, 2), NODE).view(np.uint8),
@@ -323,6 +326,8 @@ def make_search(
         max_depth=int(params.max_depth),
         min_leaf_rows=int(params.min_leaf_rows),
         min_leaf_hessian=float(params.min_leaf_hessian),
+        min_gain=float(params.min_gain),
+        l1=float(params.l1),
         l2=float(params.l2),
         largest_step=float(params.largest_step),
         feature_share=float(params.feature_share),
@@ -350,6 +355,7 @@ def make_scratch(thread: int, bins: Bins, search: Search, capacity: int) -> Scra
         level_bins=np.empty((2, level_stride), np.int32),
         level_sums=np.zeros((N_SUMS, level_stride), np.int64),
         level_stride=level_stride,
+        is_drawn=np.ones(len(bins.counts), np.uint8),
         priorities=np.empty(len(bins.counts), np.uint64),
         shared_sets=np.empty(search.n_words, np.uint64),
     )

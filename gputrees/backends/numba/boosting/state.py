@@ -15,6 +15,9 @@ from gputrees.backends.session import N_SUMS
 #: A `NODE` record, in place.
 Node: TypeAlias = Any
 
+#: A `GradientScale`, as a plain tuple.
+Scale: TypeAlias = tuple[float, float]
+
 #: A chunk counts a bin in two words: the gradient, and the hessian above this many bits of rows.
 ROW_BITS = 20
 MOST_CHUNK_ROWS = 2**ROW_BITS - 1
@@ -105,6 +108,8 @@ class Search(NamedTuple):
     max_depth: int
     min_leaf_rows: int
     min_leaf_hessian: float
+    min_gain: float
+    l1: float
     l2: float
     largest_step: float
     feature_share: float
@@ -131,6 +136,9 @@ class Job(NamedTuple):
     adds: bool
     with_losses: bool
     learning_rate: float
+    #: uint8 (trees, features): `BoosterParams.drawn_features`. It is empty if all are drawn.
+    drawn: Pointer
+    n_drawable: int
     largest: Pointer  #: float64 (chunks, 2)
     root_sums: Pointer  #: int64 (trees, chunks, 4)
     proposals: Pointer  #: NODE (threads, 2), as bytes: each thread's best splits of two nodes
@@ -158,6 +166,7 @@ class Scratch(NamedTuple):
     level_bins: Pointer
     level_sums: Pointer
     level_stride: int  #: the bins of the widest categorical feature, padded
+    is_drawn: Pointer  #: uint8 (features,): those that the tree allows
     priorities: Pointer  #: uint64 (features,)
     shared_sets: Pointer  #: uint64 (words,)
 

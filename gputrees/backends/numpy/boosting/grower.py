@@ -3,7 +3,13 @@
 import numpy as np
 
 from gputrees.arithmetic.hashing import CHILD, draw, tree_keys
-from gputrees.arithmetic.newton import level_charge, node_value, squared_scale
+from gputrees.arithmetic.newton import (
+    gain_in_units,
+    level_charge,
+    node_value,
+    shrunk,
+    squared_scale,
+)
 from gputrees.backends.session import (
     NODE,
     UNLIMITED_LEAVES,
@@ -44,6 +50,7 @@ class TreeGrower:
         self.pending = np.flatnonzero(self._may_split(root))
         self._histograms: dict[int, np.ndarray] = {}  # those that will be subtracted from
         self._splits_left = params.max_leaves - 1
+        self._min_gain = gain_in_units(params.min_gain, *scale)
 
     def scan(self, histograms: np.ndarray) -> None:
         """Find the best splits of the newest nodes."""
@@ -57,6 +64,8 @@ class TreeGrower:
             for node, sums in found.items():
                 if self._may_split(self.nodes[node]):
                     self._scan(self.nodes, self.sets, node, sums, self.scale)
+                if self.nodes["gain"][node] <= self._min_gain:
+                    self.nodes["gain"][node] = 0.0
                 if self.schedule.subtracts and self.nodes["gain"][node] > 0:
                     self._histograms[node] = sums
 
@@ -120,8 +129,8 @@ class TreeGrower:
 
     def _values(self, nodes: np.ndarray) -> np.ndarray:
         gradient, hessian = nodes["gradient"].astype(float), nodes["hessian"].astype(float)
-        l2 = self.params.l2 / self.scale.hessian
-        return node_value(gradient, hessian, l2, nodes["low"], nodes["high"])
+        l1, l2 = self.params.l1 / self.scale.gradient, self.params.l2 / self.scale.hessian
+        return node_value(shrunk(gradient, l1), hessian, l2, nodes["low"], nodes["high"])
 
     def _may_split(self, nodes: np.ndarray) -> np.ndarray:
         has_rows = nodes["rows"] >= 2 * self.params.min_leaf_rows

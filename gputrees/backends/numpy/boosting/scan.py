@@ -89,6 +89,8 @@ def _searched_features(nodes: np.ndarray, number: int, params: BoosterParams) ->
             above = nodes["parent"][above]
             shared &= params.interactions[nodes["feature"][above]]
         features = np.flatnonzero((params.interactions & shared).any(axis=1))
+    if params.tree_feature_share < 1:
+        features = features[params.features_of_root(nodes["key"][0])[features]]
     priorities = draw(nodes["key"][number], FEATURE_PRIORITY + features.astype(np.uint64))
     return features[np.argsort(priorities)][: math.ceil(params.feature_share * len(features))]
 
@@ -133,11 +135,13 @@ def _gains(
     left_sums, right_sums = (np.moveaxis(side, -1, 0).astype(float) for side in (left, right))
     sides = left_sums[GRADIENT], right_sums[GRADIENT], left_sums[HESSIAN], right_sums[HESSIAN]
     gradient, hessian, _ = total.astype(float)
-    l2 = params.l2 / scale.hessian
+    l1, l2 = params.l1 / scale.gradient, params.l2 / scale.hessian
+    unsplit_gain = newton.l1_step_gain(gradient, hessian, l1, l2, node["value"])
+    limits: tuple[Any, ...] = l2, node["low"], node["high"], direction, unsplit_gain
     gain = newton.free_gain(*sides, l2, newton.split_penalty(gradient, hessian, l2))
-    if params.monotonic.any():
-        unsplit_gain = newton.step_gain(gradient, hessian, l2, node["value"])
-        limits: tuple[Any, ...] = l2, node["low"], node["high"], direction, unsplit_gain
+    if l1 > 0:
+        gain = newton.l1_gain(*sides, l1, *limits)
+    elif params.monotonic.any():
         gain = newton.bounded_gain(gain, *sides, *limits)
     smaller = np.minimum(left, right)
     allowed = smaller[..., ROWS] >= params.min_leaf_rows
