@@ -13,6 +13,7 @@ from gputrees.arrays import Array
 from gputrees.backends.session import UNLIMITED_LEAVES, BoosterParams, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
+from gputrees.data.queries import Queries
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
 from gputrees.model.combining import Finish
@@ -250,3 +251,14 @@ class WeighsErrors(Protocol):
         self, predicted: Array, truth: Array, weights: Array, loss: str
     ) -> tuple[float, Callable[[float], Array]]:
         """Exactly `builder.adaboost.weigh_errors`."""
+
+
+@runtime_checkable
+class DerivesCoupledRows(Protocol):
+    """A backend that has kernels for the costly parts of LambdaMART's and Cox's gradients."""
+
+    def lambdas(self, queries: Queries, scores: Array) -> Array:
+        """Exactly `backends.lambdas.lambdas`."""
+
+    def exp(self, values: Array) -> Array:
+        """Exactly `arithmetic.elementary.exp` of a vector."""

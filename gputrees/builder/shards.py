@@ -38,6 +38,8 @@ class Shard:
     candidates: tuple[Array, ...] = ()
     #: float64 (outputs, rows): what a booster's trees add up to, for rows that have no session.
     raw_predictions: Array
+    #: What `boosting.coupling` keeps between the rounds.
+    prepared: Any = None
 
     def __init__(self, backend: Backend, table: Table, first_row: int = 0) -> None:
         self.backend, self.table, self.first_row = backend, table, first_row

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputrees.arrays import Array
 from gputrees.backends.numba import binning
-from gputrees.backends.numba.boosting import session
+from gputrees.backends.numba.boosting import coupled, session
 from gputrees.backends.numba.forest import best_first, sampling, spans, stumps
 from gputrees.backends.numba.forest.grow import SHARED_TABLE_BYTES, Grower
 from gputrees.backends.numba.forest.state import ENTRY_SIZE, Problem, slot_bytes
@@ -18,6 +18,7 @@ from gputrees.backends.protocol import Item, Result, TreeBatch, TreeParams, Work
 from gputrees.backends.session import BoosterParams, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
+from gputrees.data.queries import Queries
 from gputrees.data.sparse import SparseRows
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
@@ -28,7 +29,7 @@ _ROWS_PER_THREAD = 2**21  # rows × trees in a batch: enough that threads seldom
 
 
 class NumbaBackend(HostMemory):
-    """See `gputrees.backends.protocol.Backend` and `BoostsStumps`."""
+    """See `gputrees.backends.protocol.Backend`, `BoostsStumps` and `DerivesCoupledRows`."""
 
     name = "numba"
     place = (name, 0)
@@ -92,6 +93,13 @@ class NumbaBackend(HostMemory):
 
     def sum_losses(self, examples: Examples, params: BoosterParams, sums: np.ndarray) -> np.ndarray:
         return session.sum_losses(self.n_threads, examples, params, sums)
+
+    def lambdas(self, queries: Queries, scores: np.ndarray) -> np.ndarray:
+        with Threads(self.n_threads) as threads:
+            return coupled.lambdas(queries, scores, threads)
+
+    def exp(self, values: np.ndarray) -> np.ndarray:
+        return coupled.exponentials(values)
 
     def boost_stumps(
         self,

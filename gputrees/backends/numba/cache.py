@@ -17,6 +17,7 @@ _SOURCES = (
     "backends/numba/**/*.py",
     "data/bins.py",
     "data/examples.py",
+    "data/queries.py",
     "data/sparse.py",
     "data/targets.py",
     "model/*.py",

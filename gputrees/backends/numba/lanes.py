@@ -199,6 +199,20 @@ smallest, largest = _reduction("<"), _reduction(">")
 
 
 @intrinsic
+def total(_: Any, floats: Any) -> Any:
+    """The sum of float lanes, added in halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums = arguments[0]
+        for half in (WIDTH >> step for step in range(1, WIDTH.bit_length())):
+            other = _shuffle(builder, sums, sums, [lane ^ half for lane in range(WIDTH)])
+            sums = builder.fadd(sums, other)
+        return builder.extract_element(sums, ir.IntType(32)(0))
+
+    return types.float64(floats), generate
+
+
+@intrinsic
 def first_set(_: Any, flags: Any) -> Any:
     """The number of the first lane whose flag is set, or `WIDTH`."""
 

@@ -10,7 +10,9 @@ from gputrees.backends import scores
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoosterParams, Boosts, GrownTree
 from gputrees.builder.boosting.assembly import assemble
+from gputrees.builder.boosting.coupling import Coupling, PreparedObjective
 from gputrees.builder.boosting.selection import select_quantiles
+from gputrees.builder.dataset import Dataset
 from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import Examples
 from gputrees.data.views import Views
@@ -34,7 +36,7 @@ class RoundBatch(NamedTuple):
 
 def grow_batches(
     session: Boosts,
-    shards: Shards,
+    shards: Dataset,
     params: BoosterParams,
     views: Views,
     rounds: range,
@@ -43,9 +45,14 @@ def grow_batches(
     """The numbered rounds. To stop early, ask for no more."""
     is_handed, quantile = params.objective.kernel == HANDED, params.objective.quantile
     refits_here = quantile is not None and not session.refits_leaves
+    coupling = None
+    if isinstance(params.objective, PreparedObjective):
+        coupling = Coupling(shards, params.objective, float(params.base[0]))
     for run in spans(len(rounds), 1 if is_handed or refits_here else session.rounds_at_once):
         numbers, exact_sums = rounds[run], None
-        if is_handed:
+        if coupling is not None:
+            coupling.hand_gradients()
+        elif is_handed:
             shards.each(_hand_gradients, params)
         if refits_here:
             trees = [_refitted_tree(session, shards, params, numbers.start)]

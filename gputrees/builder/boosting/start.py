@@ -23,6 +23,7 @@ _LEAST_HESSIAN = 1e-3  # of a leaf, in typical rows
 _LIGHT_RANGE = 2.0**8  # a typical row counts there as at most this many light ones
 _WIDE_WEIGHT = 2.0**-16  # of the largest; the derivatives of lighter rows need extra bits
 _EXPONENT_OF_ONE = 1023  # as float64 stores it
+_LEAST_IN_FOLD = 10  # queries or events
 
 
 class TrainingTargets:
@@ -59,11 +60,14 @@ def prepare_rows(shards: Shards, n_classes: int, held_out: float, seed: int) -> 
     """Hold out rows, and divide the weights by the power of two whose exponent this returns.
 
     That leaves the largest weight in (½, 1]. Each class gives its part of the held-out rows, but
-    always keeps a row. `n_classes` is zero for values.
+    always keeps a row. `n_classes` is zero for values. Events and censored rows count as two
+    classes. Queries are held out whole, and `held_out` is then a share or a number of them.
     """
-    n_strata = max(n_classes, 1)
+    n_strata = _count_strata(shards, n_classes)
     cutoffs = np.zeros(n_strata, np.uint64)
-    if held_out:
+    if held_out and len(queries := query_hashes(shards, seed)):
+        cutoffs = queries[[_held_out_queries(len(queries), held_out)]]
+    elif held_out:
         sizes = _held_out_sizes(total(shards, _stratum_sizes, n_strata, TRAINING), held_out)
         cutoffs = select_keys(shards, n_strata, sizes + 1, _hashes, n_strata, seed, TRAINING)
     mantissa, exponent = math.frexp(max(shards.each(largest_weight)))
@@ -100,21 +104,57 @@ def _prepare_shard(shard: Shard, exponent: int, seed: int, cutoffs: np.ndarray) 
 
 
 def fold_numbers(shard: Shard, n_classes: int, n_folds: int, seed: int) -> np.ndarray:
-    """Each row's fold, or −1 if it has no weight or is its class's only row. Classes take turns."""
-    hashes, strata, has_weight = map(to_host, _hashes(shard, max(n_classes, 1), seed, TRAINING))
+    """Each row's fold, or −1 if it has no weight or is its class's only row. Classes take turns.
+
+    So do whole queries, and events. With too few of either to judge by, no row has a fold.
+    """
+    n_strata, extras = max(n_classes, _least_strata(shard)), shard.examples.extras
+    hashes, strata, has_weight = map(to_host, _hashes(shard, n_strata, seed, TRAINING))
+    folds, least = np.full(len(hashes), -1), n_folds * _LEAST_IN_FOLD
+    if "qid" in extras:
+        queries = _query_hashes(shard, seed)
+        has_fold = has_weight & (len(queries) >= least)
+        return np.where(has_fold, queries.searchsorted(hashes) % n_folds, folds)
+    if "event" in extras and strata[has_weight].sum() < least:
+        return folds
     rows = np.flatnonzero(has_weight & (np.bincount(strata, has_weight)[strata] > 1))
-    folds = np.full(len(hashes), -1)
     folds[rows[np.lexsort((hashes[rows], strata[rows]))]] = np.arange(len(rows)) % n_folds
     return folds
 
 
 def sample_rows(shards: Shards, role: int, about: int, n_classes: int, seed: int) -> np.ndarray:
-    """The numbers of the rows in a role: all, or about this many with some from every class."""
-    n_strata = max(n_classes, 1)
+    """The numbers of the rows in a role: all, or about this many with some from every class.
+
+    The rows of a query share their hash, so they are taken or left together.
+    """
+    n_strata = _count_strata(shards, n_classes)
     sizes = total(shards, _stratum_sizes, n_strata, role)
     ranks = np.minimum(-(-sizes * about // sizes.sum()), sizes)
     last = select_keys(shards, n_strata, ranks, _hashes, n_strata, seed, role)
     return np.sort(np.concatenate(shards.each(_rows_up_to, last, seed, role)))
+
+
+def query_hashes(shards: Shards, seed: int) -> np.ndarray:
+    """The ascending hashes of the training rows' queries. Rows without a "qid" have none."""
+    return np.unique(np.concatenate(shards.each(_query_hashes, seed)))
+
+
+def _query_hashes(shard: Shard, seed: int) -> np.ndarray:
+    if "qid" not in shard.examples.extras:
+        return np.zeros(0, np.uint64)
+    hashes, _, is_training = map(to_host, _hashes(shard, 1, seed, TRAINING))
+    return np.unique(hashes[is_training])
+
+
+def _held_out_queries(n_queries: int, held_out: float) -> int:
+    wanted = int(held_out) if held_out >= 1 else min(math.ceil(held_out * n_queries), n_queries - 1)
+    if not 0 < wanted < n_queries:
+        raise ValueError(
+            f"Early stopping holds out whole queries, but qid has only {n_queries}, and "
+            f"validation_fraction is {held_out}. Pass X_val, y_val and qid_val, or set "
+            "early_stopping=False."
+        )
+    return wanted
 
 
 def _weight_exponents(shard: Shard) -> np.ndarray:
@@ -145,8 +185,16 @@ def _held_out_sizes(sizes: np.ndarray, held_out: float) -> np.ndarray:
     return np.minimum(given, spare)
 
 
+def _count_strata(shards: Shards, n_classes: int) -> int:
+    return n_classes or max(shards.each(_least_strata))
+
+
+def _least_strata(shard: Shard) -> int:
+    return 2 if "event" in shard.examples.extras else 1
+
+
 def _strata(shard: Shard, n_strata: int) -> Array:
-    targets = shard.examples.targets
+    targets = shard.examples.extras.get("event", shard.examples.targets)
     return targets.astype(np.int32) if n_strata > 1 else shard.xp.zeros(len(targets), np.int8)
 
 
@@ -158,7 +206,9 @@ def _stratum_sizes(shard: Shard, n_strata: int, role: int) -> np.ndarray:
 
 
 def _hashes(shard: Shard, n_strata: int, seed: int, role: int) -> tuple[Array, Array, Array]:
-    hashes = draw(np.uint64(seed), HOLD_OUT + shard.examples.numbers(shard.xp))
+    qid = shard.examples.extras.get("qid")
+    numbers = shard.examples.numbers(shard.xp) if qid is None else qid.astype(np.uint64)
+    hashes = draw(np.uint64(seed), HOLD_OUT + numbers)
     return hashes, _strata(shard, n_strata), shard.examples.roles == role
 
 
