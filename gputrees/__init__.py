@@ -4,6 +4,7 @@ from gputrees import ensemble as ensemble
 from gputrees import tree as tree
 from gputrees.backends.protocol import BackendUnavailableError
 from gputrees.bootstrap import bootstrap_counts, bootstrap_indices
+from gputrees.builder.boosting.callbacks import Round
 from gputrees.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gputrees.estimators.bagging import BaggingClassifier, BaggingRegressor
 from gputrees.estimators.embedding import ForestEmbedding
@@ -59,6 +60,7 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "RandomTreesEmbedding",
+    "Round",
     "bootstrap_counts",
     "bootstrap_indices",
     "export_graphviz",

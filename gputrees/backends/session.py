@@ -261,7 +261,7 @@ class Rows(Protocol):
 class Boosts(Protocol):
     """What a fit needs of a `Session`, or of a cluster that stands in for one."""
 
-    #: How many rounds it likes to be asked for at a time.
+    #: How many rounds it likes to be asked for at a time. A fit may lower it.
     rounds_at_once: int
     #: Whether `boost` gives each leaf the objective's `quantile` of its residuals, if it has one.
     #: `builder.boosting.rounds` does that for other sessions, and defines the right answer.
@@ -272,6 +272,9 @@ class Boosts(Protocol):
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
         """See `Rows`."""
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Change that parameter, between two rounds."""
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray | None]:
         """`grow` and `add` for each tree of some rounds, with the outputs of the nodes' values.

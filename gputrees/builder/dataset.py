@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +32,9 @@ from gputrees.prediction.predict import sum_out_of_bag
 # than a fit. CuPy keeps them on disk, though, and with more rows than this the host would be slow.
 _MOST_HOST_TARGETS = 2**18
 
+#: The name of the watched set that early stopping goes by.
+VALIDATION = "validation"
+
 
 class Dataset(ABC):
     """A checked and encoded table, with its targets and weights."""
@@ -43,8 +47,6 @@ class Dataset(ABC):
     classes: tuple[np.ndarray, ...]
     n_outputs: int
     n_rows: int
-    #: Other rows, which a booster scores after each round.
-    validation: "Dataset | None" = None
 
     @classmethod
     @abstractmethod
@@ -92,6 +94,21 @@ class Dataset(ABC):
     @abstractmethod
     def open_session(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
         """Bin the views of the table, and take up boosting after any `earlier` trees."""
+
+    @cached_property
+    def watched(self) -> dict[str, "Dataset"]:
+        """Other sets of rows, by name, which a booster scores after each round."""
+        return {}
+
+    @property
+    def validation(self) -> "Dataset | None":
+        """The rows of `X_val`, if there are any."""
+        return self.watched.get(VALIDATION)
+
+    @staticmethod
+    def target_name(watched: str) -> str:
+        """What an error calls the targets of a watched set."""
+        return "y_val" if watched == VALIDATION else f"the y of {watched!r} in eval_set"
 
     @property
     def backend_names(self) -> str:

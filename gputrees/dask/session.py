@@ -74,6 +74,11 @@ class ClusterSession:
         self._latest = grow_in_steps(self, tree, *self._pace)
         return self._latest
 
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Workers are sent finished outputs, so only the tree side needs it."""
+        self.params = self._pace[0]._replace(learning_rate=learning_rate)
+        self._pace = self.params, *self._pace[1:]
+
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], None]:
         return boost_in_steps(self, rounds, self.params), None
 

@@ -2,38 +2,32 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import get_scorer
 
-from gputrees.arrays import to_host
 from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES, BoosterParams
-from gputrees.builder.boosting.booster import Booster, Score
-from gputrees.builder.boosting.callbacks import Callback, EarlyStopping, History, ProgressBar
+from gputrees.builder.boosting.booster import Booster
+from gputrees.builder.boosting.callbacks import ProgressBar
 from gputrees.builder.boosting.cross_validation import cross_validate
-from gputrees.builder.boosting.metrics import VALIDATION, HostMetric, Loss, Metric, ScoreMetric
 from gputrees.builder.boosting.train import train
-from gputrees.builder.dataset import Dataset
+from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.checks import check_finite, expect
-from gputrees.data.examples import HELD_OUT, TRAINING
+from gputrees.data.examples import HELD_OUT
 from gputrees.estimators.boosted import Boosted, BoostedClassifier
 from gputrees.estimators.constraints import interaction_sets, monotonic_directions
 from gputrees.estimators.ensemble import tree_like
 from gputrees.estimators.fitting import Start, fitted_record, fitting, progress_bar, store
 from gputrees.estimators.growth import class_weights
+from gputrees.estimators.monitor import Monitor
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, key_of, words
 from gputrees.estimators.supervised import Regressor
 from gputrees.estimators.tree import DecisionTree, DecisionTreeRegressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Softmax
-from gputrees.prediction.responses import labelled
-from gputrees.prediction.scorers import score_by_name
 
 _AUTO_STOPPING_ROWS = 10_000
 
@@ -73,6 +67,9 @@ class HistGradientBoosting(Boosted):
     backend: str | None = "auto"
     memory_limit: float | None = None
 
+    #: What the dict of a set in `eval_set` may hold beside `sample_weight`.
+    _set_extras: ClassVar[tuple[str, ...]] = ()
+
     def fit(
         self,
         X: Any,
@@ -82,27 +79,33 @@ class HistGradientBoosting(Boosted):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        eval_set: Any = None,
+        metrics: Any = None,
+        callbacks: Any = None,
     ) -> Self:
         """Boost for up to `max_iter` rounds. With early stopping, the model ends at its best one.
 
         With `X_val` and `y_val`, early stopping scores those rows, and none of `X` is held out.
+
+        Parameters
+        ----------
+        eval_set : list of (X, y), or dict of them by name, default=None
+            More sets to score in `history_`, which never change the model. A set may have a
+            third item, which is a dict of its other arguments, such as `sample_weight`.
+        metrics : list of str, or dict of scorers by name, default=None
+            What `history_` records: "loss", or the names of scikit-learn's scorers. None stands
+            for `scoring`.
+        callbacks : list of callables, default=None
+            Each is called with a `gputrees.Round` after every round. It may set that round's
+            `learning_rate` for the following ones, or return True to end the fit.
         """
         with fitting(self, X) as start:
             self._check_fit(start, X_val, y_val, sample_weight_val)
+            monitor = Monitor(self, start, X, eval_set, metrics, callbacks)
             dataset = self._read_dataset(X, y, sample_weight, start, for_booster=True)
             if X_val is not None:
-                dataset.validation = self._read_validation(dataset, X_val, y_val, sample_weight_val)
-            self._weigh_classes(dataset)
-            objective, params = self._objective(dataset), self._params(dataset, start)
-            fold_scores = self._cross_validate(dataset, objective, params, X, start)
-            self.do_early_stopping_ = self._stops_early(dataset) or bool(fold_scores)
-            if fold_scores:
-                params = params._replace(n_rounds=len(fold_scores) - 1)
-            with progress_bar(self, params.n_rounds - start.n_rounds, unit="round") as bar:
-                callbacks = self._callbacks(dataset, params, start, X, X_val)
-                callbacks += [ProgressBar(bar)] if self.verbose else []
-                booster = train(dataset, objective, params, callbacks, start.model)
-            self._store(booster, start, fold_scores)
+                monitor.read_set(dataset, VALIDATION, X_val, y_val, sample_weight=sample_weight_val)
+            self._boost(dataset, start, monitor)
         return self
 
     @property
@@ -148,8 +151,6 @@ class HistGradientBoosting(Boosted):
                 f"max_iter={self.max_iter} must be larger than or equal to "
                 f"n_iter_={start.n_rounds} when warm_start==True"
             )
-        if isinstance(self.scoring, str) and self.scoring != "loss":
-            get_scorer(self.scoring)
         if X_val is None and y_val is None and sample_weight_val is None:
             return
         if X_val is None or y_val is None:
@@ -163,16 +164,31 @@ class HistGradientBoosting(Boosted):
                 "or 'auto', or leave them out."
             )
 
-    def _read_validation(self, dataset: Dataset, *given: Any) -> Dataset:
-        try:
-            rows = dataset.read_validation(given, self._reader(dataset.schema))
-        except (TypeError, ValueError) as error:
-            error.add_note("This is about the validation rows: X_val, y_val and sample_weight_val.")
-            raise
-        if rows.has_unknown_classes():
-            known = dataset.classes[0].tolist()
-            raise ValueError(f"y_val holds a label that is not among y's classes, {known}.")
-        return rows
+    def _boost(self, dataset: Dataset, start: Start, monitor: Monitor) -> None:
+        """The rest of a fit, once its own rows and those of `X_val` are read."""
+        for name, given in monitor.sets.items():
+            self._read_set(monitor, dataset, name, **given)
+        self._weigh_classes(dataset)
+        objective, params = self._objective(dataset), self._params(dataset, start)
+        stops, fold_scores = self._stops_early(dataset), []
+        if self.early_stopping == "auto" and not (stops or self.warm_start):
+            rule = self._stopping_rule()
+            fold_scores = cross_validate(dataset, objective, params, monitor.fold_watch, *rule)
+        self.do_early_stopping_ = stops or bool(fold_scores)
+        if fold_scores:
+            params = params._replace(n_rounds=len(fold_scores) - 1)
+        with progress_bar(self, params.n_rounds - start.n_rounds, unit="round") as bar:
+            callbacks = monitor.callbacks(dataset, stops=stops, holds_out=bool(params.held_out))
+            callbacks += [ProgressBar(bar)] if self.verbose else []
+            booster = train(dataset, objective, params, callbacks, start.model)
+        training = replace(start.training, digest=_held_out_digest(booster, start))
+        store(self, booster.model(), training)
+        self.feature_gains_: np.ndarray = getattr(self, "feature_gains_", 0.0) + booster.gains()
+        vars(self).update(monitor.attributes(booster, fold_scores))
+
+    def _read_set(self, monitor: Monitor, dataset: Dataset, name: str, **given: Any) -> None:
+        """Read one set of `eval_set`, from its `X`, its `y` and the items of its dict."""
+        monitor.read_set(dataset, name, **given)
 
     def _stops_early(self, dataset: Dataset) -> bool:
         if self.early_stopping != "auto":
@@ -204,50 +220,12 @@ class HistGradientBoosting(Boosted):
             interactions=interaction_sets(self.interaction_cst, dataset.schema),
         )
 
-    def _cross_validate(
-        self, dataset: Dataset, objective: Objective, params: BoosterParams, X: Any, start: Start
-    ) -> list[Score]:
-        """The folds' mean scores up to the best round, if that is how this fit chooses it."""
-        if self.early_stopping != "auto" or self.warm_start or self._stops_early(dataset):
-            return []
-        metric, rule = partial(self._metric, HELD_OUT, X, start), self._stopping_rule()
-        return cross_validate(dataset, objective, params, metric, *rule)
-
-    def _callbacks(
-        self, dataset: Dataset, params: BoosterParams, start: Start, X: Any, X_val: Any
-    ) -> list[Callback]:
-        if not self.do_early_stopping_:
-            return [History({"train_score_": Loss(TRAINING)})] if self.verbose else []
-        metrics = {"train_score_": self._metric(TRAINING, X, start)}
-        if not self._stops_early(dataset):  # the folds have chosen the rounds
-            return [History(metrics)]
-        if X_val is not None:
-            metrics["validation_score_"] = self._metric(VALIDATION, X_val, start)
-        elif params.held_out:
-            metrics["validation_score_"] = self._metric(HELD_OUT, X, start)
-        history = History(metrics, {name: getattr(self, name, ()) for name in metrics})
-        *_, watched = metrics
-        return [history, EarlyStopping(history, watched, *self._stopping_rule())]
-
     def _stopping_rule(self) -> tuple[int, float]:
         return int(self.n_iter_no_change), float(self.tol)
 
-    def _metric(self, role: int, X: Any, start: Start) -> Metric:
-        if callable(self.scoring):
-            return _EstimatorMetric(role, self, X, start)
-        if self.scoring == "loss":
-            return Loss(role)
-        name = self.scoring or ("accuracy" if is_classifier(self) else "r2")
-        return ScoreMetric(role, partial(score_by_name, name))
-
-    def _store(self, booster: Booster, start: Start, fold_scores: list[Score]) -> None:
-        store(
-            self, booster.model(), replace(start.training, digest=_held_out_digest(booster, start))
-        )
-        self.feature_gains_: np.ndarray = getattr(self, "feature_gains_", 0.0) + booster.gains()
-        history = booster.history if self.do_early_stopping_ else {}
-        self.train_score_ = np.array(history.get("train_score_", []), np.float64)
-        self.validation_score_ = np.array(history.get("validation_score_", fold_scores), np.float64)
+    def _metric_name(self, name: str | None) -> str:
+        """The metric that a name in `scoring` or `metrics` stands for. None is that of `score`."""
+        return ("accuracy" if is_classifier(self) else "r2") if name is None else name
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -303,45 +281,9 @@ class HistGradientBoostingRegressor(Regressor, HistGradientBoosting):
                 f"quantile={self.quantile} has no effect with loss={self.loss!r}. Pass "
                 "loss='quantile' to predict that quantile.",
                 UserWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return kind(**{name: float(vars(self)[name]) for name in names})
-
-
-class _EstimatorMetric(HostMetric):
-    """A `scoring` function, which gets the estimator as it is after each round, and raw rows."""
-
-    def __init__(self, role: int, estimator: HistGradientBoosting, X: Any, start: Start) -> None:
-        _check_scorer(estimator.scoring)
-        self.role, self.estimator, self.X, self.training = role, estimator, X, start.training
-
-    def prepare(self, booster: Booster) -> None:
-        super().prepare(booster)
-        self.X = self.estimator._gathered(self.X, self.numbers)
-
-    def scores(self, booster: Booster) -> Iterator[Score]:
-        y = labelled(booster.record, to_host(self.rows.target.encoded))
-        weights = to_host(self.rows.target.sample_weight)
-        named = {} if weights is None else {"sample_weight": weights}
-        for _ in range(booster.batch.n_rounds):
-            store(self.estimator, booster.model(), self.training)
-            yield float(self.estimator.scoring(self.estimator, self.X, y, **named))
-
-
-def _check_scorer(scoring: Any) -> None:
-    """Refuse a function of two targets, such as `roc_auc_score`, where a scorer is needed."""
-    signature = inspect.signature(scoring)
-    try:
-        takes_estimator = "y_true" not in list(signature.bind(None, None, None).arguments)[:1]
-    except TypeError:
-        takes_estimator = False
-    if not takes_estimator:
-        name = getattr(scoring, "__name__", "function")
-        raise ValueError(
-            f"scoring must be called as scoring(estimator, X, y), but {name} takes {signature}. "
-            "Pass a scorer's name, as in scoring='roc_auc', or wrap the metric, as in "
-            f"scoring=sklearn.metrics.make_scorer({name})."
-        )
 
 
 def _held_out_digest(booster: Booster, start: Start) -> str | None:

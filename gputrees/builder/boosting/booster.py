@@ -18,6 +18,8 @@ _LARGEST_OUTPUT = 1e120  # far beyond any target, and far from overflowing when 
 
 #: A higher score is better. A loss is a fraction, so that a huge constant part hides no progress.
 Score = Fraction | float
+#: The names of a set of rows and of a metric.
+Key = tuple[str, str]
 
 
 class Booster:
@@ -44,8 +46,14 @@ class Booster:
         self.record = Record(
             **dataset.outline, combination="sum", base=params.base, link=params.objective.link
         )
-        #: For each watched set of rows, its score before the first round and after each.
-        self.history: dict[str, list[Score]] = {}
+        #: Each watched score before the first round, and after each that has run.
+        self.history: dict[Key, list[Score]] = {}
+        #: The watched rows, whose running sums take in each batch as it arrives.
+        self.followers: list[Dataset] = []
+        #: The most rounds in a batch, if the session would take more.
+        self.most_at_once = params.n_rounds
+        #: That of the next round. A callback that changes it must first set `may_change_rate`.
+        self.learning_rate, self.may_change_rate = params.learning_rate, False
         self._rounds: list[tuple[Forest, np.ndarray]] = []
 
     @property
@@ -70,10 +78,8 @@ class Booster:
         self._rounds.append((forest, batch.gains[slice(*ends)]))
 
     def truncate(self, n_rounds: int) -> None:
-        """Drop the rounds after this many, and their scores."""
+        """Drop the rounds after this many."""
         del self._rounds[n_rounds - self.n_earlier :]
-        for scores in self.history.values():
-            del scores[n_rounds + 1 :]
 
     def model(self) -> Model:
         """The model of the rounds so far."""

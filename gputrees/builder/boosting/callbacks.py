@@ -1,13 +1,16 @@
-"""What watches a booster's fit: the history of its scores, early stopping and the progress bar."""
+"""What watches a booster's fit: its history, early stopping, a user's functions and the bar."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from gputrees.builder.boosting.booster import Booster, Score
-from gputrees.builder.boosting.metrics import Metric
+from gputrees.arrays import Array, on_device, to_host
+from gputrees.builder.boosting.booster import Booster, Key, Score
+from gputrees.builder.boosting.watching import LOSS, Watch, tolerance_unit
 
 
 class Callback:
@@ -28,45 +31,71 @@ class Callback:
 
 
 class History(Callback):
-    """Records each metric's scores in `Booster.history`, after any `earlier` ones."""
+    """Records each set's scores in `Booster.history`, after any `earlier` ones."""
 
     def __init__(
-        self, metrics: Mapping[str, Metric], earlier: Mapping[str, Sequence[float]] | None = None
+        self, watches: Mapping[str, Watch], earlier: Mapping[Key, Sequence[float]] | None = None
     ) -> None:
-        self.metrics, self.earlier = metrics, earlier or {}
-        self.needs_losses = any(metric.needs_losses for metric in metrics.values())
-        self._coming: dict[str, Iterator[Score]] = {}
+        self.watches, self.earlier = watches, earlier or {}
+        self.needs_losses = any(watch.needs_losses for watch in watches.values())
+        self._measured: dict[Key, np.ndarray] = {}
 
     def before_training(self, booster: Booster) -> None:
-        for name, metric in self.metrics.items():
-            metric.prepare(booster)
-            # An earlier fit's last score is worked out anew, since the rows may be others.
-            booster.history[name] = list(self.earlier.get(name, ())[:-1])
-            booster.history[name] = booster.history[name] or [np.nan] * booster.n_earlier
+        for rows, watch in self.watches.items():
+            watch.prepare(booster)
+            for name in watch.kinds:
+                # An earlier fit's last score is worked out anew, since the rows may be others.
+                earlier = self.earlier.get((rows, name), ())[:-1]
+                booster.history[rows, name] = list(earlier) or [np.nan] * booster.n_earlier
 
     def after_round(self, booster: Booster) -> bool:
-        for name, metric in self.metrics.items():
-            if booster.index == 0:
-                self._coming[name] = metric.scores(booster)
-            booster.history[name].append(next(self._coming[name]))
+        if booster.index == 0:
+            self._measured = _fetched(
+                {
+                    (rows, name): measured
+                    for rows, watch in self.watches.items()
+                    for name, measured in watch.measure(booster).items()
+                }
+            )
+        for (rows, name), measured in self._measured.items():
+            score = self.watches[rows].score(booster, name, measured[booster.index])
+            booster.history[rows, name].append(score)
         return False
 
 
-class EarlyStopping(Callback):
-    """Ends a fit once one of `History`'s metrics stops rising, and keeps it to its best round."""
+def _fetched(arrays: dict[Key, Array]) -> dict[Key, np.ndarray]:
+    """Arrays of 8-byte items on the host. Those on a device cross together, with one wait."""
+    remote = {key: array for key, array in arrays.items() if on_device(array)}
+    if not remote:
+        return arrays
+    words = [array.ravel().view(np.int64) for array in remote.values()]
+    joined = to_host(np.concatenate(words) if len(words) > 1 else words[0])
+    parts = np.split(joined, np.cumsum([len(each) for each in words])[:-1])
+    for (key, array), part in zip(remote.items(), parts, strict=True):
+        arrays[key] = part.view(array.dtype).reshape(array.shape)
+    return arrays
 
-    def __init__(self, history: History, name: str, patience: int, tol: float) -> None:
-        self.history, self.name, self.patience, self.tol = history, name, patience, tol
+
+def reported(name: str, score: Score) -> float:
+    """A score as a user sees it. The loss is positive there, as its name says."""
+    return float(-score if name == LOSS else score)
+
+
+class EarlyStopping(Callback):
+    """Ends a fit once one of `History`'s scores stops rising, and keeps it to its best round."""
+
+    def __init__(self, history: History, key: Key, patience: int, tol: float) -> None:
+        self.history, self.key, self.patience, self.tol = history, key, patience, tol
 
     def before_training(self, booster: Booster) -> None:
-        self._tolerance = self.tol * self.history.metrics[self.name].unit(booster)
+        self._tolerance = self.tol * tolerance_unit(booster, self.key[1])
 
     def after_round(self, booster: Booster) -> bool:
-        scores = booster.history[self.name]
+        scores = booster.history[self.key]
         if booster.n_rounds == booster.n_earlier:
             # If an earlier fit's last score has changed, so have the rows or the scorer, and its
             # scores are no measure of progress. Nor are they if they have too few digits.
-            last = [np.nan, *self.history.earlier.get(self.name, ())][-1]
+            last = [np.nan, *self.history.earlier.get(self.key, ())][-1]
             carries_on = float(scores[-1]) == last and not 0 < self._tolerance < math.ulp(last)
             self._first = 0 if carries_on else booster.n_earlier
             return False
@@ -77,7 +106,7 @@ class EarlyStopping(Callback):
         )
 
     def after_training(self, booster: Booster) -> None:
-        booster.truncate(best_round(booster.history[self.name], max(booster.n_earlier, 1)))
+        booster.truncate(best_round(booster.history[self.key], max(booster.n_earlier, 1)))
 
 
 def best_round(scores: Sequence[Score], least: int = 1) -> int:
@@ -103,6 +132,51 @@ def has_stalled(scores: Sequence[Score], patience: int, tolerance: float) -> boo
             "other rows as X_val and y_val."
         )
     return False
+
+
+@dataclass(slots=True)
+class Round:
+    """What a booster's `callbacks` are called with after each round.
+
+    Attributes
+    ----------
+    n_iter : int
+        How many rounds the model has so far.
+    metrics : dict
+        This round's scores, by set and then by metric, as in `history_`.
+    learning_rate : float
+        That of this round. Set it to change the rate of the rounds that follow.
+    """
+
+    n_iter: int
+    metrics: dict[str, dict[str, float]]
+    learning_rate: float
+
+
+class UserCallbacks(Callback):
+    """Calls functions of a `Round`. If one returns True, the fit ends."""
+
+    def __init__(self, functions: Sequence[Callable[[Round], object]]) -> None:
+        self.functions = functions
+
+    def before_training(self, booster: Booster) -> None:
+        booster.may_change_rate = True
+
+    def after_round(self, booster: Booster) -> bool:
+        if booster.n_rounds == booster.n_earlier:
+            return False
+        latest = Round(booster.n_rounds, {}, booster.learning_rate)
+        for (rows, name), scores in booster.history.items():
+            latest.metrics.setdefault(rows, {})[name] = reported(name, scores[-1])
+        verdicts = [function(latest) for function in self.functions]
+        rate = latest.learning_rate
+        if not (isinstance(rate, Real) and 0.0 < float(rate) < math.inf):
+            raise ValueError(
+                f"A callback set learning_rate to {rate!r} after round {booster.n_rounds}, but it "
+                "must be a positive number."
+            )
+        booster.learning_rate = float(rate)
+        return any(verdicts)
 
 
 class ProgressBar(Callback):

@@ -29,8 +29,9 @@ def check_rows(dataset: Dataset, objective: Objective) -> None:
 
 def check_targets(dataset: Dataset, objective: Objective) -> None:
     """Refuse targets that the loss is not defined for."""
-    for rows, name in ((dataset, "y"), (dataset.validation, "y_val")):
-        if rows is not None and not rows.classes:
+    watched = [(rows, dataset.target_name(name)) for name, rows in dataset.watched.items()]
+    for rows, name in [(dataset, "y"), *watched]:
+        if not rows.classes:
             _check_targets(objective, np.concatenate(rows.each(_some_targets)), name)
 
 
@@ -54,7 +55,7 @@ def _warn_of_wild_targets(targets: np.ndarray) -> None:
             f"{typical:.3g} of its median. The farthest values will drown out the other rows. "
             "Remove them, transform y, or use loss='absolute_error'.",
             UserWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
 
 
@@ -68,7 +69,7 @@ def _warn_of_uneven_weights(dataset: Dataset) -> None:
             "the booster may learn nothing from them. If they matter, cap the largest weights in "
             "sample_weight or class_weight. If not, give them a weight of zero.",
             UserWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
 
 

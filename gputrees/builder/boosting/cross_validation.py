@@ -10,8 +10,8 @@ from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting import checks, start
 from gputrees.builder.boosting.booster import Score
 from gputrees.builder.boosting.callbacks import History, best_round, has_stalled
-from gputrees.builder.boosting.metrics import Loss, Metric
 from gputrees.builder.boosting.train import boost, prepare
+from gputrees.builder.boosting.watching import LOSS, Watch, tolerance_unit
 from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.data.examples import HELD_OUT
 from gputrees.objectives import Objective
@@ -24,7 +24,7 @@ def cross_validate(
     dataset: Dataset,
     objective: Objective,
     params: BoosterParams,
-    make_metric: Callable[[], Metric],
+    make_watch: Callable[[], Watch],
     patience: int,
     tol: float,
 ) -> list[Score]:
@@ -35,10 +35,10 @@ def cross_validate(
     checks.check_targets(dataset, objective)
     rows = dataset.take()
     folds = start.fold_numbers(rows.shard, rows.n_classes, N_FOLDS, params.seed)
-    if not _can_judge(rows, folds, params, make_metric()):
+    if not _can_judge(rows, folds, params, make_watch()):
         return []
     curves: list[Iterable[tuple[Score, float]]] = [
-        _curve(rows, folds == fold, objective, params, make_metric()) for fold in range(N_FOLDS)
+        _curve(rows, folds == fold, objective, params, make_watch()) for fold in range(N_FOLDS)
     ]
     if dataset.resources.memory_limit is not None:  # then one fold at a time, to its last round
         curves = list(map(list, curves))
@@ -51,12 +51,10 @@ def cross_validate(
     return means[: best_round(means) + 1]
 
 
-def _can_judge(
-    rows: LocalDataset, folds: np.ndarray, params: BoosterParams, metric: Metric
-) -> bool:
+def _can_judge(rows: LocalDataset, folds: np.ndarray, params: BoosterParams, watch: Watch) -> bool:
     if (folds >= 0).sum() <= N_FOLDS * max(_LEAST_FOLD_ROWS, 2 * params.min_leaf_rows):
         return False
-    if isinstance(metric, Loss) or not rows.classes:
+    if LOSS in watch.kinds or not rows.classes:
         return True
     labels = to_host(rows.target.encoded)[folds >= 0, 0]  # most scorers need every class
     return bool(np.bincount(labels, minlength=rows.n_classes).min() >= N_FOLDS)
@@ -67,16 +65,17 @@ def _curve(
     held_out: np.ndarray,
     objective: Objective,
     params: BoosterParams,
-    metric: Metric,
+    watch: Watch,
 ) -> Iterator[tuple[Score, float]]:
     """One fold's score as it starts and after each round, each with the unit of the tolerance."""
     rows = whole.take()
     shard = rows.shard
     roles = np.where(held_out, HELD_OUT, to_host(shard.examples.roles)).astype(np.uint8)
     shard.examples = replace(shard.examples, roles=shard.xp.asarray(roles))
-    booster, history = prepare(rows, objective, params), History({"fold": metric})
+    booster, history = prepare(rows, objective, params), History({"fold": watch})
     history.before_training(booster)
-    unit = metric.unit(booster)
+    (name,) = watch.kinds
+    unit = tolerance_unit(booster, name)
     for _ in boost(booster, history.needs_losses):
         history.after_round(booster)
-        yield booster.history["fold"][-1], unit
+        yield booster.history["fold", name][-1], unit

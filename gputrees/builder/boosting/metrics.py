@@ -1,198 +1,298 @@
-"""What scores one set of rows after each round of a booster's fit. A higher score is better."""
+"""The metrics that a booster's fit can watch, by name. A higher score is better.
 
-from collections.abc import Callable, Iterator
+A metric works in two steps, so that a GPU need not wait for the host in each round. `measure`
+reduces a batch of rounds where their scores are, and `score` finishes one round on the host.
+What is added up is integers, so every backend gives the same bits.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.arithmetic.exact_sums import total_of
+from gputrees import objectives
+from gputrees.arithmetic.exact_sums import exact_sum, total_of
 from gputrees.arrays import Array, to_host
-from gputrees.backends.scores import row_losses, sum_losses
-from gputrees.backends.session import BoosterParams
-from gputrees.builder.boosting import start
-from gputrees.builder.boosting.assembly import as_trees
-from gputrees.builder.boosting.booster import Booster, Score
+from gputrees.backends.protocol import Backend
+from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.rounds import shard_losses
-from gputrees.builder.boosting.selection import select_quantiles
-from gputrees.builder.dataset import Dataset, LocalDataset
-from gputrees.builder.shards import Shard, total
-from gputrees.data.examples import HELD_OUT, TRAINING
-from gputrees.data.table import Table
-from gputrees.model.forest import Forest
-from gputrees.model.layout import Layout
+from gputrees.data.examples import N_ROLES, TRAINING, Examples
+from gputrees.data.labels import Target
 from gputrees.model.record import Record
-from gputrees.prediction.blocks import row_blocks
-from gputrees.prediction.leaves import find_leaves
+from gputrees.prediction.scorers import score_by_name
 
-#: Beside the roles `TRAINING` and `HELD_OUT`, a metric can score the rows of `Dataset.validation`.
-VALIDATION = -1
+_TOTAL_BITS = 61  # of the sum of a set's whole weights, which leaves room to double it
 
-_SCORED_ROWS = {TRAINING: 10_000, HELD_OUT: 100_000}  # about the most that a scorer is given
-_TYPICAL_SHARE = 0.99
-_MOST_TYPICAL_LOSSES = 1000
-_LEAF_BYTES = 32  # a row's leaf in one tree, its index and its value
-_BLOCK_SHARE = 16  # a block of validation rows takes one part in this many of a `memory_limit`
+
+class ScoredRows(NamedTuple):
+    """A set of rows that this process holds."""
+
+    backend: Backend
+    target: Target
+    examples: Examples
+    #: Their numbers in the fit's own table, or None if they are a set of their own.
+    numbers: np.ndarray | None
 
 
 class Metric:
-    """The score of the rows in one `role`."""
+    """Scores one set of rows. A subclass needs only `score`."""
 
-    #: See `Callback`.
-    needs_losses = False
+    #: Whether `measure` needs the rows' scores.
+    reads_scores = True
 
-    def __init__(self, role: int) -> None:
-        self.role = role
+    def __init__(self, rows: ScoredRows, booster: Booster) -> None:
+        self.backend, self.record, self.params = rows.backend, booster.record, booster.params
+        #: The rows, on the host.
+        self.examples = rows.examples.placed(to_host)
 
-    def prepare(self, booster: Booster) -> None:
-        """Called before the rows are binned."""
+    @classmethod
+    def suits(cls, record: Record) -> bool:
+        """Whether it can score such a model. If not, scikit-learn's scorer of its name does."""
+        return True
 
-    def scores(self, booster: Booster) -> Iterator[Score]:
-        """The score after each round of `booster.batch`, which is asked for as that is added."""
+    def measure(self, stages: Array) -> Array:
+        """What `score` needs of (rounds, outputs, rows) scores: int64 or float64 (rounds, ...).
+
+        Both are in the backend's memory. By default a round's item is its scores, as (rows,) or
+        (rows, outputs).
+        """
+        return stages[:, 0] if stages.shape[1] == 1 else stages.swapaxes(1, 2)
+
+    def score(self, measured: np.ndarray) -> float:
+        """The score of one round, from its item of `measure`, on the host."""
         raise NotImplementedError
 
-    def unit(self, booster: Booster) -> float:
-        """What `tol` is a share of."""
-        return 1.0
+
+MetricKind = Callable[[ScoredRows, Booster], Metric]
 
 
-class Loss(Metric):
-    """Minus the objective's mean loss. Exact sums add up over shards, so no row has to move."""
-
-    def __init__(self, role: int) -> None:
-        self.role, self.needs_losses = role, role != VALIDATION
-
-    def prepare(self, booster: Booster) -> None:
-        if self.role == VALIDATION:
-            rows = _validation_rows(booster)
-            start.prepare_rows(rows, n_classes=0, held_out=0, seed=0)
-            self._weight = start.TrainingTargets(rows, 0).weights[TRAINING]
-            rows.each(_start_sums, booster.record.n_groups)
-        else:
-            self._weight = booster.weights[self.role]
-
-    def scores(self, booster: Booster) -> Iterator[Score]:
-        params, batch = booster.params, booster.batch
-        if self.role == VALIDATION:
-            arguments = batch.forest, batch.n_rounds, params, booster.dataset.resources.memory_limit
-            exact_sums = total(_validation_rows(booster), _validation_losses, *arguments)
-        else:
-            assert batch.exact_sums is not None
-            exact_sums = batch.exact_sums[:, self.role]
-        return (
-            -total_of(each) / self._weight * params.objective.loss_factor for each in exact_sums
-        )
-
-    def unit(self, booster: Booster) -> float:
-        """For a regression, the first loss on the training rows, unless a few rows make it up."""
-        dataset, params = booster.dataset, booster.params
-        if dataset.classes:
-            return 1.0
-        first = total_of(total(dataset, _first_sum, params)) / booster.weights[TRAINING]
-        (typical,) = select_quantiles(dataset, 1, _TYPICAL_SHARE, 32, _first_losses, params)
-        return min(float(first), _MOST_TYPICAL_LOSSES * typical) * params.objective.loss_factor
+def metric_named(name: str, rows: ScoredRows, booster: Booster) -> Metric:
+    """One of `METRICS` if that suits the model, and otherwise scikit-learn's scorer."""
+    if name in METRICS and METRICS[name].suits(booster.record):
+        return METRICS[name](rows, booster)
+    return _Scorer(name, rows, booster)
 
 
-class HostMetric(Metric):
-    """A metric that needs its rows in this process. Of the fit's own, it takes a sample."""
+class _Scorer(Metric):
+    def __init__(self, name: str, rows: ScoredRows, booster: Booster) -> None:
+        super().__init__(rows, booster)
+        self._scorer = partial(score_by_name, name, self.record)
+        self._truth = to_host(rows.target.encoded), to_host(rows.target.sample_weight)
 
-    rows: LocalDataset
-    #: The rows' numbers in the fit's table, or None for the validation rows.
-    numbers: np.ndarray | None = None
-
-    def prepare(self, booster: Booster) -> None:
-        dataset, seed = booster.dataset, booster.params.seed
-        if self.role == VALIDATION:
-            self.rows = _validation_rows(booster).take()
-        else:
-            size = _SCORED_ROWS[self.role]
-            self.numbers = start.sample_rows(dataset, self.role, size, dataset.n_classes, seed)
-            self.rows = dataset.take(self.numbers)
+    def score(self, measured: np.ndarray) -> float:
+        return float(self._scorer(measured.reshape(len(measured), -1), *self._truth))
 
 
-class ScoreMetric(HostMetric):
-    """`function(record, scores, targets, weights)`, of (rows, outputs) arrays on the host."""
+class Accuracy(Metric):
+    """The share of the weight whose class is predicted."""
 
-    def __init__(
-        self, role: int, function: Callable[[Record, np.ndarray, np.ndarray, Array], float]
-    ) -> None:
-        self.role, self.function = role, function
+    def __init__(self, rows: ScoredRows, booster: Booster) -> None:
+        super().__init__(rows, booster)
+        weights = _whole_weights(self.examples)
+        self._total, self._weights = int(weights.sum()), self.backend.asarray(weights)
+        self._classes = self.backend.asarray(self.examples.targets.astype(np.int64))
 
-    def prepare(self, booster: Booster) -> None:
-        super().prepare(booster)
-        self.rows.each(_start_sums, booster.record.n_groups)
+    @classmethod
+    def suits(cls, record: Record) -> bool:
+        return len(record.classes) == 1
 
-    def scores(self, booster: Booster) -> Iterator[Score]:
-        batch, record, target = booster.batch, booster.record, self.rows.target
-        blocks = _add_rounds(self.rows.shard, batch.forest, batch.n_rounds)
-        stages = np.concatenate([to_host(sums) for _, sums in blocks], axis=2)
-        given = to_host(target.encoded), to_host(target.sample_weight)
-        return (float(self.function(record, sums.T + record.base, *given)) for sums in stages)
+    def measure(self, stages: Array) -> Array:
+        predicted = stages[:, 0] > 0.0 if self.record.link == "logistic" else stages.argmax(axis=1)
+        return ((predicted == self._classes) * self._weights).sum(axis=1)
 
-
-def _validation_rows(booster: Booster) -> Dataset:
-    assert booster.dataset.validation is not None
-    return booster.dataset.validation
+    def score(self, measured: np.ndarray) -> float:
+        return int(measured) / self._total
 
 
-def _start_sums(shard: Shard, n_groups: int) -> None:
-    """Rows that fit in one block move to the backend, so that they cross only once."""
-    backend, table = shard.backend, shard.table
-    n_bytes = len(table) * len(table.schema) * table.dtype.itemsize
-    if n_bytes <= backend.block_bytes and not table.stays_sparse:
-        shard.table = Table(backend.asarray(table.block()), table.schema)
-    shard.raw_predictions = backend.xp.zeros((n_groups, len(table)))
+class _Class:
+    """The rows of one of two classes, in the order of the latest scores that it was given."""
+
+    def __init__(self, backend: Backend, examples: Examples, number: int) -> None:
+        rows = np.flatnonzero((examples.targets == number) & (examples.roles == TRAINING))
+        weights = _whole_weights(examples)[rows]
+        self.total, self.is_weighted = int(weights.sum()), examples.weights is not None
+        self._rows, self._weights = backend.asarray(rows), backend.asarray(weights)
+        self._running = backend.asarray(np.append(0, weights.cumsum()))
+        self.weights = self._weights
+
+    def sort(self, scores: Array) -> None:
+        self.scores = scores[self._rows]
+        if not self.is_weighted:
+            self.scores.sort()
+            return
+        order = self.scores.argsort()
+        self.scores, self.weights = self.scores[order], self._weights[order]
+        self._running[1:] = self.weights.cumsum()
+
+    def weight_before(self, scores: Array, side: str = "left") -> Array:
+        """The weight that is below each score or, on the right, at most equal to it."""
+        return self._running[self.scores.searchsorted(scores, side)]
 
 
-def _add_rounds(
-    shard: Shard, forest: Forest, n_rounds: int, limit: float | None = None
-) -> Iterator[tuple[slice, Array]]:
-    """Runs of a shard's rows, each with its (rounds, groups, rows) sums after a batch's rounds.
+class _OfOrder(Metric):
+    """A mean, over the second class's rows, of a share that follows from the scores' order."""
 
-    The rows walk the trees as in a prediction. Their bins would not do, since a threshold can lie
-    between two bins, where rows that the fit has not seen have values too.
-    """
-    backend, n_groups, n_features = (
-        shard.backend,
-        len(shard.raw_predictions),
-        len(shard.table.schema),
-    )
-    layout = Layout(forest.placed(backend.asarray))
-    values = backend.asarray(as_trees(forest, n_features).leaf_values())
-    row_bytes = _LEAF_BYTES * (n_rounds * n_groups + 1) + 8 * n_features
-    if limit is not None:
-        row_bytes *= max(int(backend.block_bytes * _BLOCK_SHARE // limit), 1)
-    for rows, block in row_blocks(backend, shard.table, row_bytes):
-        if n_rounds == 1:
-            stages = backend.accumulate(layout, values, block, n_groups).T[None]
-        else:
-            leaves = find_leaves(backend, layout, block).T
-            stages = values[:, 0][leaves].reshape(n_rounds, n_groups, -1)
-        before = shard.raw_predictions[:, rows]
-        for stage in stages:  # in the order of a prediction's additions
-            stage += before
-            before = stage
-        shard.raw_predictions[:, rows] = before
-        yield rows, stages
+    def __init__(self, rows: ScoredRows, booster: Booster) -> None:
+        super().__init__(rows, booster)
+        self.negative, self.positive = (_Class(self.backend, self.examples, n) for n in (0, 1))
+
+    @classmethod
+    def suits(cls, record: Record) -> bool:
+        return len(record.classes) == 1 and record.link == "logistic"
+
+    def measure(self, stages: Array) -> Array:
+        sums = self.backend.xp.zeros(len(stages), np.int64)
+        for index in range(len(stages) if self.is_defined() else 0):
+            self.negative.sort(stages[index, 0])
+            self.positive.sort(stages[index, 0])
+            sums[index] = np.rint(self.shares() * self.positive.weights).astype(np.int64).sum()
+        return sums
+
+    def score(self, measured: np.ndarray) -> float:
+        # Without its last digits, rounding cannot make one of two equally good rounds the better.
+        return round(int(measured) / self.positive.total, 12) if self.is_defined() else math.nan
+
+    def is_defined(self) -> bool:
+        return self.positive.total > 0
+
+    def shares(self) -> Array:
+        raise NotImplementedError
 
 
-def _validation_losses(
-    shard: Shard, forest: Forest, n_rounds: int, params: BoosterParams, limit: float | None
-) -> np.ndarray:
-    shard.examples = examples = shard.examples.placed(shard.backend.asarray)
-    exact_sums = (
-        shard_losses(shard.backend, examples[rows], params, stages)
-        for rows, stages in _add_rounds(shard, forest, n_rounds, limit)
-    )
-    return to_host(sum(exact_sums, next(exact_sums)))[:, TRAINING]
+class RocAuc(_OfOrder):
+    """The chance that a row of the second class outscores one of the first. A tie counts half."""
+
+    def is_defined(self) -> bool:
+        return self.positive.total > 0 and self.negative.total > 0
+
+    def shares(self) -> Array:
+        scores, negative = self.positive.scores, self.negative
+        doubled = negative.weight_before(scores) + negative.weight_before(scores, "right")
+        return doubled / float(2 * negative.total)
 
 
-def _first_sum(shard: Shard, params: BoosterParams) -> np.ndarray:
-    return to_host(sum_losses(shard.xp, shard.examples, params, _no_sums(shard)[None]))[0, TRAINING]
+class AveragePrecision(_OfOrder):
+    """The mean precision, with each row of the second class as the threshold."""
+
+    @classmethod
+    def suits(cls, record: Record) -> bool:
+        # To scikit-learn's scorer the label 1 is positive, even where it is the first class.
+        return super().suits(record) and record.classes[0].tolist()[0] != 1
+
+    def shares(self) -> Array:
+        scores = self.positive.scores
+        found = self.positive.total - self.positive.weight_before(scores)
+        return found / (found + (self.negative.total - self.negative.weight_before(scores)))
 
 
-def _first_losses(shard: Shard, params: BoosterParams) -> tuple[Array, Array, Array]:
-    losses = row_losses(shard.examples, params, _no_sums(shard))
-    return losses, shard.xp.zeros(len(losses), np.int8), shard.examples.roles == TRAINING
+class _MeanLoss(Metric):
+    """Minus a multiple of the mean of some objective's loss, which its kernel adds up."""
+
+    factor = 1
+
+    def __init__(self, rows: ScoredRows, booster: Booster) -> None:
+        super().__init__(rows, booster)
+        examples, objective = self.examples, self.objective()
+        counted = examples.targets[examples.roles == TRAINING]
+        objective.check_targets(counted.min(), counted.max(), "the scored y")
+        self._params = self.params._replace(objective=objective, base=0.0 * self.params.base)
+        self._placed = rows.examples.placed(self.backend.asarray)
+        weights = examples.weighted(np.ones(len(examples)))
+        self._weight = total_of(exact_sum(np, weights, examples.roles, N_ROLES)[TRAINING])
+
+    @classmethod
+    def suits(cls, record: Record) -> bool:
+        return not record.classes and len(record.base) == 1
+
+    def objective(self) -> objectives.Objective:
+        raise NotImplementedError
+
+    def measure(self, stages: Array) -> Array:
+        if self.record.link == "exp" and self._params.objective.link == "identity":
+            stages = objectives.capped_exp(stages)
+        return shard_losses(self.backend, self._placed, self._params, stages)[:, TRAINING]
+
+    def score(self, measured: np.ndarray) -> float:
+        return -float(self.factor * total_of(measured) / self._weight)
 
 
-def _no_sums(shard: Shard) -> Array:
-    return shard.xp.zeros((1, len(shard.examples)))
+class LogLoss(_MeanLoss):
+    @classmethod
+    def suits(cls, record: Record) -> bool:
+        return len(record.classes) == 1
+
+    def objective(self) -> objectives.Objective:
+        if self.record.link == "logistic":
+            return objectives.Logistic()
+        return objectives.Softmax(len(self.record.base))
+
+
+class MeanAbsoluteError(_MeanLoss):
+    factor = 2
+
+    def objective(self) -> objectives.Objective:
+        return objectives.AbsoluteError()
+
+
+class MeanSquaredError(_MeanLoss):
+    factor = 2
+
+    def objective(self) -> objectives.Objective:
+        return objectives.SquaredError()
+
+
+class RootMeanSquaredError(MeanSquaredError):
+    def score(self, measured: np.ndarray) -> float:
+        return -math.sqrt(-super().score(measured))
+
+
+class R2(MeanSquaredError):
+    def __init__(self, rows: ScoredRows, booster: Booster) -> None:
+        super().__init__(rows, booster)
+        y, weights = self.examples.targets, self.examples.weights
+        squares = np.square(y - np.average(y, weights=weights))
+        self._variance = float(np.average(squares, weights=weights))
+
+    def score(self, measured: np.ndarray) -> float:
+        error = -super().score(measured)
+        return 1.0 - error / self._variance if self._variance else float(error == 0)
+
+
+class PoissonDeviance(_MeanLoss):
+    factor = 2
+
+    @classmethod
+    def suits(cls, record: Record) -> bool:
+        return super().suits(record) and record.link == "exp"
+
+    def objective(self) -> objectives.Objective:
+        return objectives.Poisson()
+
+
+class GammaDeviance(PoissonDeviance):
+    def objective(self) -> objectives.Objective:
+        return objectives.Gamma()
+
+
+#: The names are those of scikit-learn's scorers, where it has one.
+METRICS: dict[str, type[Metric]] = {
+    "accuracy": Accuracy,
+    "average_precision": AveragePrecision,
+    "neg_log_loss": LogLoss,
+    "neg_mean_absolute_error": MeanAbsoluteError,
+    "neg_mean_gamma_deviance": GammaDeviance,
+    "neg_mean_poisson_deviance": PoissonDeviance,
+    "neg_mean_squared_error": MeanSquaredError,
+    "neg_root_mean_squared_error": RootMeanSquaredError,
+    "r2": R2,
+    "roc_auc": RocAuc,
+}
+
+
+def _whole_weights(examples: Examples) -> np.ndarray:
+    """int64 (rows,): the weights, in the finest unit at which they still add up exactly."""
+    weights = examples.weighted(np.ones(len(examples)))
+    exponent = _TOTAL_BITS - len(weights).bit_length() - math.frexp(weights.max())[1]
+    return np.ceil(np.ldexp(weights, exponent)).astype(np.int64)

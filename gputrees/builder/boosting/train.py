@@ -1,14 +1,16 @@
 """A gradient booster's fit, from the top."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from gputrees.backends.session import BoosterParams
+from gputrees.backends.session import BoosterParams, Boosts
 from gputrees.builder.boosting import checks, rounds, start
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.callbacks import Callback
 from gputrees.builder.boosting.features import params_for_views
+from gputrees.builder.boosting.running_sums import Checkpoint
 from gputrees.builder.dataset import Dataset
 from gputrees.data.ordering import warn_of_shared_bins
 from gputrees.data.views import Views, learn_views
@@ -65,7 +67,7 @@ def prepare(
     found = dataset.learn_ordering(params.many_categories, params.seed, is_warm=is_warm)
     if found is not None:
         views = learn_views(dataset.each_part, found, params.min_leaf_rows)
-        for rows in filter(None, (dataset, dataset.validation)):
+        for rows in (dataset, *dataset.watched.values()):
             rows.recode(views.for_prediction)
     return Booster(dataset, views, params_for_views(params, views), targets.weights, earlier)
 
@@ -83,12 +85,35 @@ def boost(booster: Booster, with_losses: bool) -> Iterator[Booster]:
 
     A session grows a batch of rounds at a time, so that a GPU need not wait for the host.
     """
-    dataset, views, params = booster.dataset, booster.views, booster.params
-    session = dataset.open_session(views, params, booster.earlier)
-    booster.start(rounds.loss_sums(dataset, params) if with_losses else None)
+    session = booster.dataset.open_session(booster.views, booster.params, booster.earlier)
+    booster.start(rounds.loss_sums(booster.dataset, booster.params) if with_losses else None)
     yield booster
-    numbers = range(booster.n_rounds, params.n_rounds)
-    for batch in rounds.grow_batches(session, dataset, params, views, numbers, with_losses):
+    usual = min(session.rounds_at_once, booster.most_at_once)
+    if booster.may_change_rate and booster.dataset.resources.memory_limit is not None:
+        usual = 1  # the limit has no room for a `Checkpoint`
+    session.rounds_at_once = usual
+    while (first := booster.n_rounds) < booster.params.n_rounds:
+        yield from _boost_at_one_rate(booster, session, with_losses)
+        if booster.learning_rate != booster.params.learning_rate:
+            booster.params = booster.params._replace(learning_rate=booster.learning_rate)
+            session.set_learning_rate(booster.learning_rate)
+            # The next rate is likely to last as long as this one did.
+            session.rounds_at_once = min(usual, booster.n_rounds - first)
+
+
+def _boost_at_one_rate(booster: Booster, session: Boosts, with_losses: bool) -> Iterator[Booster]:
+    """The rounds until a callback changes the rate. The rest of that batch is then taken back."""
+    params = booster.params
+    grow = partial(rounds.grow_batches, session, booster.dataset, params, booster.views)
+    may_take_back = booster.may_change_rate and session.rounds_at_once > 1
+    checkpoint = Checkpoint(booster) if may_take_back else None
+    for batch in grow(range(booster.n_rounds, params.n_rounds), with_losses):
         for index in range(batch.n_rounds):
             booster.add(batch, index)
             yield booster
+            if booster.learning_rate != params.learning_rate:
+                if checkpoint and index + 1 < batch.n_rounds:
+                    checkpoint.replay(grow(range(checkpoint.n_rounds, booster.n_rounds), False))
+                return
+        if checkpoint:
+            checkpoint.save()

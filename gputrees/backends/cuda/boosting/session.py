@@ -85,6 +85,13 @@ class CudaSession(CudaRows):
     def grow(self, tree: int) -> GrownTree:
         return self._grow(range(tree, tree + 1), [])[0]
 
+    def set_learning_rate(self, learning_rate: float) -> None:
+        self.params = self.params._replace(learning_rate=learning_rate)
+        # Prepared launches read this record each time, but a captured graph has copied it.
+        self.params_struct.record["learning_rate"] = learning_rate
+        self.params_struct.record["largest_step"] = self.params.largest_step
+        self._sequences.clear()
+
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
         n_groups = len(self.params.base)
         numbers = range(rounds.start * n_groups, rounds.stop * n_groups)

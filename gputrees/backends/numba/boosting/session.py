@@ -125,6 +125,10 @@ class NumbaSession:
         ]
         self._n_nodes = 0
 
+    def set_learning_rate(self, learning_rate: float) -> None:
+        self.params = self.params._replace(learning_rate=learning_rate)
+        self._search = self._search._replace(largest_step=float(self.params.largest_step))
+
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], np.ndarray]:
         n_groups = len(self.raw_predictions)
         trees = range(rounds.start * n_groups, rounds.stop * n_groups)

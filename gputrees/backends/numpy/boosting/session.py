@@ -81,5 +81,8 @@ class NumpySession(NumpyRows):
             self, tree, self.params, self.schedule, Scanner(self.data.bins, self.params)
         )
 
+    def set_learning_rate(self, learning_rate: float) -> None:
+        self.params = self.params._replace(learning_rate=learning_rate)
+
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], None]:
         return boost_in_steps(self, rounds, self.params), None

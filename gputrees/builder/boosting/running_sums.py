@@ -1,0 +1,86 @@
+"""What a booster's trees add up to for watched rows, which have no session of their own."""
+
+from collections.abc import Iterable, Iterator
+
+from gputrees.arrays import Array
+from gputrees.builder.boosting.assembly import as_trees
+from gputrees.builder.boosting.booster import Booster
+from gputrees.builder.boosting.rounds import RoundBatch
+from gputrees.builder.shards import Shard
+from gputrees.data.table import Table
+from gputrees.model.forest import Forest
+from gputrees.model.layout import Layout
+from gputrees.prediction.blocks import row_blocks
+from gputrees.prediction.leaves import find_leaves
+
+_LEAF_BYTES = 32  # a row's leaf in one tree, its index and its value
+_BLOCK_SHARE = 16  # a block of watched rows takes one part in this many of a `memory_limit`
+
+
+def start_sums(shard: Shard, n_groups: int) -> None:
+    """Rows that fit in one block move to the backend, so that they cross only once."""
+    backend, table = shard.backend, shard.table
+    n_bytes = len(table) * len(table.schema) * table.dtype.itemsize
+    if n_bytes <= backend.block_bytes and not table.stays_sparse:
+        shard.table = Table(backend.asarray(table.block()), table.schema)
+    shard.raw_predictions = backend.xp.zeros((n_groups, len(table)))
+
+
+def add_rounds(
+    shard: Shard, forest: Forest, n_rounds: int, limit: float | None
+) -> Iterator[tuple[slice, Array]]:
+    """Runs of a shard's rows, each with its (rounds, groups, rows) sums after a batch's rounds.
+
+    The rows walk the trees as in a prediction. Their bins would not do, since a threshold can lie
+    between two bins, where rows that the fit has not seen have values too.
+    """
+    backend, n_features = shard.backend, len(shard.table.schema)
+    n_groups = len(shard.raw_predictions)
+    layout = Layout(forest.placed(backend.asarray))
+    values = backend.asarray(as_trees(forest, n_features).leaf_values())
+    row_bytes = _LEAF_BYTES * (n_rounds * n_groups + 1) + 8 * n_features
+    row_bytes *= backend.block_bytes // block_bytes(backend.block_bytes, limit)
+    for rows, block in row_blocks(backend, shard.table, row_bytes):
+        if n_rounds == 1:
+            stages = backend.accumulate(layout, values, block, n_groups).T[None]
+        else:
+            leaves = find_leaves(backend, layout, block).T
+            stages = values[:, 0][leaves].reshape(n_rounds, n_groups, -1)
+        before = shard.raw_predictions[:, rows]
+        for stage in stages:  # in the order of a prediction's additions
+            stage += before
+            before = stage
+        shard.raw_predictions[:, rows] = before
+        yield rows, stages
+
+
+def block_bytes(usual: int, limit: float | None) -> int:
+    """The memory for a step on watched rows, given the backend's own and the `memory_limit`."""
+    return usual if limit is None else max(min(usual, int(limit // _BLOCK_SHARE)), 1)
+
+
+class Checkpoint:
+    """A copy of the session's and the watched rows' sums between two batches, in this process."""
+
+    def __init__(self, booster: Booster) -> None:
+        self.booster = booster
+        self._shards = [rows.each(lambda shard: shard)[0] for rows in booster.followers]
+        self._sums = booster.dataset.each(lambda shard: shard.session.raw_predictions)
+        self._sums += [shard.raw_predictions for shard in self._shards]
+        self._copies = [sums.copy() for sums in self._sums]
+        self.n_rounds = booster.n_rounds
+
+    def save(self) -> None:
+        """Move it to the present."""
+        self.n_rounds = self.booster.n_rounds
+        for copy, sums in zip(self._copies, self._sums, strict=True):
+            copy[...] = sums
+
+    def replay(self, batches: Iterable[RoundBatch]) -> None:
+        """Go back to it, and take in some batches that the session grows from there."""
+        for copy, sums in zip(self._copies, self._sums, strict=True):
+            sums[...] = copy
+        for batch in batches:
+            for shard in self._shards:
+                for _ in add_rounds(shard, batch.forest, batch.n_rounds, limit=None):
+                    pass
