@@ -14,6 +14,7 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from gputrees.arrays import Array, Place, as_float64, beside, on_device, to_host
+from gputrees.data.extras import EXTRA_READERS
 from gputrees.data.frames import as_frame, is_missing
 
 _COUNTABLE_RANGE = 2**16  # integer labels this close together are counted rather than sorted
@@ -170,6 +171,8 @@ def read_extras(extras: Extras, n_rows: int, place: Place = to_host) -> dict[str
 
 
 def _read_extra(values: Any, name: str, n_rows: int, place: Place) -> Array:
+    if name in EXTRA_READERS:
+        values = EXTRA_READERS[name](values)
     if not on_device(values) or not values.ndim:
         values = np.asarray(to_host(values))
         values = np.full(n_rows, values) if values.ndim == 0 else values
