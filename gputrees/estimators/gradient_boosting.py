@@ -16,14 +16,17 @@ from gputrees.builder.boosting.train import train
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.checks import check_finite, expect
 from gputrees.data.examples import HELD_OUT
-from gputrees.estimators.boosted import Boosted, BoostedClassifier
+from gputrees.estimators.boosted_answers import (
+    GradientBoosted,
+    GradientBoostedClassifier,
+    GradientBoostedRegressor,
+)
 from gputrees.estimators.constraints import interaction_sets, monotonic_directions
 from gputrees.estimators.ensemble import tree_like
 from gputrees.estimators.fitting import Start, fitted_record, fitting, progress_bar, store
 from gputrees.estimators.growth import class_weights
 from gputrees.estimators.monitor import Monitor
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, key_of, words
-from gputrees.estimators.supervised import Regressor
 from gputrees.estimators.tree import DecisionTree, DecisionTreeRegressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -33,7 +36,7 @@ _AUTO_STOPPING_ROWS = 10_000
 
 
 @dataclass(repr=False, eq=False)
-class HistGradientBoosting(Boosted):
+class HistGradientBoosting(GradientBoosted):
     """What the gradient boosters share."""
 
     loss: str = "log_loss"
@@ -236,7 +239,7 @@ class HistGradientBoosting(Boosted):
 @documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class HistGradientBoostingClassifier(BoostedClassifier, HistGradientBoosting):
+class HistGradientBoostingClassifier(GradientBoostedClassifier, HistGradientBoosting):
     """Gradient boosting for classes: each round adds small trees that lower the log loss."""
 
     class_weight: Any = None
@@ -260,7 +263,7 @@ class HistGradientBoostingClassifier(BoostedClassifier, HistGradientBoosting):
 @documented
 @loadable
 @dataclass(repr=False, eq=False)
-class HistGradientBoostingRegressor(Regressor, HistGradientBoosting):
+class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosting):
     """Gradient boosting for values: each round adds a small tree that lowers the loss."""
 
     loss: str = "squared_error"

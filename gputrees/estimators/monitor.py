@@ -220,7 +220,5 @@ def _checked_scorer(name: Any, scorer: Any) -> Any:
 def _checked_callbacks(callbacks: Any) -> list[Callable[..., Any]]:
     listed = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
     if callbacks is not None and not all(map(callable, listed)):
-        raise TypeError(
-            f"callbacks must be a list of functions, not {callbacks!r}."
-        )
+        raise TypeError(f"callbacks must be a list of functions, not {callbacks!r}.")
     return [] if callbacks is None else list(listed)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
 
 from gputrees.data.schema import default_names
 from gputrees.explain.wording import OR_MISSING, TreeWording, check_count, chosen_names, described
@@ -164,25 +165,59 @@ def plot_importances(
 
 
 def plot_learning_curve(
-    estimator: Any, X: Any, y: Any, *, out_of_bag: bool | None = None, ax: Any = None, **line: Any
+    estimator: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    out_of_bag: bool | None = None,
+    metric: str | None = None,
+    ax: Any = None,
+    **line: Any,
 ) -> Any:
     """Draw an ensemble's `error_curve` against its number of members, and return the axes.
 
     On a bootstrapped ensemble's training rows that is the out-of-bag error, and otherwise the
-    staged error. Other keywords, such as `label`, go to `Axes.plot`.
+    staged error. With no rows, it draws a gradient booster's `history_`: a line for each set that
+    has the `metric`, which by default is the last set's first. Other keywords, such as `label`, go
+    to `Axes.plot`.
     """
     if not hasattr(estimator, "error_curve"):
         raise TypeError(f"Expected one of gputrees' ensembles, not {described(estimator)}.")
-    curve = estimator.error_curve(X, y, out_of_bag=out_of_bag)
+    if X is None and y is None:
+        metric, curves = _recorded_curves(estimator, metric)
+        unit = "rounds"
+    elif metric is not None:
+        raise ValueError("metric chooses from history_, which is drawn only without X and y.")
+    else:
+        curve = estimator.error_curve(X, y, out_of_bag=out_of_bag)
+        curves = {"out-of-bag" if curve.out_of_bag else "staged": curve.errors}
+        metric = "error rate" if is_classifier(estimator) else "mean squared error"
+        unit = "trees" if hasattr(estimator, "fingerprint") else "members"
     ax = axes_or_new(ax, height=3.6)
-    line.setdefault("label", "out-of-bag" if curve.out_of_bag else "staged")
-    ax.plot(np.arange(1, len(curve.errors) + 1), curve.errors, **line)
-    ax.set_xlabel("number of trees" if hasattr(estimator, "fingerprint") else "number of members")
-    ax.set_ylabel("error rate" if is_classifier(estimator) else "mean squared error")
+    for label, scores in curves.items():
+        ax.plot(np.arange(1, len(scores) + 1), scores, **{"label": label} | line)
+    ax.set_xlabel(f"number of {unit}")
+    ax.set_ylabel(metric, **AS_TEXT)
     ax.xaxis.get_major_locator().set_params(integer=True)
     for text in ax.legend().get_texts():
         text.set(**AS_TEXT)
     return ax
+
+
+def _recorded_curves(estimator: Any, metric: str | None) -> tuple[str, dict[str, np.ndarray]]:
+    """A metric of `history_`, and its scores on each set that has it."""
+    check_is_fitted(estimator)
+    if not (history := getattr(estimator, "history_", None)):
+        raise ValueError(
+            "This model has no history_ to draw. Pass X and y, or fit a gradient booster with "
+            "eval_set or metrics."
+        )
+    *_, last = history.values()
+    metric = next(iter(last)) if metric is None else metric
+    if not (curves := {rows: own[metric] for rows, own in history.items() if metric in own}):
+        known = sorted({name for own in history.values() for name in own})
+        raise ValueError(f"history_ has no metric {metric!r}, but only {known}.")
+    return metric, curves
 
 
 def axes_or_new(ax: Any, height: float) -> Any:

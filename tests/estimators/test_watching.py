@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.metrics import get_scorer, log_loss
 
 import gputrees as gt
 from gputrees.builder.boosting.metrics import METRICS
-from tests.support import fit_everywhere, noisy
+from tests.support import fit_everywhere, name_of, noisy
 
 SMALL = {"max_iter": 4, "max_leaf_nodes": 4, "max_bins": 16, "random_state": 0}
 CLASSIFIER = gt.HistGradientBoostingClassifier(early_stopping=False, **SMALL)
@@ -153,3 +154,38 @@ X, Y = noisy(60)
 def test_bad_arguments_are_explained(given, error, message):
     with pytest.raises(error, match=message):
         clone(CLASSIFIER).set_params(backend="numpy").fit(X, Y, **given)
+
+
+def test_the_learning_curve_without_rows_is_the_history():
+    model = clone(CLASSIFIER).fit(X, Y, eval_set={"new": noisy(50)}, metrics=["roc_auc", "loss"])
+    for asked, metric in ((None, "roc_auc"), ("loss", "loss")):
+        ax = gt.plot_learning_curve(model, metric=asked, ax=Figure().subplots())
+        drawn = {line.get_label(): line.get_ydata() for line in ax.lines}
+        np.testing.assert_equal(drawn, {rows: own[metric] for rows, own in model.history_.items()})
+        assert ax.get_ylabel() == metric
+    with pytest.raises(ValueError, match="no metric 'f1'"):
+        gt.plot_learning_curve(model, metric="f1")
+    with pytest.raises(ValueError, match="no history_"):
+        gt.plot_learning_curve(model.fit(X, Y))
+
+
+@pytest.mark.parametrize("estimator", [CLASSIFIER, REGRESSOR], ids=name_of)
+def test_n_iter_predicts_as_a_shorter_fit_does(backend, estimator):
+    X, y = noisy(100, classes=3)
+    model = clone(estimator).set_params(backend="numpy").fit(X, y).set_params(backend=backend)
+    for n_iter in (2, 2, 4, 1):
+        short = clone(estimator).set_params(backend="numpy", max_iter=n_iter).fit(X, y)
+        for name in {"predict", "predict_proba", "decision_function"} & set(dir(model)):
+            found = getattr(model, name)(X, n_iter=n_iter)
+            np.testing.assert_array_equal(found, getattr(short, name)(X))
+    assert model.n_iter_ == 4
+    for n_iter in (0, 5, 1.0):
+        with pytest.raises(ValueError, match=r"'n_iter'.*\[1, 4\]"):
+            model.predict(X, n_iter=n_iter)
+
+
+def test_apply_finds_the_leaves_whose_values_add_up_to_the_prediction(backend):
+    model = clone(REGRESSOR).set_params(backend="numpy").fit(X, Y)
+    leaves = model.set_params(backend=backend).apply(X)
+    values = [tree.tree_.value[own, 0, 0] for tree, own in zip(model, leaves.T, strict=True)]
+    assert Y.mean() + np.sum(values, axis=0) == pytest.approx(model.predict(X))
