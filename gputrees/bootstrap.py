@@ -6,7 +6,7 @@ import numpy as np
 
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import in_kind
-from gputrees.backends import select_backend
+from gputrees.backends import device_of, select_backend
 from gputrees.builder.sampling import RowSampler
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import read_weights
@@ -41,7 +41,8 @@ def bootstrap_indices(
     int64 array of shape (n_samples, n_draws), on the device if `weights` is.
     """
     sampler, keys = _plan("bootstrap_indices", n_rows, n_samples, n_draws, weights, random_state)
-    return in_kind(sampler.indices(select_backend(backend), keys), weights)
+    with device_of(None):
+        return in_kind(sampler.indices(select_backend(backend), keys), weights)
 
 
 def bootstrap_counts(
@@ -60,7 +61,8 @@ def bootstrap_counts(
     int32 array of shape (n_samples, n_rows), on the device if `weights` is.
     """
     sampler, keys = _plan("bootstrap_counts", n_rows, n_samples, n_draws, weights, random_state)
-    return in_kind(sampler.counts(select_backend(backend), keys), weights)
+    with device_of(None):
+        return in_kind(sampler.counts(select_backend(backend), keys), weights)
 
 
 def _plan(

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from distributed import Actor, Future, get_client, get_worker, wait
 
 from gputrees.arrays import spans
-from gputrees.backends import Resources
+from gputrees.backends import Resources, device_of
 from gputrees.dask import tasks
 from gputrees.dask.table import SpreadTable
 from gputrees.dask.worker import Partition, WorkerState
@@ -91,8 +91,9 @@ class WorkerActor:
     def run(self, calls: list[Call], followers: range, combine: Combine | None) -> Any:
         """The answer to the last call, combined with those of some numbered peers."""
         replies = _relay(self.state.peers, followers, calls, combine)
-        for step, arguments in calls:
-            answer = step(self.state, *arguments)
+        with device_of(None):  # for its advice, if a GPU's memory runs out
+            for step, arguments in calls:
+                answer = step(self.state, *arguments)
         return combine([answer, *map(Reply.result, replies)]) if combine and replies else answer
 
     async def serve(self, step: Callable[..., Any], *arguments: Any) -> Any:

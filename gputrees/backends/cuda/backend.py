@@ -1,9 +1,7 @@
 """The `Backend` protocol, on a GPU."""
 
-import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Concatenate, ParamSpec, TypeVar
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -29,31 +27,6 @@ from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
 from gputrees.model.record import Model
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-@contextmanager
-def _explaining_memory(backend: "CudaBackend") -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        allocation.explain_if_out_of_memory(backend.device.driver, error)
-        raise
-
-
-def _explains_memory(
-    method: Callable[Concatenate["CudaBackend", _Arguments], _Result],
-) -> Callable[Concatenate["CudaBackend", _Arguments], _Result]:
-    @functools.wraps(method)
-    def guarded(
-        self: "CudaBackend", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
-    ) -> _Result:
-        with _explaining_memory(self):
-            return method(self, *args, **kwargs)
-
-    return guarded
-
 
 class CudaBackend:
     """See `gputrees.backends.protocol.Backend`."""
@@ -66,28 +39,23 @@ class CudaBackend:
         self.place = (self.name, device.driver.number)
         self.transit_bytes = device.tuning.transit_bytes
 
-    @_explains_memory
     def asarray(self, array: Array) -> Array:
         return self.device.asarray(array, self._n_threads)
 
-    @_explains_memory
     def persist(self, array: Array) -> Array:
         return self.device.persist(array, self._n_threads)
 
     def stream(self, blocks: Iterable[Array]) -> Generator[Array, None, None]:
-        with _explaining_memory(self):
-            yield from self.device.stream(blocks, self._n_threads)
+        return self.device.stream(blocks, self._n_threads)
 
     def fetch(self, results: Iterable[Array]) -> Iterator[np.ndarray]:
         return download_each(results, self.device.driver, 2 * self.transit_bytes)
 
-    @contextmanager
-    def device_lock(self) -> Iterator[None]:
-        with self.device.turn, _explaining_memory(self):
-            yield
+    def device_lock(self) -> AbstractContextManager[object]:
+        return self.device.lock
 
     def free_bytes(self) -> int:
-        with self.device.turn:  # what another fit takes during its turn is soon free again
+        with self.device.lock:  # what another fit takes under the lock is soon free again
             return allocation.free_bytes(self.device.driver)
 
     def workspace(
@@ -100,19 +68,15 @@ class CudaBackend:
     ) -> Workspace:
         return plan.workspace(self.device, n_rows, bins, targets, params, n_stored is not None)
 
-    @_explains_memory
     def sort(self, block: Array) -> SortedColumns:
         return binning.sort(self.device, [self.asarray(block)], block.shape)
 
-    @_explains_memory
     def sort_pieces(self, pieces: Iterable[Array], shape: tuple[int, int]) -> SortedColumns:
         return binning.sort(self.device, pieces, shape)
 
-    @_explains_memory
     def bin(self, block: Array, bins: Bins, out: Array) -> None:
         binning.bin_block(self.device, self.asarray(block), bins, out)
 
-    @_explains_memory
     def draw_counts(
         self, keys: np.ndarray, n_rows: int, n_draws: int, cumulative: Array | None
     ) -> Array:
@@ -126,14 +90,12 @@ class CudaBackend:
         )
         return counts
 
-    @_explains_memory
     def grow(
         self, data: BinnedRows, targets: Targets, batch: TreeBatch, params: TreeParams
     ) -> Forest:
-        with self.device.turn:
+        with self.device.lock:
             return grow.grow(self.device, data, targets, batch, params)
 
-    @_explains_memory
     def boost_stumps(
         self,
         data: BinnedRows,
@@ -142,10 +104,9 @@ class CudaBackend:
         params: TreeParams,
         learning_rate: float,
     ) -> tuple[Forest, np.ndarray]:
-        with self.device.turn:
+        with self.device.lock:
             return stumps.boost_stumps(self.device, data, targets, batch, params, learning_rate)
 
-    @_explains_memory
     def weigh_errors(
         self, predicted: Array, truth: Array, weights: Array, loss: str
     ) -> tuple[float, Callable[[float], Array]]:
@@ -156,21 +117,17 @@ class CudaBackend:
     ) -> int:
         return session_bytes(self.device.tuning, n_rows, bins, params)
 
-    @_explains_memory
     def open_session(
         self, data: BinnedRows, examples: Examples, params: BoosterParams, spare_bytes: int
     ) -> Session:
         return CudaSession(self.device, data, examples, params, spare_bytes)
 
-    @_explains_memory
     def sum_losses(self, examples: Examples, params: BoosterParams, sums: Array) -> Array:
         return sum_losses(self.device, examples, params, sums)
 
-    @_explains_memory
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:
         return traverse.apply(self.device, layout, rows)
 
-    @_explains_memory
     def accumulate(
         self,
         layout: Layout,
@@ -181,17 +138,14 @@ class CudaBackend:
     ) -> Array:
         return traverse.accumulate(self.device, layout, leaf_values, rows, n_groups, chosen)
 
-    @_explains_memory
     def finish(self, model: Model, sums: Array, step: Finish) -> Array:
         return finish(self.device, model, sums, step)
 
-    @_explains_memory
     def leaf_spans(self, forest: Forest) -> Array:
         return traverse.leaf_spans(self.device, forest)
 
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [job(item) for item in items]  # the device and the stream are this thread's
 
-    @_explains_memory
     def shap(self, branches: Branches, rows: Array) -> Array:
         return shap.shap(self.device, branches, rows)

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -53,7 +53,7 @@ class Device:
         self.driver, self.xp, self.properties = driver, driver.xp, driver.properties
         self.tuning = tuning or Tuning()
         #: Held by the fit that is planning with this GPU's free memory, or using it.
-        self.turn = threading.RLock()
+        self.lock = threading.RLock()
         self._uploader = Uploader(driver, self.tuning.piece_bytes)
         self._modules: dict[tuple[str, ...], Kernels] = {}
         self.serve_downloads()
@@ -84,7 +84,7 @@ class Device:
         self.driver.record().synchronize()
         return kept
 
-    def stream(self, blocks: Iterable[Array], n_threads: int) -> Iterator[Array]:
+    def stream(self, blocks: Iterable[Array], n_threads: int) -> Generator[Array, None, None]:
         """Each block on this device. While the caller works on one, a thread sends the next."""
         arrivals: list[Callable[[], Array]] = []
         try:

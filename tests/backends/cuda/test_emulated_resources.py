@@ -14,6 +14,7 @@ from gputrees import RandomForestClassifier
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.sampling import draw_rows
 from gputrees.arrays import to_host
+from gputrees.backends import device_of
 from gputrees.backends.cuda import binning
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.backend import CudaBackend
@@ -133,7 +134,11 @@ def test_worker_threads_never_switch_back_to_the_first_gpu(cuda):
 
 def test_a_block_that_does_not_fit_is_explained(cuda):
     before = CARD.used_bytes
-    with CARD.capped(100_000), pytest.raises(MemoryError, match=r"GPU.*memory_limit"):
+    with (
+        CARD.capped(100_000),
+        pytest.raises(MemoryError, match=r"GPU.*memory_limit"),
+        device_of(None),
+    ):
         next(cuda.stream(np.ones((5, 4000, 2))))
     assert CARD.used_bytes == before
 
@@ -199,7 +204,8 @@ def test_deep_trees_on_many_rows_fit_a_budget(task, n_rows, budget):
 def test_running_out_of_memory_is_explained_and_leaves_nothing_behind(cuda):
     case = make_case(n_rows=2000, max_depth=2)
     arguments, before = case.arguments(cuda), CARD.used_bytes
-    with CARD.capped(100_000), pytest.raises(MemoryError, match=r"GPU.*memory_limit") as caught:
+    explained = pytest.raises(MemoryError, match=r"GPU.*memory_limit")
+    with CARD.capped(100_000), explained as caught, device_of(None):
         cuda.grow(*arguments)
     assert caught.value.__traceback__ is not None  # still held, as by a notebook
     assert CARD.used_bytes == before
@@ -258,6 +264,12 @@ def test_running_out_of_memory_after_the_fit_is_explained(cuda, question):
     model = gt.RandomForestRegressor(2, max_depth=2, keep_targets=True, backend="cuda").fit(X, y)
     with CARD.capped(0), pytest.raises(MemoryError, match=r"GPU.*memory_limit"):
         question(model, X)
+
+
+@pytest.mark.parametrize("draw", [gt.bootstrap_counts, gt.bootstrap_indices])
+def test_running_out_of_memory_for_a_bootstrap_is_explained(cuda, draw):
+    with CARD.capped(0), pytest.raises(MemoryError, match="The GPU ran out of memory"):
+        draw(1000, backend="cuda")
 
 
 def test_a_fit_plans_its_batches_within_what_is_free(cuda):

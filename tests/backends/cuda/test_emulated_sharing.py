@@ -140,7 +140,7 @@ def test_fits_at_the_same_time_take_turns(cuda):
 
 def test_no_other_thread_plans_during_a_turn(cuda):
     with ThreadPoolExecutor(1) as other, cuda.device_lock():
-        assert not other.submit(cuda.device.turn.acquire, blocking=False).result()
+        assert not other.submit(cuda.device.lock.acquire, blocking=False).result()
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,8 @@ def test_a_fit_shrinks_its_work_when_memory_goes_elsewhere(cuda, stage, room):
 
 def test_a_sort_without_room_for_its_workspace_is_explained(cuda):
     block = cuda.asarray(np.zeros((1000, 4), np.float32))
-    with CARD.capped(40_000), pytest.raises(MemoryError, match=r"GPU.*bad_alloc.*memory_limit"):
+    explained = pytest.raises(MemoryError, match=r"GPU.*bad_alloc.*memory_limit")
+    with CARD.capped(40_000), explained, device_of(block):
         cuda.sort(block)
 
 
