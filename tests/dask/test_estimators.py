@@ -120,15 +120,14 @@ def test_warm_start(client):
     assert model.fingerprint() == whole.fingerprint()
 
 
-def test_workers_exchange_only_binned_rows(client):
+def test_raw_rows_stay_on_their_workers(client):
     rows, y = numeric_data(3000)
     placed = zip(np.split(rows, 3), client.nthreads(), strict=True)
     parts = [client.scatter(part, workers=[worker]) for part, worker in placed]
     X = da.concatenate([da.from_delayed(part, (1000, 5), float) for part in parts])
     arrivals(client)
     gd.RandomForestClassifier(6, max_depth=2, oob_score=True).fit(X, y)
-    moved = {key_split(key) for keys in arrivals(client).values() for key in keys}
-    assert {"bin_part", "join_cells"} <= moved <= {"bin_part", "join_cells", "pack_draws", "sent"}
+    assert not any(arrivals(client).values())
 
 
 def test_prediction_is_lazy_and_sends_the_model_once(client, tmp_path):
@@ -219,13 +218,12 @@ class KillOnce(WorkerPlugin):
             psutil.Process().kill()
 
 
-@pytest.mark.parametrize("task", ["bin_part", "grow_share"])
-def test_a_worker_killed_in_mid_fit_changes_nothing(client, task, tmp_path):
+def test_a_worker_killed_as_it_reads_rows_changes_nothing(client, tmp_path):
     X, y = numeric_data(2000)
     client.wait_for_workers(3)
     before = set(client.nthreads())
-    client.register_plugin(KillOnce(task, tmp_path / "killed"), name="kill")
-    spread = X if task == "grow_share" else da.from_array(X, (250, 5))
+    client.register_plugin(KillOnce("encode", tmp_path / "killed"), name="kill")
+    spread = da.from_array(X, (250, 5))
     assert_same_fit(gd.RandomForestClassifier(12, oob_score=True), (X, y), (spread, y))
     client.wait_for_workers(3)
     client.unregister_worker_plugin("kill")

@@ -111,7 +111,7 @@ def test_the_scores_are_the_losses_of_the_stages():
     held = [-log_loss(y_val, p, sample_weight=weights) for p in model.staged_predict_proba(X_val)]
     np.testing.assert_allclose(model.train_score_[1:], train, rtol=1e-6)
     np.testing.assert_allclose(model.validation_score_[1:], held, rtol=1e-6)
-    assert max(held[-3:]) <= held[-4] + model.tol
+    assert max(held) == held[-1]
     assert len(held) == model.n_iter_ < 200
     plain = small(Classifier, learning_rate=0.5, max_iter=model.n_iter_).fit(X, y)
     assert plain.fingerprint() == model.fingerprint()
@@ -176,6 +176,7 @@ def test_a_warm_start_gives_the_model_of_one_fit(scoring):
     np.testing.assert_array_equal(warm.validation_score_, model.validation_score_)
     np.testing.assert_allclose(warm.feature_importances_, model.feature_importances_)
     assert warm.fit(frame, labels, weights).fingerprint() == model.fingerprint()
+    warm.set_params(early_stopping=False).fit(frame, labels, weights)
     with pytest.raises(ValueError, match="max_iter=3 must be larger"):
         warm.set_params(max_iter=3).fit(frame, labels)
 

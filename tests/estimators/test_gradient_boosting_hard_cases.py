@@ -54,11 +54,13 @@ def test_the_weights_unit_does_not_matter(scale):
     np.testing.assert_allclose(model.fit(X, y, weights * scale).predict_proba(X), expected, 1e-5)
 
 
-@pytest.mark.parametrize("parameters", [{"loss": "absolute_error"}, {"loss": "quantile"}])
+@pytest.mark.parametrize(
+    "parameters", [{"loss": "absolute_error"}, {"loss": "quantile", "quantile": 0.7}]
+)
 @pytest.mark.parametrize("held_out", [0.1, 0.5, None])
 def test_one_wild_target_does_not_spoil_a_quantile(parameters, held_out):
     X, y = noisy(1000, classes=0)
-    model = Regressor(quantile=0.7, max_iter=40, early_stopping=True, random_state=0, **parameters)
+    model = Regressor(max_iter=40, early_stopping=True, random_state=0, **parameters)
     model.set_params(validation_fraction=held_out)
     expected = np.abs(model.fit(X, y).predict(X) - y).mean()
     wild = np.where(np.arange(len(y)) == 7, 1e20, y)

@@ -19,7 +19,7 @@ from gputrees.backends.session import (
 from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.examples import Examples
 
-_ROW_BYTES = 172  # a row's gradient pairs and place, and the temporary arrays of its derivatives
+_ROW_BYTES = 140  # a row's gradient pair and place, and the temporary arrays of making them
 _GROUP_BYTES = 64  # its sum and derivatives in one group, and their temporary arrays
 _CELL_BYTES = 24  # the temporary arrays of counting
 _FEATURE_BYTES = 40  # those of ranking the features
