@@ -5,6 +5,7 @@ from gputrees import tree as tree
 from gputrees.backends.protocol import BackendUnavailableError
 from gputrees.bootstrap import bootstrap_counts, bootstrap_indices
 from gputrees.builder.boosting.callbacks import Round
+from gputrees.data.files import Files
 from gputrees.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gputrees.estimators.bagging import BaggingClassifier, BaggingRegressor
 from gputrees.estimators.embedding import ForestEmbedding
@@ -50,6 +51,7 @@ __all__ = [
     "ExtraTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "Files",
     "ForestEmbedding",
     "ForestImputer",
     "HardExampleBoostingClassifier",

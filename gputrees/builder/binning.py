@@ -21,6 +21,7 @@ from gputrees.data.bins import (
 )
 from gputrees.data.schema import Schema
 from gputrees.data.sparse_bins import CountedColumns, bin_sparse_rows, without_rare_columns
+from gputrees.data.spill import SpilledMatrix
 from gputrees.data.table import Table
 
 # Sorting a block takes about this many times its size, and at worst twice that: the block, the next
@@ -85,7 +86,8 @@ def _bin_within(
     if is_dense and counted is None and (runs := _pieces(backend, table, max_bins, spare)):
         return _bin_on_arrival(backend, table, max_bins, runs)
     # A table that is not of floats stays where it is, and each block is converted on its way.
-    if is_dense and table.matrix.nbytes <= spare // 2 and table.matrix.dtype == table.dtype:
+    is_array = is_dense and not isinstance(table.matrix, SpilledMatrix)
+    if is_array and table.matrix.nbytes <= spare // 2 and table.matrix.dtype == table.dtype:
         placed = backend.asarray(table.matrix)
         spare -= placed.nbytes * (on_device(placed) and not on_device(table.matrix))
         table = Table(placed, table.schema)

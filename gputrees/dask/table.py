@@ -15,9 +15,9 @@ from sklearn.utils import _safe_indexing
 
 from gputrees.arrays import spans, to_host
 from gputrees.dask import tasks
-from gputrees.dask.schema import learn_schema, sketch
 from gputrees.data.reading import Reader
 from gputrees.data.schema import Schema
+from gputrees.data.sketch import learn_schema, sketch
 from gputrees.data.table import Table, read_table
 from gputrees.model.forest import offsets_of
 

@@ -110,10 +110,10 @@ def warn_if_header_misread(names: Sequence[str]) -> None:
 
 def warn_if_totals(matrix: np.ndarray, names: Sequence[str], features: Sequence[int]) -> None:
     """Warn if the last row holds the sum of one of these columns, as a spreadsheet's may."""
-    above, last = matrix[:-1], matrix[-1].astype(np.float64)
-    largest = np.fmax.reduce(abs(above[:_GLANCE].astype(np.float64)), initial=0.0)
+    first, last = matrix[: min(len(matrix) - 1, _GLANCE)], matrix[-1:][0].astype(np.float64)
+    largest = np.fmax.reduce(abs(first.astype(np.float64)), initial=0.0)
     for feature in sorted(set(features) & set(np.flatnonzero(abs(last) / 2 > largest).tolist())):
-        terms = np.nan_to_num(above[:, feature].astype(np.float64))
+        terms = np.nan_to_num(matrix[:-1, feature].astype(np.float64))
         with np.errstate(all="ignore"):
             is_sum = abs(terms.sum() / last[feature] - 1) < 1e-6
         if is_sum and np.count_nonzero(terms) >= _FEWEST_TERMS:

@@ -20,6 +20,7 @@ from gputrees.arrays import Array, Place, to_host
 from gputrees.data.level_sums import N_FOLDS, Extent, LevelSums, statistics_of
 from gputrees.data.schema import Schema, column_label
 from gputrees.data.sparse import with_full_columns
+from gputrees.data.spill import SpilledMatrix
 from gputrees.data.table import Table
 
 NO_CODE = -1  # in a table of codes, it stands for a missing value
@@ -222,6 +223,8 @@ def _with_codes(table: Table, columns: dict[int, np.ndarray], place: Place) -> T
     if sparse.issparse(table.matrix):
         # Every cell of these columns is stored, since the default rows differ in their folds.
         return Table(with_full_columns(table.matrix, columns), table.schema)
+    if isinstance(table.matrix, SpilledMatrix):
+        return Table(table.matrix.with_columns(columns, len(table.schema)), table.schema)
     matrix: Array = np.empty_like(table.matrix, shape=(len(table), len(table.schema)))
     matrix[:, : table.matrix.shape[1]] = table.matrix
     for feature, codes in columns.items():

@@ -8,8 +8,10 @@ from sklearn.exceptions import DataConversionWarning
 
 from gputrees.arrays import Place
 from gputrees.data import labels
+from gputrees.data.files import as_files
 from gputrees.data.labels import Target
 from gputrees.data.schema import Schema
+from gputrees.data.streaming import read_files
 from gputrees.data.table import Table, read_table, read_training_table
 
 
@@ -27,7 +29,18 @@ class Reader:
     #: scikit-learn's ensembles warn of a target of one column, and its single trees do not.
     warns_of_column_vector: bool = False
 
+    def opened(self, X: Any, *beside: Any, classes: tuple[Any, ...] = ()) -> tuple[Any, ...]:
+        """Its arguments, with files as a `Table`, and arrays in place of their columns' names.
+
+        The first of `beside` is `y`, whose `classes` may be known.
+        """
+        if (files := as_files(X)) is None:
+            return X, *beside
+        settings = self.schema, self.categorical_features, self.owner
+        return read_files(files, beside, *settings, classes)
+
     def table(self, X: Any, place: Place) -> Table:
+        (X,) = self.opened(X)
         if self.schema is None:
             return read_training_table(X, self.categorical_features, place)
         return read_table(X, self.schema, place, self.owner)

@@ -21,6 +21,7 @@ from gputrees.builder.boosting.metrics import METRICS, Metric, MetricKind, Score
 from gputrees.builder.boosting.watching import LOSS, Watch
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.data.examples import HELD_OUT, TRAINING
+from gputrees.data.files import as_files
 from gputrees.estimators.fitting import Start, store
 from gputrees.prediction.responses import labelled
 
@@ -49,9 +50,11 @@ class Monitor:
 
     def read_set(self, dataset: Dataset, name: str, X: Any, y: Any, **per_row: Any) -> None:
         """Add a set to `Dataset.watched`. `per_row` has its `sample_weight`, and any extras."""
-        given = X, y, per_row.pop("sample_weight", None)
+        weights, reader = per_row.pop("sample_weight", None), self.estimator._reader(dataset.schema)
         try:
-            rows = dataset.read_validation(given, self.estimator._reader(dataset.schema), per_row)
+            given = reader.opened(X, y, weights, *per_row.values(), classes=dataset.classes)
+            extras = dict(zip(per_row, given[3:], strict=True))
+            rows = dataset.read_validation(given[:3], reader, extras)
         except (TypeError, ValueError) as error:
             error.add_note(
                 "This is about the validation rows: X_val, y_val and sample_weight_val."
@@ -131,7 +134,7 @@ class Monitor:
 
     def _kind(self, source: int | str, metric: Any) -> MetricKind | None:
         if callable(metric):
-            return partial(_EstimatorMetric, self, metric, self._tables[source])
+            return partial(_EstimatorMetric, self, metric, source)
         return None if metric == LOSS else partial(metric_named, metric)
 
 
@@ -165,10 +168,15 @@ class _EstimatorMetric(Metric):
     reads_scores = False
 
     def __init__(
-        self, monitor: Monitor, scorer: Any, X: Any, rows: ScoredRows, booster: Booster
+        self, monitor: Monitor, scorer: Any, source: int | str, rows: ScoredRows, booster: Booster
     ) -> None:
         self.monitor, self.scorer, self.booster = monitor, scorer, booster
-        self.X = monitor.estimator._gathered(X, rows.numbers)
+        X, dataset = monitor._tables[source], booster.dataset
+        if as_files(X) is None:
+            self.X = monitor.estimator._gathered(X, rows.numbers)
+        else:  # only their encoded rows are at hand, which the estimator takes too
+            dataset = dataset.watched[source] if isinstance(source, str) else dataset
+            self.X = dataset.take(rows.numbers).table
         self.y = labelled(booster.record, to_host(rows.target.encoded))
         weights = to_host(rows.target.sample_weight)
         self.named = {} if weights is None else {"sample_weight": weights}

@@ -31,7 +31,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, EOFError, OSError, OverflowError, RuntimeErro
 def write(path: str | os.PathLike[str], document: Any, arrays: dict[str, np.ndarray]) -> None:
     """Replace the file at `path`, all at once or not at all."""
     text = json.dumps(document, allow_nan=False, separators=(",", ":"))
-    with _replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(DOCUMENT), text)  # undated, so saving is repeatable
         for name, array in arrays.items():
             entry = zipfile.ZipInfo(f"{name}.npy")
@@ -70,7 +70,7 @@ def listing_checksum(archive: zipfile.ZipFile) -> int:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file beside `path`, which takes its place once it is whole and on the disk."""
     if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a device must stay one
         whole = io.BytesIO()

@@ -13,8 +13,8 @@ import pytest
 from scipy.sparse import csr_array
 
 import gputrees as gt
-from gputrees.dask.schema import learn_schema, sketch
 from gputrees.data import frames
+from gputrees.data.sketch import learn_schema, sketch
 from gputrees.data.table import read_table, read_training_table
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import gputrees as gt
-from gputrees.dask.schema import learn_schema, sketch
+from gputrees.data.sketch import learn_schema, sketch
 from gputrees.data.table import read_training_table
 
 FORMS = {

@@ -1,6 +1,7 @@
 """Learning the schema of a table from its partitions, exactly as from the whole."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,8 @@ from gputrees.arrays import to_host
 from gputrees.data.columns import RawColumn, describe
 from gputrees.data.schema import Schema, column_label, marked_columns
 from gputrees.data.table import Source, check_row_count, describe_columns
+
+_PILE = 4  # later sketches wait until they are this many times the size of the first
 
 
 @dataclass(frozen=True)
@@ -27,34 +30,59 @@ def sketch(part: Any, categorical_features: Any) -> Sketch:
         return Sketch(0)
     source = Source(part, to_host, keep_objects=categorical_features is not None)
     n_rows, n_columns = source.shape
-    marked = marked_columns(categorical_features, source.names, n_columns, "categorical_features")
-    columns = [
-        _condensed(source.column(index), column_label(source.names, index), index in marked)
-        for index in range(n_columns)
-    ]
-    return Sketch(n_rows, columns, source.outline)
+    columns = map(source.column, range(n_columns))
+    return _sketch_of(n_rows, columns, source.outline, categorical_features)
 
 
 def learn_schema(sketches: list[Sketch], categorical_features: Any) -> Schema:
     """The schema of the partitions' rows together."""
-    check_row_count(sum(each.n_rows for each in sketches))
+    whole = _together(sketches)
+    names, n_columns = whole.outline.names, len(whole.outline)
+    marked = marked_columns(categorical_features, names, n_columns, "categorical_features")
+    return describe_columns(dict(enumerate(whole.columns)), marked, whole.outline)
+
+
+def compacted(sketches: list[Sketch], categorical_features: Any) -> list[Sketch]:
+    """The same, as one sketch whenever the later ones outweigh the first, so that none pile up."""
+    first, *later = (sum(len(raw.values) + 1 for raw in each.columns) for each in sketches)
+    if sum(later) <= _PILE * first:
+        return sketches
+    whole = _together(sketches)
+    return [_sketch_of(whole.n_rows, whole.columns, whole.outline, categorical_features)]
+
+
+def _sketch_of(
+    n_rows: int, columns: Iterable[RawColumn], outline: Schema, categorical_features: Any
+) -> Sketch:
+    marked = marked_columns(
+        categorical_features, outline.names, len(outline), "categorical_features"
+    )
+    condensed = [
+        _condensed(raw, column_label(outline.names, index), index in marked)
+        for index, raw in enumerate(columns)
+    ]
+    return Sketch(n_rows, condensed, outline)
+
+
+def _together(sketches: list[Sketch]) -> Sketch:
+    n_rows = sum(each.n_rows for each in sketches)
+    check_row_count(n_rows)
     outline = sketches[0].outline
     names, n_columns = outline.names, len(outline)
     if any((each.outline.names, len(each.outline)) != (names, n_columns) for each in sketches):
         raise ValueError("The partitions of X do not all have the same columns.")
-    marked = marked_columns(categorical_features, names, n_columns, "categorical_features")
-    raw = {
-        index: _joined([each.columns[index] for each in sketches], column_label(names, index))
+    columns = [
+        _joined([each.columns[index] for each in sketches], column_label(names, index))
         for index in range(n_columns)
-    }
+    ]
     is_float32 = all(each.outline.is_float32 for each in sketches)
-    return describe_columns(raw, marked, replace(outline, is_float32=is_float32))
+    return Sketch(n_rows, columns, replace(outline, is_float32=is_float32))
 
 
 def _condensed(raw: RawColumn, label: str, is_marked: bool) -> RawColumn:
     column = describe(raw, label, marked_categorical=is_marked)
     values = raw.values[raw.values == raw.values]
-    n_values = len(values)
+    n_values = raw.n_condensed or len(values)
     if column.categories is None:
         has_integers = column.kind == "number" and values.dtype.kind in "iuO" and len(values)
         values = values[[values.argmin(), values.argmax()]] if has_integers else values[:1].copy()
