@@ -113,7 +113,8 @@ def test_the_scores_are_the_losses_of_the_stages():
     np.testing.assert_allclose(model.validation_score_[1:], held, rtol=1e-6)
     assert max(held) == held[-1]
     assert len(held) == model.n_iter_ < 200
-    plain = small(Classifier, learning_rate=0.5, max_iter=model.n_iter_).fit(X, y)
+    plain = small(Classifier, learning_rate=0.5, max_iter=model.n_iter_, early_stopping=False)
+    plain.fit(X, y)
     assert plain.fingerprint() == model.fingerprint()
     assert plain.train_score_.size == plain.validation_score_.size == 0
 
