@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.data.added import AddedColumn
 from gputrees.data.columns import Column
 
 
@@ -22,9 +23,25 @@ class Schema:
     is_float32: bool
     #: A frame's other column labels, such as years, as text. They only undo a change of order.
     keys: tuple[str, ...] | None = field(default=None, compare=False)
+    #: The last columns, if a model works them out itself; and then the schema of those before them.
+    added: tuple[AddedColumn, ...] = ()
+    added_to: "Schema | None" = None
 
     def __len__(self) -> int:
         return len(self.columns)
+
+    @property
+    def given(self) -> "Schema":
+        """The columns that a user's table has."""
+        return self.added_to or self
+
+    def widened(self, added: Sequence[AddedColumn]) -> "Schema":
+        """These columns, followed by any that are made of them, which are plain float64."""
+        if not added:
+            return self
+        names = self.names and self.names + tuple(column.name for column in added)
+        columns = self.columns + (Column(),) * len(added)
+        return Schema(columns, names, is_float32=False, added=tuple(added), added_to=self)
 
     @cached_property
     def recoded(self) -> tuple[int, ...]:
@@ -60,7 +77,7 @@ class Schema:
     @property
     def labels(self) -> tuple[str, ...]:
         """What the columns are called in anything that is shown."""
-        return self.names or default_names(len(self))
+        return self.names or default_names(len(self.given)) + tuple(c.name for c in self.added)
 
     def select(self, features: Sequence[int]) -> "Schema":
         """The schema of some of the columns. One that repeats keeps its name each time."""

@@ -8,7 +8,8 @@ import numpy as np
 from gputrees.arrays import to_host
 from gputrees.builder.sampling import RowSampler
 from gputrees.builder.training import Lot, Training
-from gputrees.checks import check_integers, expect
+from gputrees.checks import check_finite, check_integers, expect
+from gputrees.data.added import CALENDAR_PARTS, COUNT, CROSSES, KEY_BASE, TARGET, AddedColumn
 from gputrees.data.columns import Column, Kind
 from gputrees.data.fixed_point import Weights
 from gputrees.data.schema import Schema
@@ -48,9 +49,11 @@ def unpack_training(packed: dict[str, Any]) -> Training:
 
 def pack_schema(schema: Schema) -> dict[str, Any]:
     """A `Schema`."""
-    plain = Column()
-    columns = [None if column == plain else asdict(column) for column in schema.columns]
-    return _fields_of(schema) | {"columns": columns}
+    plain, given = Column(), schema.given
+    columns = [None if column == plain else asdict(column) for column in given.columns]
+    packed = {name: getattr(given, name) for name in ("names", "is_float32", "keys")}
+    added = {"added": list(map(_fields_of, schema.added))} if schema.added else {}
+    return {"columns": columns, **packed, **added}
 
 
 def unpack_schema(packed: dict[str, Any]) -> Schema:
@@ -59,7 +62,24 @@ def unpack_schema(packed: dict[str, Any]) -> Schema:
     columns = tuple(plain if each is None else _unpack_column(each) for each in packed["columns"])
     expect(columns, "the schema has no columns")
     names, keys = (_unpack_names(each, len(columns)) for each in (packed["names"], packed["keys"]))
-    return Schema(columns, names, bool(packed["is_float32"]), keys)
+    given = Schema(columns, names, bool(packed["is_float32"]), keys)
+    return given.widened([_unpack_added(each, len(columns)) for each in packed.get("added", ())])
+
+
+def _unpack_added(packed: dict[str, Any], n_columns: int) -> AddedColumn:
+    column = AddedColumn(**packed)
+    sizes = {**dict.fromkeys(CALENDAR_PARTS, (1,)), **dict.fromkeys(CROSSES, (2,))}
+    sizes_allowed = (sizes | dict.fromkeys((COUNT, TARGET), (1, 2))).get(column.operation, ())
+    are_columns = all(type(each) is int and 0 <= each < n_columns for each in column.sources)
+    is_whole = len(column.sources) in sizes_allowed and isinstance(column.name, str)
+    expect(are_columns and is_whole, "an added column is wrong")
+    if column.operation in sizes:
+        expect(column.keys is None and column.values is None, "an added formula has levels")
+        return column
+    keys = check_integers(column.keys, "keys", (None,), KEY_BASE**2)
+    expect(len(keys) and (keys[:-1] < keys[1:]).all(), "an added column's keys are out of order")
+    check_finite(column.values, "values", keys.shape)
+    return column
 
 
 def _unpack_names(names: Any, n_columns: int) -> tuple[str, ...] | None:

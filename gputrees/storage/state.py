@@ -35,8 +35,9 @@ def derived_attributes(learnt: Record | Schema | None) -> dict[str, Any]:
     if learnt is None:
         return {}
     if isinstance(learnt, Schema):
-        named = {"feature_names_in_": np.array(learnt.names, object)} if learnt.names else {}
-        return {"n_features_in_": len(learnt), **named}
+        given = learnt.given
+        named = {"feature_names_in_": np.array(given.names, object)} if given.names else {}
+        return {"n_features_in_": len(given), **named}
     attributes = {**derived_attributes(learnt.schema), "n_outputs_": learnt.n_outputs}
     if isinstance(learnt, Model):
         attributes["backend_"] = learnt.backend

@@ -35,14 +35,20 @@ def open_session(
         data = binning.bin_table(
             backend, table, params.max_bins, counted, budget, params.min_leaf_rows
         )
-        if len(suspects := features.suspect_features(data.bins, params)):
-            sizes = features.bin_sizes(data, shard.examples, suspects)
-            params = features.without_idle_features(params, data.bins, sizes)
-        budget = _reserve(budget, shard, data.bins, params, data.n_stored)
-        start_session(shard, data, params, budget.spare)
+        session_on(shard, data, params, budget)
     if earlier is not None:
         table, forest = shard.recoded(views.for_replay), features.for_replay(earlier, views)
         shard.session.raw_predictions[...] = sums_of(backend, forest, table, len(params.base))
+    return shard.session
+
+
+def session_on(shard: Shard, data: BinnedRows, params: BoosterParams, budget: Budget) -> Session:
+    """Give a shard a session on its binned rows. `budget` is what is left beside them."""
+    if len(suspects := features.suspect_features(data.bins, params)):
+        sizes = features.bin_sizes(data, shard.examples, suspects)
+        params = features.without_idle_features(params, data.bins, sizes)
+    budget = _reserve(budget, shard, data.bins, params, data.n_stored)
+    start_session(shard, data, params, budget.spare)
     return shard.session
 
 
