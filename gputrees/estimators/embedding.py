@@ -12,10 +12,10 @@ from gputrees.estimators.exploring import (
     ForestTransformer,
     against_shuffled,
     check_inner_forest,
+    check_input_features,
     holds_classes,
-    input_names,
 )
-from gputrees.estimators.fitting import check_fitted, fitted_model, fitting
+from gputrees.estimators.fitting import fitted_model, fitting
 from gputrees.estimators.parameters import NONE, OPTIONS, count
 from gputrees.explain.embedding import leaf_coordinates
 from gputrees.explain.leaves import memberships
@@ -88,8 +88,7 @@ class ForestEmbedding(ForestTransformer):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the coordinates."""
-        check_fitted(self)
-        input_names(self._schema, input_features)
+        check_input_features(self, input_features)
         return np.array([f"forestembedding{n}" for n in range(len(self.eigenvalues_))], object)
 
     def _check_loaded(self) -> None:

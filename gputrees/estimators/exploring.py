@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 
 from gputrees.arithmetic.hashing import SHUFFLE, tree_keys
 from gputrees.arithmetic.sampling import draw_distinct_rows
@@ -17,14 +17,16 @@ from gputrees.data.schema import Schema
 from gputrees.data.table import Table
 from gputrees.estimators.base import Estimator
 from gputrees.estimators.fitting import Start, check_fitted, seed_from, store
-from gputrees.estimators.forest import RandomForestClassifier, RandomForestRegressor
-from gputrees.estimators.forest_base import BaseForest
+from gputrees.estimators.forest import BaseForest, RandomForestClassifier, RandomForestRegressor
 from gputrees.estimators.parameters import shared_parameters
 from gputrees.prediction.blocks import map_rows
 from gputrees.storage import state
 
 _RANDOM_STATES = 2**32
 _MOST_INTEGER_CLASSES = 256  # more are likely amounts, and as classes they can exhaust memory
+
+#: scikit-learn's check that a fitted transformer's `input_features` agree with its columns.
+check_input_features = OneToOneFeatureMixin.get_feature_names_out
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -68,19 +70,6 @@ class ForestTransformer(TransformerMixin, Estimator):
     def __setstate__(self, packed: dict[str, Any]) -> None:
         super().__setstate__(packed)
         self.__dict__.update(_forests_on(self.backend, self.__dict__))
-
-
-def input_names(schema: Schema, input_features: Any) -> np.ndarray:
-    """The columns' names, which the `input_features` of `get_feature_names_out` must agree with."""
-    names = np.array(schema.labels if input_features is None else input_features, object)
-    if len(names) != len(schema):
-        raise ValueError(
-            f"input_features should have length equal to number of features ({len(schema)}), "
-            f"got {len(names)}"
-        )
-    if schema.names not in (None, tuple(names)):
-        raise ValueError("input_features is not equal to feature_names_in_")
-    return names
 
 
 def check_inner_forest(forest: Any, schema: Schema) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
 from gputrees.arrays import in_kind, on_device, to_host
@@ -16,13 +17,8 @@ from gputrees.data.filling import fill_gaps
 from gputrees.data.schema import column_label
 from gputrees.data.steps import with_steps
 from gputrees.data.table import Table
-from gputrees.estimators.exploring import (
-    ForestTransformer,
-    check_inner_forest,
-    host_matrix,
-    input_names,
-)
-from gputrees.estimators.fitting import check_fitted, fitting, store
+from gputrees.estimators.exploring import ForestTransformer, check_inner_forest, host_matrix
+from gputrees.estimators.fitting import fitting, store
 from gputrees.estimators.parameters import FLAG, count
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -31,7 +27,7 @@ from gputrees.loading import loadable
 @documented
 @loadable
 @dataclass(repr=False, eq=False)
-class ForestImputer(ForestTransformer):
+class ForestImputer(OneToOneFeatureMixin, ForestTransformer):
     """Fill each column's gaps with a random forest's predictions from the other columns.
 
     Gaps start at the median or the most common category. Each round then fits a forest to every
@@ -87,11 +83,6 @@ class ForestImputer(ForestTransformer):
                     self._refill(cells, is_gap, feature, forest)
             filled = fill_gaps(to_host(X), self._schema, cells)
             return in_kind(backend.asarray(filled), X) if on_device(X) else filled
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the columns."""
-        check_fitted(self)
-        return input_names(self._schema, input_features)
 
     def _is_categorical(self, feature: int) -> bool:
         return self._schema.columns[feature].categories is not None

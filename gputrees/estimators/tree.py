@@ -35,8 +35,8 @@ def with_multi_label(tags: Tags) -> Tags:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class DecisionTree(MultiOutputMixin, Predictor):
-    """What the single trees share. `check_input` is accepted as in scikit-learn, and ignored."""
+class TreeParameters(MultiOutputMixin):
+    """The parameters that single trees and forests have in common."""
 
     criterion: str = "gini"
     max_depth: int | None = None
@@ -55,13 +55,19 @@ class DecisionTree(MultiOutputMixin, Predictor):
     n_jobs: int | None = None
     backend: str | None = "auto"
     memory_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        warn_of_old_criterion(self.criterion)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class DecisionTree(TreeParameters, Predictor):
+    """What the single trees share. `check_input` is accepted as in scikit-learn, and ignored."""
+
     splitter: str = "best"
 
     _sklearn_family = "DecisionTree"
     __metadata_request__fit = __metadata_request__predict = _NOT_METADATA
-
-    def __post_init__(self) -> None:
-        warn_of_old_criterion(self.criterion)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on a table `X` and a target `y`, which may have several columns."""

@@ -22,13 +22,13 @@ from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import Target, read_weights
 from gputrees.data.table import Table
 from gputrees.estimators.ensemble import tree_like
-from gputrees.estimators.exploring import input_names
+from gputrees.estimators.exploring import check_input_features
 from gputrees.estimators.fitting import Start, fitted_model, fitted_record, fitting
+from gputrees.estimators.forest import TreeEnsemble
 from gputrees.estimators.growth import column_sampler
 from gputrees.estimators.independent import Independent
 from gputrees.estimators.parameters import FLAG, OPTIONS, count, real, words
 from gputrees.estimators.tree import DecisionTree, ExtraTreeRegressor
-from gputrees.explain import paths
 from gputrees.explain.leaves import one_hot_leaves
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -169,7 +169,7 @@ def _normality(backend: Backend, model: Record, table: Table) -> Array:
 @documented
 @loadable
 @dataclass(repr=False, eq=False)
-class RandomTreesEmbedding(TransformerMixin, Independent):
+class RandomTreesEmbedding(TransformerMixin, TreeEnsemble):
     """A sparse code for each row: a column for every leaf of some random trees, one where it lands.
 
     Rows that are alike share most of their leaves, so a linear model can learn curves from it.
@@ -197,6 +197,7 @@ class RandomTreesEmbedding(TransformerMixin, Independent):
     criterion = "squared_error"
     max_features = 1
 
+    _tree_kind = ExtraTreeRegressor
     _options = {"sparse_output": (FLAG,)}  # noqa: RUF012
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -220,28 +221,10 @@ class RandomTreesEmbedding(TransformerMixin, Independent):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """A name for each leaf, with the numbers of its tree and of its node."""
         model = fitted_model(self)
-        input_names(model.schema, input_features)
+        check_input_features(self, input_features)
         tree = np.repeat(np.arange(len(self)), np.diff(model.trees.grown.leaf_offsets))
         leaves = zip(tree, model.trees.leaf_node_numbers(), strict=True)
         return np.array([f"randomtreesembedding_{tree}_{node}" for tree, node in leaves], object)
-
-    def apply(self, X: Any) -> Any:
-        """(rows, trees): the number, in each member's `tree_`, of each row's leaf."""
-        return self._ask(paths.leaf_nodes, X)
-
-    def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
-        """A sparse (rows, nodes) indicator of the nodes passed, and each tree's first column."""
-        return self._ask(paths.decision_paths, X)
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of the fall in impurity on the training rows."""
-        return self._importances()
-
-    @property
-    def estimator(self) -> DecisionTree:
-        """An unfitted tree of the members' class."""
-        return ExtraTreeRegressor()
 
     def _template(self) -> DecisionTree:
         return tree_like(self, ExtraTreeRegressor, max_features=1)
