@@ -63,6 +63,25 @@ def test_validation_rows_stop_the_fit_at_the_same_round(client, scoring):
     np.testing.assert_array_equal(model.validation_score_, local.validation_score_)
 
 
+@pytest.mark.parametrize("metrics", [None, ["loss", "roc_auc", "average_precision", "accuracy"]])
+def test_watched_sets_callbacks_and_regularisers_are_those_of_a_local_fit(client, metrics):
+    def halve(latest):
+        latest.learning_rate /= 2
+
+    X, y = numeric_data(900)
+    penalties = {"l1_regularization": 0.5, "min_split_gain": 1.0, "min_hessian_leaf": 3.0}
+    estimator = Classifier(early_stopping=True, max_features_per_tree=0.6, **penalties, **SMALL)
+    given = {"metrics": metrics, "callbacks": [halve]}
+    local = estimator.set_params(random_state=0).to_local()
+    local.fit(X[:600], y[:600], eval_set=[(X[600:], y[600:])], **given)
+    new = da.from_array(X[600:], (70, 5)), da.from_array(y[600:], 110)
+    model = estimator.fit(da.from_array(X[:600], (250, 5)), y[:600], eval_set=[new], **given)
+    assert model.fingerprint() == local.fingerprint()
+    np.testing.assert_equal(model.history_, local.history_)
+    first = model.predict_proba(new[0], n_iter=2).compute()
+    np.testing.assert_array_equal(first, local.predict_proba(X[600:], n_iter=2))
+
+
 def test_an_outside_objective_gives_the_built_in_model(client, monkeypatch):
     X, _ = numeric_data()
     y, settings = X[:, 0] * X[:, 1], {"early_stopping": True, "random_state": 0, **SMALL}

@@ -218,3 +218,35 @@ def test_validation_rows_cross_once(cuda):
         return traffic_of(lambda: model.fit(X[:99], Y[:99], X_val=X, y_val=Y)).bytes_in
 
     assert sent(2) - sent(1) <= SMALL_BYTES
+
+
+def cost_of_rounds(n_rounds, **given):
+    """The launches, waits and allocations that so many more rounds add to a fit of two."""
+
+    def cost(max_iter):
+        model = booster(BOOSTERS[0], max_iter=max_iter, learning_rate=0.01)
+        with mock.patch.object(CARD.pool, "malloc", wraps=CARD.pool.malloc) as malloc:
+            traffic = traffic_of(lambda: model.fit(X[:200], Y[:200], **given))
+        assert len(model.history_["train"]["loss"]) == max_iter
+        return np.array([traffic.launches, traffic.waits, malloc.call_count])
+
+    return cost(2 + n_rounds) - cost(2)
+
+
+def test_validation_rows_cost_few_launches_and_no_wait_or_allocation_in_each_round(cuda):
+    given = {"X_val": X[200:300], "y_val": Y[200:300]}
+    launches, waits, allocations = cost_of_rounds(8, **given) - cost_of_rounds(8)
+    assert (launches, waits, allocations) == (8, 0, 0)
+    n_rounds = cuda.device.tuning.rounds_at_once  # which takes one more batch
+    launches, waits, _ = cost_of_rounds(n_rounds, **given) - cost_of_rounds(n_rounds)
+    assert launches <= 2 * n_rounds
+    assert waits == 1
+
+
+def test_all_the_metrics_of_all_the_sets_wait_once_in_many_rounds(cuda):
+    n_rounds = cuda.device.tuning.rounds_at_once
+    sets = [(X[200:300], Y[200:300]), (X[300:400], Y[300:400], {"sample_weight": X[:100, 0] ** 2})]
+    metrics = ["loss", "roc_auc", "average_precision", "accuracy", "neg_log_loss", "f1"]
+    watched = cost_of_rounds(n_rounds, eval_set=sets, metrics=metrics, callbacks=[lambda _: None])
+    _, waits, _ = watched - cost_of_rounds(n_rounds)
+    assert waits == 1 <= n_rounds // 8
