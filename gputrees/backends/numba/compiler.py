@@ -5,6 +5,7 @@ reference counts, and makes a tuple of twenty arrays as cheap to pass as twenty 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -23,6 +24,22 @@ Pointer: TypeAlias = Any
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+def _helper_options() -> dict[str, Any]:
+    """Helpers allocate nothing. Counting references would visit every field of every tuple."""
+    options = _OPTIONS | {"_nrt": False}
+    with suppress(ImportError, AttributeError):  # a newer Numba has moved its private parts
+        from gputrees.backends.numba import deferred
+
+        deferred.check()
+        options["pipeline_class"] = deferred.HelperCompiler
+    return options
+
+
+_SUBROUTINE = _helper_options()
+#: The `jit_options` of a function that is compiled into each of its callers.
+INLINED = _SUBROUTINE | {"forceinline": True}
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """An entry point: it releases the GIL, and is cached on disk.
 
@@ -36,12 +53,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper that is compiled into each of its callers."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    return register_jitable(**INLINED)(function)
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper that is large or seldom run, and so stays a call."""
-    return register_jitable(**_OPTIONS)(function)
+    return register_jitable(**_SUBROUTINE)(function)
 
 
 for _formula in (
@@ -52,6 +69,7 @@ for _formula in (
     criteria.loss_fraction,
     criteria.quadratic_term,
     criteria.split_gain,
+    elementary.exp,
     elementary.log,
     hashing.below,
     hashing.draw,

@@ -23,7 +23,15 @@ from numba.extending import (
     type_callable,
 )
 
-from gputrees.arithmetic.elementary import bits_of, from_bits, select, split_exponent
+from gputrees.arithmetic.elementary import (
+    bits_of,
+    from_bits,
+    join_exponent,
+    nearest_whole,
+    select,
+    split_exponent,
+)
+from gputrees.backends.numba.compiler import INLINED
 
 WIDTH = 16
 
@@ -271,23 +279,55 @@ def _split_exponent(_: Any, value: Any) -> Any:
     return result(value), generate
 
 
-@overload(select, strict=False, jit_options={"forceinline": True})
+@intrinsic
+def _nearest_whole(_: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        rint = cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{WIDTH}f64")
+        return builder.call(rint, arguments)
+
+    return lanes(lanes), generate
+
+
+@intrinsic
+def _join_exponent(_: Any, lanes: Any, exponents: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = ir.VectorType(ir.IntType(64), WIDTH)
+        whole = builder.fptosi(arguments[1], ir.VectorType(ir.IntType(32), WIDTH))
+        raised = builder.shl(builder.sext(whole, words), words([_MANTISSA_BITS] * WIDTH))
+        bits = builder.add(builder.bitcast(arguments[0], words), raised)
+        return builder.bitcast(bits, arguments[0].type)
+
+    return lanes(lanes, exponents), generate
+
+
+@overload(select, strict=False, jit_options=INLINED)
 def _compiled_select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return lambda condition, if_true, if_false: _select(condition, if_true, if_false)
 
 
-@overload(bits_of, strict=False, jit_options={"forceinline": True})
+@overload(bits_of, strict=False, jit_options=INLINED)
 def _compiled_bits_of(value: Any) -> Any:
     return lambda value: np.float64(value).view(np.int64)
 
 
-@overload(from_bits, strict=False, jit_options={"forceinline": True})
+@overload(from_bits, strict=False, jit_options=INLINED)
 def _compiled_from_bits(bits: Any) -> Any:
     return lambda bits: np.int64(bits).view(np.float64)
 
 
-@overload(split_exponent, strict=False, jit_options={"forceinline": True})
+@overload(split_exponent, strict=False, jit_options=INLINED)
 def _compiled_split_exponent(value: Any) -> Any:
     if value == _FLOATS:
         return lambda value: _split_exponent(value)
     return lambda value: math.frexp(value)
+
+
+@overload(nearest_whole, strict=False, jit_options=INLINED)
+def _compiled_nearest_whole(value: Any) -> Any:
+    return lambda value: _nearest_whole(value)
+
+
+@overload(join_exponent, strict=False, jit_options=INLINED)
+def _compiled_join_exponent(value: Any, exponent: Any) -> Any:
+    return lambda value, exponent: _join_exponent(value, exponent)

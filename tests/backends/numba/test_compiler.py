@@ -1,4 +1,4 @@
-"""All that `compiler.py`, `lanes.py` and `tolerant_cache.py` need of Numba beyond `njit`.
+"""All that the files at the top of the backend need of Numba beyond `njit`.
 
 When a new Numba breaks the backend, the test that fails here names the piece.
 """
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.core.codegen import CPUCodeLibrary
 
 from gputrees.arithmetic.elementary import log, select
 from gputrees.backends.numba import cache, compiler, lanes, tolerant_cache
@@ -53,6 +54,22 @@ def test_an_inlined_helper_leaves_no_call():
     caller = njit(lambda value: double(value))
     assert caller(2) == 4
     assert not re.search(r"call .*6double", caller.inspect_llvm(caller.signatures[0]))
+
+
+def test_only_a_helpers_caller_is_optimised(monkeypatch):
+    def triple(value):
+        return 3 * value
+
+    optimised, optimise = [], CPUCodeLibrary._optimize_final_module
+    monkeypatch.setattr(
+        CPUCodeLibrary,
+        "_optimize_final_module",
+        lambda library: optimised.append(library.name) or optimise(library),
+    )
+    compiler.subroutine(triple)
+    assert njit(lambda value: triple(value))(2) == 6
+    assert optimised
+    assert not [name for name in optimised if name.endswith("triple")]
 
 
 def test_lanes_round_as_numpy_does():

@@ -23,7 +23,6 @@ from gputrees.data.examples import IGNORED, TRAINING
 from gputrees.objectives import HANDED, SOFTMAX
 
 for _formula in (
-    elementary.exp,
     newton.squared_scale,
     exact_sums.bucket_and_amount,
 ):

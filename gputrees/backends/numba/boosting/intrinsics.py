@@ -6,14 +6,12 @@ from typing import Any
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
-from gputrees.arithmetic.elementary import join_exponent, nearest_whole
 from gputrees.backends.numba.lanes import WIDTH, Lanes
 from gputrees.backends.session import NODE
 
 _WORD = ir.IntType(64)
-_MANTISSA_BITS = 52
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
@@ -94,35 +92,3 @@ def yield_core(_: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(), generate
-
-
-@intrinsic
-def _nearest_whole(_: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
-        rint = cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{WIDTH}f64")
-        return builder.call(rint, arguments)
-
-    return lanes(lanes), generate
-
-
-@intrinsic
-def _join_exponent(_: Any, lanes: Any, exponents: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        words = ir.VectorType(_WORD, WIDTH)
-        whole = builder.fptosi(arguments[1], ir.VectorType(ir.IntType(32), WIDTH))
-        raised = builder.shl(builder.sext(whole, words), words([_MANTISSA_BITS] * WIDTH))
-        bits = builder.add(builder.bitcast(arguments[0], words), raised)
-        return builder.bitcast(bits, arguments[0].type)
-
-    return lanes(lanes, exponents), generate
-
-
-@overload(nearest_whole, strict=False, jit_options={"forceinline": True})
-def _compiled_nearest_whole(value: Any) -> Any:
-    return lambda value: _nearest_whole(value)
-
-
-@overload(join_exponent, strict=False, jit_options={"forceinline": True})
-def _compiled_join_exponent(value: Any, exponent: Any) -> Any:
-    return lambda value, exponent: _join_exponent(value, exponent)
