@@ -1,6 +1,7 @@
 """Reading the columns of pandas, Polars and Arrow frames, and of arrays of objects."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -80,17 +81,15 @@ def read_numbers(frame: nw.DataFrame[Any], group: NumberGroup) -> np.ndarray:
     return part.to_numpy(group.dtype, na_value=np.nan)
 
 
-def read_short(frame: nw.DataFrame[Any], positions: dict[int, int]) -> dict[int, RawColumn]:
-    """The column at each feature's position, as objects. For few rows, one slow call reads all."""
-    wanted = list(positions.values())
-    if not frame.implementation.is_pandas():
-        columns = map(list, zip(*frame[:, wanted].rows(), strict=True))
-    else:
+def read_short(frame: nw.DataFrame[Any], positions: Sequence[int]) -> list[Sequence[Any]]:
+    """The cells of the column at each position as objects, in one call; or no columns at all."""
+    native, is_whole = frame.to_native(), list(positions) == list(range(frame.shape[1]))
+    if frame.implementation.is_pandas():
         try:
-            columns = frame.to_native().take(wanted, axis=1).to_numpy(object).T
+            return (native if is_whole else native.take(positions, 1)).to_numpy(object).T.tolist()
         except NotImplementedError:  # Arrow's string views, which `read_series` can read
-            return {}
-    return dict(zip(positions, map(read_objects, columns), strict=True))
+            return []
+    return list(zip(*(frame if is_whole else frame[:, list(positions)]).rows(), strict=True))
 
 
 def is_float32(frame: nw.DataFrame[Any]) -> bool:

@@ -32,10 +32,14 @@ class Levels:
     def __len__(self) -> int:
         return len(self._categories)
 
+    def exact_code(self, value: Any) -> int | None:
+        """The code of the category that is this very value, in this very type, if there is one."""
+        code = self._exact.get(value)
+        return code if code is not None and type(value) is type(self._categories[code]) else None
+
     def code(self, value: Any, label: str, *, is_float32: bool = False) -> float:
         """The code of a text or a number, or NaN if it is new. Two answers are an error."""
-        code = self._exact.get(value)
-        if code is not None and type(value) is type(self._categories[code]) and not is_float32:
+        if not is_float32 and (code := self.exact_code(value)) is not None:
             return code
         found = self._matches(value, is_float32 or isinstance(value, np.float32))
         if len(found) > 1:

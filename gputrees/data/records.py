@@ -3,18 +3,18 @@
 import datetime
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from gputrees.data.cells import encode_cells
 from gputrees.data.columns import Column, RawColumn, Unseen, encode
 from gputrees.data.frames import read_objects
 from gputrees.data.schema import Schema
 from gputrees.data.unseen import warn_of_unseen
 
-_PLAIN_TYPES = {float, int, bool, type(None)}
+_SCALARS = frozenset({float, int, bool, str, type(None)})
 _PART = r"(?:(?P<{}>-?[0-9]+(?:\.[0-9]+)?){})?"
 #: ISO 8601, without years and months, which have no fixed length. pandas signs the days.
 _DURATION = re.compile(
@@ -44,20 +44,19 @@ def encode_records(X: Any, schema: Schema) -> np.ndarray:
     """float64 (rows, features): the records as a fit's table was encoded. Dates may be text."""
     names = schema.names or schema.keys or schema.labels
     columns = read_columns(X, names)
-    matrix = np.empty((len(columns[names[0]]), len(schema)))
-    if not len(matrix):
+    if not columns[names[0]]:
         raise ValueError("X is empty: its columns have no rows.")
-    unseen: list[Unseen] = []
-    for index, (name, column) in enumerate(zip(names, schema.columns, strict=True)):
+    encoded, unseen = [], list[Unseen]()
+    for name, column in zip(names, schema.columns, strict=True):
         cells = columns[name]
-        if column.is_plain and set(map(type, cells)) <= _PLAIN_TYPES:
-            with suppress(OverflowError):  # the longer way below names the column
-                matrix[:, index] = cells
-                continue
-        raw = read_cells(cells, "text" if column.is_empty else column.kind, repr(name))
-        matrix[:, index] = encode(raw, column, repr(name), np.asarray, unseen)
+        if column.is_time and not column.is_empty:
+            cells = _read_times(cells, column.kind, repr(name))
+        numbers = encode_cells(cells, column)
+        if numbers is None:
+            numbers = encode(read_objects(cells), column, repr(name), np.asarray, unseen)
+        encoded.append(numbers)
     warn_of_unseen(unseen)
-    return matrix
+    return np.array(encoded, np.float64).T
 
 
 def read_columns(X: Any, names: Sequence[str] | None) -> dict[str, list[Any]]:
@@ -74,7 +73,8 @@ def read_columns(X: Any, names: Sequence[str] | None) -> dict[str, list[Any]]:
             f"{f'Row {number} of X' if is_list else 'X'} lacks the keys {absent}. "
             "Use None for a value that is missing."
         ) from None
-    if is_list or not any(_is_column(cell) for (cell,) in columns.values()):
+    others = (cell for (cell,) in columns.values() if type(cell) not in _SCALARS)
+    if is_list or not any(map(_is_column, others)):
         return columns
     return _aligned({name: cell for name, (cell,) in columns.items()})
 
@@ -90,8 +90,10 @@ def with_columns(X: Any, columns: dict[str, list[Any]]) -> Any:
 
 def read_cells(cells: list[Any], kind: str, label: str) -> RawColumn:
     """A column of some kind. If that is dates or durations, it takes them as ISO 8601 text."""
-    if kind not in ("date", "duration"):
-        return read_objects(cells)
+    return read_objects(_read_times(cells, kind, label) if kind in ("date", "duration") else cells)
+
+
+def _read_times(cells: list[Any], kind: str, label: str) -> list[Any]:
     read = datetime.datetime.fromisoformat if kind == "date" else _read_duration
     times = []
     for cell in cells:
@@ -103,7 +105,7 @@ def read_cells(cells: list[Any], kind: str, label: str) -> RawColumn:
                 f"Column {label} held {kind} values in fit, but {cell!r} is not one in ISO 8601, "
                 f"as {example!r} is."
             ) from None
-    return read_objects(times)
+    return times
 
 
 def write_time(time: Any, column: Column) -> str:

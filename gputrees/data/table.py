@@ -13,6 +13,7 @@ from sklearn.utils import check_array
 
 from gputrees.arrays import Array, Place, as_float64, is_device_sparse, on_device, to_host
 from gputrees.data import advice, frames, records
+from gputrees.data.cells import encode_cells
 from gputrees.data.columns import Column, RawColumn, Unseen, describe, encode
 from gputrees.data.schema import (
     Schema,
@@ -27,7 +28,6 @@ from gputrees.data.unseen import warn_of_unseen
 MAX_ROWS = 2**31 - 1
 _DIGEST_ROWS = 64
 _FEW_ROWS = 32  # up to here, fetching a frame's column costs more than looking at each cell
-_PLAIN_CELLS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 
 
 @dataclass(frozen=True)
@@ -270,13 +270,12 @@ class Source:
 
     def encoded(self, schema: Schema, positions: Sequence[int], raw: dict[int, RawColumn]) -> Table:
         """The table whose column i is this one's `positions[i]`. `raw` has any already read."""
+        if self._frame is not None and not raw and self.shape[0] <= _FEW_ROWS:
+            return Table(self._encoded_short(self._frame, schema, positions), schema)
         groups = []
         if self._frame is not None:
             groups = frames.group_numbers(self._frame, {i: positions[i] for i in schema.plain})
         grouped = {index for group in groups for index in group.features}
-        if self._frame is not None and not raw and self.shape[0] <= _FEW_ROWS:
-            rest = {i: positions[i] for i in range(len(schema)) if i not in grouped}
-            raw = self._short_columns(schema, rest)
         unseen: list[Unseen] = []
         columns = {
             index: encode(
@@ -303,19 +302,24 @@ class Source:
             return Table(_with_stored(self._by_column, columns), schema)
         return Table(_with_columns(self._matrix, columns) if columns else self._matrix, schema)
 
-    def _short_columns(self, schema: Schema, positions: dict[int, int]) -> dict[int, RawColumn]:
-        """Of a frame's columns, those whose values lose nothing as objects."""
-        columns = schema.columns
-        features = [i for i in positions if not columns[i].is_time and not columns[i].origin]
-        features = [i for i in features if not columns[i].is_empty]
-        if self._frame is None or not features:
-            return {}
-        found = frames.read_short(self._frame, {i: positions[i] for i in features})
-        return {
-            i: raw
-            for i, raw in found.items()
-            if set(map(type, raw.values)) <= (_PLAIN_CELLS if columns[i].is_plain else {str, int})
-        }
+    def _encoded_short(self, frame: Any, schema: Schema, positions: Sequence[int]) -> np.ndarray:
+        """The matrix of a frame of few rows. Only columns with unusual cells are fetched."""
+        found: list[Any] = [None] * len(schema)
+        wanted = list(range(len(schema)))
+        if not frame.implementation.is_pandas():  # the others' objects cannot hold every date
+            columns = schema.columns
+            wanted = [i for i in wanted if not (columns[i].is_time or columns[i].is_empty)]
+        listed = frames.read_short(frame, [positions[i] for i in wanted]) if wanted else []
+        for index, cells in zip(wanted, listed, strict=False):
+            found[index] = encode_cells(cells, schema.columns[index])
+        unseen: list[Unseen] = []
+        for index, column in enumerate(schema.columns):
+            if found[index] is None:
+                label = column_label(schema.names, index)
+                raw = self.column(positions[index])
+                found[index] = encode(raw, column, label, self._place, unseen)
+        warn_of_unseen(unseen)
+        return np.array(found, np.float64).T
 
     @cached_property
     def _by_column(self) -> sparse.csc_array:
