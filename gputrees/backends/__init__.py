@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from types import ModuleType
 from typing import NamedTuple
 
 from gputrees.arrays import gpu_number
@@ -28,6 +29,11 @@ class Resources(NamedTuple):
 
     def select(self, default_jobs: int | None = None) -> Backend:
         return select_backend(self.backend, self.n_jobs or default_jobs)
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether neither the parameter nor the environment names a backend."""
+        return self.backend == "auto" == (os.environ.get(ENVIRONMENT_VARIABLE) or "auto")
 
     def on_host(self) -> "Resources":
         """The same on a CPU, for a cluster's client. It takes Numba, unless that is not wanted."""
@@ -80,7 +86,12 @@ def why_unavailable(name: str) -> BackendUnavailableError | None:
 
 
 def _load(name: str, n_threads: int) -> Backend:
-    return importlib.import_module(f"{__name__}.{name}").load(n_threads)
+    return _package(name).load(n_threads)
+
+
+@functools.cache
+def _package(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")
 
 
 @functools.cache

@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.metaestimators import available_if
 
-from gputrees.arrays import in_kind, to_host
-from gputrees.backends import device_of
+from gputrees.arrays import in_kind, on_device, to_host
+from gputrees.backends import device_of, select_backend
 from gputrees.backends.protocol import Backend
+from gputrees.backends.warming import WARMING
 from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.builder.forest.importances import feature_importances
 from gputrees.checks import expect
@@ -24,7 +25,7 @@ from gputrees.estimators.parameters import check_parameters, count, words
 from gputrees.explain import interactions, outliers, proximity, shap
 from gputrees.explain.explanation import explanation
 from gputrees.exports.common import category_codes
-from gputrees.model.record import Record
+from gputrees.model.record import Model, Record
 from gputrees.prediction.leaves import combination_key
 from gputrees.prediction.predict import predict
 from gputrees.storage import state
@@ -212,7 +213,8 @@ class Predictor(Estimator):
         return dataset
 
     def _predict(self, X: Any, method: str) -> Any:
-        return self._ask(predict, X, method)
+        with device_of(X):
+            return in_kind(predict(*self._read_to_predict(X), method), X)
 
     def _ask(self, question: Callable[..., Any], X: Any, *more: Any) -> Any:
         """`question(backend, model, table, *more)`, in the kind of array that `X` is."""
@@ -223,6 +225,19 @@ class Predictor(Estimator):
         """The backend, the fitted model, and `X` as that takes it."""
         model, backend = fitted_record(self), self._resources().select()
         return backend, model, read_table(X, model.schema, backend.asarray, type(self).__name__)
+
+    def _read_to_predict(self, X: Any) -> tuple[Backend, Any, Any]:
+        """`_read`, with NumPy for as long as that is quicker than loading any kernel."""
+        if WARMING.is_over or not self._resources().is_automatic:
+            return self._read(X)
+        model = fitted_record(self)
+        if not isinstance(model, Model) or on_device(X) or on_device(model.trees.grown.splits):
+            return self._read(X)
+        table = read_table(X, model.schema, np.asarray, type(self).__name__)
+        if WARMING.takes(len(table), model.n_members):
+            return select_backend("numpy"), model, table
+        WARMING.end()
+        return self._resources().select(), model, table
 
     def _gathered(self, values: Any, rows: np.ndarray | None = None) -> Any:
         """A user's array on the host or, with `rows`, those of its rows in its own form."""

@@ -30,6 +30,9 @@ def row_blocks(
     block_bytes = backend.block_bytes
     if not on_device(table.matrix):
         block_bytes = min(block_bytes, backend.transit_bytes)
+    if len(table) == 1:  # a stream would take longer than the prediction
+        block = backend.xp.ascontiguousarray(backend.asarray(table.block()))
+        return iter([(slice(0, len(table)), block)])
     runs = list(spans(len(table), block_bytes // row_bytes))
     blocks = map(backend.xp.ascontiguousarray, backend.stream(map(table.block, runs)))
     return zip(runs, blocks, strict=True)

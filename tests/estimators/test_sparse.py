@@ -108,7 +108,7 @@ def test_passes_blocks_and_threads_do_not_change_the_model(name, monkeypatch):
     monkeypatch.setattr("gputrees.backends.numpy.forest.sparse.LISTED_CELLS", 500)
     monkeypatch.setattr("gputrees.backends.numpy.forest.sparse.CELLS_PER_PASS", 500)
     monkeypatch.setattr("gputrees.backends.numba.forest.grow.SHARED_ROWS", 8)
-    monkeypatch.setattr("gputrees.backends.numba.predict.sparse_predict._WALKS_PER_THREAD", 70)
+    monkeypatch.setattr("gputrees.backends.numba.predict.by_row._WALKS_PER_THREAD", 70)
     monkeypatch.setattr("gputrees.prediction.blocks._STORED_BYTES", 2**16)
     for expected in (dense, tree):
         model = seeded(expected, backend=name, n_jobs=3).fit(X, y)

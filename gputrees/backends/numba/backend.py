@@ -10,7 +10,7 @@ from gputrees.backends.numba.boosting import coupled, session
 from gputrees.backends.numba.forest import best_first, sampling, spans, stumps
 from gputrees.backends.numba.forest.grow import SHARED_TABLE_BYTES, Grower
 from gputrees.backends.numba.forest.state import ENTRY_SIZE, Problem, slot_bytes
-from gputrees.backends.numba.predict import shap, sparse_predict, traverse
+from gputrees.backends.numba.predict import by_row, finish, shap, traverse
 from gputrees.backends.numba.sparse import lists_bytes
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.numpy.backend import HostMemory
@@ -32,7 +32,7 @@ class NumbaBackend(HostMemory):
     """See `gputrees.backends.protocol.Backend`, `BoostsStumps` and `DerivesCoupledRows`."""
 
     name = "numba"
-    place = (name, 0)
+    finish = staticmethod(finish.finish)
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
@@ -116,7 +116,7 @@ class NumbaBackend(HostMemory):
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> np.ndarray:
         with Threads(self.n_threads) as threads:
             if isinstance(rows.cells if isinstance(rows, BinnedRows) else rows, SparseRows):
-                return sparse_predict.apply(layout, rows, threads)
+                return by_row.apply(layout, rows, threads)
             return traverse.apply(layout, rows, threads)
 
     def accumulate(
@@ -127,11 +127,11 @@ class NumbaBackend(HostMemory):
         n_groups: int = 1,
         chosen: np.ndarray | None = None,
     ) -> np.ndarray:
+        if chosen is None and isinstance(rows, np.ndarray) and len(rows) <= by_row.FEW_ROWS:
+            return by_row.accumulate_few(layout, leaf_values, rows, n_groups)
         with Threads(self.n_threads) as threads:
             if isinstance(rows, SparseRows):
-                return sparse_predict.accumulate(
-                    layout, leaf_values, rows, n_groups, chosen, threads
-                )
+                return by_row.accumulate(layout, leaf_values, rows, n_groups, chosen, threads)
             return traverse.accumulate(layout, leaf_values, rows, n_groups, chosen, threads)
 
     def leaf_spans(self, forest: Forest) -> np.ndarray:

@@ -27,6 +27,7 @@ class HostMemory:
     """What the backends that run on the CPU have in common."""
 
     xp: ModuleType = np
+    place = ("host", 0)
     block_bytes = transit_bytes = 16 * 2**20
 
     def asarray(self, array: Array) -> np.ndarray:
@@ -55,7 +56,6 @@ class NumpyBackend(HostMemory):
     """See `gputrees.backends.protocol.Backend`."""
 
     name = "numpy"
-    place = (name, 0)
     sort = staticmethod(binning.sort)
     bin = staticmethod(binning.bin_block)
     grow = staticmethod(grow.grow)

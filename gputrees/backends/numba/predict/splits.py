@@ -5,13 +5,41 @@ import numpy as np
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, reinterpret
 from gputrees.backends.numba.forest.state import constant
 from gputrees.data.bins import MAX_SUBSET_LEVELS
-from gputrees.model.forest import CATEGORICAL, MISSING_LEFT, QUIET_NAN, TEST_WORD
+from gputrees.model.forest import (
+    CATEGORICAL,
+    FLAG_BITS,
+    LEFT_SIZE_WORD,
+    MISSING_LEFT,
+    QUIET_NAN,
+    SPLIT_WORDS,
+    TEST_WORD,
+)
 from gputrees.model.sets import CODE_LIMIT, IS_BITSET, WORD_BITS
 
 
 def set_words(sets: np.ndarray | None) -> np.ndarray:
     """`Forest.sets` as kernels take it, of one type whether or not there are any."""
     return constant(np.empty(0, np.uint32) if sets is None else sets)
+
+
+@inlined
+def find_leaf(split: Pointer, size: int, sets: Pointer, cells: Pointer) -> int:
+    """The leaf that a row of float64 cells reaches in the tree of `size` splits from `split` on."""
+    leaf = 0
+    while size:
+        value, left_size = cells[split[TEST_WORD] >> FLAG_BITS], np.int64(split[LEFT_SIZE_WORD])
+        is_threshold = split[TEST_WORD] & CATEGORICAL == 0
+        is_below = is_threshold and value <= reinterpret(split, np.float64)[0]
+        if is_below or not goes_right(split, sets, value):
+            split, size = advance(split, SPLIT_WORDS), left_size
+        else:
+            skipped = 1 + left_size
+            split, size, leaf = (
+                advance(split, skipped * SPLIT_WORDS),
+                size - skipped,
+                leaf + skipped,
+            )
+    return leaf
 
 
 @inlined
