@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import Array
+from gputrees.arrays import Array, spans, to_host
+from gputrees.backends import select_backend
+from gputrees.backends.numpy.predict.shap import add_interactions
 from gputrees.backends.protocol import Backend
 from gputrees.data.table import Table
 from gputrees.model import combining
@@ -15,6 +17,8 @@ from gputrees.model.record import Model
 from gputrees.model.trees import Trees
 from gputrees.prediction.blocks import map_rows
 from gputrees.prediction.leaves import combination_key
+
+_ROWS_PER_JOB = 128
 
 
 def expected_value(model: Model) -> Any:
@@ -31,18 +35,48 @@ def expected_value(model: Model) -> Any:
 
 def shap_values(backend: Backend, model: Model, table: Table) -> Any:
     """What each feature adds to each row's scores: their shape, with the features put second."""
-    groups = model.trees.cached(
-        ("branches", backend.place, combination_key(model)),
-        lambda: [_branches(backend, *group) for group in _groups(model)],
-    )
+    parts = _by_output(model, _shapley_values(backend, model, table))
+    return parts if len(parts) > 1 else parts[0]
+
+
+def interaction_values(backend: Backend, model: Model, table: Table) -> Any:
+    """`shap_values`, with each value spread over a second axis of features. It is on the host."""
+    totals = to_host(_shapley_values(backend, model, table))
+    rows = to_host(map_rows(backend, table, lambda block: block, dense=True))
+    groups, n_features = _placed_branches(select_backend("numpy"), model), len(table.schema)
+    values = np.zeros((len(rows), n_features, *totals.shape[1:]))
+
+    def explain(part: slice) -> None:
+        block, diagonal = values[part], np.arange(n_features)
+        for runs, own in zip(groups, np.split(block, len(groups), axis=3), strict=True):
+            for run in runs:
+                add_interactions(run, rows[part], own)
+        block += block.swapaxes(1, 2)
+        block[:, diagonal, diagonal] = totals[part] - block.sum(axis=2)
+
+    backend.map(explain, spans(len(rows), _ROWS_PER_JOB))
+    parts = _by_output(model, values)
+    return parts if len(parts) > 1 else parts[0]
+
+
+def _shapley_values(backend: Backend, model: Model, table: Table) -> Array:
+    """float64 (rows, features, scores), where the table is."""
+    groups = _placed_branches(backend, model)
 
     def explain(block: Array) -> Array:
         parts = [sum(backend.shap(run, block) for run in runs) for runs in groups]
         return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
     row_cells = len(table.schema) * len(groups) * groups[0][0].width
-    parts = _by_output(model, map_rows(backend, table, explain, 8 * row_cells, dense=True))
-    return parts if len(parts) > 1 else parts[0]
+    return map_rows(backend, table, explain, 8 * row_cells, dense=True)
+
+
+def _placed_branches(backend: Backend, model: Model) -> list[list[Branches]]:
+    """Each group's runs of trees in the backend's memory, where they then stay."""
+    return model.trees.cached(
+        ("branches", backend.place, combination_key(model)),
+        lambda: [_branches(backend, *group) for group in _groups(model)],
+    )
 
 
 def _groups(model: Model) -> Iterator[tuple[Trees, np.ndarray]]:
