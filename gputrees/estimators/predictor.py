@@ -82,6 +82,17 @@ class Predictor(Estimator):
         return self._ask(shap.shap_values, X)
 
     @available_if(_adds_up_trees)
+    def shap_interaction_values(self, X: Any) -> Any:
+        """`shap_values`, each divided between its feature alone and that feature's pairs.
+
+        Returns
+        -------
+        NumPy array with a second axis of features, as in (rows, features, features), over which it
+        adds up to `shap_values`. Half of a pair's joint effect is on each side of the diagonal.
+        """
+        return self._ask(shap.interaction_values, X)
+
+    @available_if(_adds_up_trees)
     def explain(self, X: Any) -> Any:
         """`shap_values` as a `shap.Explanation`, for shap's plots. It needs `gputrees[shap]`.
 

@@ -93,6 +93,42 @@ def test_values_add_up_and_backends_agree(backends, estimator, y, method):
         assert_allclose(values, reference, rtol=0, atol=TOLERANCE)
 
 
+def interaction_index(tree, row, first, second):
+    """Half of Shapley's index of a pair of features, by listing every coalition."""
+    others, total = set(range(len(row))) - {first, second}, 0.0
+    for size in range(len(others) + 1):
+        for known in combinations(others, size):
+            both, one, other, neither = (
+                expectation(tree, row, {*known, *more})
+                for more in ((first, second), (first,), (second,), ())
+            )
+            total += (both - one - other + neither) / ((len(row) - 1) * comb(len(others), size))
+    return total / 2
+
+
+def test_interaction_values_match_brute_force(backend):
+    forest = gt.RandomForestClassifier(2, max_depth=6, random_state=0, backend="numpy")
+    values = forest.fit(X, classes_of(Y)).set_params(backend=backend).shap_interaction_values(X[:6])
+    assert_allclose(values.sum(axis=2), forest.shap_values(X[:6]), atol=TOLERANCE)
+    assert_array_equal(values, values.swapaxes(1, 2))
+    for row, found in zip(encoded(X)[:6], values, strict=True):
+        for pair in combinations(range(len(row)), 2):
+            expected = np.mean([interaction_index(tree.tree_, row, *pair) for tree in forest], 0)
+            assert_allclose(found[pair], expected, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("max_leaf_nodes", [2, 12])
+def test_a_boosters_interaction_values_are_the_shap_packages(max_leaf_nodes):
+    rows = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
+    model = gt.HistGradientBoostingClassifier(
+        max_iter=2, max_leaf_nodes=max_leaf_nodes, early_stopping=False, backend="numpy"
+    )
+    model.fit(rows, classes_of(rows[:, 0] * rows[:, 1] + rows[:, 2]))
+    by_tree = [shap.TreeExplainer(t.to_sklearn()).shap_interaction_values(rows) for t in model]
+    expected = np.reshape(by_tree, (2, 3, 300, 4, 4)).sum(axis=0)
+    assert_allclose(model.shap_interaction_values(rows), np.moveaxis(expected, 0, 3), atol=1e-7)
+
+
 def test_several_class_outputs_come_as_a_list():
     y = np.column_stack([classes_of(Y), classes_of(-Y, 2)])
     forest = gt.RandomForestClassifier(3, random_state=0).fit(X, y)
