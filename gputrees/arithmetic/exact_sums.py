@@ -43,6 +43,12 @@ def exact_sum(xp: ModuleType, values: Array, groups: Array, n_groups: int) -> Ar
     return exact_sums.reshape(n_groups, BUCKETS)
 
 
+def signed_sum(xp: ModuleType, values: Array, groups: Array, n_groups: int) -> Array:
+    """`exact_sum` of values of either sign."""
+    sums = exact_sum(xp, np.abs(values), 2 * groups.astype(np.int64) + (values < 0.0), 2 * n_groups)
+    return sums[::2] - sums[1::2]
+
+
 def total_of(buckets: np.ndarray) -> Fraction:
     """The sum that one exact sum on the host stands for."""
     used = np.flatnonzero(buckets).tolist()

@@ -21,6 +21,7 @@ SHUFFLE = np.uint64(8 << 32)  # + row
 HOLD_OUT = np.uint64(9 << 32)  # + row; the key is the seed
 FOLD = np.uint64(10 << 32)  # + row; the key is the seed
 FOLD_TIE = np.uint64(11 << 32)  # + fold × levels + code
+PROJECTION = np.uint64(12 << 32)  # + output
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)

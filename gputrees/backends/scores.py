@@ -4,7 +4,7 @@ from types import ModuleType
 
 import numpy as np
 
-from gputrees.arithmetic.exact_sums import exact_sum
+from gputrees.arithmetic.exact_sums import exact_sum, signed_sum
 from gputrees.arithmetic.hashing import ROW_SAMPLE, draw, tree_keys, uniform
 from gputrees.arrays import Array, beside
 from gputrees.backends.session import BoosterParams
@@ -20,6 +20,14 @@ def in_sample(xp: ModuleType, examples: Examples, params: BoosterParams, tree: i
     return is_counted
 
 
+def starting_sums(xp: ModuleType, examples: Examples, n_scores: int) -> Array:
+    """float64 (scores, rows): the sums before any tree, which are the rows' offsets or zeros."""
+    sums = xp.zeros((n_scores, len(examples)))
+    if (offset := examples.offset) is not None:
+        sums[...] = xp.asarray(offset)
+    return sums
+
+
 def write_gradients(examples: Examples, params: BoosterParams, sums: Array, out: Array) -> None:
     """Fill a `Session.gradients` from the rows' (groups, rows) sums."""
     gradients, hessians = params.objective.gradients_of(examples, _scores(params, sums))
@@ -29,6 +37,8 @@ def write_gradients(examples: Examples, params: BoosterParams, sums: Array, out:
 def row_losses(examples: Examples, params: BoosterParams, sums: Array) -> Array:
     """float64 (rows,): each row's loss at a weight of one, from its (groups, rows) sums."""
     losses = params.objective.loss_of(examples, _scores(params, sums))
+    if params.objective.may_be_negative:
+        return losses
     return np.where(losses > 0.0, losses, 0.0)  # rounding may leave one just under zero
 
 
@@ -38,7 +48,8 @@ def sum_losses(xp: ModuleType, examples: Examples, params: BoosterParams, sums: 
     `sums` is float64 (stages, groups, rows).
     """
     losses = (examples.weighted(row_losses(examples, params, stage)) for stage in sums)
-    return xp.stack([exact_sum(xp, each, examples.roles, N_ROLES)[:IGNORED] for each in losses])
+    add_up = signed_sum if params.objective.may_be_negative else exact_sum
+    return xp.stack([add_up(xp, each, examples.roles, N_ROLES)[:IGNORED] for each in losses])
 
 
 def _scores(params: BoosterParams, sums: Array) -> Array:

@@ -102,12 +102,27 @@ class BoosterParams(NamedTuple):
     #: A node searches this share of its allowed features, rounded up: those of lowest priority.
     feature_share: float = 1.0
 
+    #: A round is one tree, whose leaves hold a value for each output. See `backends.shared`.
+    shared_trees: bool = False
+
     # `train` sets the rest from the objective and the rows.
     objective: Objective = Objective()
     #: float64 (groups,): a row's score is this plus the sum of its leaves' outputs, in tree order.
     base: np.ndarray = np.zeros(1)
     #: How many more bits than usual the derivatives have, for the sake of light rows.
     extra_bits: int = 0
+
+    @property
+    def n_groups(self) -> int:
+        """How many trees a round has."""
+        return 1 if self.shared_trees else len(self.base)
+
+    @property
+    def for_growth(self) -> "BoosterParams":
+        """Those of the session that grows the trees. A shared tree's is handed one output."""
+        if not self.shared_trees:
+            return self
+        return self._replace(shared_trees=False, objective=Objective(), base=np.zeros(1), l1=0.0)
 
     @property
     def largest_step(self) -> float:

@@ -125,6 +125,11 @@ class Dataset(ABC):
         """How many classes there are, in all outputs together."""
         return sum(map(len, self.classes))
 
+    @cached_property
+    def offset_shape(self) -> tuple[int, ...] | None:
+        """That of one shard's offsets, or None if the rows have none."""
+        return self.each(_offset_shape)[0]
+
     def digest(self) -> str:
         """A mark that tells these rows, in this order, from others."""
         return self.take(digest_rows(self.n_rows)).table.digest()
@@ -242,6 +247,10 @@ class LocalDataset(Dataset):
 
 def _leaves(shard: Shard, trees: Trees) -> np.ndarray:
     return leaf_matrix(shard.backend, trees, shard.table)
+
+
+def _offset_shape(shard: Shard) -> tuple[int, ...] | None:
+    return shard.target.extras["offset"].shape if "offset" in shard.target.extras else None
 
 
 def _class_sizes(shard: Shard, n_classes: int) -> np.ndarray:

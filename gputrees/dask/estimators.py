@@ -36,10 +36,12 @@ class OnCluster(Ensemble):
             )
         return super()._read_ordered(X, y, sample_weight, start)
 
-    def _predict(self, X: Any, method: str) -> Any:
+    def _predict(self, X: Any, method: str, offset: Any = None) -> Any:
         if not dask.is_dask_collection(X):
-            return super()._predict(X, method)
-        return predict_lazily(fitted_model(self), X, method, self._resources(), type(self).__name__)
+            return super()._predict(X, method, gathered(offset))
+        return predict_lazily(
+            fitted_model(self), X, method, self._resources(), type(self).__name__, offset
+        )
 
     def _read(self, X: Any) -> tuple[Backend, Any, Any]:
         if dask.is_dask_collection(X):

@@ -24,7 +24,13 @@ from gputrees.backends.session import (
 )
 from gputrees.builder.boosting import features
 from gputrees.builder.boosting.assembly import assemble
-from gputrees.builder.boosting.session import CANDIDATE_BYTES, STEP_BYTES, start_session, sums_of
+from gputrees.builder.boosting.session import (
+    CANDIDATE_BYTES,
+    STEP_BYTES,
+    add_trees,
+    session_bytes,
+    start_session,
+)
 from gputrees.dask.bins import find_bins
 from gputrees.dask.pool import FAN_IN, WorkerPool
 from gputrees.dask.worker import WorkerState, reserve_cells
@@ -59,7 +65,7 @@ class ClusterSession:
             sizes = pool.ask(_bin_sizes, suspects, combine=_summed)
             params = features.without_idle_features(params, bins, sizes)
         self._n_opening_calls, self._resumed = len(pool.history), (views, earlier)
-        self._finished: list[GrownTree] = []  # with outputs for values
+        self._finished: list[tuple[GrownTree, np.ndarray]] = []  # each with its outputs
         pool.tell(_catch_up, views, earlier, [])
 
         most_leaves, n_bytes = (
@@ -67,6 +73,7 @@ class ClusterSession:
             free_host_bytes() // _CLIENT_SHARE,
         )
         schedule = GrowthSchedule.within(n_bytes, bins, most_leaves, _WIDEST_BATCH)
+        params = params.for_growth
         self._pace = params, schedule, select_scan(pool.resources.backend, bins, params)
         self._root = np.empty(0)
 
@@ -76,8 +83,8 @@ class ClusterSession:
 
     def set_learning_rate(self, learning_rate: float) -> None:
         """Workers are sent finished outputs, so only the tree side needs it."""
-        self.params = self._pace[0]._replace(learning_rate=learning_rate)
-        self._pace = self.params, *self._pace[1:]
+        self.params = self.params._replace(learning_rate=learning_rate)
+        self._pace = self._pace[0]._replace(learning_rate=learning_rate), *self._pace[1:]
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], None]:
         return boost_in_steps(self, rounds, self.params), None
@@ -106,10 +113,8 @@ class ClusterSession:
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
         self.pool.tell(_add, tree, outputs)
-        nodes = self._latest.nodes.copy()
-        nodes["value"] = outputs
-        self._finished.append(GrownTree(nodes, GradientScale(1.0, 1.0), self._latest.sets))
-        if (tree + 1) % len(self.params.base) == 0:  # the trees so far now stand for all the calls
+        self._finished.append((self._latest, outputs))
+        if (tree + 1) % self.params.n_groups == 0:  # the trees so far now stand for all the calls
             finished = list(self._finished)
             self.pool.history[self._n_opening_calls :] = [(_catch_up, (*self._resumed, finished))]
 
@@ -137,10 +142,10 @@ def _open(worker: WorkerState, bins: Bins, params: BoosterParams) -> int:
     """Start every shard's session. Returns how many nodes the worker can count at a time."""
     backend, worker.bins = worker.backend, bins
     sizes = [len(partition.table) for partition in worker.partitions]
-    n_bytes = sum(backend.session_bytes(size, bins, params) for size in sizes)
+    n_bytes = sum(session_bytes(backend, size, bins, params) for size in sizes)
     n_bytes += sum(partition.examples.nbytes for partition in worker.partitions)
     n_bytes += max(sizes) * STEP_BYTES  # shards take turns
-    if params.objective.quantile is not None:  # other selections end before a session starts
+    if params.objective.leaf_quantiles():  # other selections end before a session starts
         n_bytes += sum(sizes) * CANDIDATE_BYTES
     n_followers = min(-(-len(worker.peers) // FAN_IN) - 1, FAN_IN)
     node_bytes = (_HISTOGRAM_COPIES + n_followers) * histogram_bytes(bins)
@@ -165,12 +170,16 @@ def _bin_sizes(worker: WorkerState, suspects: np.ndarray) -> np.ndarray:
 
 
 def _catch_up(
-    worker: WorkerState, views: Views, earlier: Forest | None, finished: list[GrownTree]
+    worker: WorkerState,
+    views: Views,
+    earlier: Forest | None,
+    finished: list[tuple[GrownTree, np.ndarray]],
 ) -> None:
     """Give new sessions the sums of the trees so far."""
     forests = [] if earlier is None else [earlier]
     if finished:
-        forests.append(assemble(finished, views, learning_rate=1.0)[0])
+        trees, outputs = map(list, zip(*finished, strict=True))
+        forests.append(assemble(trees, views, outputs)[0])
     if not forests:
         return
     forest = features.for_replay(concatenate(forests), views)
@@ -178,8 +187,7 @@ def _catch_up(
         sums, table = partition.session.raw_predictions, partition.recoded(views.for_replay)
         row_bytes = _SUMMED_COPIES * 8 * (len(table.schema) + len(sums))
         for rows in spans(len(table), (worker.budget.spare + len(table) * STEP_BYTES) // row_bytes):
-            run = Table(table.block(rows), table.schema)
-            sums[:, rows] = sums_of(worker.backend, forest, run, len(sums))
+            add_trees(partition, forest, Table(table.block(rows), table.schema), rows)
 
 
 def _sessions(worker: WorkerState) -> list[Any]:

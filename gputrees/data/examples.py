@@ -6,7 +6,7 @@ from types import ModuleType
 
 import numpy as np
 
-from gputrees.arrays import Array
+from gputrees.arrays import Array, as_float64
 
 #: A row's role. Only training rows shape the trees; an ignored row has no weight.
 TRAINING, HELD_OUT, IGNORED = range(3)
@@ -60,6 +60,19 @@ class Examples:
             self.placed(lambda array: array[rows]), first_row=self.first_row + rows.start
         )
 
+    def of_output(self, output: int) -> "Examples":
+        """The same rows with one output's targets, and no extras. A lone target serves them all."""
+        targets = self.targets if self.outputs is None else self.outputs[:, output]
+        return replace(
+            self, targets=targets.astype(np.float64, order="C", copy=False), outputs=None, extras={}
+        )
+
+    @property
+    def offset(self) -> Array | None:
+        """float64 (1, rows) or (outputs, rows): what is added to the scores, if anything."""
+        offset = self.extras.get("offset")
+        return None if offset is None else as_float64(offset.reshape(len(self), -1).T) + 0.0
+
     @property
     def counted(self) -> Array | None:
         """bool (rows,): the rows that have weight, or None if that is all of them."""
@@ -83,4 +96,13 @@ class Examples:
             roles=place(self.roles),
             outputs=None if self.outputs is None else place(self.outputs),
             extras={name: place(values) for name, values in self.extras.items()},
+        )
+
+
+def check_offset_shape(shape: tuple[int, ...], n_scores: int) -> None:
+    """Refuse an offset that has neither one column nor one for each score."""
+    if shape[1:] not in ((), (1,), (n_scores,)):
+        wide = f" or (rows, {n_scores})" if n_scores > 1 else ""
+        raise ValueError(
+            f"offset must have the shape (rows,){wide}, but it has {shape[1]} columns."
         )

@@ -26,6 +26,8 @@ class Reader:
     schema: Schema | None = None
     of_classes: bool = False
     takes_many_outputs: bool = False
+    #: Whether several outputs are labels, which all have the same two classes.
+    takes_labels: bool = False
     #: scikit-learn's ensembles warn of a target of one column, and its single trees do not.
     warns_of_column_vector: bool = False
 
@@ -56,4 +58,18 @@ class Reader:
             )
         if y.shape[1:] > (1,) and not self.takes_many_outputs:
             raise ValueError(f"y should be a 1d array, got an array of shape {y.shape} instead.")
+        if y.shape[1:] > (1,) and self.takes_labels:
+            return self._labels(y, sample_weight, place)
         return Target.of(y, sample_weight, place, of_classes=self.of_classes)
+
+    def _labels(self, y: Any, sample_weight: Any, place: Place) -> Target:
+        """All columns are numbered together, so that a label which no row has keeps two classes."""
+        (classes,), codes = labels.number_classes(y.reshape(-1))
+        if len(classes) != 2:
+            raise ValueError(
+                f"A two-dimensional y must hold just two values, such as 0 and 1, but it holds "
+                f"{len(classes)}. For outputs of more classes, wrap {self.owner} in scikit-learn's "
+                "MultiOutputClassifier."
+            )
+        weights = labels.read_weights(sample_weight, len(y), place)
+        return Target(place(codes.reshape(y.shape)), (classes,) * y.shape[1], weights)

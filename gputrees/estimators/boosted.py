@@ -40,18 +40,21 @@ class Boosted(Ensemble):
         -------
         Bunch of `errors`, of shape (rounds,), and `out_of_bag`, which cannot be true here.
         """
+        return self._error_curve(X, y, out_of_bag)
+
+    def _error_curve(self, X: Any, y: Any, out_of_bag: bool | None, offset: Any = None) -> Bunch:
         model = fitted_record(self)
         if out_of_bag:
             raise ValueError("Boosting has no out-of-bag rows: each member depends on every row.")
-        stages = map(to_host, self._staged(X, "encoded"))
+        stages = map(to_host, self._staged(X, "encoded", offset))
         first = next(stages)
         truth = Truth.of(model, y, len(first), type(self).__name__)
         errors = [truth.error_of(first), *map(truth.error_of, stages)]
         return Bunch(errors=np.array(errors), out_of_bag=False)
 
-    def _staged(self, X: Any, method: str) -> Iterator[Any]:
+    def _staged(self, X: Any, method: str, offset: Any = None) -> Iterator[Any]:
         with device_of(X):
-            stages = staged_predict(*self._read(X), method)
+            stages = staged_predict(*self._read(X), method, offset)
         while True:
             with device_of(X):  # for each stage anew, since the caller's code runs between them
                 if (stage := next(stages, None)) is None:

@@ -66,7 +66,8 @@ def check_same_outputs(dataset: Dataset, earlier: Record | None) -> Dataset:
 
 
 def _outputs_of(known: Record | Dataset) -> tuple[int, list[Any]]:
-    return known.n_outputs, [classes.tolist() for classes in known.classes]
+    has_quantiles = isinstance(known, Record) and known.link == "sorted"
+    return 1 if has_quantiles else known.n_outputs, [classes.tolist() for classes in known.classes]
 
 
 def store(estimator: Any, learnt: Record | Schema, training: Training) -> None:

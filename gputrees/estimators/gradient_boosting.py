@@ -1,12 +1,14 @@
 """Gradient boosting on histograms."""
 
-import inspect
+import os
 import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.metrics import d2_pinball_score
+from sklearn.utils import Tags
 
 from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES, BoosterParams
 from gputrees.builder.boosting.booster import Booster
@@ -16,6 +18,9 @@ from gputrees.builder.boosting.train import train
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.checks import check_finite, expect
 from gputrees.data.examples import HELD_OUT
+from gputrees.data.reading import Reader
+from gputrees.data.schema import Schema
+from gputrees.estimators.base import Estimator
 from gputrees.estimators.boosted_answers import (
     GradientBoosted,
     GradientBoostedClassifier,
@@ -25,21 +30,31 @@ from gputrees.estimators.constraints import interaction_sets, monotonic_directio
 from gputrees.estimators.ensemble import tree_like
 from gputrees.estimators.fitting import Start, fitted_record, fitting, progress_bar, store
 from gputrees.estimators.growth import class_weights
+from gputrees.estimators.losses import (
+    CLASSIFIER_OPTIONS,
+    LEFT_OUT,
+    REGRESSOR_OPTIONS,
+    can_be_watched,
+    classifier_objective,
+    is_custom,
+    regressor_objective,
+)
 from gputrees.estimators.monitor import Monitor
-from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, key_of, words
+from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, words
 from gputrees.estimators.tree import DecisionTree, DecisionTreeRegressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
-from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Softmax
+from gputrees.objectives import Objective
 
 _AUTO_STOPPING_ROWS = 10_000
+_AUTO_SHARING_OUTPUTS = 50
 
 
 @dataclass(repr=False, eq=False)
 class HistGradientBoosting(GradientBoosted):
     """What the gradient boosters share."""
 
-    loss: str = "log_loss"
+    loss: Any = "log_loss"
     _: KW_ONLY
     learning_rate: float = 0.1
     max_iter: int = 100
@@ -71,7 +86,7 @@ class HistGradientBoosting(GradientBoosted):
     memory_limit: float | None = None
 
     #: What the dict of a set in `eval_set` may hold beside `sample_weight`.
-    _set_extras: ClassVar[tuple[str, ...]] = ()
+    _set_extras: ClassVar[tuple[str, ...]] = ("offset",)
 
     def fit(
         self,
@@ -79,9 +94,11 @@ class HistGradientBoosting(GradientBoosted):
         y: Any,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset_val: Any = None,
         eval_set: Any = None,
         metrics: Any = None,
         callbacks: Any = None,
@@ -92,6 +109,9 @@ class HistGradientBoosting(GradientBoosted):
 
         Parameters
         ----------
+        offset, offset_val : array of shape (rows,) or (rows, outputs), default=None
+            Added to each row's score before the link, as the logarithm of an exposure or another
+            model's score would be. The model then needs an `offset` to predict.
         eval_set : list of (X, y), or dict of them by name, default=None
             More sets to score in `history_`, which never change the model. A set may have a
             third item, which is a dict of its other arguments, such as `sample_weight`.
@@ -103,13 +123,32 @@ class HistGradientBoosting(GradientBoosted):
             `learning_rate` for the following ones, or return True to end the fit.
         """
         with fitting(self, X) as start:
-            self._check_fit(start, X_val, y_val, sample_weight_val)
+            self._check_fit(
+                start, X_val, y_val, sample_weight_val if offset_val is None else offset_val
+            )
             monitor = Monitor(self, start, X, eval_set, metrics, callbacks)
-            dataset = self._read_dataset(X, y, sample_weight, start, for_booster=True)
+            dataset = self._read_dataset(
+                X, y, sample_weight, start, for_booster=True, extras={"offset": offset}
+            )
             if X_val is not None:
-                monitor.read_set(dataset, VALIDATION, X_val, y_val, sample_weight=sample_weight_val)
+                monitor.read_set(
+                    dataset,
+                    VALIDATION,
+                    X_val,
+                    y_val,
+                    sample_weight=sample_weight_val,
+                    offset=offset_val,
+                )
             self._boost(dataset, start, monitor)
         return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to exactly `path`, for `gputrees.load`. The file has no pickle.
+
+        An earlier file at `path` is replaced only once the new one is whole. A loss of your own is
+        left out, since predictions do not need it.
+        """
+        Estimator.save(self._copy_with(loss=LEFT_OUT) if is_custom(self.loss) else self, path)
 
     @property
     def n_iter_(self) -> int:
@@ -118,7 +157,7 @@ class HistGradientBoosting(GradientBoosted):
 
     @property
     def n_trees_per_iteration_(self) -> int:
-        """One, or the number of classes if that is not two. `estimators_` goes round by round."""
+        """One for each score of a row, or one with shared trees. `estimators_` goes by round."""
         return fitted_record(self).n_groups
 
     @property
@@ -154,6 +193,11 @@ class HistGradientBoosting(GradientBoosted):
                 f"max_iter={self.max_iter} must be larger than or equal to "
                 f"n_iter_={start.n_rounds} when warm_start==True"
             )
+        if self.early_stopping != "auto" and self.early_stopping and not self._can_stop():
+            raise ValueError(
+                "early_stopping=True has nothing to watch, since this loss gives only gradients. "
+                "Pass a scoring, or a gputrees.Objective that has a loss method."
+            )
         if X_val is None and y_val is None and sample_weight_val is None:
             return
         if X_val is None or y_val is None:
@@ -173,8 +217,9 @@ class HistGradientBoosting(GradientBoosted):
             self._read_set(monitor, dataset, name, **given)
         self._weigh_classes(dataset)
         objective, params = self._objective(dataset), self._params(dataset, start)
+        params = params._replace(shared_trees=self._shares_trees(objective, params, start))
         stops, fold_scores = self._stops_early(dataset), []
-        if self.early_stopping == "auto" and not (stops or self.warm_start):
+        if self.early_stopping == "auto" and self._can_stop() and not (stops or self.warm_start):
             rule = self._stopping_rule()
             fold_scores = cross_validate(dataset, objective, params, monitor.fold_watch, *rule)
         self.do_early_stopping_ = stops or bool(fold_scores)
@@ -196,7 +241,25 @@ class HistGradientBoosting(GradientBoosted):
     def _stops_early(self, dataset: Dataset) -> bool:
         if self.early_stopping != "auto":
             return bool(self.early_stopping)
-        return dataset.validation is not None or dataset.n_rows > _AUTO_STOPPING_ROWS
+        has_rows = dataset.validation is not None or dataset.n_rows > _AUTO_STOPPING_ROWS
+        return has_rows and self._can_stop()
+
+    def _can_stop(self) -> bool:
+        return self.scoring != "loss" or can_be_watched(self.loss)
+
+    def _shares_trees(self, objective: Objective, params: BoosterParams, start: Start) -> bool:
+        """Whether a round is one tree for all the outputs."""
+        asked = getattr(self, "shared_trees", False)
+        if asked == "auto" and start.model is not None:
+            return bool(start.model.shared_trees)
+        if asked == "auto":
+            return objective.n_outputs > _AUTO_SHARING_OUTPUTS and not params.monotonic.any()
+        shares = bool(asked) and objective.n_outputs > 1
+        if shares and params.monotonic.any():
+            raise ValueError("Shared trees cannot keep to monotonic_cst. Set shared_trees=False.")
+        if start.model is not None and start.model.shared_trees != shares:
+            raise ValueError("With warm_start, shared_trees must stay as it was in the first fit.")
+        return shares
 
     def _params(self, dataset: Dataset, start: Start) -> BoosterParams:
         max_depth = int(min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH))
@@ -228,7 +291,9 @@ class HistGradientBoosting(GradientBoosted):
 
     def _metric_name(self, name: str | None) -> str:
         """The metric that a name in `scoring` or `metrics` stands for. None is that of `score`."""
-        return ("accuracy" if is_classifier(self) else "r2") if name is None else name
+        if name is None or (name == "loss" and not can_be_watched(self.loss)):
+            return "accuracy" if is_classifier(self) else "r2"
+        return name
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -243,21 +308,32 @@ class HistGradientBoostingClassifier(GradientBoostedClassifier, HistGradientBoos
     """Gradient boosting for classes: each round adds small trees that lower the log loss."""
 
     class_weight: Any = None
+    shared_trees: str | bool = "auto"
 
     _options = {  # noqa: RUF012
         **BOOSTER_OPTIONS,
-        "loss": (words("log_loss"),),
+        **CLASSIFIER_OPTIONS,
         "class_weight": (Option("a dict", lambda x: isinstance(x, dict)), words("balanced"), NONE),
     }
 
     def _objective(self, dataset: Dataset) -> Objective:
-        return Logistic() if dataset.n_classes == 2 else Softmax(dataset.n_classes)
+        return classifier_objective(self.loss, dataset)
+
+    def _reader(self, schema: Schema | None = None) -> Reader:
+        return replace(super()._reader(schema), takes_labels=True)
 
     def _weigh_classes(self, dataset: Dataset) -> None:
+        if self.class_weight is not None and dataset.n_outputs > 1:
+            raise ValueError("class_weight needs a y of one column. Weigh rows by sample_weight.")
         if self.class_weight is not None:
             factors = class_weights(self.class_weight, dataset.classes[0], dataset.class_sizes())
             for rows in filter(None, (dataset, dataset.validation)):
                 rows.weigh_classes(factors)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        return tags
 
 
 @documented
@@ -266,27 +342,32 @@ class HistGradientBoostingClassifier(GradientBoostedClassifier, HistGradientBoos
 class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosting):
     """Gradient boosting for values: each round adds a small tree that lowers the loss."""
 
-    loss: str = "squared_error"
+    loss: Any = "squared_error"
     _: KW_ONLY
-    quantile: float | None = None
+    quantile: Any = None
+    delta: float | None = None
+    power: float = 1.5
+    shared_trees: str | bool = "auto"
 
-    _options = {**BOOSTER_OPTIONS, "loss": (key_of(REGRESSION_OBJECTIVES),)}  # noqa: RUF012
+    _options = {**BOOSTER_OPTIONS, **REGRESSOR_OPTIONS}  # noqa: RUF012
 
     def _objective(self, dataset: Dataset) -> Objective:
-        kind = REGRESSION_OBJECTIVES[self.loss]
-        if self.loss == "quantile" and self.quantile is None:
-            raise ValueError(
-                "loss='quantile' needs a quantile between 0 and 1, but quantile is None."
-            )
-        names = inspect.signature(kind).parameters.keys() & vars(self).keys()
-        if self.quantile is not None and "quantile" not in names:
-            warnings.warn(
-                f"quantile={self.quantile} has no effect with loss={self.loss!r}. Pass "
-                "loss='quantile' to predict that quantile.",
-                UserWarning,
-                stacklevel=4,
-            )
-        return kind(**{name: float(vars(self)[name]) for name in names})
+        return regressor_objective(vars(self), dataset)
+
+    def _score(self, y: Any, predicted: Any, sample_weight: Any) -> float:
+        if fitted_record(self).link != "sorted":
+            return super()._score(y, predicted, sample_weight)
+        y, predicted, weights = map(self._gathered, (y, predicted, sample_weight))
+        shares = [
+            d2_pinball_score(y, own, sample_weight=weights, alpha=quantile)
+            for quantile, own in zip(self.quantile, predicted.T, strict=True)
+        ]
+        return float(np.mean(shares))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
 def _held_out_digest(booster: Booster, start: Start) -> str | None:

@@ -178,6 +178,7 @@ class _EstimatorMetric(Metric):
             dataset = dataset.watched[source] if isinstance(source, str) else dataset
             self.X = dataset.take(rows.numbers).table
         self.y = labelled(booster.record, to_host(rows.target.encoded))
+        self.offset = to_host(rows.target.extras.get("offset"))
         weights = to_host(rows.target.sample_weight)
         self.named = {} if weights is None else {"sample_weight": weights}
 
@@ -187,6 +188,8 @@ class _EstimatorMetric(Metric):
     def score(self, measured: np.ndarray) -> float:
         estimator = self.monitor.estimator
         store(estimator, self.booster.model(), self.monitor.start.training)
+        if self.offset is not None:  # a scorer calls `predict` with the table alone
+            estimator = estimator._copy_with(_scored_offset=self.offset)
         return float(self.scorer(estimator, self.X, self.y, **self.named))
 
 

@@ -122,12 +122,12 @@ BOOSTER_OPTIONS: Options = {
     "min_samples_leaf": (count(1),),
     "min_split_gain": (real("[0, inf)"),),
     "n_iter_no_change": (count(1),),
-    "quantile": (real("(0, 1)"), NONE),
     "scoring": (
         Option("a name", lambda x: isinstance(x, str)),
         Option("a callable", callable),
         NONE,
     ),
+    "shared_trees": (words("auto"), FLAG),
     "subsample": (real("(0, 1]"),),
     "tol": (real("[0, inf)"),),
     "validation_fraction": (real("(0, 1)", or_int=False), count(1), NONE),

@@ -223,9 +223,9 @@ class Predictor(Estimator):
                 start.training = replace(start.training, fold_codes=found.fold_codes)
         return dataset
 
-    def _predict(self, X: Any, method: str) -> Any:
+    def _predict(self, X: Any, method: str, offset: Any = None) -> Any:
         with device_of(X):
-            return in_kind(predict(*self._read_to_predict(X), method), X)
+            return in_kind(predict(*self._read_to_predict(X), method, offset), X)
 
     def _ask(self, question: Callable[..., Any], X: Any, *more: Any) -> Any:
         """`question(backend, model, table, *more)`, in the kind of array that `X` is."""

@@ -50,12 +50,13 @@ def dependence(
     keeps_rows: bool,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The (outputs, *grid sizes) mean `response` and, if asked, (outputs, rows, *grid sizes)."""
+    offset = 0.0 if model.has_offset else None
     totals, curves, sizes = [], [], [len(grid) for grid in grids.values()]
     for rows in spans(len(table), _CELLS_PER_BLOCK // len(table.schema)):
         sums, kept = [], []
         for block in _at_each_point(backend, table, rows, grids):
             answers = backend.asarray(
-                predict_scores(backend, model, Table(block, table.schema), response)
+                predict_scores(backend, model, Table(block, table.schema), response, offset)
             )
             kept += [to_host(answers).T] if keeps_rows else []
             weighted = answers if weights is None else answers * weights[rows, None]

@@ -95,6 +95,8 @@ def _by_output(model: Model, columns: Array) -> list[Array]:
     """An array with a score for each place on its last axis, split as predictions are."""
     if columns.shape[-1] == 1 and model.trees.task.n_classes != (1,):
         return [columns[..., 0]]
+    if model.link == "labels":
+        return [columns]
     return [columns[..., span] for span in model.class_spans or [slice(None)]]
 
 

@@ -67,16 +67,29 @@ def to_onnx(model: Model, name: str) -> Any:
     leaves = _find_leaves(graph, graph.add("Cast", "X", to=_DOUBLE), model)
     combine = _weighted_median if model.combination == "median" else _scaled_sum
     scores = combine(graph, leaves, model)
-    if model.classes:
+    if model.has_offset:
+        scores = graph.add(
+            "Add",
+            scores,
+            "offset" if len(model.base) > 1 else graph.add("Unsqueeze", "offset", [1]),
+        )
+    if model.base.any():
+        scores = graph.add("Add", scores, model.base)
+    if model.link == "labels":
+        _label(graph, scores, model)
+    elif model.classes:
         _classify(graph, scores, model)
     elif model.n_outputs == 1:
         values = graph.add("Squeeze", _linked(graph, scores, model), [1])
         graph.output("predictions", values, np.float64)
     else:
-        graph.output("predictions", scores, np.float64, model.n_outputs)
+        graph.output("predictions", _linked(graph, scores, model), np.float64, model.n_outputs)
 
     dtype = np.float32 if model.schema.is_float32 else np.float64
     inputs = [_declared("X", dtype, _ROWS, len(model.schema))]
+    if model.has_offset:
+        widths = [len(model.base)] if len(model.base) > 1 else []
+        inputs.append(_declared("offset", np.float64, _ROWS, *widths))
     return onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, name, inputs, graph.outputs, graph.constants),
         ir_version=_IR_VERSION,
@@ -165,14 +178,15 @@ def _scaled_sum(graph: _Graph, leaves: str, model: Model) -> str:
     total = graph.add(
         "Scan", graph.add("Expand", 0.0, shape), by_round, body=step, num_scan_inputs=1
     )
-    scores = graph.add("Div", graph.add("Flatten", total, axis=1), combining.divisor(model))
-    return graph.add("Add", scores, model.base) if model.base.any() else scores
+    return graph.add("Div", graph.add("Flatten", total, axis=1), combining.divisor(model))
 
 
 def _linked(graph: _Graph, scores: str, model: Model) -> str:
     """One output's probabilities, from a score for each class; or its values."""
     if model.link == "identity":
         return scores
+    if model.link == "sorted":
+        return graph.add("TopK", scores, [model.n_outputs], largest=0, n_results=2)[0]
     scaled = graph.add("Div", scores, model.temperature)
     return graph.add("Exp", scaled) if model.link == "exp" else graph.add("Softmax", scaled, axis=1)
 
@@ -206,6 +220,18 @@ def _classify(graph: _Graph, scores: str, model: Model) -> None:
     for output, (part, classes) in enumerate(zip(parts, model.classes, strict=True)):
         name = "probabilities" if len(spans) == 1 else f"probabilities_{output}"
         graph.output(name, _linked(graph, part, model), np.float64, len(classes))
+
+
+def _label(graph: _Graph, scores: str, model: Model) -> None:
+    """Put out a booster's (rows, outputs) labels, and the probabilities of their second class."""
+    labels = _labels(np.concatenate(model.classes))
+    is_second = graph.add("Cast", graph.add("Greater", scores, 0.0), to=_INT64)
+    best = graph.add("Add", is_second, np.arange(0, len(labels), 2, dtype=np.int64))
+    graph.output("labels", graph.add("Gather", labels, best), labels.dtype, model.n_outputs)
+    # onnxruntime's Sigmoid rounds small probabilities to zero.
+    odds_against = graph.add("Exp", graph.add("Neg", scores))
+    probabilities = graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0))
+    graph.output("probabilities", probabilities, np.float64, model.n_outputs)
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:

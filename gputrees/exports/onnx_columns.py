@@ -1,5 +1,6 @@
 """An ONNX graph with an input for each column, which encodes categories itself."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def with_column_inputs(exported: Any, model: Model) -> Any:
     if len(set(schema.labels)) < len(schema):
         raise ValueError("Cannot export to ONNX by columns: this member takes a column twice.")
     graph, taken = exported.graph, set(schema.labels)
-    (matrix,) = graph.input
+    matrix, *offset = graph.input
     element, inputs = matrix.type.tensor_type.elem_type, []
     nodes: list[Any] = []
     (rows, _) = (axis.dim_param for axis in matrix.type.tensor_type.shape.dim)
@@ -64,6 +65,7 @@ def with_column_inputs(exported: Any, model: Model) -> Any:
 
     for position, node in enumerate(nodes):
         graph.node.insert(position, node)
+    inputs += [copy.deepcopy(each) for each in offset]
     del graph.input[:]
     graph.input.extend(inputs)
     return exported

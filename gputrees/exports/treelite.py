@@ -22,7 +22,12 @@ treelite = require("treelite", extra="treelite")
 _WRITER_VERSION = (4, 0, 0)
 _FLOAT64 = 3
 _BINARY_CLASSIFIER, _REGRESSOR, _CLASSIFIER = 0, 1, 2
-_POSTPROCESSORS = {"exp": b"exponential", "logistic": b"sigmoid", "softmax": b"softmax"}
+_POSTPROCESSORS = {
+    "exp": b"exponential",
+    "logistic": b"sigmoid",
+    "labels": b"sigmoid",
+    "softmax": b"softmax",
+}
 _LEAF, _THRESHOLD_TEST, _CATEGORY_TEST = 0, 1, 2
 _LESS_OR_EQUAL = 3
 _ALL = -1  # as the target or the class that a tree adds to
@@ -35,11 +40,18 @@ def to_treelite(model: Model) -> Any:
             "Cannot export to Treelite: AdaBoostRegressor predicts the weighted median of its "
             "trees, and Treelite can only add them. Use to_onnx or to_sklearn."
         )
+    if model.link == "sorted" or model.has_offset:
+        step = "adds an offset" if model.has_offset else "sorts its quantiles"
+        raise ValueError(
+            f"Cannot export to Treelite: this model {step}, and Treelite cannot. Use to_onnx."
+        )
     refuse_large_integers(model, "Treelite")
     forest, task = model.trees.forest, model.trees.task
     widths = np.array(task.n_classes or (1,) * task.n_outputs)  # of a leaf, for each output
+    if model.link == "softmax" and model.shared_trees:
+        widths = np.array([task.n_outputs])
     addends = combining.leaf_addends(model)
-    values = np.zeros((len(addends), task.n_outputs, widths.max()))
+    values = np.zeros((len(addends), len(widths), widths.max()))
     values[:, np.arange(widths.max()) < widths[:, None]] = addends
     if not _is_plain_mean(model):
         values /= combining.divisor(model) * model.temperature
@@ -56,21 +68,32 @@ def _is_plain_mean(model: Model) -> bool:
 
 
 def _header(model: Model, widths: np.ndarray) -> Iterator[bytes]:
-    n_trees, n_targets, n_classes = model.n_members, len(widths), widths * model.n_groups
+    n_trees, n_targets, groups = (
+        model.n_members,
+        model.n_outputs,
+        np.arange(model.n_members) % model.n_groups,
+    )
+    if n_targets > len(widths):  # a group of trees for each output
+        n_classes, tree_targets, tree_classes = np.ones(n_targets, int), groups, np.zeros(n_trees)
+    else:
+        n_classes, tree_targets = (
+            widths * model.n_groups,
+            np.full(n_trees, _ALL if n_targets > 1 else 0),
+        )
+        tree_classes = np.full(n_trees, _ALL) if widths.max() > 1 else groups
     kind = _CLASSIFIER if n_classes.max() > 1 else _REGRESSOR
     unchanged = b"identity_multiclass" if kind == _CLASSIFIER else b"identity"
     yield _fixed(_WRITER_VERSION, np.int32)
     yield _fixed([_FLOAT64, _FLOAT64], np.uint8)
     yield _fixed(n_trees, np.uint64)
     yield _fixed(len(model.schema), np.int32)
-    yield _fixed(_BINARY_CLASSIFIER if model.link == "logistic" else kind, np.uint8)
+    yield _fixed(_BINARY_CLASSIFIER if model.link in ("logistic", "labels") else kind, np.uint8)
     yield _fixed(_is_plain_mean(model), bool)
     yield _fixed(n_targets, np.int32)
     yield _array(n_classes, np.int32)
-    yield _array([n_targets, widths.max()], np.int32)  # the shape of a leaf
-    yield _array([_ALL if n_targets > 1 else 0] * n_trees, np.int32)
-    groups = np.arange(n_trees) % model.n_groups
-    yield _array([_ALL] * n_trees if widths.max() > 1 else groups, np.int32)
+    yield _array([len(widths), widths.max()], np.int32)  # the shape of a leaf
+    yield _array(tree_targets, np.int32)
+    yield _array(tree_classes, np.int32)
     yield _array(list(_POSTPROCESSORS.get(model.link, unchanged)), np.uint8)
     yield _fixed([1.0, 1.0], np.float32)  # the sigmoid's slope, and another postprocessor's setting
     yield _array(np.resize(model.base, n_targets * n_classes.max()), np.float64)

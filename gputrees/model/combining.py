@@ -62,7 +62,11 @@ def weighted_median(answers: Array, votes: Array) -> Array:
 
 
 def staged_scores(
-    model: Record, answers: Iterable[Array], place: Callable[[Array], Array], first: int = 1
+    model: Record,
+    answers: Iterable[Array],
+    place: Callable[[Array], Array],
+    first: int = 1,
+    offset: Array | None = None,
 ) -> Iterator[Array]:
     """The scores after each round, from each member's answers. A median starts at round `first`."""
     if model.combination == "median":
@@ -76,7 +80,7 @@ def staged_scores(
         added = np.hstack(of_round)
         total = total + (_ballots(added, say) if model.combination == "weighted_vote" else added)
         total_say = 1.0 if model.combination == "sum" else total_say + say
-        yield scores_of_sums(model, total, total_say)
+        yield scores_of_sums(model, total if offset is None else total + offset, total_say)
 
 
 def final_scores(model: Record, answers: Iterable[np.ndarray]) -> np.ndarray:
@@ -90,19 +94,21 @@ def linked(model: Record, scores: Array) -> Array:
         return scores
     if model.link == "exp":
         return exp(scores / model.temperature)
-    if model.link == "logistic":  # the softmax of zero and the score, with one `exp`
+    if model.link == "sorted":
+        return np.sort(scores, axis=1)
+    if model.link in ("logistic", "labels"):  # the softmax of zero and the score, with one `exp`
         odds = exp(-np.abs(scores) / model.temperature)
         likelier, other = 1.0 / (1.0 + odds), odds / (1.0 + odds)
         is_second = scores > 0
-        return np.hstack(
-            [np.where(is_second, other, likelier), np.where(is_second, likelier, other)]
-        )
+        return _in_pairs(np.where(is_second, other, likelier), np.where(is_second, likelier, other))
     powers = exp((scores - scores.max(axis=1, keepdims=True)) / model.temperature)
     return powers / reduce(operator.add, powers.T)[:, None]  # in class order, on every backend
 
 
 def decision(model: Record, scores: Array) -> Array:
-    """A score for each class or, for two classes, how far the second leads."""
+    """A score for each class or, for two classes, how far the second leads in each output."""
+    if model.link == "labels":
+        return scores
     scores = _by_class(model, scores)
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
@@ -117,7 +123,13 @@ def predicted(model: Record, scores: Array) -> Array:
 
 
 def _by_class(model: Record, scores: Array) -> Array:
-    return np.hstack([np.zeros_like(scores), scores]) if model.link == "logistic" else scores
+    is_odds = model.link in ("logistic", "labels")
+    return _in_pairs(np.zeros_like(scores), scores) if is_odds else scores
+
+
+def _in_pairs(firsts: Array, seconds: Array) -> Array:
+    """(rows, 2 × outputs), from the (rows, outputs) numbers of each output's two classes."""
+    return np.stack([firsts, seconds], axis=2).reshape(len(firsts), 2 * firsts.shape[1])
 
 
 def _ballots(chosen: Array, votes: Array) -> Array:

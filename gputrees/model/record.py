@@ -15,8 +15,9 @@ from gputrees.model.trees import Trees
 #: member names one class. A "weighted_vote" gives that class the member's `votes`, and takes as
 #: much from the other classes. "median" is the median of the answers, weighted by `votes`.
 Combination = Literal["mean", "sum", "vote", "weighted_vote", "median"]
-#: How scores become probabilities or values. "logistic" makes two classes of one score.
-Link = Literal["identity", "exp", "logistic", "softmax"]
+#: How scores become probabilities or values. "logistic" makes two classes of one score, and
+#: "labels" does so for each of several outputs. "sorted" puts a row's quantiles in order.
+Link = Literal["identity", "exp", "logistic", "softmax", "labels", "sorted"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,6 +35,10 @@ class Record:
     #: has a group for each class. Any other model has one group, of all its classes or outputs.
     base: np.ndarray = field(default_factory=lambda: np.zeros(1))
     link: Link = "identity"
+    #: Whether a booster has one group, whose leaves hold a value for each item of `base`.
+    shared_trees: bool = False
+    #: Whether it was fitted with an offset for each row, and so needs one to predict.
+    has_offset: bool = False
     #: Scores are divided by this on their way into the link.
     temperature: float = 1.0
     #: The ascending columns that each member takes, or None if every member takes them all.
@@ -47,7 +52,7 @@ class Record:
     @property
     def n_groups(self) -> int:
         """How many members it takes to score every class or output once."""
-        return len(self.base)
+        return 1 if self.shared_trees else len(self.base)
 
     @property
     def counts_votes(self) -> bool:
@@ -128,6 +133,8 @@ class Model(Record):
         )
         check_finite(self.base, "base", (None,))
         expect(self.n_groups and self.n_members % self.n_groups == 0, "base has the wrong length")
+        flags = self.shared_trees, self.has_offset
+        expect(all(type(flag) is bool for flag in flags), "shared_trees or has_offset is wrong")
         is_weighted = self.combination in ("weighted_vote", "median")
         expect(is_weighted == (self.votes is not None), "votes does not suit the combination")
         if is_weighted:
@@ -135,16 +142,23 @@ class Model(Record):
         expect(task.n_classes or not self.counts_votes, "the leaves have no classes to vote for")
 
         sizes = [len(check_array(c, "classes", f"{PLAIN_KINDS}O", (None,))) for c in self.classes]
-        width = self.n_groups * (sum(task.n_classes) or task.n_outputs) + (self.link == "logistic")
-        fits = tuple(sizes) == task.n_classes if task.n_classes else len(sizes) <= 1
         expect(
-            fits and width == (sum(sizes) or self.n_outputs), "classes does not match the leaves"
+            type(self.n_outputs) is int and len(sizes) in (0, self.n_outputs), "n_outputs is wrong"
         )
-        expect(
-            type(self.n_outputs) is int and self.n_outputs == task.n_outputs, "n_outputs is wrong"
-        )
+        expect(self._suits_leaves(sizes), "classes or n_outputs does not match the leaves")
         if self.member_features is not None:
             self._check_member_features(self.member_features)
+
+    def _suits_leaves(self, sizes: list[int]) -> bool:
+        """Whether the trees give the scores that the link needs for classes of these sizes."""
+        task = self.trees.task
+        n_scores = self.n_groups * (sum(task.n_classes) or task.n_outputs)
+        if len(self.base) not in (1, n_scores) or (self.shared_trees and len(self.base) < n_scores):
+            return False
+        if self.link in ("logistic", "labels"):
+            return sizes == [2] * n_scores and (n_scores == 1) == (self.link == "logistic")
+        fits = tuple(sizes) == task.n_classes if task.n_classes else len(sizes) <= 1
+        return fits and n_scores == (sum(sizes) or self.n_outputs)
 
     def _check_member_features(self, member_features: list[np.ndarray]) -> None:
         expect(len(member_features) == self.n_members, "member_features lacks a member")

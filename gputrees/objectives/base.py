@@ -28,6 +28,7 @@ class TargetSummary(Protocol):
     def mean(self) -> float: ...
     def quantile(self, share: float) -> float: ...
     def class_shares(self) -> np.ndarray: ...
+    def of_output(self, output: int) -> "TargetSummary": ...
 
     def spread(self, centre: float) -> float:
         """The median distance from `centre` of the targets that differ from it, or else zero."""
@@ -49,14 +50,22 @@ class Objective:
     #: The fused kernel that gives the same bits as `gradients` and `loss`.
     kernel: ClassVar[int] = HANDED
     #: The largest |gradient| and hessian at a weight of one, if known. It saves a pass a tree.
-    bounds: ClassVar[tuple[float, float] | None] = None
+    bounds: tuple[float, float] | None = None
     #: What `loss` is multiplied by when it is reported.
-    loss_factor: int = 1
+    loss_factor: int | Fraction = 1
     #: The most that one round may move a score. On a logarithmic scale, a Newton step can
     #: overshoot by orders of magnitude, and later rounds make up for it with wilder steps still.
     largest_change: ClassVar[float] = math.inf
-    #: A round grows a tree for each output.
+    #: How many scores a row has.
     n_outputs: int = 1
+    #: If set, each output has one of these objectives to itself. See `EachOutput`.
+    parts: tuple["Objective", ...] = ()
+    #: Whether a few wild targets leave the gradients of the others their digits.
+    is_robust: bool = False
+    #: A user's loss may fall below zero.
+    may_be_negative: bool = False
+    #: Whether `gradients` may move `base_score` to suit offsets. A bare function starts from zero.
+    has_start: bool = True
     #: If set, gradients only shape a tree, and each leaf takes this quantile of its residuals.
     quantile: float | None = None
     smoothing: float = 0.0  #: see `Quantile`
@@ -68,7 +77,7 @@ class Objective:
         raise NotImplementedError
 
     def loss(self, y: Array, raw: Array) -> Array:
-        """Each row's loss, of shape (rows,). It is never negative, and lower is better."""
+        """Each row's loss, of shape (rows,). Lower is better."""
         raise NotImplementedError
 
     def base_score(self, targets: TargetSummary) -> np.ndarray:
@@ -80,7 +89,7 @@ class Objective:
             mean = np.array([targets.mean()])
             return mean if self.link == "identity" else log(np.maximum(mean, LEAST_MEAN))
         logs = log(np.maximum(targets.class_shares(), _LEAST_SHARE))
-        if self.link == "logistic":
+        if self.link != "softmax":
             return np.diff(logs)
         return logs - float(sum(map(Fraction, logs)) / len(logs))
 
@@ -98,6 +107,10 @@ class Objective:
     def adapted(self, targets: TargetSummary) -> Self:
         """The same objective, with any parameters set that follow from the training rows."""
         return self
+
+    def leaf_quantiles(self) -> list[float]:
+        """Each output's `quantile`, or none if leaves take Newton steps."""
+        return [part.quantile for part in self.parts or (self,) if part.quantile is not None]
 
     def typical_hessian(self, targets: TargetSummary) -> float:
         """The order of size of a hessian, if that depends on the targets' unit."""

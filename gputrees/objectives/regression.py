@@ -48,6 +48,7 @@ class Quantile(Objective):
 
     kernel = PINBALL
     bounds = 1.0, 1.0
+    is_robust = True
 
     def gradients(self, y: Array, raw: Array) -> tuple[Array, Array]:
         # A score nears its leaf's quantile without ever crossing it. By their signs alone, the rows
@@ -84,6 +85,7 @@ class Huber(Objective):
     delta: float | None = None
 
     kernel = HUBER
+    is_robust = True
 
     def gradients(self, y: Array, raw: Array) -> tuple[Array, Array]:
         # The line has no curvature. This is that of the parabola which touches it from above, so a
@@ -191,8 +193,10 @@ REGRESSION_OBJECTIVES: dict[str, type[Objective]] = {
     "squared_error": SquaredError,
     "absolute_error": AbsoluteError,
     "quantile": Quantile,
+    "huber": Huber,
     "poisson": Poisson,
     "gamma": Gamma,
+    "tweedie": Tweedie,
 }
 
 

@@ -1,12 +1,15 @@
 """A model's predictions for a table: leaves are summed into scores, which a link finishes."""
 
 from collections.abc import Iterable, Iterator
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import Array, on_device, to_host
+from gputrees.arrays import Array, Place, as_float64, on_device, to_host
 from gputrees.backends.protocol import Backend
+from gputrees.data.examples import check_offset_shape
+from gputrees.data.labels import read_extras
 from gputrees.data.table import Table
 from gputrees.model import combining
 from gputrees.model.combining import Finish
@@ -19,13 +22,15 @@ from gputrees.prediction.responses import RESPONSES
 _MEDIAN_BYTES = 40  # what finding a weighted median takes for each answer
 
 
-def predict(backend: Backend, model: Record, table: Any, method: str) -> Any:
+def predict(backend: Backend, model: Record, table: Any, method: str, offset: Any = None) -> Any:
     """What the estimator's method of this name gives, where the table is."""
     finish, present = RESPONSES[method]
-    return present(model, predict_scores(backend, model, table, finish))
+    return present(model, predict_scores(backend, model, table, finish, offset))
 
 
-def predict_scores(backend: Backend, model: Record, table: Any, finish: Finish) -> Array:
+def predict_scores(
+    backend: Backend, model: Record, table: Any, finish: Finish, offset: Any = None
+) -> Array:
     """`finish` of each row's scores, where the table is. Only a block's scores exist at a time."""
     if not isinstance(model, Model):
         return finish(model, combining.final_scores(model, foreign.member_answers(model, table)))
@@ -34,19 +39,44 @@ def predict_scores(backend: Backend, model: Record, table: Any, finish: Finish) 
         votes = backend.asarray(combining.integer_votes(model))
         blocks = row_blocks(backend, table, _MEDIAN_BYTES * model.n_members)
         answers = (values[:, 0][leaves.find_leaves(backend, forest, block)] for _, block in blocks)
-        results = (finish(model, combining.weighted_median(each, votes)) for each in answers)
+        results: Iterator[Array] = (
+            finish(model, combining.weighted_median(each, votes)) for each in answers
+        )
     else:
         blocks = row_blocks(backend, table, model.n_groups * values.shape[1] * values.itemsize)
-        sums = (backend.accumulate(forest, values, block, model.n_groups) for _, block in blocks)
-        results = (backend.finish(model, each, finish) for each in sums)
+        offset = read_offset(model, offset, len(table), backend.asarray)
+
+        def answer(rows: slice, block: Array) -> Array:
+            sums = backend.accumulate(forest, values, block, model.n_groups)
+            return backend.finish(model, sums if offset is None else sums + offset[rows], finish)
+
+        results = starmap(answer, blocks)
     return join_blocks(backend, table, results)
 
 
-def staged_predict(backend: Backend, model: Record, table: Any, method: str) -> Iterator[Any]:
+def staged_predict(
+    backend: Backend, model: Record, table: Any, method: str, offset: Any = None
+) -> Iterator[Any]:
     """What `predict` would give after each round."""
     place = backend.asarray if isinstance(model, Model) and on_device(table.matrix) else to_host
-    for scores in combining.staged_scores(model, member_answers(backend, model, table), place):
+    offset = read_offset(model, offset, len(table), place)
+    answers = member_answers(backend, model, table)
+    for scores in combining.staged_scores(model, answers, place, offset=offset):
         yield RESPONSES[method].of(model, scores)
+
+
+def read_offset(model: Record, offset: Any, n_rows: int, place: Place) -> Array | None:
+    """What a user adds to the scores, as (rows, 1) or (rows, scores). None stays None."""
+    if offset is None and model.has_offset:
+        raise ValueError(
+            "This model was fitted with an offset, so it needs one to predict. Pass each row's as "
+            "offset=..., or offset=0 for predictions that leave it out."
+        )
+    if offset is None:
+        return None
+    offset = read_extras({"offset": offset}, n_rows, place)["offset"]
+    check_offset_shape(offset.shape, len(model.base))
+    return as_float64(offset.reshape(n_rows, -1))
 
 
 def member_answers(backend: Backend, model: Record, table: Any) -> Iterator[Array]:

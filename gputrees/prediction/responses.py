@@ -25,7 +25,7 @@ class Response(NamedTuple):
 def labelled(model: Record, predicted: Array) -> Array:
     """Values as they are, or the labels of class numbers. Only numbers stay on a device."""
     if not model.classes:
-        return predicted if model.n_outputs > 1 else predicted[:, 0]
+        return predicted if predicted.shape[1] > 1 else predicted[:, 0]
     if any(classes.dtype.kind not in "biuf" for classes in model.classes):
         predicted = to_host(predicted)
     columns = [beside(c, predicted)[predicted[:, at]] for at, c in enumerate(model.classes)]
@@ -33,7 +33,12 @@ def labelled(model: Record, predicted: Array) -> Array:
 
 
 def _by_output(model: Record, columns: Array) -> Any:
-    """An array with a column for every class, or a list of them for several outputs."""
+    """An array with a column for every class, or a list of them for several outputs.
+
+    A booster's labels have a column each, for their second class.
+    """
+    if model.link == "labels":
+        return columns[:, 1::2].copy()
     return [columns[:, span] for span in model.class_spans] if model.n_outputs > 1 else columns
 
 

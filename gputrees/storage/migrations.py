@@ -29,7 +29,8 @@ def is_version_1(state: dict[str, Any]) -> bool:
 
 def former_defaults(kind: type) -> dict[str, Any]:
     """What a state that lacks a parameter did, where that is not today's default."""
-    return {"many_categories": "sorted"} if hasattr(kind, "many_categories") else {}
+    former = {"many_categories": "sorted", "shared_trees": False}
+    return {name: value for name, value in former.items() if hasattr(kind, name)}
 
 
 def from_version_1(old: dict[str, Any], kind: type, *, is_packed: bool) -> dict[str, Any]:

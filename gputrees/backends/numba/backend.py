@@ -6,7 +6,7 @@ import numpy as np
 
 from gputrees.arrays import Array
 from gputrees.backends.numba import binning
-from gputrees.backends.numba.boosting import coupled, session
+from gputrees.backends.numba.boosting import coupled, outputs, session
 from gputrees.backends.numba.forest import best_first, sampling, spans, stumps
 from gputrees.backends.numba.forest.grow import SHARED_TABLE_BYTES, Grower
 from gputrees.backends.numba.forest.state import ENTRY_SIZE, Problem, slot_bytes
@@ -29,7 +29,7 @@ _ROWS_PER_THREAD = 2**21  # rows × trees in a batch: enough that threads seldom
 
 
 class NumbaBackend(HostMemory):
-    """See `gputrees.backends.protocol.Backend`, `BoostsStumps` and `DerivesCoupledRows`."""
+    """See `Backend`, `BoostsStumps`, `DerivesCoupledRows` and `DerivesManyOutputs`."""
 
     name = "numba"
     finish = staticmethod(finish.finish)
@@ -93,6 +93,14 @@ class NumbaBackend(HostMemory):
 
     def sum_losses(self, examples: Examples, params: BoosterParams, sums: np.ndarray) -> np.ndarray:
         return session.sum_losses(self.n_threads, examples, params, sums)
+
+    def write_gradients(
+        self, examples: Examples, params: BoosterParams, sums: np.ndarray, out: np.ndarray
+    ) -> None:
+        outputs.write_gradients(self.n_threads, examples, params, sums, out)
+
+    def shared_session(self, grower: Session, params: BoosterParams) -> outputs.NumbaSharedSession:
+        return outputs.NumbaSharedSession(self.n_threads, grower, params)
 
     def lambdas(self, queries: Queries, scores: np.ndarray) -> np.ndarray:
         with Threads(self.n_threads) as threads:

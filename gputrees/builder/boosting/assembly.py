@@ -11,9 +11,12 @@ from gputrees.model.trees import Trees
 
 
 def assemble(
-    trees: list[GrownTree], views: Views, learning_rate: float
+    trees: list[GrownTree], views: Views, outputs: list[np.ndarray]
 ) -> tuple[Forest, np.ndarray]:
-    """The trees as a forest on the table's columns, and the gains of its splits."""
+    """The trees as a forest on the table's columns, and the gains of its splits.
+
+    `outputs` has what each tree's nodes add to the scores, as (nodes,) or (nodes, outputs).
+    """
     lengths = np.array([len(tree.nodes) for tree in trees])
     roots = offsets_of(lengths)[:-1]
     nodes = np.frombuffer(b"".join(tree.nodes.tobytes() for tree in trees), trees[0].nodes.dtype)
@@ -37,7 +40,6 @@ def assemble(
     words = np.concatenate([tree.sets for tree in trees])
     splits, sets = splits_of_columns(nodes[parents], words[parents], views)
     splits[:, LEFT_SIZE_WORD] = sizes[left[parents]]
-    outputs = [tree.scale.outputs(tree.nodes["value"], learning_rate) for tree in trees]
     moments = np.column_stack([np.concatenate(outputs)[leaves] + 0.0, np.zeros(len(leaves))])
     rows = np.clip(nodes["rows"][leaves], 1, 2**31 - 1).astype(np.int32)  # a sample can be empty
     forest = Forest(
@@ -47,13 +49,20 @@ def assemble(
     return with_sets(forest, sets), nodes["gain"][parents] * np.repeat(gain_units, sizes[roots])
 
 
+def outputs_of(trees: list[GrownTree], learning_rate: float) -> list[np.ndarray]:
+    """The `outputs` of trees whose nodes hold their own values."""
+    return [tree.scale.outputs(tree.nodes["value"], learning_rate) for tree in trees]
+
+
 def as_trees(forest: Forest, n_features: int) -> Trees:
     """A booster's trees. Their values already keep any monotonic constraints."""
-    return Trees(forest, Task((), 1, "squared_error", np.zeros(n_features, np.int8)))
+    width = forest.leaf_moments.shape[1] - 1
+    return Trees(forest, Task((), width, "squared_error", np.zeros(n_features, np.int8)))
 
 
-def empty_round(n_groups: int) -> Forest:
+def empty_round(n_groups: int, n_scores: int) -> Forest:
     """A tree for each group that adds nothing, to stand for a model that has no trees yet."""
     rows, splits = np.ones(n_groups, np.int32), np.zeros((0, SPLIT_WORDS), np.int32)
-    offsets, moments = np.zeros(n_groups + 1, np.int64), np.zeros((n_groups, 2))
+    offsets = np.zeros(n_groups + 1, np.int64)
+    moments = np.zeros((n_groups, n_scores // n_groups + 1))
     return Forest(offsets, np.ones(n_groups), splits, rows, rows[:, None], moments)

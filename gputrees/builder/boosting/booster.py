@@ -44,7 +44,12 @@ class Booster:
         self.n_earlier = 0 if earlier is None else earlier.n_members // earlier.n_groups
         #: The model, without its trees.
         self.record = Record(
-            **dataset.outline, combination="sum", base=params.base, link=params.objective.link
+            **dataset.outline | {"n_outputs": len(dataset.classes) or len(params.base)},
+            combination="sum",
+            base=params.base,
+            link=params.objective.link,
+            shared_trees=params.shared_trees,
+            has_offset=dataset.offset_shape is not None,
         )
         #: Each watched score before the first round, and after each that has run.
         self.history: dict[Key, list[Score]] = {}
@@ -98,4 +103,4 @@ class Booster:
     def _forest(self) -> Forest:
         forests = [self.earlier] if self.earlier else []
         forests += [forest for forest, _ in self._rounds]
-        return concatenate(forests or [empty_round(self.record.n_groups)])
+        return concatenate(forests or [empty_round(self.record.n_groups, len(self.record.base))])

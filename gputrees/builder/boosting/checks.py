@@ -9,7 +9,8 @@ from gputrees.arrays import to_host
 from gputrees.builder.boosting.start import largest_weight
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.shards import Shard, total
-from gputrees.data.examples import IGNORED
+from gputrees.data.examples import IGNORED, check_offset_shape
+from gputrees.model.record import Model
 from gputrees.objectives import Objective
 
 _LARGEST_TARGET = 1e100  # and its inverse the smallest: squares and sums of them stay normal
@@ -22,8 +23,9 @@ _MANY_ROWS = 0.25
 def check_rows(dataset: Dataset, objective: Objective) -> None:
     """Refuse targets that the loss is not defined for, and warn of rows that would be lost."""
     check_targets(dataset, objective)
-    if not dataset.classes and objective.bounds is None:
-        _warn_of_wild_targets(np.concatenate(dataset.each(_some_targets)))
+    if not dataset.classes and not objective.is_robust:
+        for targets in np.concatenate(dataset.each(_some_targets)).T:
+            _warn_of_wild_targets(targets)
     _warn_of_uneven_weights(dataset)
 
 
@@ -31,8 +33,27 @@ def check_targets(dataset: Dataset, objective: Objective) -> None:
     """Refuse targets that the loss is not defined for."""
     watched = [(rows, dataset.target_name(name)) for name, rows in dataset.watched.items()]
     for rows, name in [(dataset, "y"), *watched]:
+        if (rows.offset_shape is None) != (dataset.offset_shape is None):
+            raise ValueError(
+                f"The rows of {name} need an offset if, and only if, those of y have one. Pass "
+                "offset_val beside X_val, and (X, y, {'offset': offset}) in eval_set."
+            )
+        check_offset_shape(rows.offset_shape or (), objective.n_outputs)
         if not rows.classes:
             _check_targets(objective, np.concatenate(rows.each(_some_targets)), name)
+
+
+def check_warm_start(dataset: Dataset, objective: Objective, earlier: Model) -> None:
+    """Refuse a fit whose scores would mean something else than those of the trees so far."""
+    if earlier.link != objective.link:
+        raise ValueError(
+            "With warm_start, loss cannot become one whose scores are on another scale than the "
+            f"trees so far. Their link is {earlier.link!r}, and its link is {objective.link!r}."
+        )
+    if len(earlier.base) != objective.n_outputs:
+        raise ValueError("With warm_start, quantile must keep the length of the first fit's.")
+    if earlier.has_offset != (dataset.offset_shape is not None):
+        raise ValueError("With warm_start, pass an offset if, and only if, the first fit had one.")
 
 
 def _check_targets(objective: Objective, targets: np.ndarray, name: str) -> None:
@@ -74,12 +95,13 @@ def _warn_of_uneven_weights(dataset: Dataset) -> None:
 
 
 def _some_targets(shard: Shard) -> np.ndarray:
-    """A few targets from all over a shard, with the least and the greatest that have weight."""
-    targets = shard.examples.targets[shard.examples.roles != IGNORED]
+    """(few, outputs): targets from all over a shard, with the least and greatest with weight."""
+    examples = shard.examples
+    targets = examples.y.reshape(len(examples), -1)[examples.roles != IGNORED]
     if not len(targets):
-        return np.zeros(0)
+        return np.zeros(targets.shape)
     few = to_host(targets[:: -(-len(targets) // _SURVEYED_ROWS)])
-    return np.append(few, [float(targets.min()), float(targets.max())])
+    return np.vstack([few, to_host(targets.min(axis=0)), to_host(targets.max(axis=0))])
 
 
 def _count_light(shard: Shard, limit: float) -> np.ndarray:

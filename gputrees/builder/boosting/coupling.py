@@ -20,6 +20,8 @@ from gputrees.objectives import Objective
 class PreparedObjective(Objective):
     """An objective that sorts or transforms its training rows once, and not in every round."""
 
+    has_start = False
+
     def groups(self, examples: Examples) -> np.ndarray | None:
         """int64 (rows,), on the host: each row's group, or None if every row stands alone."""
         return None

@@ -57,7 +57,7 @@ def _can_judge(rows: LocalDataset, folds: np.ndarray, params: BoosterParams, wat
     if LOSS in watch.kinds or not rows.classes:
         return True
     labels = to_host(rows.target.encoded)[folds >= 0, 0]  # most scorers need every class
-    return bool(np.bincount(labels, minlength=rows.n_classes).min() >= N_FOLDS)
+    return bool(np.bincount(labels, minlength=len(rows.classes[0])).min() >= N_FOLDS)
 
 
 def _curve(

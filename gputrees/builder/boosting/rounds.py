@@ -1,6 +1,8 @@
 """The rounds of a boosted fit, fetched from a session a batch at a time."""
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +11,18 @@ from gputrees.arrays import Array, spans, to_host
 from gputrees.backends import scores
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoosterParams, Boosts, GrownTree
-from gputrees.builder.boosting.assembly import assemble
+from gputrees.backends.shared import DerivesManyOutputs
+from gputrees.builder.boosting.assembly import assemble, outputs_of
 from gputrees.builder.boosting.coupling import Coupling, PreparedObjective
 from gputrees.builder.boosting.selection import select_quantiles
+from gputrees.builder.boosting.shared_trees import grow_shared_tree
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import Examples
 from gputrees.data.views import Views
 from gputrees.model.forest import Forest
-from gputrees.objectives import HANDED
+from gputrees.objectives import HANDED, SOFTMAX
+from gputrees.objectives.custom import naming_round
 
 _LEAF_BITS = 32  # of a refitted leaf's value, which leaves it six significant digits
 
@@ -43,24 +48,29 @@ def grow_batches(
     with_losses: bool,
 ) -> Iterator[RoundBatch]:
     """The numbered rounds. To stop early, ask for no more."""
-    is_handed, quantile = params.objective.kernel == HANDED, params.objective.quantile
-    refits_here = quantile is not None and not session.refits_leaves
+    is_handed = params.objective.kernel == HANDED
+    refits_here = bool(params.objective.leaf_quantiles()) and (
+        is_handed or not session.refits_leaves
+    )
+    in_steps = refits_here or params.shared_trees
     coupling = None
     if isinstance(params.objective, PreparedObjective):
         coupling = Coupling(shards, params.objective, float(params.base[0]))
-    for run in spans(len(rounds), 1 if is_handed or refits_here else session.rounds_at_once):
+    for run in spans(len(rounds), 1 if is_handed or in_steps else session.rounds_at_once):
         numbers, exact_sums = rounds[run], None
-        if coupling is not None:
-            coupling.hand_gradients()
-        elif is_handed:
-            shards.each(_hand_gradients, params)
-        if refits_here:
-            trees = [_refitted_tree(session, shards, params, numbers.start)]
-        else:
-            trees, exact_sums = session.boost(numbers, with_losses and not is_handed)
-        if with_losses and (is_handed or exact_sums is None):
-            exact_sums = loss_sums(shards, params)
-        yield RoundBatch(*assemble(trees, views, params.learning_rate), len(numbers), exact_sums)
+        with naming_round(numbers.start + 1):
+            if coupling is not None:
+                coupling.hand_gradients()
+            elif is_handed:
+                shards.each(_hand_gradients, params)
+            if in_steps:
+                trees, outputs = _round_in_steps(session, shards, params, numbers.start)
+            else:
+                trees, exact_sums = session.boost(numbers, with_losses and not is_handed)
+                outputs = outputs_of(trees, params.learning_rate)
+            if with_losses and (is_handed or exact_sums is None):
+                exact_sums = loss_sums(shards, params)
+        yield RoundBatch(*assemble(trees, views, outputs), len(numbers), exact_sums)
 
 
 def loss_sums(shards: Shards, params: BoosterParams) -> np.ndarray:
@@ -70,15 +80,43 @@ def loss_sums(shards: Shards, params: BoosterParams) -> np.ndarray:
 
 def shard_losses(backend: Backend, examples: Examples, params: BoosterParams, sums: Array) -> Array:
     """`scores.sum_losses`, by the objective's kernel if it has one."""
+    if params.objective.parts:
+        parts = _by_part(examples, params)
+        return reduce(add, (shard_losses(backend, *own, sums[:, at]) for at, own in parts))
     if params.objective.kernel == HANDED:
         return scores.sum_losses(backend.xp, examples, params, sums)
     return backend.sum_losses(examples, params, sums)
 
 
+def write_shard_gradients(
+    backend: Backend, examples: Examples, params: BoosterParams, sums: Array, out: Array
+) -> None:
+    """`scores.write_gradients`, by the objective's kernel if the backend has that for the job."""
+    has_kernel = params.objective.kernel not in (HANDED, SOFTMAX)
+    if params.objective.parts:
+        for at, own in _by_part(examples, params):
+            write_shard_gradients(backend, *own, sums[at], out[:, at])
+    elif has_kernel and isinstance(backend, DerivesManyOutputs):
+        backend.write_gradients(examples, params, sums, out)
+    else:
+        scores.write_gradients(examples, params, sums, out)
+
+
+def _by_part(
+    examples: Examples, params: BoosterParams
+) -> Iterator[tuple[slice, tuple[Examples, BoosterParams]]]:
+    """Each output's place among the scores, and the rows and parameters of it alone."""
+    for output, part in enumerate(params.objective.parts):
+        at = slice(output, output + 1)
+        yield (
+            at,
+            (examples.of_output(output), params._replace(objective=part, base=params.base[at])),
+        )
+
+
 def _hand_gradients(shard: Shard, params: BoosterParams) -> None:
-    scores.write_gradients(
-        shard.examples, params, shard.session.raw_predictions, shard.session.gradients
-    )
+    sums, out = shard.session.raw_predictions, shard.session.gradients
+    write_shard_gradients(shard.backend, shard.examples, params, sums, out)
 
 
 def _session_losses(shard: Shard, params: BoosterParams) -> np.ndarray:
@@ -87,26 +125,47 @@ def _session_losses(shard: Shard, params: BoosterParams) -> np.ndarray:
     )
 
 
-def _refitted_tree(session: Boosts, shards: Shards, params: BoosterParams, tree: int) -> GrownTree:
-    """Grow and add a tree in which each leaf gets the weighted quantile of its rows' residuals."""
-    nodes, scale, _ = grown = session.grow(tree)
+def _round_in_steps(
+    session: Boosts, shards: Shards, params: BoosterParams, number: int
+) -> tuple[list[GrownTree], list[np.ndarray]]:
+    """Grow and add a round whose leaves get their values here. Returns the trees and outputs."""
+    trees, outputs = [], []
+    for tree in range(number * params.n_groups, (number + 1) * params.n_groups):
+        if params.shared_trees:
+            grown, steps = grow_shared_tree(session, shards, params, tree)
+            for output in range(len(params.objective.leaf_quantiles())):
+                steps[:, output] = _leaf_quantiles(shards, params, grown, tree, output)
+        else:
+            grown = session.grow(tree)
+            steps = _leaf_quantiles(shards, params, grown, tree, tree % params.n_groups)
+        trees.append(grown)
+        outputs.append(steps * params.learning_rate)
+        session.add(tree, outputs[-1][grown.holders()])
+    return trees, outputs
+
+
+def _leaf_quantiles(
+    shards: Shards, params: BoosterParams, grown: GrownTree, tree: int, output: int
+) -> np.ndarray:
+    """float64 (nodes,): for each leaf, the weighted quantile of its rows' residuals."""
+    nodes, scale, _ = grown
     leaves, leaf_of_node = np.unique(grown.holders()[nodes["child"] == 0], return_inverse=True)
     groups = np.zeros(len(nodes), np.int32)
     groups[nodes["child"] == 0] = leaf_of_node
-    source, quantile = (_residuals, params, tree, groups), params.objective.quantile or 0.0
+    source = _residuals, params, tree, output, groups
+    quantile = params.objective.leaf_quantiles()[output]
     quantiles = select_quantiles(shards, len(leaves), quantile, _LEAF_BITS, *source)
     nodes["value"][leaves] = quantiles * (scale.hessian / scale.gradient)
     if params.monotonic.any():
         _restore_order(nodes, params.monotonic)
-    session.add(tree, scale.outputs(nodes["value"][grown.holders()], params.learning_rate))
-    return grown
+    return scale.outputs(nodes["value"], learning_rate=1.0)
 
 
 def _residuals(
-    shard: Shard, params: BoosterParams, tree: int, groups: np.ndarray
+    shard: Shard, params: BoosterParams, tree: int, output: int, groups: np.ndarray
 ) -> tuple[Array, Array, Array]:
-    xp, examples = shard.xp, shard.examples
-    residuals = examples.targets - (params.base[0] + shard.session.raw_predictions[0])
+    xp, examples = shard.xp, shard.examples.of_output(output)
+    residuals = examples.targets - (params.base[output] + shard.session.raw_predictions[output])
     leaves = xp.asarray(groups)[shard.session.node_of_rows()]
     return residuals, leaves, scores.in_sample(xp, examples, params, tree)
 

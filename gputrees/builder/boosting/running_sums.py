@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gputrees.arrays import Array
+from gputrees.backends.scores import starting_sums
 from gputrees.builder.boosting.assembly import as_trees
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.rounds import RoundBatch
@@ -17,13 +18,13 @@ _LEAF_BYTES = 32  # a row's leaf in one tree, its index and its value
 _BLOCK_SHARE = 16  # a block of watched rows takes one part in this many of a `memory_limit`
 
 
-def start_sums(shard: Shard, n_groups: int) -> None:
+def start_sums(shard: Shard, n_scores: int) -> None:
     """Rows that fit in one block move to the backend, so that they cross only once."""
     backend, table = shard.backend, shard.table
     n_bytes = len(table) * len(table.schema) * table.dtype.itemsize
     if n_bytes <= backend.block_bytes and not table.stays_sparse:
         shard.table = Table(backend.asarray(table.block()), table.schema)
-    shard.raw_predictions = backend.xp.zeros((n_groups, len(table)))
+    shard.raw_predictions = starting_sums(backend.xp, shard.examples, n_scores)
 
 
 def add_rounds(
@@ -35,10 +36,11 @@ def add_rounds(
     between two bins, where rows that the fit has not seen have values too.
     """
     backend, n_features = shard.backend, len(shard.table.schema)
-    n_groups = len(shard.raw_predictions)
     layout = Layout(forest.placed(backend.asarray))
     values = backend.asarray(as_trees(forest, n_features).leaf_values())
-    row_bytes = _LEAF_BYTES * (n_rounds * n_groups + 1) + 8 * n_features
+    n_scores = len(shard.raw_predictions)
+    n_groups = n_scores // values.shape[1]
+    row_bytes = _LEAF_BYTES * (n_rounds * n_scores + 1) + 8 * n_features
     row_bytes *= backend.block_bytes // block_bytes(backend.block_bytes, limit)
     for rows, block in row_blocks(backend, shard.table, row_bytes):
         if n_rounds == 1:

@@ -1,8 +1,10 @@
 """Opening a backend's boosting session on a shard's rows, within the memory budget."""
 
-from gputrees.arrays import Array
+from typing import Any
+
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoosterParams, Session
+from gputrees.backends.shared import DerivesManyOutputs, SharedSession, shared_bytes
 from gputrees.builder import binning
 from gputrees.builder.boosting import features
 from gputrees.builder.boosting.assembly import as_trees
@@ -12,6 +14,7 @@ from gputrees.data.bins import BinnedRows, Bins, coarsest_bins
 from gputrees.data.table import Table
 from gputrees.data.views import Views
 from gputrees.model.forest import Forest
+from gputrees.prediction.leaves import leaves_by_tree
 from gputrees.prediction.predict import sum_over_trees
 
 _EXAMPLE_BYTES = 17  # a row's target, weight and role
@@ -38,7 +41,7 @@ def open_session(
         session_on(shard, data, params, budget)
     if earlier is not None:
         table, forest = shard.recoded(views.for_replay), features.for_replay(earlier, views)
-        shard.session.raw_predictions[...] = sums_of(backend, forest, table, len(params.base))
+        add_trees(shard, forest, table, slice(None))
     return shard.session
 
 
@@ -54,15 +57,38 @@ def session_on(shard: Shard, data: BinnedRows, params: BoosterParams, budget: Bu
 
 def start_session(shard: Shard, data: BinnedRows, params: BoosterParams, spare_bytes: int) -> None:
     """Move a shard's examples to its backend, and give it a session on its binned rows."""
-    shard.examples = shard.examples.placed(shard.backend.asarray)
-    shard.session = shard.backend.open_session(data, shard.examples, params, spare_bytes)
+    backend = shard.backend
+    shard.examples = shard.examples.placed(backend.asarray)
+    session: Any = backend.open_session(data, shard.examples, params.for_growth, spare_bytes)
+    if params.shared_trees and isinstance(backend, DerivesManyOutputs):
+        session = backend.shared_session(session, params)
+    elif params.shared_trees:
+        session = SharedSession(backend.xp, session, params)
+    if (offset := shard.examples.offset) is not None:
+        session.raw_predictions[...] = offset
+    shard.session = session
 
 
-def sums_of(backend: Backend, forest: Forest, table: Table, n_groups: int) -> Array:
-    """float64 (groups, rows), in the backend's memory: what some whole rounds add to raw rows."""
+def session_bytes(
+    backend: Backend, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
+) -> int:
+    """`Backend.session_bytes`, with what shared trees take beyond that."""
+    needed = backend.session_bytes(n_rows, bins, params.for_growth, n_stored)
+    return needed + (shared_bytes(n_rows, params) if params.shared_trees else 0)
+
+
+def add_trees(shard: Shard, forest: Forest, table: Table, rows: slice) -> None:
+    """Give a new session's `rows`, which `table` holds, the sums of some whole rounds."""
+    backend, sums = shard.backend, shard.session.raw_predictions[:, rows]
     trees = as_trees(forest, len(table.schema))
-    values = backend.asarray(trees.leaf_values())
-    return backend.asarray(sum_over_trees(backend, trees, values, table, n_groups)).T
+    values, width = backend.asarray(trees.leaf_values()), trees.task.n_outputs
+    n_groups = len(sums) // width
+    if "offset" not in shard.examples.extras:
+        sums[...] = backend.asarray(sum_over_trees(backend, trees, values, table, n_groups)).T
+        return
+    for tree, leaves in enumerate(leaves_by_tree(backend, trees, table)):  # as the fit added them
+        first = tree % n_groups
+        sums[first : first + width] += values[leaves].T
 
 
 def _reserve(
@@ -70,7 +96,12 @@ def _reserve(
 ) -> Budget:
     """What is left of a budget beside a shard's rows and the least that its session takes."""
     n_rows = len(shard.examples)
-    needed = shard.backend.session_bytes(n_rows, bins, params, n_stored)
+    needed = session_bytes(shard.backend, n_rows, bins, params, n_stored)
     needed += n_rows * (_EXAMPLE_BYTES + CANDIDATE_BYTES + STEP_BYTES)
-    classes = f" for each of {len(params.base):,} classes" if len(params.base) > 1 else ""
-    return budget.after(needed, f"growing one tree{classes}")
+    wide = shard.examples.outputs, shard.examples.extras.get("offset")
+    needed += sum(array.nbytes for array in wide if array is not None)
+    if len(params.base) == 1:
+        return budget.after(needed, "growing one tree")
+    which = "all" if params.shared_trees else "each of"
+    kind = "classes" if params.objective.link == "softmax" else "outputs"
+    return budget.after(needed, f"growing one tree for {which} {len(params.base):,} {kind}")

@@ -4,13 +4,14 @@ These steps need no cells, and run before the table is binned.
 """
 
 import math
+from copy import copy
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.arithmetic.exact_sums import MANTISSA_BITS, exact_sum, total_of
+from gputrees.arithmetic.exact_sums import MANTISSA_BITS, exact_sum, signed_sum, total_of
 from gputrees.arithmetic.hashing import HOLD_OUT, draw
 from gputrees.arithmetic.newton import spare_bits
 from gputrees.arrays import Array, to_host
@@ -26,32 +27,61 @@ _EXPONENT_OF_ONE = 1023  # as float64 stores it
 _LEAST_IN_FOLD = 10  # queries or events
 
 
+class _Column(NamedTuple):
+    """Which of the rows' numbers a summary is about."""
+
+    output: int
+    less_offset: bool
+
+    def offsets(self, shard: Shard) -> Array | None:
+        offset = shard.examples.offset
+        return None if offset is None else offset[self.output % len(offset)]
+
+    def targets(self, shard: Shard) -> Array:
+        targets = shard.examples.of_output(self.output).targets
+        offsets = self.offsets(shard) if self.less_offset else None
+        return targets if offsets is None else targets - offsets
+
+
 class TrainingTargets:
     """A `TargetSummary` of the prepared rows."""
 
-    def __init__(self, shards: Shards, n_classes: int) -> None:
-        self.shards, self.n_classes = shards, n_classes
+    def __init__(self, shards: Shards, n_classes: int, *, less_offset: bool = False) -> None:
+        """`n_classes` is that of one output. With `less_offset`, values are taken less offsets."""
+        self.shards, self.n_classes, self.column = shards, n_classes, _Column(0, less_offset)
+        self._means: dict[_Column, float] = {}
         #: The total weight of the rows in each role.
         self.weights: list[Fraction] = [total_of(each) for each in total(shards, _role_weights)]
 
+    def of_output(self, output: int) -> "TrainingTargets":
+        other = copy(self)
+        other.column = self.column._replace(output=output)
+        return other
+
     def mean(self) -> float:
-        return self._mean
+        if self.column not in self._means:
+            self._means[self.column] = self._mean()
+        return self._means[self.column]
+
+    def mean_offset(self) -> float:
+        """The weighted mean of this output's offsets."""
+        offsets = total(self.shards, _summed_offsets, self.column)
+        return float(total_of(offsets) / self.weights[TRAINING])
 
     def quantile(self, share: float) -> float:
-        return float(select_quantiles(self.shards, 1, share, 64, _training_targets)[0])
+        return float(select_quantiles(self.shards, 1, share, 64, _training_targets, self.column)[0])
 
     def spread(self, centre: float) -> float:
-        return float(select_quantiles(self.shards, 1, 0.5, 32, _distances, centre)[0])
+        return float(select_quantiles(self.shards, 1, 0.5, 32, _distances, self.column, centre)[0])
 
     def class_shares(self) -> np.ndarray:
-        totals = total(self.shards, _class_weights, self.n_classes)
+        totals = total(self.shards, _class_weights, self.column, self.n_classes)
         return np.array([float(total_of(each) / self.weights[TRAINING]) for each in totals])
 
-    @cached_property
     def _mean(self) -> float:
         mean = 0.0
         for _ in range(2):  # the second pass restores what the first rounded off
-            above, below = map(total_of, total(self.shards, _deviations, mean))
+            above, below = map(total_of, total(self.shards, _deviations, self.column, mean))
             mean += float((above - below) / self.weights[TRAINING])
         return mean
 
@@ -230,24 +260,29 @@ def _role_weights(shard: Shard) -> np.ndarray:
     )
 
 
-def _class_weights(shard: Shard, n_classes: int) -> np.ndarray:
+def _class_weights(shard: Shard, column: _Column, n_classes: int) -> np.ndarray:
     examples = shard.examples
     weights = examples.weighted((examples.roles == TRAINING).astype(np.float64))
-    return to_host(exact_sum(shard.xp, weights, examples.targets, n_classes))
+    return to_host(exact_sum(shard.xp, weights, column.targets(shard), n_classes))
 
 
-def _training_targets(shard: Shard) -> tuple[Array, Array, Array]:
-    return shard.examples.targets, _strata(shard, 1), shard.examples.roles == TRAINING
+def _summed_offsets(shard: Shard, column: _Column) -> np.ndarray:
+    offsets = shard.examples.weighted(column.offsets(shard))
+    return to_host(signed_sum(shard.xp, offsets, shard.examples.roles, N_ROLES)[TRAINING])
 
 
-def _distances(shard: Shard, centre: float) -> tuple[Array, Array, Array]:
-    targets, groups, is_training = _training_targets(shard)
+def _training_targets(shard: Shard, column: _Column) -> tuple[Array, Array, Array]:
+    return column.targets(shard), _strata(shard, 1), shard.examples.roles == TRAINING
+
+
+def _distances(shard: Shard, column: _Column, centre: float) -> tuple[Array, Array, Array]:
+    targets, groups, is_training = _training_targets(shard, column)
     return np.abs(targets - centre), groups, is_training & (targets != centre)
 
 
-def _deviations(shard: Shard, centre: float) -> np.ndarray:
+def _deviations(shard: Shard, column: _Column, centre: float) -> np.ndarray:
     """Exact sums of how far the training rows' weighted targets lie above `centre`, and below."""
-    examples = shard.examples
-    distances = examples.weighted(np.abs(examples.targets - centre))
+    examples, targets = shard.examples, column.targets(shard)
+    distances = examples.weighted(np.abs(targets - centre))
     distances[examples.roles != TRAINING] = 0.0
-    return to_host(exact_sum(shard.xp, distances, examples.targets < centre, 2))
+    return to_host(exact_sum(shard.xp, distances, targets < centre, 2))

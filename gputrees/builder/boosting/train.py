@@ -10,6 +10,7 @@ from gputrees.builder.boosting import checks, rounds, start
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.callbacks import Callback
 from gputrees.builder.boosting.features import params_for_views
+from gputrees.builder.boosting.offsets import base_beside_offsets
 from gputrees.builder.boosting.running_sums import Checkpoint
 from gputrees.builder.dataset import Dataset
 from gputrees.data.ordering import warn_of_shared_bins
@@ -47,13 +48,12 @@ def prepare(
     dataset: Dataset, objective: Objective, params: BoosterParams, earlier: Model | None = None
 ) -> Booster:
     """A booster with no new tree: hold out rows, find the base score, and order the categories."""
-    if earlier is not None and earlier.link != objective.link:
-        raise ValueError(
-            "With warm_start, loss cannot become one whose scores are on another scale than the "
-            f"trees so far. Their link is {earlier.link!r}, and its link is {objective.link!r}."
-        )
+    if earlier is not None:
+        checks.check_warm_start(dataset, objective, earlier)
     exponent = start.prepare_rows(dataset, dataset.n_classes, params.held_out, params.seed)
-    targets = start.TrainingTargets(dataset, dataset.n_classes)
+    is_additive = objective.link in ("identity", "sorted")
+    n_classes = dataset.n_classes // dataset.n_outputs
+    targets = start.TrainingTargets(dataset, n_classes, less_offset=is_additive)
     objective = objective.adapted(targets)
     params = _for_scaled_weights(params, exponent)
     precise = start.with_precision(params, targets, objective.typical_hessian(targets))
@@ -62,6 +62,8 @@ def prepare(
         objective=objective,
         base=objective.base_score(targets) if earlier is None else earlier.base,
     )
+    if dataset.offset_shape and earlier is None and objective.has_start and not is_additive:
+        params = params._replace(base=base_beside_offsets(targets, params))
 
     views, is_warm = Views.of(dataset.schema), earlier is not None
     found = dataset.learn_ordering(params.many_categories, params.seed, is_warm=is_warm)

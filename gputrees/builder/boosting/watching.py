@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic.exact_sums import total_of
+from gputrees.arithmetic.exact_sums import exact_sum, total_of
 from gputrees.arrays import Array, to_host
-from gputrees.backends.scores import row_losses, sum_losses
+from gputrees.backends.scores import row_losses, starting_sums
 from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting import running_sums, start
 from gputrees.builder.boosting.booster import Booster, Score
@@ -16,7 +16,7 @@ from gputrees.builder.boosting.rounds import shard_losses
 from gputrees.builder.boosting.selection import select_quantiles
 from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.builder.shards import Shard, total
-from gputrees.data.examples import HELD_OUT, TRAINING
+from gputrees.data.examples import HELD_OUT, N_ROLES, TRAINING
 from gputrees.model.forest import Forest
 
 #: The name of minus the objective's own mean loss.
@@ -150,13 +150,13 @@ def _host_losses(
 
 
 def _first_sum(shard: Shard, params: BoosterParams) -> np.ndarray:
-    return to_host(sum_losses(shard.xp, shard.examples, params, _no_sums(shard)[None]))[0, TRAINING]
+    losses, examples = _first_losses(shard, params)[0], shard.examples
+    return to_host(exact_sum(shard.xp, examples.weighted(losses), examples.roles, N_ROLES))[
+        TRAINING
+    ]
 
 
 def _first_losses(shard: Shard, params: BoosterParams) -> tuple[Array, Array, Array]:
-    losses = row_losses(shard.examples, params, _no_sums(shard))
+    sums = starting_sums(shard.xp, shard.examples, len(params.base))
+    losses = np.abs(row_losses(shard.examples, params, sums))
     return losses, shard.xp.zeros(len(losses), np.int8), shard.examples.roles == TRAINING
-
-
-def _no_sums(shard: Shard) -> Array:
-    return shard.xp.zeros((1, len(shard.examples)))

@@ -28,7 +28,7 @@ def _scores_of_sums(device: Device, model: Model, sums: Array) -> Array:
     base = None
     if model.base.any():
         key = "base", device.driver.number, model.base.tobytes()
-        padding = 0, sums.shape[1] - model.n_groups
+        padding = 0, sums.shape[1] - len(model.base)
         base = model.trees.cached(key, lambda: device.persist(np.pad(model.base, padding)))
     arguments = _matrix(sums), combining.divisor(model), base
     device.kernels("predict").spread("scale_sums", sums.size, *arguments)
@@ -36,8 +36,8 @@ def _scores_of_sums(device: Device, model: Model, sums: Array) -> Array:
 
 
 def _linked(device: Device, model: Model, scores: Array) -> Array:
-    if model.link == "identity":
-        return scores
+    if model.link not in _LINKS:
+        return combining.linked(model, scores)
     n_columns = 2 if model.link == "logistic" else scores.shape[1]
     answers = device.xp.empty((len(scores), n_columns), np.float64)
     arguments = _matrix(scores), _LINKS.index(model.link), model.temperature, _matrix(answers)

@@ -28,7 +28,7 @@ for _formula in (
 ):
     inlined(_formula)
 
-_TILE = 16 * WIDTH  # rows whose floats wait on the stack between a vector loop and a scalar one
+TILE = 16 * WIDTH  # rows whose floats wait on the stack between a vector loop and a scalar one
 
 
 @inlined
@@ -40,11 +40,11 @@ def tree_key(scores: Scores, tree: int) -> Any:
 @subroutine
 def largest_derivatives(scores: Scores, tree: int, start: int, end: int) -> tuple[float, float]:
     """The largest |gradient| and hessian among a run's training rows."""
-    gradients, hessians = on_stack(_TILE, np.float64), on_stack(_TILE, np.float64)
+    gradients, hessians = on_stack(TILE, np.float64), on_stack(TILE, np.float64)
     gradient = hessian = 0.0
-    for first in range(start, end, _TILE):
-        size = min(_TILE, end - first)
-        _derive_tile(scores, tree % scores.n_groups, first, first + size, gradients, hessians)
+    for first in range(start, end, TILE):
+        size = min(TILE, end - first)
+        derive_tile(scores, tree % scores.n_groups, first, first + size, gradients, hessians)
         for index in range(size):
             if scores.roles[first + index] == TRAINING:
                 gradient = max(gradient, abs(gradients[index]))
@@ -85,15 +85,15 @@ def _quantise(
 ) -> None:
     """Numba compiles only one side of the test whether `wide` is None."""
     start, end = run
-    gradients, hessians = on_stack(_TILE, np.float64), on_stack(_TILE, np.float64)
+    gradients, hessians = on_stack(TILE, np.float64), on_stack(TILE, np.float64)
     key, group = tree_key(scores, tree), tree % scores.n_groups
     per_gradient, per_hessian = 1.0 / scale[0], 1.0 / scale[1]
     total_gradient = total_hessian = n_counted = 0
-    for first in range(start, end, _TILE):
-        last = min(first + _TILE, end)
+    for first in range(start, end, TILE):
+        last = min(first + TILE, end)
         if scores.loss == SOFTMAX and group == 0:
-            _normalise(scores, first, last, advance(scores.normalisers, first))
-        _derive_tile(scores, group, first, last, gradients, hessians)
+            normalise(scores, first, last, advance(scores.normalisers, first))
+        derive_tile(scores, group, first, last, gradients, hessians)
         for row in range(first, last):
             is_counted = scores.roles[row] == TRAINING
             if scores.subsample < 1.0:
@@ -117,11 +117,11 @@ def _quantise(
 @subroutine
 def sum_losses(scores: Scores, start: int, end: int, out: Pointer) -> None:
     """Add a run's weighted losses to the (2, BUCKETS) exact sums of training and held-out rows."""
-    values = on_stack(_TILE, np.float64)
-    for first in range(start, end, _TILE):
-        last = min(first + _TILE, end)
+    values = on_stack(TILE, np.float64)
+    for first in range(start, end, TILE):
+        last = min(first + TILE, end)
         if scores.loss == SOFTMAX:
-            _normalise(scores, first, last, values)
+            normalise(scores, first, last, values)
             for row in range(first, last):
                 own = np.int64(scores.targets[row])
                 score = scores.base[own] + scores.raw_predictions[own * scores.n_rows + row]
@@ -143,7 +143,7 @@ def sum_losses(scores: Scores, start: int, end: int, out: Pointer) -> None:
 
 
 @subroutine
-def _derive_tile(
+def derive_tile(
     scores: Scores, group: int, first: int, last: int, gradients: Pointer, hessians: Pointer
 ) -> None:
     for row in range(first, last, WIDTH):
@@ -162,7 +162,7 @@ def _derive_tile(
 
 
 @subroutine
-def _normalise(scores: Scores, first: int, last: int, out: Pointer) -> None:
+def normalise(scores: Scores, first: int, last: int, out: Pointer) -> None:
     """Write the logarithms of some rows' summed exponentials, from `out[0]` on."""
     found = on_stack(WIDTH, np.float64)
     for row in range(first, last, WIDTH):

@@ -77,7 +77,7 @@ def sum_losses(
     n_threads: int, examples: Examples, params: BoosterParams, sums: np.ndarray
 ) -> np.ndarray:
     """See `Backend.sum_losses`."""
-    stages = [_scores(examples, params, np.ascontiguousarray(stage), False) for stage in sums]
+    stages = [make_scores(examples, params, np.ascontiguousarray(stage), False) for stage in sums]
     runs = list(spans(len(examples), _SUMMED_ROWS))
     exact_sums = np.zeros((len(stages), len(runs), 2, BUCKETS), np.int64)
 
@@ -109,7 +109,7 @@ class NumbaSession:
         self.raw_predictions = np.zeros((len(params.base), n_rows))
         self._team = make_team(n_threads, n_rows, bins)
         self._threads = Threads(self._team.size)  # they end when the session is dropped
-        self._scores = _scores(examples, params, self.raw_predictions, bins.set_words > 0)
+        self._scores = make_scores(examples, params, self.raw_predictions, bins.set_words > 0)
         self.gradients = self._scores.handed
         copies = not data.is_sparse and data.cells.nbytes <= spare_bytes
         self._cells = make_cells(data, self._team, self._threads, params, copies=copies)
@@ -255,7 +255,9 @@ def make_team(n_threads: int, n_rows: int, bins: Bins) -> Team:
     return Team(size, np.zeros(N_SIGNALS, np.int64), chunk_starts, n_chunks, feature_starts)
 
 
-def _scores(examples: Examples, params: BoosterParams, sums: np.ndarray, has_sets: bool) -> Scores:
+def make_scores(
+    examples: Examples, params: BoosterParams, sums: np.ndarray, has_sets: bool
+) -> Scores:
     n_wide = len(examples) if params.extra_bits else 0
     return Scores(
         n_rows=len(examples),

@@ -1,0 +1,107 @@
+"""The row side of *shared trees*, which are one a round, with a step for every output in each leaf.
+
+An ordinary session of one output grows the tree, on a projection of the outputs' gradients. A
+second pass over the rows then adds up each output's derivatives in each leaf. Both passes round
+the derivatives to whole units first, so no sum depends on the order of its additions.
+"""
+
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from gputrees.arrays import Array, spans, to_host
+from gputrees.backends.scores import in_sample, write_gradients
+from gputrees.backends.session import GRADIENT, HESSIAN, BoosterParams, Session
+from gputrees.data.examples import TRAINING, Examples
+from gputrees.objectives import HANDED
+
+_CELLS_AT_ONCE = 2**20  # rows × outputs
+_CELL_BYTES = 96  # the temporary arrays of one of them
+
+
+def shared_bytes(n_rows: int, params: BoosterParams) -> int:
+    """What a `SharedSession` takes beside its grower."""
+    n_cells = n_rows * len(params.base)
+    return 8 * n_cells + n_rows * params.gradient_bytes + min(n_cells, _CELLS_AT_ONCE) * _CELL_BYTES
+
+
+class SharedSession:
+    """A `Session` with a score for each output. The steps of growth are its `grower`'s.
+
+    `factors` are float64 (2, outputs) on the host: what each output's gradients, and its hessians,
+    are multiplied by before they are rounded.
+    """
+
+    def __init__(self, xp: ModuleType, grower: Session, params: BoosterParams) -> None:
+        self.xp, self.grower, self.params, self.examples = xp, grower, params, grower.examples
+        n_outputs, n_rows = len(params.base), len(self.examples)
+        self.raw_predictions = xp.zeros((n_outputs, n_rows))
+        self.gradients = xp.empty((2, n_outputs, n_rows if params.gradient_bytes else 0))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.grower, name)
+
+    def largest_by_output(self) -> np.ndarray:
+        """float64 (2, outputs): the training rows' largest |gradients| and hessians, unweighted."""
+        is_training, largest = self.examples.roles == TRAINING, self.xp.zeros((2, 1))
+        for rows, derivatives in self._derivatives():
+            largest = np.maximum(largest, (np.abs(derivatives) * is_training[rows]).max(axis=2))
+        return to_host(largest)
+
+    def project(self, factors: np.ndarray, units: np.ndarray) -> None:
+        """Hand the grower each row's rounded derivatives, summed and then times two `units`."""
+        factors, units = self.xp.asarray(factors[:, :, None]), self.xp.asarray(units[:, None])
+        for rows, derivatives in self._derivatives():
+            self.grower.gradients[:, 0, rows] = np.rint(derivatives * factors).sum(axis=1) * units
+
+    def sum_by_node(self, tree: int, factors: np.ndarray, n_nodes: int) -> np.ndarray:
+        """int64 (2, outputs, nodes): the counted rows' weighted and rounded derivatives."""
+        xp, nodes, n_outputs = self.xp, self.grower.node_of_rows(), len(self.params.base)
+        is_counted = in_sample(xp, self.examples, self.params, tree)
+        factors, first_places = xp.asarray(factors[:, :, None]), xp.arange(n_outputs) * n_nodes
+        sums = xp.zeros((2, n_outputs * n_nodes), np.int64)
+        for rows, derivatives in self._derivatives():
+            counted = np.where(is_counted[rows], self.examples[rows].weighted(derivatives), 0.0)
+            amounts = np.rint(counted * factors).astype(np.int64)
+            places = (first_places[:, None] + nodes[rows]).ravel()
+            for kind in (GRADIENT, HESSIAN):
+                xp.add.at(sums[kind], places, amounts[kind].ravel())
+        return to_host(sums).reshape(2, n_outputs, n_nodes)
+
+    def add(self, tree: int, outputs: np.ndarray) -> None:
+        """Add to each row's sums the float64 (nodes, outputs) outputs of the node that it is in."""
+        by_output, nodes = self.xp.asarray(outputs.T.copy()), self.grower.node_of_rows()
+        for rows in self._runs():
+            self.raw_predictions[:, rows] += by_output[:, nodes[rows]]
+
+    def _runs(self) -> Iterator[slice]:
+        return spans(len(self.examples), _CELLS_AT_ONCE // len(self.params.base))
+
+    def _derivatives(self) -> Iterator[tuple[slice, Array]]:
+        """Runs of rows, with their float64 (2, outputs, rows) derivatives at a weight of one.
+
+        Those of many classes are worked out anew, since keeping them would triple a fit's memory.
+        """
+        for rows in self._runs():
+            if self.params.objective.kernel == HANDED:
+                yield rows, self.gradients[:, :, rows]
+                continue
+            sums = self.raw_predictions[:, rows]
+            derivatives = self.xp.empty((2, *sums.shape))
+            write_gradients(self.examples[rows], self.params, sums, derivatives)
+            yield rows, derivatives
+
+
+@runtime_checkable
+class DerivesManyOutputs(Protocol):
+    """A backend that has kernels for the passes over every output of every row."""
+
+    def write_gradients(
+        self, examples: Examples, params: BoosterParams, sums: Array, out: Array
+    ) -> None:
+        """Exactly `scores.write_gradients`, for an objective of one output that has a kernel."""
+
+    def shared_session(self, grower: Session, params: BoosterParams) -> SharedSession:
+        """A `SharedSession` that gives the same bits."""

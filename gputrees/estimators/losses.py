@@ -1,0 +1,109 @@
+"""From a booster's `loss` and the parameters beside it to an objective."""
+
+import inspect
+import warnings
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gputrees.builder.dataset import Dataset
+from gputrees.estimators.parameters import NONE, Option, Options, key_of, real, words
+from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Quantile, Softmax
+from gputrees.objectives.custom import Custom
+from gputrees.objectives.outputs import EachOutput
+
+#: What a file has in place of a user's own loss.
+LEFT_OUT = "custom"
+
+
+def is_custom(loss: Any) -> bool:
+    """Whether `loss` is a function or an `Objective`. A class is callable, but is neither."""
+    return isinstance(loss, Objective) or (callable(loss) and not isinstance(loss, type))
+
+
+def _are_quantiles(values: Any) -> bool:
+    if not isinstance(values, list | tuple | np.ndarray) or not np.iterable(values):
+        return False
+    are_numbers = len(values) > 0 and all(isinstance(each, Real) for each in values)
+    return are_numbers and bool((np.diff([0, *values, 1]) > 0).all())
+
+
+_CUSTOM = Option(
+    "a function or an instance of gputrees.Objective",
+    lambda x: is_custom(x) or (isinstance(x, str) and x == LEFT_OUT),
+)
+CLASSIFIER_OPTIONS: Options = {"loss": (words("log_loss"), _CUSTOM)}
+REGRESSOR_OPTIONS: Options = {
+    "delta": (real("(0, inf)"), NONE),
+    "loss": (key_of(REGRESSION_OBJECTIVES), _CUSTOM),
+    "power": (real("[1, 2]"),),
+    "quantile": (real("(0, 1)"), Option("a rising list of such floats", _are_quantiles), NONE),
+}
+
+
+def classifier_objective(loss: Any, dataset: Dataset) -> Objective:
+    """The log loss or a user's own, with the link that the classes need."""
+    ours: Objective = Logistic() if dataset.n_classes == 2 else Softmax(dataset.n_classes)
+    if dataset.n_outputs > 1:
+        ours = EachOutput((Logistic(),) * dataset.n_outputs, "labels")
+    return Custom(loss, ours.link, ours.n_outputs) if _is_given(loss) else ours
+
+
+def regressor_objective(parameters: dict[str, Any], dataset: Dataset) -> Objective:
+    """The objective that a regressor's parameters ask for, on each column of `y`."""
+    loss = parameters["loss"]
+    if _is_given(loss):
+        _warn_of_unused(parameters, used=())
+        link = loss.link if isinstance(loss, Objective) else "identity"
+        if link not in ("identity", "exp"):
+            raise ValueError(
+                f"A regressor's loss needs the link 'identity' or 'exp', not {link!r}."
+            )
+        return Custom(loss, link, dataset.n_outputs)
+
+    if loss == "quantile" and parameters["quantile"] is None:
+        raise ValueError("loss='quantile' needs a quantile between 0 and 1, but quantile is None.")
+    names = inspect.signature(REGRESSION_OBJECTIVES[loss]).parameters.keys() & parameters.keys()
+    _warn_of_unused(parameters, names)
+    given = {
+        name: np.asarray(parameters[name], float) for name in names if parameters[name] is not None
+    }
+    if "quantile" in given and given["quantile"].size > 1:
+        if dataset.n_outputs > 1:
+            raise ValueError("Several quantiles need a y of one column. Fit a model for each.")
+        return EachOutput(tuple(map(Quantile, given["quantile"].tolist())), "sorted")
+    if loss == "tweedie" and given["power"].item() in (1, 2):  # its formulas divide by zero there
+        loss, given = "poisson" if given["power"] == 1 else "gamma", {}
+    objective = REGRESSION_OBJECTIVES[loss](**{name: given[name].item() for name in given})
+    return objective if dataset.n_outputs == 1 else EachOutput((objective,) * dataset.n_outputs)
+
+
+def can_be_watched(loss: Any) -> bool:
+    """Whether `loss` has values, and not only gradients."""
+    return not is_custom(loss) or Custom(loss, "identity", 1).has_loss
+
+
+def _is_given(loss: Any) -> bool:
+    if isinstance(loss, str) and loss == LEFT_OUT:
+        raise ValueError(
+            "A saved model does not hold its custom loss. To fit, pass the function or the "
+            "Objective itself, as in set_params(loss=my_loss)."
+        )
+    return is_custom(loss)
+
+
+def _warn_of_unused(parameters: dict[str, Any], used: Iterable[str]) -> None:
+    for name, default, loss in (
+        ("quantile", None, "quantile"),
+        ("delta", None, "huber"),
+        ("power", 1.5, "tweedie"),
+    ):
+        if name not in used and not np.array_equal(parameters[name], default):
+            warnings.warn(
+                f"{name}={parameters[name]} has no effect with loss={parameters['loss']!r}. Pass "
+                f"loss={loss!r} to use it.",
+                UserWarning,
+                stacklevel=6,
+            )
