@@ -4,6 +4,7 @@ What JSON has no form for is an object with one key, its tag: `{"$tuple": [1, 2]
 only the types that are listed here, so a file cannot make it run code.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
 from datetime import date, datetime, time, timedelta
@@ -11,6 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+from sklearn import model_selection
 from sklearn.base import BaseEstimator
 
 from gputrees.checks import PLAIN_KINDS, check_integers, expect
@@ -29,6 +31,13 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "$time": (time, time.isoformat, time.fromisoformat),
 }
 _CONTAINERS: dict[str, type] = {"$tuple": tuple, "$set": set}
+#: The values of `cv` that a file can hold, beside plain data.
+_SPLITTERS: dict[str, type] = {
+    name: kind
+    for name in model_selection.__all__
+    if name.endswith(("Fold", "Split", "Out"))
+    and hasattr(kind := getattr(model_selection, name), "split")
+}
 
 
 class Writer:
@@ -60,6 +69,10 @@ class Writer:
         if isinstance(value, BaseEstimator) and type(value).__module__.startswith("gputrees."):
             state = {key: item for key, item in value.__getstate__().items() if key != _ROUTING}
             return {"$estimator": [type(value).__name__, self.encode(state, name)]}
+        if type(value) in _SPLITTERS.values():
+            settings = vars(value) | getattr(value, "cvargs", {})  # a repeated splitter's
+            taken = {key: settings[key] for key in inspect.signature(type(value)).parameters}
+            return {"$splitter": [type(value).__name__, self.encode(taken, name)]}
         is_listed = name in _LIST_PARAMETERS and isinstance(value, Collection)
         if is_listed or isinstance(value, list | tuple | set | Mapping):
             return self._encode_collection(value, name)
@@ -133,6 +146,8 @@ class Reader:
                 generator = np.random.RandomState(0)
                 generator.set_state(("MT19937", words, position, has_normal, normal))
                 return generator
+            case "$splitter", [str(name), dict(settings)] if name in _SPLITTERS:
+                return _SPLITTERS[name](**settings)
             case "$estimator", [str(name), dict(state)]:
                 return self._restore(name, state)
         raise ValueError(f"it has a {tag!r} value that is unknown or malformed")
