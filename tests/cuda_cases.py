@@ -121,6 +121,12 @@ def _make_columns(random, n_rows: int, n_features: int, kind: str) -> tuple[np.n
     return values, levels
 
 
+def some_trees(batch, trees):
+    """A run of a batch's trees."""
+    weights = batch.weights if len(batch.weights) == 1 else batch.weights[trees]
+    return TreeBatch(batch.keys[trees], weights, batch.weight_units[trees], batch.features[trees])
+
+
 def assert_same_forest(found: Forest, expected: Forest) -> None:
     """Every array has the same type, shape and bits."""
     for field in fields(Forest):

@@ -79,10 +79,6 @@ class TreeBatch:
     #: Ascending where the cells are sparse. Trees that share their features share one row's memory.
     features: np.ndarray
 
-    def __getitem__(self, trees: slice) -> "TreeBatch":
-        weights = self.weights if len(self.weights) == 1 else self.weights[trees]
-        return TreeBatch(self.keys[trees], weights, self.weight_units[trees], self.features[trees])
-
 
 class Workspace(NamedTuple):
     """The memory that `grow` needs beside its arguments, for planning batches."""

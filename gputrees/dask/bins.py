@@ -8,7 +8,6 @@ were evenly spread. So a smooth piece of m values shrinks to about √m in a rou
 divide the bits of its values evenly, which bounds the rounds for any data.
 """
 
-from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -40,11 +39,6 @@ class Cuts(NamedTuple):
     ranks: np.ndarray  #: int64: how many values lie before each cut
     below: np.ndarray  #: the largest of them, or NaN
     above: np.ndarray  #: the smallest of the rest, or NaN
-
-    def merged(self, other: "Cuts") -> "Cuts":
-        """The cuts at the same pivots, in the rows of both together."""
-        below, above = np.fmax(self.below, other.below), np.fmin(self.above, other.above)
-        return Cuts(self.ranks + other.ranks, below, above)
 
     def refined(self, more: "Cuts") -> "Cuts":
         """These cuts and `more`, ascending and without repeats."""
@@ -141,7 +135,9 @@ def _as_integers(values: np.ndarray) -> np.ndarray:
 
 
 def _merged(answers: list[Cuts]) -> Cuts:
-    return reduce(Cuts.merged, answers)
+    """The cuts at the same pivots, in the rows of all the workers together."""
+    ranks, below, above = zip(*answers, strict=True)
+    return Cuts(np.sum(ranks, axis=0), np.fmax.reduce(below), np.fmin.reduce(above))
 
 
 def _sorted_dtype(worker: WorkerState) -> np.dtype:

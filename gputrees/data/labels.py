@@ -143,12 +143,7 @@ def read_weights(weights: Any, n_rows: int, place: Place = to_host) -> Array | N
     if weights is None:
         return None
     if not on_device(weights):
-        weights = np.asarray(weights)
-        weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
-        try:
-            weights = weights if weights.dtype.kind in "biuf" else weights.astype(np.float64)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValueError(f"sample_weight must hold numbers: {error}") from error
+        weights = _numbers(weights, "sample_weight", n_rows)
     weights = as_float64(_placed(weights, "sample_weight", place))
     if weights.ndim != 1:
         raise ValueError(f"Sample weights must be 1D array or scalar, not {weights.shape}.")
@@ -162,10 +157,7 @@ def read_weights(weights: Any, n_rows: int, place: Place = to_host) -> Array | N
 
 
 def read_extras(extras: Extras, n_rows: int, place: Place = to_host) -> dict[str, Array]:
-    """Those that are not None, as finite numbers of their own type: (rows,) or (rows, columns).
-
-    A single number stands for every row.
-    """
+    """Those that are not None, as finite numbers of their own type: (rows,) or (rows, columns)."""
     given = {name: values for name, values in (extras or {}).items() if values is not None}
     return {name: _read_extra(values, name, n_rows, place) for name, values in given.items()}
 
@@ -174,15 +166,20 @@ def _read_extra(values: Any, name: str, n_rows: int, place: Place) -> Array:
     if name in EXTRA_READERS:
         values = EXTRA_READERS[name](values)
     if not on_device(values) or not values.ndim:
-        values = np.asarray(to_host(values))
-        values = np.full(n_rows, values) if values.ndim == 0 else values
-        try:
-            values = values if values.dtype.kind in "biuf" else values.astype(np.float64)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValueError(f"{name} must hold numbers: {error}") from error
+        values = _numbers(to_host(values), name, n_rows)
     if len(values) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but {name} has {len(values)}.")
     return _placed(values, name, place)
+
+
+def _numbers(values: Any, name: str, n_rows: int) -> np.ndarray:
+    """An argument as an array of numbers. A single one stands for every row."""
+    values = np.asarray(values)
+    values = np.full(n_rows, values) if values.ndim == 0 else values
+    try:
+        return values if values.dtype.kind in "biuf" else values.astype(np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from error
 
 
 def _placed(values: Any, name: str, place: Place) -> Array:

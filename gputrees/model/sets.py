@@ -10,6 +10,8 @@ So a few levels of a large column take a few words, and many take a bit each and
 
 import numpy as np
 
+from gputrees.data.sparse import first_not_below
+
 IS_BITSET = 1
 WORD_BITS = 32
 CODE_LIMIT = 2.0**32  # codes are below it
@@ -43,14 +45,9 @@ def holds(sets: np.ndarray, starts: np.ndarray, values: np.ndarray) -> np.ndarra
     ends = starts + 1 + (sets[starts] >> 1)
 
     # A list is bisected, to its first code that is not below the wanted one.
-    low = starts + 1 + np.where(is_bitset, codes // WORD_BITS, 0)
-    high = np.where(is_bitset, low, ends)
-    while len(searching := np.flatnonzero(low < high)):
-        middle = (low[searching] + high[searching]) // 2
-        is_below = sets[middle] < codes[searching]
-        low[searching[is_below]] = middle[is_below] + 1
-        high[searching[~is_below]] = middle[~is_below]
+    first = starts + 1 + np.where(is_bitset, codes // WORD_BITS, 0)
+    found = first_not_below(sets, first, np.where(is_bitset, first, ends), codes)
 
-    words = sets.take(low, mode="clip")
+    words = sets.take(found, mode="clip")
     is_found = np.where(is_bitset, words >> codes % WORD_BITS & 1 != 0, words == codes)
-    return is_code & (low < ends) & is_found
+    return is_code & (found < ends) & is_found

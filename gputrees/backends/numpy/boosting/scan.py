@@ -37,47 +37,36 @@ class Scanner:
         histogram: np.ndarray,
         scale: GradientScale,
     ) -> None:
-        _scan(self.bins, self.params, nodes, sets, number, histogram, scale)
+        bins, params = self.bins, self.params
+        node = nodes[number]
+        features = _searched_features(nodes, number, params)
+        features = features[bins.counts[features] > 0]
+        search, bin_of, sums, missing = _occupied_bins(node, features, histogram, bins, params)
+        if not len(search):
+            return
+        first = np.searchsorted(search, search)
+        running = np.cumsum(sums, axis=0)  # may wrap around; the differences are still exact
+        before_cut = running - (running - sums)[first]
+        left = np.stack([before_cut, before_cut + missing[search]], axis=1)
+        gains = _gains(node, left, params.monotonic[features[search], None], params, scale)
+        n_levels = np.bincount(search)[search] * bins.categorical[features[search]]
+        charged = newton.charged_gain(gains.max(axis=1), n_levels.astype(float), node["charge"])
+        if charged.max() == 0:
+            return
 
-
-def _scan(
-    bins: Bins,
-    params: BoosterParams,
-    nodes: np.ndarray,
-    sets: np.ndarray,
-    number: int,
-    histogram: np.ndarray,
-    scale: GradientScale,
-) -> None:
-    node = nodes[number]
-    features = _searched_features(nodes, number, params)
-    features = features[bins.counts[features] > 0]
-    search, bin_of, sums, missing = _occupied_bins(node, features, histogram, bins, params)
-    if not len(search):
-        return
-    first = np.searchsorted(search, search)
-    running = np.cumsum(sums, axis=0)  # may wrap around; the differences are still exact
-    before_cut = running - (running - sums)[first]
-    left = np.stack([before_cut, before_cut + missing[search]], axis=1)
-    gains = _gains(node, left, params.monotonic[features[search], None], params, scale)
-    n_levels = np.bincount(search)[search] * bins.categorical[features[search]]
-    charged = newton.charged_gain(gains.max(axis=1), n_levels.astype(float), node["charge"])
-    if charged.max() == 0:
-        return
-
-    is_of_best_feature = search == search[charged.argmax()]
-    best, missing_left = divmod(int((gains * is_of_best_feature[:, None]).argmax()), 2)
-    node["gain"], node["feature"] = charged[best], features[search[best]]
-    node["left_gradient"], node["left_hessian"], node["left_rows"] = left[best, missing_left]
-    if missing[search[best], ROWS] == 0:
-        missing_left = 2 * node["left_rows"] > node["rows"]
-    node["missing_left"] = missing_left
-    end = np.searchsorted(search, search[best], side="right")
-    left_bins, right_bins = bin_of[first[best] : best + 1], bin_of[best + 1 : end]
-    if bins.categorical[node["feature"]]:
-        sets[number] = pack_set(right_bins if missing_left else left_bins, bins.set_words)
-    else:
-        _place_cut(node, left_bins, right_bins, bins)
+        is_of_best_feature = search == search[charged.argmax()]
+        best, missing_left = divmod(int((gains * is_of_best_feature[:, None]).argmax()), 2)
+        node["gain"], node["feature"] = charged[best], features[search[best]]
+        node["left_gradient"], node["left_hessian"], node["left_rows"] = left[best, missing_left]
+        if missing[search[best], ROWS] == 0:
+            missing_left = 2 * node["left_rows"] > node["rows"]
+        node["missing_left"] = missing_left
+        end = np.searchsorted(search, search[best], side="right")
+        left_bins, right_bins = bin_of[first[best] : best + 1], bin_of[best + 1 : end]
+        if bins.categorical[node["feature"]]:
+            sets[number] = pack_set(right_bins if missing_left else left_bins, bins.set_words)
+        else:
+            _place_cut(node, left_bins, right_bins, bins)
 
 
 def _searched_features(nodes: np.ndarray, number: int, params: BoosterParams) -> np.ndarray:

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gputrees.arrays import on_device
+from gputrees.arrays import on_device, spans
 from gputrees.backends.cuda import stage_times
 from gputrees.backends.cuda.tuning import Tuning
 from gputrees.model.forest import CATEGORICAL, concatenate, has_flag, thresholds_of
 from tests.backends import SMALL_SIZES, cuda_backend
-from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
+from tests.cuda_cases import REFERENCE, assert_same_forest, make_case, some_trees
 
 HUGE_KERNELS = {"count_chunks", "choose_splits", "partition_chunks", "queue_children"}
 SPILLED_KERNELS = HUGE_KERNELS - {"count_chunks"} | {"count_chunks_spilled", "split_nodes"}
@@ -154,7 +154,7 @@ def test_a_tree_is_the_same_in_any_batch():
     case = make_case(n_trees=7, n_rows=130)
     with cuda_backend(SMALL_SIZES) as cuda:
         for size in (1, 3, 7):
-            batches = [case.batch[first : first + size] for first in range(0, 7, size)]
+            batches = [some_trees(case.batch, run) for run in spans(7, size)]
             parts = [replace(case, batch=batch).grow(cuda) for batch in batches]
             assert_same_forest(concatenate(parts), case.grow(REFERENCE))
 

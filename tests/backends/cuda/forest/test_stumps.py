@@ -13,7 +13,7 @@ from gputrees.backends.cuda.tuning import Tuning
 from gputrees.model.forest import concatenate
 from gputrees.model.layout import Layout
 from tests.backends import SMALL_SIZES, cuda_backend
-from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
+from tests.cuda_cases import REFERENCE, assert_same_forest, make_case, some_trees
 
 CASES = {
     "two-classes": {},
@@ -38,7 +38,7 @@ def boost_one_by_one(case, learning_rate):
     weights, labels = case.batch.weights[0], case.targets.labels[:, 0]
     stumps, sums = [], []
     for number in range(len(case.batch.keys)):
-        batch = replace(case.batch[number : number + 1], weights=weights[None])
+        batch = replace(some_trees(case.batch, slice(number, number + 1)), weights=weights[None])
         stumps.append(REFERENCE.grow(case.data, case.targets, batch, case.params))
         leaves = REFERENCE.apply(Layout(stumps[-1]), case.data)[:, 0]
         is_hit = stumps[-1].leaf_weights.argmax(axis=1)[leaves] == labels
