@@ -13,14 +13,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from gputrees.arithmetic.hashing import FOLD, FOLD_TIE, below, draw
-from gputrees.arrays import Array, Place, to_host
+from gputrees.arrays import Place, to_host
 from gputrees.data.level_sums import N_FOLDS, Extent, LevelSums, statistics_of
 from gputrees.data.schema import Schema, column_label
-from gputrees.data.sparse import with_full_columns
-from gputrees.data.spill import SpilledMatrix
 from gputrees.data.table import Table
 
 NO_CODE = -1  # in a table of codes, it stands for a missing value
@@ -39,10 +36,6 @@ class Part(NamedTuple):
     weights: np.ndarray | None = None
     #: The first row's number in the whole table.
     first_row: int = 0
-
-    def each(self, step: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """`Each`, for a table that has no other part."""
-        return [step(self, *arguments)]
 
 
 #: Gives every part's `step(part, *arguments)`. Arguments and answers grow only with the levels.
@@ -64,7 +57,7 @@ class Ordering:
     def training_table(self, part: Part, place: Place = np.asarray) -> Table:
         """A part's table with fold codes. `place` moves an array beside its matrix."""
         columns = {feature: self.training_codes(part, feature) for feature in self.new_codes}
-        return _with_codes(Table(part.table.matrix, self.schema), columns, place)
+        return part.table.with_columns(columns, self.schema, place)
 
     def training_codes(self, part: Part, feature: int, rows: Any = slice(None)) -> np.ndarray:
         """One recoded column, in a run or a list of a part's rows."""
@@ -132,7 +125,7 @@ def with_fold_codes(
         feature: _folded(_codes(table, feature), by_fold, seed, np.arange(len(table)), counted)
         for feature, by_fold in fold_codes.items()
     }
-    return _with_codes(table, columns, place)
+    return table.with_columns(columns, table.schema, place)
 
 
 def warn_of_shared_bins(schema: Schema, many_categories: str, max_bins: int) -> None:
@@ -214,19 +207,3 @@ def _looked_up(table: np.ndarray, rows: np.ndarray | int, codes: np.ndarray) -> 
 
 def _codes(table: Table, feature: int, rows: Any = slice(None)) -> np.ndarray:
     return to_host(table.block(rows, slice(feature, feature + 1)))[:, 0]
-
-
-def _with_codes(table: Table, columns: dict[int, np.ndarray], place: Place) -> Table:
-    """A copy of a table, with some columns replaced or added; the table itself if none is."""
-    if not columns:
-        return table
-    if sparse.issparse(table.matrix):
-        # Every cell of these columns is stored, since the default rows differ in their folds.
-        return Table(with_full_columns(table.matrix, columns), table.schema)
-    if isinstance(table.matrix, SpilledMatrix):
-        return Table(table.matrix.with_columns(columns, len(table.schema)), table.schema)
-    matrix: Array = np.empty_like(table.matrix, shape=(len(table), len(table.schema)))
-    matrix[:, : table.matrix.shape[1]] = table.matrix
-    for feature, codes in columns.items():
-        matrix[:, feature] = codes if isinstance(matrix, np.ndarray) else place(codes)
-    return Table(matrix, table.schema)

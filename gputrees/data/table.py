@@ -23,6 +23,7 @@ from gputrees.data.schema import (
     warn_of_moved_labels,
 )
 from gputrees.data.sparse import SparseRows, canonical, is_better_sparse, with_full_columns
+from gputrees.data.spill import SpilledMatrix
 from gputrees.data.unseen import warn_of_unseen
 
 MAX_ROWS = 2**31 - 1
@@ -70,14 +71,19 @@ class Table:
         return Table(self.matrix[rows], self.schema)
 
     def with_columns(self, columns: dict[int, np.ndarray], schema: Schema, place: Place) -> "Table":
-        """A table of another schema, in which some columns hold these cells from the host."""
+        """A table of another schema. Some columns, old or added, hold codes from the host."""
         if not columns:
             return Table(self.matrix, schema)
         if sparse.issparse(self.matrix):
+            # Every cell of these columns is stored, since rows of one category may differ in code.
             return Table(with_full_columns(self.matrix, columns), schema)
-        if on_device(self.matrix):
-            columns = {index: place(cells) for index, cells in columns.items()}
-        return Table(_with_columns(self.matrix, columns), schema)
+        if isinstance(self.matrix, SpilledMatrix):
+            return Table(self.matrix.with_columns(columns, len(schema)), schema)
+        matrix = np.empty_like(self.matrix, shape=(len(self), len(schema)))
+        matrix[:, : self.matrix.shape[1]] = self.matrix
+        for feature, codes in columns.items():
+            matrix[:, feature] = place(codes) if on_device(matrix) else codes
+        return Table(matrix, schema)
 
     def digest(self) -> str:
         """A mark that tells these rows, in this order, from others."""

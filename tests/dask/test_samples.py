@@ -48,7 +48,9 @@ def test_many_categories(client):
 def test_fold_codes_copy_no_part():
     X, y = shops(300)
     part = Part(read_training_table(X, None, np.asarray), y[:, None], np.arange(300) % 5, 1000)
-    ordering = learn_ordering(part.each, part.table.schema, (), seed=0)
+    ordering = learn_ordering(
+        lambda step, *more: [step(part, *more)], part.table.schema, (), seed=0
+    )
     lazy = RecodedTable(part.table.matrix, ordering.schema, part, ordering)
     expected = ordering.training_table(part).matrix
     assert lazy.matrix is part.table.matrix is not expected

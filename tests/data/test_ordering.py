@@ -23,7 +23,10 @@ def problem(n_classes=0, form=np.asarray):
 
 
 def learn(part, n_classes=(), **options):
-    return learn_ordering(part.each, part.table.schema, n_classes, SEED, **options)
+    def each(step, *arguments):
+        return [step(part, *arguments)]
+
+    return learn_ordering(each, part.table.schema, n_classes, SEED, **options)
 
 
 def test_statistics_worked_by_hand():
