@@ -246,7 +246,7 @@ class WeighsErrors(Protocol):
     def weigh_errors(
         self, predicted: Array, truth: Array, weights: Array, loss: str
     ) -> tuple[float, Callable[[float], Array]]:
-        """Exactly `builder.adaboost.weigh_errors`."""
+        """Exactly `builder.adaboost.rounds.weigh_errors`."""
 
 
 @runtime_checkable

@@ -81,19 +81,19 @@ class Training:
                 yield rows.indices(backend, key)[0]
 
     def draws(self, backend: Backend, wanted: range | None = None) -> Iterator[tuple[range, Array]]:
-        """Runs of the members that can judge rows, with their (members, rows) draw counts."""
+        """Runs of the members that have out-of-bag rows, with their (members, rows) draw counts."""
         wanted = range(self.lots[-1].members.stop) if wanted is None else wanted
         for members, rows in self.lots:
             first = max(members.start, wanted.start, self.first_judge)
-            judges = range(first, min(members.stop, wanted.stop))
-            for run in spans(len(judges), _COUNTS_PER_BATCH // rows.n_rows):
-                counts = rows.counts(backend, tree_keys(self.seed, judges[run]))
-                yield judges[run], np.broadcast_to(counts, (len(judges[run]), rows.n_rows))
+            scoring = range(first, min(members.stop, wanted.stop))
+            for run in spans(len(scoring), _COUNTS_PER_BATCH // rows.n_rows):
+                counts = rows.counts(backend, tree_keys(self.seed, scoring[run]))
+                yield scoring[run], np.broadcast_to(counts, (len(scoring[run]), rows.n_rows))
 
     def masks(
         self, backend: Backend, wanted: range, *, weightless: bool = False
     ) -> Iterator[np.ndarray]:
-        """For each wanted member, on the host: the rows that it can judge.
+        """For each wanted member, on the host: its out-of-bag rows.
 
         A row of weight zero is in no sample, and is no test either, unless `weightless` is set.
         """
@@ -119,8 +119,11 @@ class Training:
         is_whole = (0, *stops) == (*starts, model.n_members) and list(stops) == sorted(stops)
         expect(is_whole, "lots does not match the members")
         expect(type(self.first_judge) is int and self.first_judge in starts, "first_judge is wrong")
-        judging = {rows.n_rows for members, rows in self.lots if members.stop > self.first_judge}
-        expect(judging <= {self.rows.n_rows}, "n_rows differs among the judges")
+        sizes = {rows.n_rows for members, rows in self.lots if members.stop > self.first_judge}
+        expect(
+            sizes <= {self.rows.n_rows},
+            "n_rows differs among fits of the same rows",
+        )
         if self.calibration is not None:
             check_finite(self.calibration, "calibration", (None, model.n_outputs))
         if self.kept is not None:

@@ -55,21 +55,21 @@ def find_bins(pool: WorkerPool, schema: Schema, max_bins: int) -> Bins:
     n_calls, n_groups = len(pool.history), -(-len(schema) // widest)
     for columns in spans(len(schema), -(-len(schema) // n_groups)):
         pool.tell(_sort, columns)
-        group = SpreadColumns(pool, len(levels[columns]))
+        group = ClusterColumns(pool, len(levels[columns]))
         found.append(make_bins(*find_bounds(group, max_bins), levels[columns]))
         pool.tell(_drop_sorted)
         del pool.history[n_calls:]
     return join_bins(found)
 
 
-class SpreadColumns:
+class ClusterColumns:
     """`SortedColumns` over a cluster. It remembers every cut, so later questions cost less.
 
     All the columns share one list of cuts, as if they were laid end to end with gaps between.
     """
 
     def __init__(self, pool: WorkerPool, n_columns: int) -> None:
-        self._crew, self._stride = pool, len(pool.table) + 1
+        self._pool, self._stride = pool, len(pool.table) + 1
         self._cuts = self._ask(np.arange(n_columns), np.tile(_FIRST_PIVOTS, (n_columns, 1)))
         self.sizes = self._cuts.ranks.reshape(n_columns, -1)[:, -1] % self._stride
 
@@ -97,14 +97,14 @@ class SpreadColumns:
             hidden, piece = hidden[is_open], piece[is_open]
             if not len(hidden):
                 return cuts.ranks.searchsorted(places, "right") - 1
-            share = _GUESSES_PER_COLUMN * len(self.sizes) // len(hidden)
-            pivots = _pivots(cuts, piece, hidden, min(max(share, _FEWEST_GUESSES), _MOST_GUESSES))
+            spare = _GUESSES_PER_COLUMN * len(self.sizes) // len(hidden)
+            pivots = _pivots(cuts, piece, hidden, min(max(spare, _FEWEST_GUESSES), _MOST_GUESSES))
             self._cuts = cuts.refined(self._ask(hidden // self._stride, pivots))
 
     def _ask(self, columns: np.ndarray, pivots: np.ndarray) -> Cuts:
         """One round: the cuts after each row of `pivots`, in its column. Those are ascending."""
         starts = columns.searchsorted(np.arange(columns[-1] + 2)) * pivots.shape[1]
-        cuts: Cuts = self._crew.ask(_cut, starts, pivots.ravel(), combine=_merged)
+        cuts: Cuts = self._pool.ask(_cut, starts, pivots.ravel(), combine=_merged)
         return cuts._replace(ranks=cuts.ranks + columns.repeat(pivots.shape[1]) * self._stride)
 
 

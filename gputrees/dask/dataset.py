@@ -22,7 +22,7 @@ from gputrees.builder.training import Training
 from gputrees.dask import forest, targets, tasks
 from gputrees.dask.pool import WorkerPool
 from gputrees.dask.session import ClusterSession
-from gputrees.dask.table import read_collection, spread
+from gputrees.dask.table import read_collection, send_table
 from gputrees.dask.worker import WorkerState, backend_name
 from gputrees.data.labels import Extras, Target
 from gputrees.data.reading import Reader
@@ -30,7 +30,7 @@ from gputrees.data.table import Table
 from gputrees.data.views import Views
 from gputrees.model.forest import Forest
 
-_VALIDATION_SHARE = 8  # blocks of validation rows take one part in this many of a worker's limit
+_VALIDATION_DIVISOR = 8  # blocks of validation rows take one part in this many of a worker's limit
 
 
 class ClusterDataset(Dataset):
@@ -46,7 +46,7 @@ class ClusterDataset(Dataset):
         if dask.is_dask_collection(X):
             table = read_collection(client, X, reader)
         else:
-            table = spread(client, reader.table(X, to_host))
+            table = send_table(client, reader.table(X, to_host))
         at_end.callback(tasks.release, table.parts)
         beside = list(targets.aligned(table, y, weights, extras, reader.owner))
         at_end.callback(tasks.release, futures_of([list(each) for each in beside]))
@@ -134,5 +134,5 @@ def _take(shard: Shard, rows: np.ndarray | None) -> tuple[np.ndarray, Target]:
 
 
 def _reserve(worker: WorkerState, n_bytes: int) -> None:
-    blocks = min(worker.budget.limit // _VALIDATION_SHARE, 2 * worker.backend.block_bytes)
+    blocks = min(worker.budget.limit // _VALIDATION_DIVISOR, 2 * worker.backend.block_bytes)
     worker.budget = worker.budget.after(n_bytes + blocks, "the scores of X_val")

@@ -33,7 +33,7 @@ from gputrees.prediction.leaves import leaves_by_tree, member_leaves
 
 _JOBS_PER_WORKER = 4  # so that a fast worker takes over from a slow one, and a loss is small
 _MOST_TREES = 16  # in a sample's job: each of them has a count for every row that any of them drew
-_FETCH_SHARE = 32  # rows in transit take one part in this many of the spare memory
+_FETCH_DIVISOR = 32  # rows in transit take one part in this many of the spare memory
 _MOST_FETCH_BYTES = 2**22
 _MODEL_COPIES = 6  # a forest's bytes, in the forms that it takes on its way to a prediction
 _MOST_SCORED_BYTES = 2**28  # of the trees, the rows or the masks, in one step of out-of-bag scoring
@@ -223,7 +223,7 @@ def _grow_whole(worker: WorkerState, trees: range) -> Forest:
 def _fetch(worker: WorkerState, rows: np.ndarray, budget: Budget) -> BinnedRows:
     """Some ascending rows, fetched from the workers that hold them a few at a time."""
     cells = np.empty((len(rows), len(worker.bins.counts)), worker.bins.cell_dtype)
-    most_rows = min(budget.spare // _FETCH_SHARE, _MOST_FETCH_BYTES) // cells[0].nbytes
+    most_rows = min(budget.spare // _FETCH_DIVISOR, _MOST_FETCH_BYTES) // cells[0].nbytes
     for peer in worker.peers:
         ends = rows.searchsorted(np.array([(own.start, own.stop) for own in peer.rows], np.int32))
         places = np.concatenate([np.arange(0), *(np.arange(*pair) for pair in ends)])

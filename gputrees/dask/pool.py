@@ -17,7 +17,7 @@ from distributed import Actor, Future, get_client, get_worker, wait
 from gputrees.arrays import spans
 from gputrees.backends import Resources, device_of
 from gputrees.dask import tasks
-from gputrees.dask.table import SpreadTable
+from gputrees.dask.table import ClusterTable
 from gputrees.dask.worker import Partition, WorkerState
 from gputrees.data.table import Table
 
@@ -107,7 +107,7 @@ class WorkerPool:
     #: Whether workers that hold no partition take part.
     uses_idle_workers = False
 
-    def __init__(self, table: SpreadTable, resources: Resources, given: list[Any]) -> None:
+    def __init__(self, table: ClusterTable, resources: Resources, given: list[Any]) -> None:
         """`given` has a value or a future for each partition."""
         self.table, self.resources, self._given = table, resources, given
         #: The calls that would bring new workers to the present state. It may be shortened.

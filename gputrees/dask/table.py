@@ -29,7 +29,7 @@ def _table_bytes(table: Table) -> int:
 
 
 @dataclass(frozen=True)
-class SpreadTable:
+class ClusterTable:
     """A future `Table` for each run of rows, none of them empty."""
 
     client: Client
@@ -42,15 +42,15 @@ class SpreadTable:
         return self.rows[-1].stop
 
 
-def spread(client: Client, table: Table) -> SpreadTable:
+def send_table(client: Client, table: Table) -> ClusterTable:
     """A table from the client, in a part for each worker thread."""
     client.wait_for_workers(1)
     rows = list(spans(len(table), -(-len(table) // sum(client.nthreads().values()))))
     parts = [tasks.send(client, Table(table.matrix[each], table.schema)) for each in rows]
-    return SpreadTable(client, parts, rows, table.schema)
+    return ClusterTable(client, parts, rows, table.schema)
 
 
-def read_collection(client: Client, X: Any, reader: Reader) -> SpreadTable:
+def read_collection(client: Client, X: Any, reader: Reader) -> ClusterTable:
     """Encode a Dask array or frame where it lies. Its schema is learnt, unless one is given."""
     raw = client.compute(partitions(in_whole_rows(X)))
     sketches = client.gather(
@@ -63,7 +63,7 @@ def read_collection(client: Client, X: Any, reader: Reader) -> SpreadTable:
     schema = reader.schema or learn_schema(sketches, reader.categorical_features)
     parts = tasks.map_in_place(client, encode, raw, repeat(schema), repeat(reader.owner))
     ends = offsets_of(np.array([found.n_rows for found in sketches])).tolist()
-    return SpreadTable(client, parts, [slice(*pair) for pair in pairwise(ends)], schema)
+    return ClusterTable(client, parts, [slice(*pair) for pair in pairwise(ends)], schema)
 
 
 def encode(part: Any, schema: Schema, owner: str) -> Table:

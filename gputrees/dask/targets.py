@@ -9,7 +9,7 @@ import numpy as np
 
 from gputrees.arrays import to_host
 from gputrees.dask import tasks
-from gputrees.dask.table import SpreadTable, partitions
+from gputrees.dask.table import ClusterTable, partitions
 from gputrees.dask.worker import Partition
 from gputrees.data import labels
 from gputrees.data.reading import Reader
@@ -25,7 +25,7 @@ class Given(NamedTuple):
 
 
 def aligned(
-    table: SpreadTable, y: Any, weights: Any, extras: labels.Extras, owner: str
+    table: ClusterTable, y: Any, weights: Any, extras: labels.Extras, owner: str
 ) -> Iterator[Given]:
     """For each of a table's parts, arrays or their futures. Rows are matched by position."""
     if not dask.is_dask_collection(y):
@@ -71,7 +71,7 @@ def _joined(runs: list[Any], owner: str) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _runs(table: SpreadTable, values: Any, name: str) -> list[list[Any]]:
+def _runs(table: ClusterTable, values: Any, name: str) -> list[list[Any]]:
     """For each of a table's parts, the runs of `values` that lie beside it."""
     if not dask.is_dask_collection(values):
         return [[values[rows]] for rows in table.rows]

@@ -11,7 +11,7 @@ import dask
 from distributed import Client, Future, wait
 
 _LARGE_ON_PURPOSE = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
-_MOST_FAIR_SHARES = 1.1  # of the rows, that a worker keeps because they happen to be there
+_MOST_LOAD = 1.1  # times an even load: the rows that a worker keeps because they happen to be there
 
 
 def send(client: Client, value: Any) -> Future:
@@ -35,7 +35,7 @@ def map_in_place(
     client: Client, task: Callable[..., Any], parts: Sequence[Future], *others: Iterable[Any]
 ) -> list[Future]:
     """Like `map`, with each task on the worker that holds its part."""
-    calls = zip(_holders(client, parts), parts, *others, strict=False)
+    calls = zip(_workers_of(client, parts), parts, *others, strict=False)
     return [submit(client, worker, task, *arguments) for worker, *arguments in calls]
 
 
@@ -56,7 +56,7 @@ def deal(client: Client, parts: Sequence[Future], sizes: Sequence[int]) -> dict[
     client.wait_for_workers(1)
     wait(parts)
     copies, loads = client.who_has(parts), dict.fromkeys(client.nthreads(), 0)
-    most = _MOST_FAIR_SHARES * sum(sizes) / len(loads)
+    most = _MOST_LOAD * sum(sizes) / len(loads)
     dealt: dict[str, list[int]] = {worker: [] for worker in loads}
 
     def give(worker: str, number: int) -> None:
@@ -65,10 +65,10 @@ def deal(client: Client, parts: Sequence[Future], sizes: Sequence[int]) -> dict[
 
     moved = []
     for number, part in enumerate(parts):
-        holders = loads.keys() & copies.get(part.key, ())
-        holder = min(holders, key=loads.__getitem__, default=None)
-        if holder and (not loads[holder] or loads[holder] + sizes[number] <= most):
-            give(holder, number)
+        hosts = loads.keys() & copies.get(part.key, ())
+        host = min(hosts, key=loads.__getitem__, default=None)
+        if host and (not loads[host] or loads[host] + sizes[number] <= most):
+            give(host, number)
         else:
             moved.append(number)
     for number in moved:
@@ -76,7 +76,7 @@ def deal(client: Client, parts: Sequence[Future], sizes: Sequence[int]) -> dict[
     return {worker: sorted(numbers) for worker, numbers in dealt.items()}
 
 
-def _holders(client: Client, parts: Sequence[Future]) -> list[str | None]:
+def _workers_of(client: Client, parts: Sequence[Future]) -> list[str | None]:
     wait(parts)
     copies = client.who_has(parts)
     return [next(iter(copies.get(part.key, ())), None) for part in parts]

@@ -16,7 +16,7 @@ from gputrees.data.ordering import Ordering, Part
 from gputrees.data.schema import Schema
 from gputrees.data.table import Table
 
-_BLOCK_SHARE = 8  # a block of raw rows, as it is binned, takes one part in this many of the spare
+_BLOCK_DIVISOR = 8  # a block of raw rows, as it is binned, takes one part in this many of the spare
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class WorkerState:
 
     def binned(self, partition: Partition) -> Array:
         """A partition's cells under `bins`, in the backend's memory."""
-        block_bytes = self.budget.spare // _BLOCK_SHARE
+        block_bytes = self.budget.spare // _BLOCK_DIVISOR
         return binning.bin_rows(self.backend, partition.features, self.bins, block_bytes)
 
 

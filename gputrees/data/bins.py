@@ -18,7 +18,7 @@ from gputrees.data.sparse import SparseRows
 MISSING_BIN = 0
 MAX_SUBSET_LEVELS = 64  # the bits of a split's category mask
 SET_WORD_BITS = 32
-_TAIL_SHARE = 6  # one bin in this many lies in each tail, where bins narrow
+_TAIL_DIVISOR = 6  # one bin in this many lies in each tail, where bins narrow
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def join_bins(groups: Sequence[Bins]) -> Bins:
 def _quantile_ranks(sizes: np.ndarray, n_bins: int) -> np.ndarray:
     """The rank of each bin's last row. Bins narrow toward both tails, where rare cases live."""
     from_nearer_end = np.minimum(np.arange(n_bins), np.arange(n_bins)[::-1])
-    widths = 2 * np.minimum(from_nearer_end, n_bins // _TAIL_SHARE) + 1
+    widths = 2 * np.minimum(from_nearer_end, n_bins // _TAIL_DIVISOR) + 1
     return (sizes[:, None] * np.cumsum(widths) - 1) // widths.sum()
 
 

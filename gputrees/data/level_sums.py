@@ -63,27 +63,32 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True)
 class LevelSums:
-    """One output's sums over one column. A *cell* is a fold of a category: fold × levels + code."""
+    """One output's sums over one column. A *stratum* is fold × levels + the category's code."""
 
     n_rows: int
-    #: int64 (cells,).
+    #: int64 (strata,).
     weights: np.ndarray
-    #: int64 (cells, channels): weighted values, or each class's weight if there are over two.
+    #: int64 (strata, channels): weighted values, or each class's weight if there are over two.
     totals: sparse.csr_array
     #: The weighted sum of the squares of all that `totals` adds up.
     squares: int
 
     @classmethod
     def of(
-        cls, cells: np.ndarray, n_levels: int, target: np.ndarray, units: np.ndarray, n_classes: int
+        cls,
+        strata: np.ndarray,
+        n_levels: int,
+        target: np.ndarray,
+        units: np.ndarray,
+        n_classes: int,
     ) -> "LevelSums":
         """The sums of rows that weigh `units`. `target` is class numbers, or values from 0 to 1."""
         shape = (N_FOLDS * n_levels, n_classes if n_classes > 2 else 1)
-        channels, values = (target, 1.0) if n_classes > 2 else (np.zeros_like(cells), target)
+        channels, values = (target, 1.0) if n_classes > 2 else (np.zeros_like(strata), target)
         weights = np.zeros(shape[0], np.int64)
-        np.add.at(weights, cells, _whole(units))
-        totals = sparse.csr_array((_whole(units * values), (cells, channels.astype(int))), shape)
-        return cls(len(cells), weights, totals, int(_whole(units * values * values).sum()))
+        np.add.at(weights, strata, _whole(units))
+        totals = sparse.csr_array((_whole(units * values), (strata, channels.astype(int))), shape)
+        return cls(len(strata), weights, totals, int(_whole(units * values * values).sum()))
 
     def __add__(self, other: "LevelSums") -> "LevelSums":
         return LevelSums(*(own + vars(other)[name] for name, own in vars(self).items()))

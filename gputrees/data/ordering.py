@@ -162,12 +162,12 @@ def _sums(
     codes, n_levels = _codes(part.table, feature), len(part.table.schema.columns[feature].levels)
     weights = np.ones(len(codes)) if part.weights is None else part.weights
     rows = np.flatnonzero((weights > 0) & ~np.isnan(codes))
-    cells = _folds(seed, rows + part.first_row) * n_levels + codes[rows].astype(np.int64)
+    strata = _folds(seed, rows + part.first_row) * n_levels + codes[rows].astype(np.int64)
     units, found = extent.units(weights[rows]), []
     for output, target in enumerate(part.targets[rows].T):
         count = n_classes[output] if n_classes else 0
         target = target if count else extent.shares(target, output)
-        found.append(LevelSums.of(cells, n_levels, target, units, count))
+        found.append(LevelSums.of(strata, n_levels, target, units, count))
     return found
 
 
@@ -185,8 +185,8 @@ def _nearest_codes(overall: np.ndarray, out_of_fold: np.ndarray, seed: int) -> n
     order = np.argsort(overall, kind="stable")
     values, starts, sizes = np.unique(overall[order], return_index=True, return_counts=True)
     nearest = np.searchsorted((values[:-1] + values[1:]) / 2, out_of_fold)
-    cells = np.arange(nearest.size, dtype=np.uint64).reshape(nearest.shape)
-    drawn = below(draw(np.uint64(seed), FOLD_TIE + cells), sizes[nearest].astype(np.uint64))
+    numbers = np.arange(nearest.size, dtype=np.uint64).reshape(nearest.shape)
+    drawn = below(draw(np.uint64(seed), FOLD_TIE + numbers), sizes[nearest].astype(np.uint64))
     return order[starts[nearest] + drawn.astype(np.int64)]
 
 

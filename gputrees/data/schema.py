@@ -61,7 +61,7 @@ class Schema:
 
     @cached_property
     def encoded_zeros(self) -> np.ndarray:
-        """float64 (columns,): what trees see for a zero, and so for a sparse matrix's defaults."""
+        """float64 (columns,): what trees see for a zero, and so for a cell that is not stored."""
         zeros = np.zeros(len(self))
         for index in self.recoded:
             column = self.columns[index]

@@ -34,7 +34,7 @@ def permutation_rises(
 ) -> np.ndarray:
     """float64 (features, trees): how far each tree's loss rises when a column is shuffled.
 
-    A tree is judged on the rows in its mask, and shuffles by its key. One with no rows is left out.
+    A tree is scored on the rows in its mask, and shuffles by its key. One with no rows is left out.
     """
     forest, values = placed_forest(backend, model.trees), member_leaves(backend, model)
     first_leaves = model.trees.grown.leaf_offsets.tolist()

@@ -74,12 +74,12 @@ def held_out_errors(
 
 
 def out_of_bag_errors(model: Model, training: Training, kept: KeptTargets) -> np.ndarray:
-    """The calibration from the training rows, each judged by the trees that left it out."""
+    """The calibration from the training rows, each predicted by the trees that left it out."""
     moments, counted = _moments(model, kept), to_host(training.rows.weights.counted)
     n_rows = training.rows.n_rows if counted is None else int(counted.sum())
     own = moments.of_rows[-n_rows:]
     first_leaves, first_members = model.trees.grown.leaf_offsets, offsets_of(kept["leaf_sizes"])
-    total, n_judges = np.zeros((n_rows, 3 * model.n_outputs)), np.zeros(n_rows, np.int64)
+    total, n_trees = np.zeros((n_rows, 3 * model.n_outputs)), np.zeros(n_rows, np.int64)
     for tree, mask in enumerate(training.masks(select_backend("numpy"), range(model.n_members))):
         leaves = np.arange(first_leaves[tree], first_leaves[tree + 1])
         members = kept["members"][first_members[leaves[0]] : first_members[leaves[-1] + 1]]
@@ -90,10 +90,10 @@ def out_of_bag_errors(model: Model, training: Training, kept: KeptTargets) -> np
         rows = np.flatnonzero(mask if counted is None else mask[counted])
         others = moments.of_leaves[leaf_of[rows]] - own[rows]  # a new row is not in its own leaf
         total[rows] += _leaf_terms(moments.predictions[leaf_of[rows]], others)
-        n_judges[rows] += 1
-    judged = np.flatnonzero(n_judges)
-    predicted, spread = moments.spreads(total[judged] / n_judges[judged, None])
-    deviations = own[judged, 1 : 1 + model.n_outputs] / own[judged, :1]
+        n_trees[rows] += 1
+    scored = np.flatnonzero(n_trees)
+    predicted, spread = moments.spreads(total[scored] / n_trees[scored, None])
+    deviations = own[scored, 1 : 1 + model.n_outputs] / own[scored, :1]
     return np.sort((deviations - predicted) / spread, axis=0)
 
 

@@ -70,7 +70,7 @@ def plot_tree(
 
     n_across, n_down = np.max(list(centres.values()), axis=0) + 1
     ax.set(xlim=(-0.5, n_across - 0.5), ylim=(n_down - 0.5, -0.5))
-    needed = _cell_inches(ax.figure, list(boxes.values())) * (n_across, n_down)
+    needed = _box_inches(ax.figure, list(boxes.values())) * (n_across, n_down)
     if is_new_figure:
         ax.figure.set_size_inches(np.minimum(needed, _LARGEST_FIGURE_INCHES))
     if fontsize is None:
@@ -99,7 +99,7 @@ def _centres(tree: TreeWording) -> dict[int, tuple[float, float]]:
     return {node: (column[node], float(tree.nodes.depth[node])) for node in tree.shown}
 
 
-def _cell_inches(figure: Any, boxes: list[Any]) -> np.ndarray:
+def _box_inches(figure: Any, boxes: list[Any]) -> np.ndarray:
     """The width and height that the largest box needs, with room for the branches."""
     text = np.max([box.get_window_extent().size for box in boxes], axis=0) / figure.dpi
     return text + np.array(_MARGIN) * boxes[0].get_fontsize() / _POINTS_PER_INCH

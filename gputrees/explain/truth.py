@@ -1,4 +1,4 @@
-"""A target to judge a model's scores against. Every backend gets the same figures."""
+"""A target to score a model against. Every backend gets the same figures."""
 
 from dataclasses import dataclass, replace
 from typing import Any

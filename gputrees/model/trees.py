@@ -14,7 +14,7 @@ from gputrees.model.task import Task
 
 T = TypeVar("T")
 
-_CELLS_PER_PASS = 2**20  # how many leaves × channels are spelled out as `Nodes` at a time
+_ITEMS_PER_PASS = 2**20  # how many leaves × channels are spelled out as `Nodes` at a time
 
 
 class Trees:
@@ -52,8 +52,8 @@ class Trees:
     def nodes_by_run(self) -> Iterator[tuple[slice, Nodes]]:
         """Runs of trees with their `Nodes`, which take too much memory to build all at once."""
         forest = self.forest
-        cells = forest.leaf_weights.size + forest.leaf_moments.size
-        for trees in spans(self.n_trees, _CELLS_PER_PASS * self.n_trees // cells):
+        n_items = forest.leaf_weights.size + forest.leaf_moments.size
+        for trees in spans(self.n_trees, _ITEMS_PER_PASS * self.n_trees // n_items):
             yield trees, Nodes(forest[trees], self.task)
 
     def leaf_values(self) -> Array:

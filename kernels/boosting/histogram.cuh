@@ -107,10 +107,10 @@ struct Table {
   // 32-byte sector. Longer runs would queue for one bank, and shorter ones would waste the sector.
   DEVICE void flush(const Bins& bins, Sums* histogram) const {
     constexpr int SUMS_PER_SECTOR = 4;
-    const int crew = threadIdx.x / SUMS_PER_SECTOR;
-    const int n_crews = blockDim.x / SUMS_PER_SECTOR;
-    const int crews_per_column = greater(n_crews / n_columns, 1);
-    for (int job = crew; job < crews_per_column * n_columns; job += n_crews) {
+    const int quad = threadIdx.x / SUMS_PER_SECTOR;
+    const int n_quads = blockDim.x / SUMS_PER_SECTOR;
+    const int quads_per_column = greater(n_quads / n_columns, 1);
+    for (int job = quad; job < quads_per_column * n_columns; job += n_quads) {
       const int column = job % n_columns;
       const int feature = first_feature + column % n_slots;
       if (column >= columns_in_use() || feature >= bins.n_features) continue;
@@ -118,7 +118,7 @@ struct Table {
       i64* sums = &histogram[bins.starts[feature]].gradient;
       const int n_places = bins.counts[feature] * N_SUMS;
       const int first = job / n_columns * SUMS_PER_SECTOR + threadIdx.x % SUMS_PER_SECTOR;
-      for (int place = first; place < n_places; place += crews_per_column * SUMS_PER_SECTOR) {
+      for (int place = first; place < n_places; place += quads_per_column * SUMS_PER_SECTOR) {
         const int sum = int(*word(place, column));
         if (sum == 0) continue;
         add_global(sums + place, i64(sum));
@@ -166,7 +166,7 @@ DEVICE void count_dense(const Rows& rows, const NodeBatch& batch, const Counting
   }
 }
 
-// `Rows.count`, for dense cells.
+// `Rows.build_histograms`, for dense cells.
 KERNEL void __launch_bounds__(MAX_COUNTING_THREADS)
     build_histograms(Rows rows, NodeBatch batch, Counting counting) {
   if (!has_lists(batch)) return;

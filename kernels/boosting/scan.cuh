@@ -5,7 +5,7 @@
 
 constexpr int FIRST_BIN = MISSING_BIN + 1;
 
-// Judges the candidates of one feature in one node.
+// Evaluates the candidates of one feature in one node.
 struct SplitEvaluator {
   const BoosterParams& params;
   const Node& node;
@@ -183,8 +183,7 @@ DEVICE void subtract_sibling(Sums* sums, const Sums* sibling, int n_bins) {
   __syncwarp();
 }
 
-// Fill `TreeGrower::choices`, but for long features. A warp to one new node and one run of
-// features.
+// Fill `TreeGrower::choices`, but for long features. A warp to a new node and a run of features.
 KERNEL void __launch_bounds__(MAX_THREADS)
     scan_nodes(BoosterParams params, NodeBatch batch, TreeGrower grower) {
   const Progress& progress = *batch.progress;

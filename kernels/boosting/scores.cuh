@@ -123,9 +123,8 @@ DEVICE double weighted_loss(const Rows& rows, const BoosterParams& params, i64 r
 
 constexpr int SUM_PLACES = IGNORED * BUCKETS;
 
-// A block's part of the exact sums of the training and the held-out rows' losses. All threads call
-// it.
-//   exact sums  (2, BUCKETS)
+// A block's part of the exact sums of the training and held-out losses. All threads call it.
+//   exact_sums  (2, BUCKETS)
 DEVICE void sum_row_losses(const Rows& rows, const BoosterParams& params, i64* exact_sums) {
   __shared__ i64 exact_sum[SUM_PLACES];
   for (int place = threadIdx.x; place < SUM_PLACES; place += blockDim.x) exact_sum[place] = 0;
@@ -145,7 +144,7 @@ DEVICE void sum_row_losses(const Rows& rows, const BoosterParams& params, i64* e
 }
 
 // The losses of a session's own rows, after the last tree of a round.
-//   exact sums  (trees since the host last fetched them, 2, BUCKETS), which start at zero
+//   exact_sums  (trees since the host last fetched them, 2, BUCKETS), which start at zero
 KERNEL void sum_session_losses(Rows rows, BoosterParams params, NodeBatch batch, i64* exact_sums) {
   const Progress& progress = *batch.progress;
   if (progress.phase != GROWN || (progress.tree + 1) % params.n_groups != 0) return;
@@ -153,7 +152,7 @@ KERNEL void sum_session_losses(Rows rows, BoosterParams params, NodeBatch batch,
 }
 
 // `Backend.sum_losses`. Here `rows.raw_predictions` is (stages, groups, count).
-//   exact sums  (stages, 2, BUCKETS), which start at zero
+//   exact_sums  (stages, 2, BUCKETS), which start at zero
 KERNEL void sum_stage_losses(Rows rows, BoosterParams params, int n_stages, i64* exact_sums) {
   for (int stage = 0; stage < n_stages; ++stage) {
     sum_row_losses(rows, params, exact_sums + i64(stage) * SUM_PLACES);

@@ -1,8 +1,7 @@
 // What a boosting session keeps on the device. `backends/cuda/boosting/records.py` has the twins of
 // the records that the host reads or writes.
 //
-// Rows never move. Each one knows its node, and a batch *lists* the rows of the nodes that it
-// counts.
+// Rows never move. Each knows its node, and a batch *lists* the rows of the nodes that it counts.
 #pragma once
 #include "boosting/arithmetic.cuh"
 #include "common/forest.cuh"
@@ -71,19 +70,19 @@ struct Progress {
   i64 squares;  // see `Rows.init_root`
   int phase;
   int tree;
-  int n_finished;        // trees since the host last fetched them
-  int n_batches;           // of this tree
-  int most_batches;        // of any of those trees, or of this one
+  int n_finished;    // trees since the host last fetched them
+  int n_batches;     // of this tree
+  int most_batches;  // of any of those trees, or of this one
   int n_nodes;
-  int first_new;         // the nodes from here on were made by the last batch
-  int first_waiting;     // depth-wise: no earlier node is still to be split
-  int splits_left;       // best first
-  int n_leaves;          // best first: those in the heap
-  int n_histograms;      // in use, where they are kept for subtraction
-  int n_lists;           // to count in this batch
-  int lists_every_row;   // the one list is the root's, and is not written out
-  int has_routes;        // rows have yet to follow this batch's splits
-  int extra_bits;        // see `BoosterParams`
+  int first_new;        // the nodes from here on were made by the last batch
+  int first_waiting;    // depth-wise: no earlier node is still to be split
+  int splits_left;      // best first
+  int n_leaves;         // best first: those in the heap
+  int n_histograms;     // in use, where they are kept for subtraction
+  int n_lists;          // to count in this batch
+  int lists_every_row;  // the one list is the root's, and is not written out
+  int has_routes;       // rows have yet to follow this batch's splits
+  int extra_bits;       // see `BoosterParams`
 
   DEVICE Derivatives scale() const {
     return {unit_for(gradient_bound, GRADIENT_BITS + extra_bits),
@@ -146,9 +145,9 @@ struct Rows {
   const double* targets;
   const double* weights;  // null if all are one
   const u8* roles;
-  double* raw_predictions;       // (groups, count)
-  const double* handed;  // for HANDED, (2, groups, count): gradients, and then hessians
-  double* normalisers;  // for SOFTMAX, as at the start of the round
+  double* raw_predictions;  // (groups, count)
+  const double* handed;     // for HANDED, (2, groups, count): gradients, and then hessians
+  double* normalisers;      // for SOFTMAX, as at the start of the round
   GradientPair* gpairs;     // one of these two is null
   WideGradientPair* wide_gpairs;
   int* nodes;

@@ -164,7 +164,7 @@ DEVICE void split_parents(const BoosterParams& params, const NodeBatch& batch,
     const u32* set = grower.set_of(progress, parent.number, batch.set_words);
     const bool has_set = batch.bins.categorical[parent.feature];
     grower.routes[parent.number] = {has_set ? set : nullptr, parent.feature, parent.cut,
-                                     parent.missing_left, parent.child, left.list, right.list};
+                                    parent.missing_left, parent.child, left.list, right.list};
   }
   progress.first_new = progress.n_nodes;
   progress.n_nodes += 2 * n_parents;
@@ -217,7 +217,7 @@ KERNEL void __launch_bounds__(MAX_SELECTING_THREADS)
   if (warp_index() == 0) {
     Progress progress = shared;
     const Selection selection = grower.max_splits == 0 ? select_depth_wise(grower, progress)
-                                                        : select_best_first(grower, progress);
+                                                       : select_best_first(grower, progress);
     __syncwarp();
     split_parents(params, batch, grower, progress, selection.n_parents);
     progress.n_batches += 1;

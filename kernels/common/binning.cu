@@ -74,8 +74,7 @@ struct Run {
   i64 end;
 };
 
-// A table's keys, in pieces of consecutive rows. A piece is (columns, its rows), each column
-// sorted.
+// A table's keys, in pieces of consecutive rows. A piece is (columns, rows), each column sorted.
 struct SortedKeys {
   const u64* keys;
   i64 n_rows;

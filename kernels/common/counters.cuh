@@ -85,7 +85,7 @@ struct BankedCounter {
       if (WORDS_PER_SUM == 1) atomicAdd(low, u32(amount));
       if (WORDS_PER_SUM == 2) add_in_halves(low, low + WARP_SIZE, amount);
     };
-    count_share(problem, entries, n_entries, feature, team, n_teams, add);
+    count_strided(problem, entries, n_entries, feature, team, n_teams, add);
   }
 
   // Neighbouring threads take one column's sums for a 32-byte sector of `stored`. Longer runs would

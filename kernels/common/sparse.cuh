@@ -4,10 +4,10 @@
 
 // All null where the rows are dense.
 struct SparseRows {
-  const i64* starts;    // (rows + 1,): where each row's cells start in the next two
-  const int* features;  // ascending within each row
-  const void* stored;   // u16 bins or float64 values, like the next
-  const void* defaults;   // (features,): what a cell holds if it is not stored
+  const i64* starts;     // (rows + 1,): where each row's cells start in the next two
+  const int* features;   // ascending within each row
+  const void* stored;    // u16 bins or float64 values, like the next
+  const void* defaults;  // (features,): what a cell holds if it is not stored
 
   // One cell, by bisection of its row.
   template <class Value>

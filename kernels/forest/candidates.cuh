@@ -1,11 +1,11 @@
-// Judging candidate splits, for every kernel. See `gputrees/backends/numpy/forest/scan.py`.
+// Evaluating candidate splits, for every kernel. See `gputrees/backends/numpy/forest/scan.py`.
 //
-// A *search* is one feature in one node, and its *cells* are the occupied bins in cutting order.
-// A candidate sends a cell and all earlier ones left, and missing values to either side.
+// A *search* is one feature in one node, and its occupied bins have *positions* in cutting order.
+// A candidate sends one of them and all earlier ones left, and missing values to either side.
 #pragma once
 #include "forest/features.cuh"
 
-constexpr int NO_BIN = MISSING_BIN;  // which is never a cell
+constexpr int NO_BIN = MISSING_BIN;  // which has no position
 
 // A sum over a candidate's left child, and over its whole node.
 struct Parts {
@@ -35,26 +35,26 @@ struct Search {
   int first_bin;
   int last_bin;
   double min_weight;
-  int drawn_cut;  // for random cuts: the last bin that goes left, or the last category's cell
+  int drawn_cut;  // for random cuts: the last bin that goes left, or the last category's position
 };
 
 DEVICE Search start_search(const Problem& problem, const Node& node, int feature, bool has_missing,
-                           int n_cells, int first_bin, int last_bin) {
+                           int n_occupied, int first_bin, int last_bin) {
   const bool is_categorical = problem.bins.categorical[feature];
   const double min_weight =
       problem.params.min_leaf_weight * double(problem.root_weights[node.tree]);
   int drawn_cut = 0;
-  if (problem.params.random_cuts && n_cells > 1) {
-    drawn_cut = is_categorical ? below(draw(node.key, RANDOM_CUT + feature), n_cells - 1)
+  if (problem.params.random_cuts && n_occupied > 1) {
+    drawn_cut = is_categorical ? below(draw(node.key, RANDOM_CUT + feature), n_occupied - 1)
                                : place_threshold(problem, node, feature, first_bin, last_bin).bin;
   }
   return {feature, is_categorical, has_missing, first_bin, last_bin, min_weight, drawn_cut};
 }
 
 struct Candidate {
-  int cell;
+  int position;
   int bin;       // NO_BIN in a lane that has no candidate
-  int next_bin;  // NO_BIN after the last cell, where the cut parts missing values from the rest
+  int next_bin;  // NO_BIN after the last bin, where the cut parts missing values from the rest
 };
 
 // The best candidate so far.
@@ -64,7 +64,7 @@ struct Choice {
   u64 categories;  // the codes that go left
   double wall;     // for a monotonic feature: midway between the children's means
   int feature;
-  int cell;
+  int position;
   int bin;      // the last that goes left
   int low_bin;  // `place_threshold` takes these two; the second may be NO_BIN
   int high_bin;
@@ -96,7 +96,7 @@ DEVICE Choice no_choice() { return {NO_SPLIT, 0, 0, 0.0, 0, 0, NO_BIN, NO_BIN, N
 
 DEVICE u64 category_bit(int bin) { return 1ull << (bin - 1); }
 
-struct Verdict {
+struct Evaluation {
   double gain;  // NO_SPLIT where the candidate breaks a rule
   double wall;
   bool missing_go_left;
@@ -106,8 +106,8 @@ struct Verdict {
 //   weight, rows(), last_channel(), and for_each_channel(visit), which may skip empty channels.
 // Those calls are made under conditions that a whole warp shares, so they may hold shuffles.
 template <class Sides>
-DEVICE Verdict judge(const Problem& problem, const Node& node, const Search& search,
-                     const Sides& sides, bool missing_left, bool allowed) {
+DEVICE Evaluation evaluate_split(const Problem& problem, const Node& node, const Search& search,
+                                 const Sides& sides, bool missing_left, bool allowed) {
   const TreeParams& params = problem.params;
   const double left_weight = sides.weight.left;
   const double right_weight = sides.weight.right();
@@ -155,52 +155,52 @@ DEVICE Verdict judge(const Problem& problem, const Node& node, const Search& sea
 DEVICE bool is_tried(const TreeParams& params, const Search& search, Candidate candidate) {
   if (candidate.bin == NO_BIN) return false;
   if (!params.random_cuts || candidate.next_bin == NO_BIN) return true;
-  if (search.is_categorical) return candidate.cell == search.drawn_cut;
+  if (search.is_categorical) return candidate.position == search.drawn_cut;
   return candidate.bin <= search.drawn_cut && search.drawn_cut < candidate.next_bin;
 }
 
-// Judge a candidate with missing values on the right and then, if `both_ways`, on the left.
-// `sides_of(missing_left)` makes `judge`'s sides, and the whole warp must agree on `both_ways`.
+// Evaluate a candidate with missing values on the right and then, if `both_ways`, on the left.
+// `sides_of(missing_left)` makes the sides, and the whole warp must agree on `both_ways`.
 template <class MakeSides>
-DEVICE Verdict consider(const Problem& problem, const Node& node, const Search& search,
-                        Candidate candidate, bool both_ways, MakeSides sides_of) {
+DEVICE Evaluation consider(const Problem& problem, const Node& node, const Search& search,
+                           Candidate candidate, bool both_ways, MakeSides sides_of) {
   const bool tried = is_tried(problem.params, search, candidate);
-  Verdict better = {NO_SPLIT, 0.0, false};
+  Evaluation better = {NO_SPLIT, 0.0, false};
 #pragma unroll 1
   for (int missing_left = 0; missing_left <= both_ways; ++missing_left) {
     const auto sides = sides_of(missing_left);
-    const Verdict verdict = judge(problem, node, search, sides, missing_left, tried);
-    if (verdict.gain > better.gain) better = verdict;
+    const Evaluation found = evaluate_split(problem, node, search, sides, missing_left, tried);
+    if (found.gain > better.gain) better = found;
   }
   return better;
 }
 
 // All but a subset's categories, which the caller sets.
 DEVICE Choice choice_of(const TreeParams& params, const Node& node, const Search& search,
-                        Candidate candidate, Verdict verdict) {
+                        Candidate candidate, Evaluation found) {
   const bool spans_node = params.random_cuts && candidate.next_bin != NO_BIN;
   Choice choice = no_choice();
-  choice.gain = verdict.gain;
+  choice.gain = found.gain;
   choice.priority = priority_of(node, search.feature);
-  choice.wall = verdict.wall;
+  choice.wall = found.wall;
   choice.feature = search.feature;
-  choice.cell = candidate.cell;
+  choice.position = candidate.position;
   choice.bin = candidate.bin;
   choice.low_bin = spans_node ? search.first_bin : candidate.bin;
   choice.high_bin = spans_node ? search.last_bin : candidate.next_bin;
-  if (verdict.missing_go_left) choice.flags |= MISSING_LEFT;
+  if (found.missing_go_left) choice.flags |= MISSING_LEFT;
   if (search.is_categorical) choice.flags |= CATEGORICAL;
   return choice;
 }
 
 // The lane of a group that has the best choice. The whole warp must call this.
 DEVICE int leading_lane(Lanes group, const Choice& own) {
-  constexpr int LAST_CELL = 1 << 16;
+  constexpr int LAST_POSITION = 1 << 16;
   bool leads = own.gain == greatest_of(group, own.gain);
   const u32 leaders = group.where(leads);
   if (!any_lane(leads && __popc(leaders) > 1 && own.gain != NO_SPLIT)) return first_lane(leaders);
   leads &= own.priority == least_of(group, leads ? own.priority : LAST_PRIORITY);
-  leads &= own.cell == least_of(group, leads ? own.cell : LAST_CELL);
+  leads &= own.position == least_of(group, leads ? own.position : LAST_POSITION);
   return first_lane(group.where(leads));
 }
 

@@ -98,8 +98,8 @@ DEVICE void for_each_amount(const Problem& problem, Entry entry, Sum first_amoun
 
 // A thread calls `add(plane, bin, amount)` for one feature of one in every `n_teams` entries.
 template <class Add>
-DEVICE void count_share(const Problem& problem, const Entry* entries, int n_entries, int feature,
-                        int team, int n_teams, Add add) {
+DEVICE void count_strided(const Problem& problem, const Entry* entries, int n_entries, int feature,
+                          int team, int n_teams, Add add) {
 #pragma unroll 1
   for (int first = team; first < n_entries; first += ENTRIES_IN_FLIGHT * n_teams) {
     Entry held[ENTRIES_IN_FLIGHT];
@@ -136,5 +136,5 @@ DEVICE void fill(const Problem& problem, const Entry* entries, int n_entries, co
     if (memory == Memory::SHARED) add_shared(&histogram.at(plane, bin), amount);
     if (memory == Memory::GLOBAL) add_global(&histogram.at(plane, bin), amount);
   };
-  count_share(problem, entries, n_entries, features[slot], team, n_teams, add);
+  count_strided(problem, entries, n_entries, features[slot], team, n_teams, add);
 }

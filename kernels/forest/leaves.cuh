@@ -1,7 +1,7 @@
 // What leaves record. See `gputrees/backends/numpy/forest/leaves.py`.
 //
 // A leaf has one row or millions, so these kernels go by entries: a warp takes 32 positions, adds
-// up each leaf's share of them, and makes one atomic addition for each share.
+// up those of each leaf, and makes one atomic addition for each leaf.
 #pragma once
 #include "forest/assemble.cuh"
 
@@ -13,7 +13,7 @@ struct Leaves {
 };
 
 // One lane's entry, and the lanes that hold entries of the same leaf.
-struct LeafShare {
+struct LeafLane {
   Entry entry;  // weightless past the last position, where it repeats the last entry
   i64 leaf;
   Lanes group;
@@ -22,28 +22,28 @@ struct LeafShare {
 
   template <class T>
   DEVICE void add_to(T* sum, T own) const {
-    const T share = sum_of(group, own);
-    if (leads() && share != 0) add_global(sum, share);
+    const T combined = sum_of(group, own);
+    if (leads() && combined != 0) add_global(sum, combined);
   }
 
   DEVICE void raise(u64* greatest, u64 own) const {
-    const u64 share = greatest_of(group, own);
-    if (leads()) atomicMax(greatest, share);
+    const u64 combined = greatest_of(group, own);
+    if (leads()) atomicMax(greatest, combined);
   }
 };
 
-DEVICE LeafShare share_of(const Leaves& leaves, i64 word) {
+DEVICE LeafLane leaf_lane(const Leaves& leaves, i64 word) {
   const u32 starts = leaves.index.starts[word];
   const u32 later_starts = starts & ~lanes_through(lane_index());
   const i64 position = word * WARP_SIZE + lane_index();
-  LeafShare share;
-  share.leaf = leaves.index.through[word] - __popc(later_starts) - 1;
-  share.group.first = last_lane((starts | 1) & lanes_through(lane_index()));
-  share.group.last = later_starts ? first_lane(later_starts) - 1 : WARP_SIZE - 1;
-  const Entry* entries = leaves.buffers[share.leaf] ? leaves.odd_entries : leaves.even_entries;
-  share.entry = entries[lesser(position, leaves.index.n_entries - 1)];
-  if (position >= leaves.index.n_entries) share.entry.weight = 0;
-  return share;
+  LeafLane lane;
+  lane.leaf = leaves.index.through[word] - __popc(later_starts) - 1;
+  lane.group.first = last_lane((starts | 1) & lanes_through(lane_index()));
+  lane.group.last = later_starts ? first_lane(later_starts) - 1 : WARP_SIZE - 1;
+  const Entry* entries = leaves.buffers[lane.leaf] ? leaves.odd_entries : leaves.even_entries;
+  lane.entry = entries[lesser(position, leaves.index.n_entries - 1)];
+  if (position >= leaves.index.n_entries) lane.entry.weight = 0;
+  return lane;
 }
 
 // Both results are zero on entry.
@@ -51,19 +51,19 @@ DEVICE LeafShare share_of(const Leaves& leaves, i64 word) {
 //   leaf_weights  (leaves, channels) for classes, and (leaves,) for regression
 KERNEL void weigh_leaves(Targets targets, Leaves leaves, int* leaf_rows, Sum* leaf_weights) {
   for (i64 word = grid_warp(); word < leaves.index.n_words(); word += grid_warps()) {
-    const LeafShare share = share_of(leaves, word);
-    const Sum weight = share.entry.weight;
-    share.add_to(leaf_rows + share.leaf, int(weight > 0));
+    const LeafLane lane = leaf_lane(leaves, word);
+    const Sum weight = lane.entry.weight;
+    lane.add_to(leaf_rows + lane.leaf, int(weight > 0));
     if (!targets.are_classes()) {
-      share.add_to(leaf_weights + share.leaf, weight);
+      lane.add_to(leaf_weights + lane.leaf, weight);
       continue;
     }
-    Sum* class_weights = leaf_weights + share.leaf * targets.n_channels();
+    Sum* class_weights = leaf_weights + lane.leaf * targets.n_channels();
     for (int output = 0; output < targets.n_outputs(); ++output) {
-      const int own_label = targets.label(share.entry, output);
+      const int own_label = targets.label(lane.entry, output);
       for (u32 waiting = ALL_LANES; waiting != 0;) {
         const int label = shuffle(own_label, first_lane(waiting));
-        share.add_to(class_weights + label, own_label == label ? weight : 0);
+        lane.add_to(class_weights + label, own_label == label ? weight : 0);
         waiting &= ~lanes_where(own_label == label);
       }
     }
@@ -86,7 +86,7 @@ static_assert(sizeof(LeafSums) == SUM_BYTES, "the host allocates exact_sums");
 
 // The three kernels below run in order for each output, on fresh exact sums.
 struct Output {
-  LeafSums* exact_sums;           // (leaves,)
+  LeafSums* exact_sums;     // (leaves,)
   const Sum* leaf_weights;  // (leaves,)
   double centre;
   double unit;
@@ -102,31 +102,31 @@ struct Output {
 
 KERNEL void sum_values(Targets targets, Leaves leaves, Output output) {
   for (i64 word = grid_warp(); word < leaves.index.n_words(); word += grid_warps()) {
-    const LeafShare share = share_of(leaves, word);
-    const i64 amount = targets.amount(share.entry, output.number);
-    const u64 key = ordered_key(targets.value(share.entry, output.number));
-    LeafSums& exact_sum = output.exact_sums[share.leaf];
-    share.add_to(&exact_sum.amount, amount);
-    share.raise(&exact_sum.largest_key, key);
-    share.raise(&exact_sum.smallest_key, ~key);
+    const LeafLane lane = leaf_lane(leaves, word);
+    const i64 amount = targets.amount(lane.entry, output.number);
+    const u64 key = ordered_key(targets.value(lane.entry, output.number));
+    LeafSums& exact_sum = output.exact_sums[lane.leaf];
+    lane.add_to(&exact_sum.amount, amount);
+    lane.raise(&exact_sum.largest_key, key);
+    lane.raise(&exact_sum.smallest_key, ~key);
   }
 }
 
 KERNEL void sum_losses(Targets targets, Leaves leaves, Output output) {
   for (i64 word = grid_warp(); word < leaves.index.n_words(); word += grid_warps()) {
-    const LeafShare share = share_of(leaves, word);
-    LeafSums& exact_sum = output.exact_sums[share.leaf];
+    const LeafLane lane = leaf_lane(leaves, word);
+    LeafSums& exact_sum = output.exact_sums[lane.leaf];
     const double spread = exact_sum.spread();
     i64 loss = 0;
-    if (spread > 0.0 && share.entry.weight > 0) {
-      const double value = targets.value(share.entry, output.number);
-      const double mean = output.mean(share.leaf);
+    if (spread > 0.0 && lane.entry.weight > 0) {
+      const double value = targets.value(lane.entry, output.number);
+      const double mean = output.mean(lane.leaf);
       const double fraction = loss_fraction(FORMULA, value, mean, spread);
-      const double leaf_weight = output.leaf_weights[share.leaf];
-      const double scaled = share.entry.weight / leaf_weight * fraction * LEAF_IMPURITY_SCALE;
+      const double leaf_weight = output.leaf_weights[lane.leaf];
+      const double scaled = lane.entry.weight / leaf_weight * fraction * LEAF_IMPURITY_SCALE;
       loss = i64(lesser(greater(scaled, 0.0), LEAF_IMPURITY_SCALE));
     }
-    share.add_to(&exact_sum.loss, loss);
+    lane.add_to(&exact_sum.loss, loss);
   }
 }
 

@@ -104,7 +104,7 @@ struct TreeParams {
 
 // What a search for splits reads. Nothing writes to it while trees grow.
 struct Problem {
-  const Cell* cells;        // (rows, features), unless SPARSE
+  const Cell* cells;  // (rows, features), unless SPARSE
   SparseRows sparse;
   const int* allowed;       // (trees, n_allowed): the features that each tree may use
   const i64* root_weights;  // (trees,)
@@ -113,7 +113,7 @@ struct Problem {
   TreeParams params;
   int n_allowed;
   int allowed_stride;  // from tree to tree; zero where they share their features
-  int n_planes;    // of a histogram; see `histogram.cuh`
+  int n_planes;        // of a histogram; see `histogram.cuh`
   int plane_size;
 
   DEVICE int bin(Entry entry, int feature) const {
@@ -146,10 +146,10 @@ struct __align__(16) Node {
 struct Growth {
   Entry* even_entries;
   Entry* odd_entries;
-  Split* splits;    // until assembly, `left_size` counts the left child's entries
-  int* ancestry;    // beside each split: its node's left turns, less its tree's number
-  u8* leaf_marks;   // zero, or one more than the buffer of the leaf that starts here
-  double* gains;    // beside each split; null unless the trees are to be cut back, best first
+  Split* splits;   // until assembly, `left_size` counts the left child's entries
+  int* ancestry;   // beside each split: its node's left turns, less its tree's number
+  u8* leaf_marks;  // zero, or one more than the buffer of the leaf that starts here
+  double* gains;   // beside each split; null unless the trees are to be cut back, best first
 
   DEVICE Entry* entries(int buffer) const { return buffer ? odd_entries : even_entries; }
   DEVICE Entry* entries_of(const Node& node) const { return entries(node.buffer()) + node.begin; }
@@ -185,7 +185,7 @@ struct Queues {
   Node* large;
   HugeNode* huge;
   Chunk* chunks;
-  int* lengths;  // indexed by `Queue`
+  int* lengths;   // indexed by `Queue`
   int tiny_rows;  // the most rows that a node of each kind has
   int small_rows;
   int medium_rows;

@@ -80,7 +80,7 @@ KERNEL void gather_entries(RowWeights rows, Targets targets, const i64* strip_en
 //   keys         (trees,)
 //   tree_starts  (trees + 1,): the position of each tree's first entry
 KERNEL void init_roots(TreeParams params, Growth growth, Queues queues, const u64* keys,
-                        const i64* tree_starts, int n_trees) {
+                       const i64* tree_starts, int n_trees) {
   for (i64 tree = grid_thread(); tree < n_trees; tree += grid_threads()) {
     const i64 begin = tree_starts[tree];
     const int rows = int(tree_starts[tree + 1] - begin);

@@ -5,12 +5,12 @@
 #pragma once
 #include "forest/scan.cuh"
 
-// A block's working memory: `n_slots` histograms, a list of cells for each warp, and a list of
-// channels. It is dynamic shared memory unless one histogram outgrows that.
+// A block's working memory: `n_slots` histograms, a list of occupied bins for each warp, and a list
+// of channels. It is dynamic shared memory unless one histogram outgrows that.
 struct Scratch {
   u8* spilled;  // (blocks, block_bytes) in global memory, or null
   i64 block_bytes;
-  i64 cells_offset;
+  i64 occupied_offset;
   i64 channels_offset;
   int n_slots;
 
@@ -24,8 +24,8 @@ struct Scratch {
   DEVICE Sum* table() const { return reinterpret_cast<Sum*>(bytes()); }
   DEVICE int* channels() const { return reinterpret_cast<int*>(bytes() + channels_offset); }
 
-  DEVICE Cell* cells(const Bins& bins) const {
-    return reinterpret_cast<Cell*>(bytes() + cells_offset) + warp_index() * bins.width;
+  DEVICE Cell* occupied(const Bins& bins) const {
+    return reinterpret_cast<Cell*>(bytes() + occupied_offset) + warp_index() * bins.width;
   }
 };
 
@@ -160,8 +160,8 @@ DEVICE Choice search_node(const Problem& problem, const Node& node, const Entry*
     __syncthreads();
     for (int slot = warp_index(); slot < n_slots; slot += warps_in_block()) {
       const Histogram histogram = histogram_at(problem, scratch.table(), slot);
-      Cell* cells = scratch.cells(problem.bins);
-      varies |= scan(problem, node, channels, features[slot], histogram, cells, best);
+      Cell* occupied = scratch.occupied(problem.bins);
+      varies |= scan(problem, node, channels, features[slot], histogram, occupied, best);
       __syncwarp();
     }
   }

@@ -65,7 +65,7 @@ DEVICE void add_block_total(T* total, T own) {
 
 // Write the round's weights to `weights`, and add its histograms to `stored`, zero on entry.
 //
-// A block takes `n_slots` features and one of `n_parts` shares of the rows, a tile at a time: each
+// A block takes `n_slots` features and one of `n_parts` parts of the rows, a tile at a time: each
 // thread reweights one row into shared memory, and then all of them count the tile. Where the
 // features need several passes, each works out the weights and the first one records them.
 //
@@ -161,7 +161,7 @@ KERNEL void scan_features(Problem problem, Rounds rounds, int round, Scratch scr
     Choice& best = choices[feature];
     if (lane_index() == 0) best = no_choice();
     __syncwarp();
-    scan(problem, root, channels, feature, histogram, scratch.cells(problem.bins), best);
+    scan(problem, root, channels, feature, histogram, scratch.occupied(problem.bins), best);
     __syncwarp();
   }
 }

@@ -2,7 +2,7 @@
 //
 // A lane holds one entry, and a node is a group of consecutive lanes, so all the subtree's nodes
 // of one depth are searched at once. There are no histograms: a search sorts each group by bin,
-// and the last lane of each bin judges the cut after it from running sums.
+// and the last lane of each bin evaluates the cut after it from running sums.
 //
 // The whole warp makes every call here. Lanes whose node has ended follow along, not `active`.
 #pragma once
@@ -41,7 +41,7 @@ DEVICE int class_rank(const Targets& targets, const Member& member, int output) 
   return __popc(labels.below & first_of_each_class);
 }
 
-// A candidate's sums, from running sums over the sorted lanes. See `judge`.
+// A candidate's sums, from running sums over the sorted lanes. See `evaluate_split`.
 struct SortedSides {
   const Targets& targets;
   const Member& member;
@@ -143,15 +143,15 @@ DEVICE bool search_lanes(const Problem& problem, const Member& member, int featu
   const int bin = shuffle(own_bin, source);
   const int following_bin = shuffle(bin, lane + 1);
   const int next_bin = lane < group.last ? following_bin : NO_BIN;
-  const bool ends_cell = member.active && bin != MISSING_BIN && bin != next_bin;
-  const u32 cell_ends = group.where(ends_cell);
+  const bool ends_bin = member.active && bin != MISSING_BIN && bin != next_bin;
+  const u32 bin_ends = group.where(ends_bin);
   const int n_missing = __popc(group.where(bin == MISSING_BIN));
   const int first_bin = shuffle(bin, group.first + n_missing);
   const int last_bin = shuffle(bin, group.last);
   const Search search = start_search(problem, member.node, feature, n_missing > 0,
-                                     __popc(cell_ends), first_bin, last_bin);
+                                     __popc(bin_ends), first_bin, last_bin);
 
-  const Candidate candidate = {rank_among(cell_ends), ends_cell ? bin : NO_BIN, next_bin};
+  const Candidate candidate = {rank_among(bin_ends), ends_bin ? bin : NO_BIN, next_bin};
   const auto sides_of = [&](bool missing_left) {
     const int first_left = group.first + (missing_left ? 0 : n_missing);
     SortedSides sides = {problem.targets, member, source, first_left, {}};
@@ -159,17 +159,17 @@ DEVICE bool search_lanes(const Problem& problem, const Member& member, int featu
     return sides;
   };
   const bool both_ways = any_lane(member.active && search.has_missing);
-  const Verdict verdict = consider(problem, member.node, search, candidate, both_ways, sides_of);
+  const Evaluation found = consider(problem, member.node, search, candidate, both_ways, sides_of);
   bool improved = false;
-  if (verdict.gain >= greater(best.gain, 0.0)) {
-    const Choice choice = choice_of(problem.params, member.node, search, candidate, verdict);
+  if (found.gain >= greater(best.gain, 0.0)) {
+    const Choice choice = choice_of(problem.params, member.node, search, candidate, found);
     improved = best.loses_to(choice.gain, choice.priority);
     if (improved) best = choice;
   }
 
   if (any_categorical) {
     // A node's bits are distinct, so their sums are masks, whatever other nodes carry into them.
-    const u64 bit = is_categorical && ends_cell ? category_bit(bin) : 0;
+    const u64 bit = is_categorical && ends_bin ? category_bit(bin) : 0;
     const u64 through = running_sum(bit);
     const u64 on_left = through - shuffle(through - bit, group.first);
     const u64 on_right = shuffle(through, group.last) - through;

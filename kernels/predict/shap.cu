@@ -1,7 +1,7 @@
 // TreeSHAP, depth first. `gputrees/model/branches.py` explains the method and the names.
 //
 // The order of the nodes is the same for every row, so a warp's threads walk in step, read the
-// same node, and touch neighbouring cells. No thread shares a cell that it writes.
+// same node, and touch neighbouring items. No thread shares an item that it writes.
 #include "common/forest.cuh"
 
 constexpr int NO_NODE = -1;

@@ -16,7 +16,7 @@ from sklearn.base import clone
 import gputrees.dask as gd
 from gputrees.backends import Resources
 from gputrees.dask import pool, tasks
-from gputrees.dask.table import spread as spread_table
+from gputrees.dask.table import send_table
 from gputrees.dask.worker import backend_name
 from gputrees.data.table import read_training_table
 from tests.dask.support import N_WORKERS, arrivals, assert_same_fit
@@ -132,7 +132,7 @@ def test_a_worker_stops_waiting_for_a_peer_that_was_dismissed(client):
         while True:
             pool.Reply(holding.peers[1], "serve", backend_name).result()
 
-    table = spread_table(client, read_training_table(numeric_data()[0], None, np.asarray))
+    table = send_table(client, read_training_table(numeric_data()[0], None, np.asarray))
     workers = pool.WorkerPool(table, Resources("numpy", 1, None), [None] * len(table.parts))
     workers.uses_idle_workers = True
     assert workers.ask(lambda _: time.sleep(3)) == [None] * N_WORKERS  # slow is not lost

@@ -163,7 +163,7 @@ def test_an_offset_in_the_target_costs_no_accuracy():
 
 def test_neither_runs_of_trees_nor_threads_change_the_values(monkeypatch):
     whole = gt.RandomForestRegressor(5, random_state=0, n_jobs=3).fit(X, Y).shap_values(X)
-    monkeypatch.setattr(model_module, "_CELLS_PER_PASS", 1)
+    monkeypatch.setattr(model_module, "_ITEMS_PER_PASS", 1)
     forest = gt.RandomForestRegressor(5, random_state=0, n_jobs=1).fit(X, Y)
     assert_allclose(forest.shap_values(X), whole, atol=TOLERANCE)
 

@@ -13,9 +13,9 @@ from gputrees.backends.cuda.driver import Driver
 
 _CUDA_OUT_OF_MEMORY = 2
 _BAD_ALLOC = re.compile("bad.alloc")  # C++'s words for it, from Thrust or RMM
-_CACHED_SHARE = 4  # cached blocks are left alone up to one part in this many of the other room
+_CACHED_DIVISOR = 4  # cached blocks are left alone up to one part in this many of the other room
 _PROBE_GROWTH = 1.25
-_LEAST_PROBED_SHARE = 1024  # the first trial is at least one part in this many of the device
+_LEAST_PROBED_DIVISOR = 1024  # the first trial is at least one part in this many of the device
 
 
 class DeviceMemoryError(MemoryError):
@@ -27,7 +27,7 @@ def free_bytes(driver: Driver) -> int:
     pool = driver.xp.get_default_memory_pool()
     # Which cached blocks are split shows only on releasing the others, and getting them back from
     # CUDA takes time. So where there is plenty of room without them, they are just not counted.
-    if pool.free_bytes() > _room_for_new_blocks(driver) // _CACHED_SHARE:
+    if pool.free_bytes() > _room_for_new_blocks(driver) // _CACHED_DIVISOR:
         pool.free_all_blocks()
     room = _room_for_new_blocks(driver)
     is_default = getattr(driver.xp.cuda.get_allocator(), "__self__", None) is pool
@@ -76,7 +76,7 @@ def _largest_in_other_pool(driver: Driver) -> int:
     Each trial is larger than the unclaimed memory, so it cannot make that pool grow.
     """
     unclaimed, total = driver.unclaimed_bytes(), driver.properties.memory_bytes
-    largest, trial = 0, max(unclaimed, total // _LEAST_PROBED_SHARE)
+    largest, trial = 0, max(unclaimed, total // _LEAST_PROBED_DIVISOR)
     with suppress(MemoryError, driver.xp.cuda.runtime.CUDARuntimeError):
         while (trial := int(trial * _PROBE_GROWTH)) <= total - unclaimed:
             driver.xp.cuda.alloc(trial)

@@ -99,7 +99,7 @@ class Searchers:
         self.scratch = Struct(
             spilled=spilled if len(spilled) else None,
             block_bytes=Int64(shape.n_bytes),
-            cells_offset=Int64(shape.cells_offset),
+            occupied_offset=Int64(shape.occupied_offset),
             channels_offset=Int64(shape.channels_offset),
             n_slots=shape.n_slots,
         )

@@ -19,7 +19,7 @@ from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.cuda.driver import Driver, Event
 
 _RING_SIZE = 8
-_HOST_SHARE = _RING_SIZE // 2  # buffers that host threads work on; the device has the rest
+_HOST_BUFFERS = _RING_SIZE // 2  # buffers that host threads work on; the device has the rest
 
 
 @dataclass
@@ -66,10 +66,10 @@ class Uploader:
             buffer, filled, start = filling.popleft()
             buffer.drained = self._driver.start_copy_in(filled.result(), room, start)
 
-        with self._lock, ThreadPoolExecutor(min(n_threads, _HOST_SHARE)) as threads:
+        with self._lock, ThreadPoolExecutor(min(n_threads, _HOST_BUFFERS)) as threads:
             offset = 0
             for piece in _pieces(host.T if _is_by_column(host) else host, self._piece_bytes):
-                if len(filling) == _HOST_SHARE:
+                if len(filling) == _HOST_BUFFERS:
                     send_oldest()
                 buffer = self._next_buffer()
                 filling.append((buffer, threads.submit(buffer.fill, piece, room.dtype), offset))
@@ -107,7 +107,7 @@ def download(array: Array, driver: Driver, piece_bytes: int) -> np.ndarray:
 
     result = np.empty(array.size, array.dtype)
     landing: deque[Future[None]] = deque()
-    with gpu, ThreadPoolExecutor(_HOST_SHARE, initializer=gpu.use) as threads:
+    with gpu, ThreadPoolExecutor(_HOST_BUFFERS, initializer=gpu.use) as threads:
         flat = array.ravel()
         for place in spans(array.size, piece_bytes // array.itemsize):
             if len(landing) == _RING_SIZE:

@@ -20,8 +20,8 @@ def sort(block: np.ndarray, threads: Threads) -> HostColumns:
     """Sort each column of a (rows, columns) block."""
     n_rows, n_columns = block.shape
     values = transposed(block, threads)
-    shares = threads.shares(n_columns, _CELLS_PER_THREAD // n_rows)
-    threads.map(lambda columns: sort_rows(values[columns]), shares)
+    chunks = threads.chunks(n_columns, _CELLS_PER_THREAD // n_rows)
+    threads.map(lambda columns: sort_rows(values[columns]), chunks)
     return HostColumns(values)
 
 
@@ -29,8 +29,8 @@ def transposed(block: np.ndarray, threads: Threads) -> np.ndarray:
     """A (rows, columns) block as (columns, rows), in C order."""
     n_rows, n_columns = block.shape
     values = np.empty((n_columns, n_rows), block.dtype)
-    shares = threads.shares(n_rows, _CELLS_PER_THREAD // n_columns)
-    threads.map(lambda rows: _transpose(*_strided(block[rows]), values, rows.start), shares)
+    chunks = threads.chunks(n_rows, _CELLS_PER_THREAD // n_columns)
+    threads.map(lambda rows: _transpose(*_strided(block[rows]), values, rows.start), chunks)
     return values
 
 
@@ -38,8 +38,8 @@ def bin_block(block: np.ndarray, bins: Bins, out: np.ndarray, threads: Threads) 
     """Write each cell's bin to `out`."""
     upper = np.append(bins.upper, np.zeros(WIDTH))  # the last feature's vectors run over its end
     tables = constant(upper), constant(bins.starts), constant(bins.counts)
-    shares = threads.shares(len(block), _CELLS_PER_THREAD // block.shape[1])
-    threads.map(lambda rows: _bin(*_strided(block[rows]), *tables, out[rows]), shares)
+    chunks = threads.chunks(len(block), _CELLS_PER_THREAD // block.shape[1])
+    threads.map(lambda rows: _bin(*_strided(block[rows]), *tables, out[rows]), chunks)
 
 
 def _strided(block: np.ndarray) -> tuple[np.ndarray, tuple[int, int], tuple[int, int]]:

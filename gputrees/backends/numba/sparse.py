@@ -109,8 +109,8 @@ def spread_column(
         for index in range(n_rows):
             column[rows[index * step]] = bin_at(cells, rows[index * step], feature)
         return
-    default_value = cells.defaults[feature]
+    default_bin = cells.defaults[feature]
     for index in range(n_rows):
-        column[rows[index * step]] = default_value
+        column[rows[index * step]] = default_bin
     for place in range(stored[0], stored[1]):
         column[cells.rows[place]] = cells.column_bins[place]

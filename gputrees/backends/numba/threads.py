@@ -37,7 +37,7 @@ class Threads:
         self._pool = self._pool or ThreadPoolExecutor(self.count)
         return list(self._pool.map(job, items))
 
-    def shares(self, total: int, least: int) -> list[slice]:
+    def chunks(self, total: int, least: int) -> list[slice]:
         """`range(total)` in a part for each thread, or in fewer so that each has about `least`."""
         n_parts = min(max(total // max(least, 1), 1), self.count)
         return list(spans(total, -(-total // n_parts)))

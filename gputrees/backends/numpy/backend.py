@@ -78,7 +78,7 @@ class NumpyBackend(HostMemory):
         params: TreeParams,
         n_stored: int | None = None,
     ) -> Workspace:
-        entry_bytes, cell_bytes = 200, 48 * targets.n_channels
+        entry_bytes, bin_bytes = 200, 48 * targets.n_channels
         cells_per_pass = CELLS_PER_PASS // (2 + targets.n_channels)
         cells_per_tree = max(n_rows, min(n_rows * params.max_features, cells_per_pass))
         # Classes take room only in occupied bins, and best first searches two nodes at a time.
@@ -91,9 +91,9 @@ class NumpyBackend(HostMemory):
         n_listed = 0 if n_stored is None else max(n_stored + len(bins.counts), sparse.LISTED_CELLS)
         return Workspace(
             fixed_bytes=(cells_per_tree - n_rows) * entry_bytes
-            + (most_occupied - n_occupied) * cell_bytes
+            + (most_occupied - n_occupied) * bin_bytes
             + n_listed * sparse.LISTED_CELL_BYTES,
-            bytes_per_tree=n_rows * entry_bytes + n_occupied * cell_bytes,
+            bytes_per_tree=n_rows * entry_bytes + n_occupied * bin_bytes,
             useful_trees=max(1, cells_per_pass // n_rows),
         )
 

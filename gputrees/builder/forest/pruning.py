@@ -13,7 +13,7 @@ from gputrees.model.nodes import NO_NODE, Nodes
 from gputrees.model.task import Task
 
 ROUNDING_SLACK = 1e-12  # so that a limit copied from a computed gain counts as equal to it
-_CELLS_PER_RUN = 2**18  # leaves × channels: long enough arrays that threads seldom need the GIL
+_ITEMS_PER_RUN = 2**18  # leaves × channels: long enough arrays that threads seldom need the GIL
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ def prune(backend: Backend, forest: Forest, task: Task, pruning: Pruning) -> For
             run = nodes.keep_splits(_pays_for_its_leaves(nodes, pruning.ccp_alpha))
         return run
 
-    cells = forest.leaf_weights.size + forest.leaf_moments.size
-    runs = spans(forest.n_trees, _CELLS_PER_RUN * forest.n_trees // cells)
+    n_items = forest.leaf_weights.size + forest.leaf_moments.size
+    runs = spans(forest.n_trees, _ITEMS_PER_RUN * forest.n_trees // n_items)
     return concatenate(backend.map(cut_back, runs))
 
 

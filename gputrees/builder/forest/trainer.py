@@ -25,7 +25,7 @@ _SAMPLE_BYTES = 4  # a row's count in one tree, or a column that it drew
 _REWEIGHING_BYTES = 25  # its weight there under class weights, and the temporary arrays of that
 _SAMPLING_BYTES = 40  # a row's share of the temporary arrays of one weighted sample
 _SHUFFLING_BYTES = 88  # the same without replacement, where the rows are sorted by random clocks
-_FINISHED_SHARE = 8  # finished trees may take one part in this many of the spare memory
+_FINISHED_DIVISOR = 8  # finished trees may take one part in this many of the spare memory
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Trainer:
         spare, tree_bytes, useful_trees = room_to_grow(
             backend, config, data.cells.shape[0], data.bins, budget, data.n_stored
         )
-        self._finished_bytes = spare // _FINISHED_SHARE
+        self._finished_bytes = spare // _FINISHED_DIVISOR
         self.batch_size = min(useful_trees, 1 + (spare - 2 * self._finished_bytes) // tree_bytes)
         self.targets = config.targets.placed(backend.asarray)
 

@@ -28,11 +28,9 @@ MAX_SLOTS = WARP_SIZE
 STATIC_SHARED_BYTES = 2048  # at least what a searching kernel declares, and what CUDA reserves
 
 _ALIGNMENT = 16
-_STUMP_TILE_BYTES = (
-    1024 * 16
-)  # the entries that share memory with histograms in kernels/forest/stumps.cu
+_STUMP_TILE_BYTES = 1024 * 16  # entries that share memory with histograms, in forest/stumps.cu
 _BLOCKS_TO_FILL = 4  # how many blocks keep a multiprocessor busy
-_SPILL_SHARE = 64  # spilled working memory takes one part in this many of the device's
+_SPILL_DIVISOR = 64  # spilled working memory takes one part in this many of the device's
 _USEFUL_ENTRIES = 2**27
 _SMALL_ARRAYS_BYTES = 2**15  # counters, and CuPy's rounding of each array up to 512 bytes
 
@@ -82,7 +80,7 @@ class BlockShape(NamedTuple):
 
     threads: int
     n_slots: int
-    cells_offset: int
+    occupied_offset: int
     channels_offset: int
     n_bytes: int
 
@@ -150,9 +148,9 @@ class Plan:
         if self.is_spilled:
             return self.layout(threads, min(threads // WARP_SIZE, self._n_drawn))
         resident_threads = self._tuning.search_blocks * MAX_THREADS
-        share = self._properties.shared_bytes_per_multiprocessor * threads // resident_threads
-        share = min(share, self._properties.shared_bytes_per_block)
-        return self.layout(threads, self.slots_in(share - self.layout(threads, 0).n_bytes))
+        room = self._properties.shared_bytes_per_multiprocessor * threads // resident_threads
+        room = min(room, self._properties.shared_bytes_per_block)
+        return self.layout(threads, self.slots_in(room - self.layout(threads, 0).n_bytes))
 
     def chunk_counter(self, searches_all: bool) -> tuple[Counter, int]:
         """How a block counts a chunk of a huge node, and its threads."""
@@ -191,7 +189,7 @@ class Plan:
         if not self.is_spilled:
             return 0
         block_bytes = self.block_shape(self._tuning.threads).n_bytes
-        affordable = self._properties.memory_bytes // _SPILL_SHARE // block_bytes
+        affordable = self._properties.memory_bytes // _SPILL_DIVISOR // block_bytes
         useful = self._properties.multiprocessors * _BLOCKS_TO_FILL
         return block_bytes * max(min(affordable, useful, n_nodes), 1)
 
@@ -199,9 +197,9 @@ class Plan:
         """The most rows of a node of each kind, and of a chunk, in a batch of `n_entries`."""
         tuning = self._tuning
         fewest, most = tuning.large_rows
-        even_share = n_entries // (self._properties.multiprocessors * _BLOCKS_TO_FILL)
+        even_rows = n_entries // (self._properties.multiprocessors * _BLOCKS_TO_FILL)
         worth_storing = self._n_drawn * self.histogram_bytes // tuning.stored_bytes_per_row
-        large = min(max(min(even_share, most), fewest, worth_storing), MAX_ROWS)
+        large = min(max(min(even_rows, most), fewest, worth_storing), MAX_ROWS)
         chunk = min(tuning.chunk_rows, large // 2)
         return NodeCounts(
             tuning.tiny_rows, tuning.small_rows, tuning.medium_rows, large, MAX_ROWS, chunk
@@ -209,11 +207,11 @@ class Plan:
 
     def layout(self, threads: int, n_slots: int) -> BlockShape:
         """A searching block with room for `n_slots` histograms."""
-        cells_offset = n_slots * self.histogram_bytes
-        cells_bytes = _aligned(threads // WARP_SIZE * self._width * self._cell_bytes)
-        channels_offset = cells_offset + cells_bytes
+        occupied_offset = n_slots * self.histogram_bytes
+        occupied_bytes = _aligned(threads // WARP_SIZE * self._width * self._cell_bytes)
+        channels_offset = occupied_offset + occupied_bytes
         n_bytes = channels_offset + _aligned(4 * self._n_channels)
-        return BlockShape(threads, n_slots, cells_offset, channels_offset, n_bytes)
+        return BlockShape(threads, n_slots, occupied_offset, channels_offset, n_bytes)
 
 
 def queue_capacities(limits: NodeCounts, tree_rows: np.ndarray) -> NodeCounts:

@@ -9,7 +9,7 @@ from gputrees.backends.cuda.device import Device
 from gputrees.model.branches import Branches
 
 _WALKS_PER_MULTIPROCESSOR = 2048  # as many threads as one can hold
-_SHARE_OF_FREE = 4  # the walks take at most one part in this many of the free memory
+_FREE_DIVISOR = 4  # the walks take at most one part in this many of the free memory
 _ARRAYS_PER_LEVEL = 3  # reach, belief and below
 
 
@@ -21,7 +21,7 @@ def shap(device: Device, branches: Branches, rows: Array) -> Array:
     walk_bytes = 8 * (_ARRAYS_PER_LEVEL * branches.n_levels + n_features)
     most_walks = min(
         device.properties.multiprocessors * _WALKS_PER_MULTIPROCESSOR,
-        free_bytes(device.driver) // _SHARE_OF_FREE // walk_bytes,
+        free_bytes(device.driver) // _FREE_DIVISOR // walk_bytes,
     )
 
     result = xp.empty((n_rows, n_features, branches.width), np.float64)

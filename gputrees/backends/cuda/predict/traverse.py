@@ -16,7 +16,7 @@ from gputrees.model.forest import Forest
 from gputrees.model.layout import NODE_WORDS, WIDE_FEATURE_BITS, Layout, count_nodes
 
 _TILE_ROWS = WARP_SIZE  # as in kernels/predict/predict.cu
-_CACHE_SHARE = 2  # a group of trees takes about one part in this many of the cache
+_CACHE_DIVISOR = 2  # a group of trees takes about one part in this many of the cache
 
 
 def apply(device: Device, layout: Layout, rows: Array | BinnedRows) -> Array:
@@ -64,7 +64,7 @@ def _group_bounds(device: Device, forest: Forest, nodes: Struct, n_rows: int) ->
     if n_rows < device.tuning.many_rows:
         return [0, forest.n_trees]
     split_bytes = 2 * NODE_WORDS * nodes["word_bytes"]
-    splits_per_group = max(device.properties.cache_bytes // _CACHE_SHARE // split_bytes, 1)
+    splits_per_group = max(device.properties.cache_bytes // _CACHE_DIVISOR // split_bytes, 1)
     group = forest.split_offsets[:-1] // splits_per_group
     return [*np.flatnonzero(np.diff(group, prepend=-1)).tolist(), forest.n_trees]
 

@@ -33,7 +33,7 @@ def lambdas(queries: Queries, scores: np.ndarray, threads: Threads) -> np.ndarra
         scratch, top = np.empty(_N_ARRAYS * stride), np.empty(len(queries.discounts), np.int64)
         _derive_queries(queries, first, last, scores, scratch, top, *derivatives)
 
-    threads.map(derive_run, threads.shares(len(queries.rows), _ROWS_PER_THREAD))
+    threads.map(derive_run, threads.chunks(len(queries.rows), _ROWS_PER_THREAD))
     return derivatives
 
 

@@ -1,4 +1,4 @@
-"""Which features a node searches. `backends/numpy/forest/features.py` explains the parameters."""
+"""Which features a node searches. `backends/numpy/forest/features.py` gives the rules."""
 
 import numpy as np
 

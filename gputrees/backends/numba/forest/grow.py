@@ -90,10 +90,8 @@ class Grower:
             "entries", ((2 * n_entries + PREFETCH_ROWS) * ENTRY_SIZE,), self.sum_dtype
         )
         subtree.list_entries(self.problem, weights, entries)
-        weight, allowed = (
-            float(weights.sum(dtype=weights.dtype)),
-            constant(self.batch.features[number]),
-        )
+        weight = float(weights.sum(dtype=weights.dtype))
+        allowed = constant(self.batch.features[number])
         limits = params.min_leaf_weight * weight, params.min_gain * weight
         root = np.array((0, n_entries, 0, self.batch.keys[number], -np.inf, np.inf, -1, 0), PENDING)
         is_allowed = None
@@ -145,17 +143,17 @@ class Grower:
             return None
         first = int(root["depth"]) % 2 * tree.n_entries + int(root["begin"])
 
-        def add_share(rows: slice) -> Scratch:
+        def add_chunk(rows: slice) -> Scratch:
             scratch = self.scratch(problem.params.max_features)
             scratch.table[:] = 0
             key = np.uint64(root["key"])
-            subtree.add_share(
+            subtree.add_chunk(
                 problem, tree, scratch, key, first + rows.start, rows.stop - rows.start
             )
             return scratch
 
         total, *others = self.threads.map(
-            add_share, self.threads.shares(part.n_rows, SHARED_ROWS // 2)
+            add_chunk, self.threads.chunks(part.n_rows, SHARED_ROWS // 2)
         )
         for other in others:
             total.table[:] += other.table

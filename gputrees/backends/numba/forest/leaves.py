@@ -33,7 +33,7 @@ def is_pure(problem: Problem, node: Node) -> bool:
 
 @subroutine
 def write_moments(problem: Problem, node: Node, totals: Pointer, moments: Pointer) -> None:
-    """A regression leaf's means, and then its impurity, as `numpy/leaves.py` defines them."""
+    """A regression leaf's means, and then its impurity, as in `numpy/forest/leaves.py`."""
     weight, impurity = float(totals[WEIGHT]), 0.0
     for output in range(output_count(problem)):
         smallest, largest = np.inf, -np.inf

@@ -16,17 +16,17 @@ def draw_counts(
 ) -> np.ndarray:
     """int32 (keys, rows): how often each sample draws each row. A lone sample is shared out."""
     weights = constant(np.empty(0, np.int64) if cumulative is None else cumulative)
-    shares = threads.shares(n_draws, _DRAWS_PER_THREAD) if len(keys) == 1 else [slice(0, n_draws)]
-    counts = np.zeros((len(shares), len(keys), n_rows), np.int32)
+    chunks = threads.chunks(n_draws, _DRAWS_PER_THREAD) if len(keys) == 1 else [slice(0, n_draws)]
+    counts = np.zeros((len(chunks), len(keys), n_rows), np.int32)
 
     def count(job: tuple[int, slice]) -> None:
-        share, samples = job
-        draws = shares[share].start, shares[share].stop
-        _count(constant(keys[samples]), *draws, weights, counts[share, samples])
+        chunk, samples = job
+        draws = chunks[chunk].start, chunks[chunk].stop
+        _count(constant(keys[samples]), *draws, weights, counts[chunk, samples])
 
-    sample_shares = threads.shares(len(keys), _DRAWS_PER_THREAD // n_draws)
-    threads.map(count, [(share, part) for share in range(len(shares)) for part in sample_shares])
-    return counts[0] if len(shares) == 1 else counts.sum(axis=0, dtype=np.int32)
+    sample_chunks = threads.chunks(len(keys), _DRAWS_PER_THREAD // n_draws)
+    threads.map(count, [(chunk, part) for chunk in range(len(chunks)) for part in sample_chunks])
+    return counts[0] if len(chunks) == 1 else counts.sum(axis=0, dtype=np.int32)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The best cut of one feature, from its table of left sums. `numpy/scan.py` has the parameters."""
+"""One feature's best cut, from its table of left sums. `numpy/forest/scan.py` gives the rules."""
 
 from typing import Any, NamedTuple
 

@@ -147,24 +147,24 @@ def _fill_slot(problem: Problem, node: Node, scratch: Scratch, slot: int, by_row
     """One feature's histograms: all in the default bin, and then each stored cell moved out."""
     cells, lists, feature = problem.sparse, scratch.lists, scratch.group[slot]
     table = advance(scratch.table, slot * problem.n_sums * scratch.stride)
-    default_value = cells.defaults[feature]
+    default_bin = cells.defaults[feature]
     histogram.clear(node, scratch, table, histogram.whole_vectors(problem.bin_counts[feature]))
     for index in range(node.n_added):
         which = scratch.present[index]
         total = select(which == ROWS, node.n_rows, scratch.totals[which])
-        table[which * scratch.stride + default_value] = total
+        table[which * scratch.stride + default_bin] = total
     if by_row:
         cell, lists.heads[feature] = lists.heads[feature], END
         while cell != END:
             entry = advance(node.entries, lists.cell_entries[cell] * ENTRY_SIZE)
-            _move(problem, entry, table, scratch.stride, default_value, lists.cell_bins[cell])
+            _move(problem, entry, table, scratch.stride, default_bin, lists.cell_bins[cell])
             cell = lists.links[cell]
         return
     for place in range(cells.column_starts[feature], cells.column_starts[feature + 1]):
         index = _entry_of(node, lists.positions, cells.rows[place])
         if index != END:
             entry = advance(node.entries, index * ENTRY_SIZE)
-            _move(problem, entry, table, scratch.stride, default_value, cells.column_bins[place])
+            _move(problem, entry, table, scratch.stride, default_bin, cells.column_bins[place])
 
 
 @inlined

@@ -145,11 +145,8 @@ class Scratch(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, n_allowed: int, sum_dtype: np.dtype, n_slots: int) -> "Scratch":
         """Allocate it."""
-        stride, n_sums, k = (
-            table_stride(problem.bin_width),
-            problem.n_sums,
-            problem.params.max_features,
-        )
+        stride = table_stride(problem.bin_width)
+        n_sums, k = problem.n_sums, problem.params.max_features
         n_ranks = 1 + MAX_SUBSET_LEVELS
         return cls(
             table=_aligned(n_slots * n_sums * stride, sum_dtype),
@@ -209,7 +206,7 @@ def is_regression(problem: Problem) -> bool:
 
 @inlined
 def has_extras(problem: Problem) -> bool:
-    """False for one output, numeric features and default rules, whose kernels are leaner."""
+    """False for one output, numeric features and default parameters, whose kernels are leaner."""
     return problem.extras is not None
 
 

@@ -45,12 +45,12 @@ def boost(grower: Grower, learning_rate: float) -> tuple[Forest, np.ndarray]:
     """See `BoostsStumps.boost_stumps`."""
     problem, batch, threads = grower.problem, grower.batch, grower.threads
     tree, _ = grower.init_root(0)
-    shares = threads.shares(tree.n_entries, SHARED_ROWS // 2)
-    scratches = [grower.scratch(problem.params.max_features) for _ in shares]
+    chunks = threads.chunks(tree.n_entries, SHARED_ROWS // 2)
+    scratches = [grower.scratch(problem.params.max_features) for _ in chunks]
 
     def sweep(update: _Update, fill: bool) -> int:
         """Apply an update, and put the sums in the first scratch. Counts the rows on the left."""
-        jobs = [(own, rows.start, rows.stop) for own, rows in zip(scratches, shares, strict=True)]
+        jobs = [(own, rows.start, rows.stop) for own, rows in zip(scratches, chunks, strict=True)]
         n_left = sum(threads.map(lambda job: _sweep(problem, tree, *job, update, fill), jobs))
         for other in scratches[1:]:
             scratches[0].table[:] += other.table

@@ -77,7 +77,7 @@ def list_entries(problem: Problem, weights: np.ndarray, entries: np.ndarray) -> 
 
 
 @kernel
-def add_share(
+def add_chunk(
     problem: Problem, tree: Tree, scratch: Scratch, key: np.uint64, start: int, n_rows: int
 ) -> None:
     """Add some of a node's entries, counted across both buffers, to its features' histograms."""

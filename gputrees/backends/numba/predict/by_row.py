@@ -34,7 +34,7 @@ class _Stored(NamedTuple):
         return cls(constant(forest.splits), set_words(forest.sets), constant(forest.split_offsets))
 
 
-class _Share(NamedTuple):
+class _Chunk(NamedTuple):
     """A run of `SparseRows`, and the one dense row that a thread spreads them over."""
 
     starts: Pointer
@@ -47,7 +47,7 @@ class _Share(NamedTuple):
     dense: Pointer
 
     @classmethod
-    def of(cls, rows: SparseRows | BinnedRows, part: slice) -> "_Share":
+    def of(cls, rows: SparseRows | BinnedRows, part: slice) -> "_Chunk":
         if isinstance(rows, BinnedRows):
             cells, upper, starts = rows.cells[part], rows.bins.upper, rows.bins.starts
             defaults = upper.take(starts + cells.defaults, mode="clip")  # some may have no bins
@@ -64,9 +64,9 @@ def apply(layout: Layout, rows: SparseRows | BinnedRows, threads: Threads) -> np
     trees, leaves = _Stored.of(layout.forest), np.empty((n_rows, layout.n_trees), np.int32)
 
     def find(part: slice) -> None:
-        _apply(trees, _Share.of(rows, part), leaves[part])
+        _apply(trees, _Chunk.of(rows, part), leaves[part])
 
-    threads.map(find, threads.shares(n_rows, _WALKS_PER_THREAD // layout.n_trees))
+    threads.map(find, threads.chunks(n_rows, _WALKS_PER_THREAD // layout.n_trees))
     return leaves
 
 
@@ -84,9 +84,9 @@ def accumulate(
 
     def add(part: slice) -> None:
         bits = _ALL_TREES if chosen is None else constant(chosen[:, part])
-        _accumulate(trees, _Share.of(rows, part), bits, values, sums[part])
+        _accumulate(trees, _Chunk.of(rows, part), bits, values, sums[part])
 
-    threads.map(add, threads.shares(len(rows), _WALKS_PER_THREAD // layout.n_trees))
+    threads.map(add, threads.chunks(len(rows), _WALKS_PER_THREAD // layout.n_trees))
     return sums.reshape(len(rows), n_groups * leaf_values.shape[1])
 
 
@@ -125,8 +125,8 @@ def _accumulate_few(
 
 
 @kernel
-def _apply(trees: _Stored, share: _Share, out: np.ndarray) -> None:
-    own = pointers(share)
+def _apply(trees: _Stored, chunk: _Chunk, out: np.ndarray) -> None:
+    own = pointers(chunk)
     for row in range(len(out)):
         _spread(own, row)
         for tree in range(out.shape[1]):
@@ -136,10 +136,10 @@ def _apply(trees: _Stored, share: _Share, out: np.ndarray) -> None:
 
 @kernel
 def _accumulate(
-    trees: _Stored, share: _Share, chosen: np.ndarray, values: np.ndarray, sums: np.ndarray
+    trees: _Stored, chunk: _Chunk, chosen: np.ndarray, values: np.ndarray, sums: np.ndarray
 ) -> None:
     """An empty `chosen` chooses all."""
-    own, (n_rows, n_groups, width) = pointers(share), sums.shape
+    own, (n_rows, n_groups, width) = pointers(chunk), sums.shape
     for row in range(n_rows):
         _spread(own, row)
         for tree in range(len(trees.offsets) - 1):
@@ -159,16 +159,16 @@ def _leaf_in(trees: _Stored, tree: int, cells: Pointer) -> int:
 
 
 @inlined
-def _spread(share: _Share, row: int) -> None:
-    for cell in range(share.starts[row], share.starts[row + 1]):
-        feature, stored = share.features[cell], share.stored[cell]
-        if share.is_binned:
-            share.dense[feature] = share.upper[share.bin_starts[feature] + int(stored)]
+def _spread(chunk: _Chunk, row: int) -> None:
+    for cell in range(chunk.starts[row], chunk.starts[row + 1]):
+        feature, stored = chunk.features[cell], chunk.stored[cell]
+        if chunk.is_binned:
+            chunk.dense[feature] = chunk.upper[chunk.bin_starts[feature] + int(stored)]
         else:
-            share.dense[feature] = stored
+            chunk.dense[feature] = stored
 
 
 @inlined
-def _wipe(share: _Share, row: int) -> None:
-    for cell in range(share.starts[row], share.starts[row + 1]):
-        share.dense[share.features[cell]] = share.defaults[share.features[cell]]
+def _wipe(chunk: _Chunk, row: int) -> None:
+    for cell in range(chunk.starts[row], chunk.starts[row + 1]):
+        chunk.dense[chunk.features[cell]] = chunk.defaults[chunk.features[cell]]

@@ -86,7 +86,7 @@ def _lay_out(forest: Forest, word_bytes: int, feature_bits: int, threads: Thread
         return _fill(*stored, trees.start, trees.stop, feature_bits, quiet_nan, *made)
 
     least_trees = _SPLITS_PER_THREAD * forest.n_trees // len(forest.leaf_rows)
-    has_categories = any(threads.map(fill, threads.shares(forest.n_trees, least_trees)))
+    has_categories = any(threads.map(fill, threads.chunks(forest.n_trees, least_trees)))
     arrays = words, floats, splits, set_words(forest.sets), offsets, mean_depths
     leaf_mask = (quiet_nan & -quiet_nan) - 1
     return LaidOut(*arrays, feature_bits, leaf_mask, has_categories, forest.sets is not None)

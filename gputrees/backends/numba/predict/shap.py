@@ -24,7 +24,7 @@ from gputrees.model.forest import FLAG_BITS, SPLIT_WORDS, TEST_WORD
 from gputrees.model.nodes import NO_NODE
 
 _MAX_LANES = 128
-_CELLS_PER_TILE = 2**18  # lanes × width × (features + levels): about what a core's cache holds
+_ITEMS_PER_TILE = 2**18  # lanes × width × (features + levels): about what a core's cache holds
 
 
 class _Trees(NamedTuple):
@@ -79,7 +79,7 @@ def shap(branches: Branches, rows: np.ndarray, threads: Threads) -> np.ndarray:
         _add_covariances(trees, tile)
         result[part] = np.einsum("fwrp,p->rfw", tile.covariance, branches.point_weights)
 
-    n_lanes = min(_MAX_LANES, _CELLS_PER_TILE // (width * (n_features + branches.n_levels)))
+    n_lanes = min(_MAX_LANES, _ITEMS_PER_TILE // (width * (n_features + branches.n_levels)))
     threads.map(explain, spans(n_rows, min(n_lanes // n_points, -(-n_rows // threads.count))))
     return result
 

@@ -1,4 +1,4 @@
-"""Sending rows through a forest. Each thread takes a share of the rows.
+"""Sending rows through a forest. Each thread takes a chunk of the rows.
 
 It takes them a panel at a time, and walks each tree in turn with all the tiles of the panel.
 """
@@ -41,10 +41,10 @@ def apply(layout: Layout, rows: np.ndarray | BinnedRows, threads: Threads) -> np
     leaves = np.empty((layout.n_trees, len(cells)), np.int32)
 
     def find(part: slice) -> None:
-        share = _share_of(rows, part, nodes)
-        _apply(nodes, layout.trees.start, share, _panel_rows(layout, share), leaves, part.start)
+        chunk = _chunk_of(rows, part, nodes)
+        _apply(nodes, layout.trees.start, chunk, _panel_rows(layout, chunk), leaves, part.start)
 
-    threads.map(find, threads.shares(len(cells), _WALKS_PER_THREAD // layout.n_trees))
+    threads.map(find, threads.chunks(len(cells), _WALKS_PER_THREAD // layout.n_trees))
     return leaves.T
 
 
@@ -62,18 +62,18 @@ def accumulate(
     trees = nodes, layout.trees.start, layout.n_trees
 
     def add(part: slice) -> None:
-        share = _share_of(rows, part, nodes)
-        if chosen is None and is_worth_sweeping(layout, nodes, share):
-            sweep(*trees, share, values, sums[part])
+        chunk = _chunk_of(rows, part, nodes)
+        if chosen is None and is_worth_sweeping(layout, nodes, chunk):
+            sweep(*trees, chunk, values, sums[part])
         else:
             bits = _ALL_ROWS if chosen is None else constant(chosen[:, part])
-            _accumulate(*trees, share, _panel_rows(layout, share), bits, values, sums[part])
+            _accumulate(*trees, chunk, _panel_rows(layout, chunk), bits, values, sums[part])
 
-    threads.map(add, threads.shares(len(rows), _WALKS_PER_THREAD // layout.n_trees))
+    threads.map(add, threads.chunks(len(rows), _WALKS_PER_THREAD // layout.n_trees))
     return sums.reshape(len(rows), n_groups * leaf_values.shape[1])
 
 
-def _share_of(rows: np.ndarray | BinnedRows, part: slice, nodes: LaidOut) -> Rows:
+def _chunk_of(rows: np.ndarray | BinnedRows, part: slice, nodes: LaidOut) -> Rows:
     if isinstance(rows, BinnedRows):
         cells, bins = rows.cells[part], (constant(rows.bins.upper), constant(rows.bins.starts))
         return Rows(constant(cells), len(cells), cells.shape[1], *bins, True)
@@ -179,10 +179,8 @@ def _add(
     stride: int,
 ) -> None:
     for index in range(size):
-        added, row_sums = (
-            advance(values, leaves[index] * width),
-            advance(sums, tile[index] * stride),
-        )
+        added = advance(values, leaves[index] * width)
+        row_sums = advance(sums, tile[index] * stride)
         for column in range(width):
             row_sums[column] += added[column]
 

@@ -1,6 +1,6 @@
 """Histograms for many searches at once. A *search* is one feature in one node.
 
-Most nodes are tiny, so only occupied bins are kept: the *cells*, grouped by search.
+Most nodes are tiny, so only the occupied bins are kept, grouped by search.
 """
 
 from dataclasses import dataclass
@@ -17,14 +17,14 @@ _DENSE_FACTOR = 8  # marking occupied bins beats sorting while bins are at most 
 
 @dataclass(frozen=True)
 class Histograms:
-    """Within a search, cells are in the order to cut them in: by bin, or by category mean."""
+    """A search's occupied bins are in the order to cut them in: by number, or by category mean."""
 
     node: np.ndarray  # (searches,)
     feature: np.ndarray  # (searches,)
-    missing: np.ndarray  # (sums, searches): the missing bin, which has no cell
-    search: np.ndarray  # (cells,), ascending
-    bin: np.ndarray  # (cells,)
-    sums: np.ndarray  # (sums, cells)
+    missing: np.ndarray  # (sums, searches): the missing bin, which is not among the next three
+    search: np.ndarray  # (occupied bins,), ascending
+    bin: np.ndarray  # (occupied bins,)
+    sums: np.ndarray  # (sums, occupied bins)
 
 
 def build(level: Level, features: np.ndarray, data: BinnedRows, targets: Targets) -> Histograms:
@@ -32,8 +32,8 @@ def build(level: Level, features: np.ndarray, data: BinnedRows, targets: Targets
     entries, k, width = level.entries, features.shape[1], data.bins.width
     searches = entries.node[:, None] * k + np.arange(k)
     places = searches * width + data.cells[entries.row[:, None], features[entries.node]]
-    occupied, cell = _number_distinct(places, features.size * width)
-    sums = add_up(entries, targets, cell, len(occupied))
+    occupied, position = _number_distinct(places, features.size * width)
+    sums = add_up(entries, targets, position, len(occupied))
     node = np.repeat(np.arange(len(level)), k)
     return arrange(level, node, features.ravel(), occupied, sums, data.bins, targets)
 

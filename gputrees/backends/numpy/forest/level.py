@@ -87,8 +87,8 @@ def add_up(entries: Entries, targets: Targets, group: np.ndarray, n_groups: int)
     sums[ROWS] = np.bincount(flat, minlength=n_groups)
     np.add.at(sums[WEIGHT], flat, weight)
     for labels in targets.labels[entries.row].T:
-        first_cell = (FIRST_CHANNEL + labels.astype(np.int64)) * n_groups
-        np.add.at(sums.reshape(-1), (first_cell[:, None] + group).ravel(), weight)
+        first_sum = (FIRST_CHANNEL + labels.astype(np.int64)) * n_groups
+        np.add.at(sums.reshape(-1), (first_sum[:, None] + group).ravel(), weight)
     for output, amounts in enumerate(targets.amounts[entries.row].T):
         weighted = amounts if targets.amounts_are_weighted else amounts * entries.weight
         np.add.at(sums[FIRST_CHANNEL + output], flat, np.repeat(weighted, repeats))

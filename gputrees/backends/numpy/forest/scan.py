@@ -1,8 +1,8 @@
 """The best cut of each histogram.
 
-A candidate sends a cell and all earlier ones left, and missing values to either side. After the
-last cell it parts the missing values from the rest. Ties go to the earlier cell, and then to
-missing values on the right.
+A candidate sends an occupied bin and all earlier ones left, and missing values to either side.
+After the last bin it parts the missing values from the rest. Ties go to the earlier bin, and then
+to missing values on the right.
 """
 
 from dataclasses import dataclass
@@ -31,15 +31,15 @@ class Cuts:
 def scan(found: Histograms, level: Level, bins: Bins, params: TreeParams) -> Cuts:
     """The best candidate of each search."""
     n_searches, search = len(found.node), found.search
-    n_cells = np.bincount(search, minlength=n_searches)
-    first = np.cumsum(n_cells) - n_cells
-    last = first + n_cells - 1
+    n_occupied = np.bincount(search, minlength=n_searches)
+    first = np.cumsum(n_occupied) - n_occupied
+    last = first + n_occupied - 1
     has_missing = found.missing[ROWS] > 0
 
     left = np.cumsum(found.sums, axis=1)  # may wrap around; the differences are still exact
-    left -= (left[:, first[n_cells > 0]] - found.sums[:, first[n_cells > 0]]).repeat(
-        n_cells[n_cells > 0], axis=1
-    )
+    is_filled = n_occupied > 0
+    before = left[:, first[is_filled]] - found.sums[:, first[is_filled]]
+    left -= before.repeat(n_occupied[is_filled], axis=1)
     gain = _gains(left, search, found, level, params)
     missing_left = np.zeros(len(search), bool)
     both = np.flatnonzero(has_missing[search])
@@ -49,9 +49,9 @@ def scan(found: Histograms, level: Level, bins: Bins, params: TreeParams) -> Cut
     gain[both] = np.maximum(gain[both], other_gain)
 
     if params.random_cuts:
-        drawn_cell, drawn_threshold = _draw_cuts(found, level, bins, first, last)
-        cell = np.arange(len(search))
-        gain[(cell != drawn_cell[search]) & (cell != last[search])] = NO_SPLIT
+        drawn, drawn_threshold = _draw_cuts(found, level, bins, first, last)
+        position = np.arange(len(search))
+        gain[(position != drawn[search]) & (position != last[search])] = NO_SPLIT
 
     best_gain = np.full(n_searches, NO_SPLIT)
     np.maximum.at(best_gain, search, gain)
@@ -78,7 +78,7 @@ def scan(found: Histograms, level: Level, bins: Bins, params: TreeParams) -> Cut
 
     splits = np.zeros((n_searches, SPLIT_WORDS), np.int32)
     splits[won] = pack_splits(feature, threshold, categories, is_subset, missing_side)
-    return Cuts(best_gain, splits, varies=n_cells + has_missing > 1)
+    return Cuts(best_gain, splits, varies=n_occupied + has_missing > 1)
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # an empty side is ruled out afterwards
@@ -144,9 +144,9 @@ def snap(
 def _draw_cuts(
     found: Histograms, level: Level, bins: Bins, first: np.ndarray, last: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each search's random cut, as a cell and a threshold: uniform in value, or in categories."""
+    """Each search's random cut, as a position and a threshold: uniform in value or in rank."""
     bits = draw(level.key[found.node], RANDOM_CUT + found.feature.astype(np.uint64))
-    cell = first + below(bits, np.maximum(last - first, 0).astype(np.uint64)).astype(np.int64)
+    position = first + below(bits, np.maximum(last - first, 0).astype(np.uint64)).astype(np.int64)
     threshold = np.zeros(len(first))
 
     numeric = np.flatnonzero((last > first) & ~bins.categorical[found.feature])
@@ -155,9 +155,9 @@ def _draw_cuts(
     point = thresholds.point_between(*span, uniform(bits[numeric]))
     cut_bin = np.zeros(len(first), np.int64)
     cut_bin[numeric], threshold[numeric] = snap(bins, feature, point, low, high)
-    cells_left = np.bincount(found.search[found.bin <= cut_bin[found.search]], minlength=len(first))
-    cell[numeric] = (first + cells_left - 1)[numeric]
-    return cell, threshold
+    n_left = np.bincount(found.search[found.bin <= cut_bin[found.search]], minlength=len(first))
+    position[numeric] = (first + n_left - 1)[numeric]
+    return position, threshold
 
 
 def _category_masks(

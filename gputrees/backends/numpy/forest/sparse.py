@@ -122,13 +122,13 @@ def _histograms(
     first_places = np.arange(len(searches.node)) * data.bins.width
     places = np.repeat(first_places, searches.n_cells) + searches.bin
     default_places = first_places + data.cells.defaults[searches.feature]
-    occupied, cell = np.unique(np.concatenate([places, default_places]), return_inverse=True)
-    sums = add_up(level.entries[searches.entry], targets, cell[: len(places), None], len(occupied))
+    occupied, at = np.unique(np.concatenate([places, default_places]), return_inverse=True)
+    sums = add_up(level.entries[searches.entry], targets, at[: len(places), None], len(occupied))
     stored_sums = np.add.reduceat(sums, np.searchsorted(occupied, first_places), axis=1)
-    sums[:, cell[len(places) :]] = level.sums[:, searches.node] - stored_sums
+    sums[:, at[len(places) :]] = level.sums[:, searches.node] - stored_sums
     has_rows = sums[ROWS] > 0
-    cells = occupied[has_rows], sums[:, has_rows]
-    return histogram.arrange(level, searches.node, searches.feature, *cells, data.bins, targets)
+    kept = occupied[has_rows], sums[:, has_rows]
+    return histogram.arrange(level, searches.node, searches.feature, *kept, data.bins, targets)
 
 
 def _winners(level: Level, node: np.ndarray, feature: np.ndarray, gain: np.ndarray) -> np.ndarray:

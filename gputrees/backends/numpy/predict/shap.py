@@ -8,13 +8,13 @@ from gputrees.model.branches import PARENT, SPLIT, Branches
 from gputrees.model.forest import features_of, goes_left
 from gputrees.model.nodes import NO_NODE
 
-_CELLS_PER_PASS = 2**22  # nodes × rows × points × width
+_ITEMS_PER_PASS = 2**22  # nodes × rows × points × width
 
 
 def shap(branches: Branches, rows: np.ndarray) -> np.ndarray:
     """float64 (rows, features, width): the Shapley values, summed over the trees."""
-    row_cells = len(branches.links) * len(branches.points) * branches.width
-    parts = spans(len(rows), _CELLS_PER_PASS // row_cells)
+    row_items = len(branches.links) * len(branches.points) * branches.width
+    parts = spans(len(rows), _ITEMS_PER_PASS // row_items)
     return np.concatenate([_shap_of_block(branches, rows[part]) for part in parts])
 
 
@@ -36,8 +36,8 @@ def add_interactions(branches: Branches, rows: np.ndarray, out: np.ndarray) -> N
         (np.full(len(node), 0.5), (place_of_pair, np.arange(len(node)))), (len(places), len(node))
     )
     (first, second), points = np.divmod(places, rows.shape[1]), branches.points
-    row_cells = len(node) * len(points) * branches.width
-    for part in spans(len(rows), _CELLS_PER_PASS // row_cells):
+    row_items = len(node) * len(points) * branches.width
+    for part in spans(len(rows), _ITEMS_PER_PASS // row_items):
         below, surprise = _walk(branches, rows[part])
         below *= (surprise * (branches.point_weights / (points * (1.0 - points))))[..., None]
         terms = np.einsum("nrpw,nrp->nrw", below[node], surprise[above])
