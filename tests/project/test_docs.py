@@ -23,7 +23,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 def test_the_main_pages_have_examples():
     assert all(
-        EXAMPLES[name] for name in ("README.md", "start.md", "guide.md", "tour.md", "dask.md")
+        EXAMPLES[name]
+        for name in ("README.md", "start.md", "guide.md", "recipes.md", "tour.md", "dask.md")
     )
 
 

@@ -60,7 +60,7 @@ def _over_rows(
     threads: Threads, scores: Scores, step: Callable[..., Any], *arguments: np.ndarray
 ) -> list[Any]:
     """`step(scores, start, end, *arguments)` for each thread's run of the rows."""
-    runs = threads.shares(scores.n_rows, _CELLS_PER_THREAD // scores.n_groups)
+    runs = threads.chunks(scores.n_rows, _CELLS_PER_THREAD // scores.n_groups)
     return threads.map(lambda rows: step(scores, rows.start, rows.stop, *arguments), runs)
 
 
