@@ -40,5 +40,5 @@ nav:
   - Deploy: [files.md, serving.md, machines.md, dask.md]
   - Compare: [differences.md, works-with.md, performance.md]
   - API reference:
-      [api/forests.md, api/boosting.md, api/trees.md, api/unsupervised.md, api/functions.md, api/dask.md]
+      [api/auto.md, api/forests.md, api/boosting.md, api/trees.md, api/unsupervised.md, api/functions.md, api/dask.md]
   - Internals: [architecture.md, cuda.md, format.md]

@@ -7,6 +7,7 @@ from gputrees.bootstrap import bootstrap_counts, bootstrap_indices
 from gputrees.builder.boosting.callbacks import Round
 from gputrees.data.files import Files
 from gputrees.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from gputrees.estimators.auto import AutoTreesClassifier, AutoTreesRegressor
 from gputrees.estimators.bagging import BaggingClassifier, BaggingRegressor
 from gputrees.estimators.embedding import ForestEmbedding
 from gputrees.estimators.exploring import outlier_scores
@@ -43,6 +44,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",
+    "AutoTreesClassifier",
+    "AutoTreesRegressor",
     "BackendUnavailableError",
     "BaggingClassifier",
     "BaggingRegressor",

@@ -190,12 +190,28 @@ def read_table(X: Any, schema: Schema, place: Place, owner: str) -> Table:
         return X
     if isinstance(X, Encoded) and X.schema == schema and X.shape[1:] == (len(schema),) and len(X):
         return _read_encoded(X, schema)
+    if schema.added:
+        return with_added_columns(read_table(X, schema.given, place, owner).matrix, schema, place)
     if _is_real_array(X) and X.shape[1] == len(schema) and not (schema.names or schema.recoded):
         return Table(X, schema)
     if records.are_records(X):
         return Table(records.encode_records(X, schema), schema)
     source = Source(X, place, keep_objects=bool(schema.recoded) or schema.has_empty_columns)
     return source.encoded(schema, source.positions_of(schema, owner), {})
+
+
+def with_added_columns(matrix: Array, schema: Schema, place: Place) -> Table:
+    """The table of a matrix that starts with the given columns. The host works out the others."""
+    given = Table(matrix[:, : len(schema.given)], schema.given)
+    sources = {source for column in schema.added for source in column.sources}
+    cells = {i: to_host(as_float64(given.block(columns=slice(i, i + 1))))[:, 0] for i in sources}
+    added = np.array([column.compute(cells) for column in schema.added])
+    if sparse.issparse(matrix):
+        return Table(
+            with_full_columns(given.matrix, dict(enumerate(added, len(schema.given)))), schema
+        )
+    parts = as_float64(given.matrix), place(added.T) if on_device(matrix) else added.T
+    return Table(np.concatenate(parts, axis=1), schema)
 
 
 def _check_width(source: "Source", schema: Schema, owner: str) -> None:

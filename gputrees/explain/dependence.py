@@ -11,7 +11,7 @@ from gputrees.backends.protocol import Backend
 from gputrees.data.columns import Column
 from gputrees.data.fixed_point import fixed_point_sum
 from gputrees.data.sparse import with_full_columns
-from gputrees.data.table import Table
+from gputrees.data.table import Table, with_added_columns
 from gputrees.model.combining import Finish
 from gputrees.model.record import Model
 from gputrees.prediction.predict import predict_scores
@@ -55,9 +55,10 @@ def dependence(
     for rows in spans(len(table), _CELLS_PER_BLOCK // len(table.schema)):
         sums, kept = [], []
         for block in _at_each_point(backend, table, rows, grids):
-            answers = backend.asarray(
-                predict_scores(backend, model, Table(block, table.schema), response, offset)
-            )
+            changed = Table(block, table.schema)
+            if table.schema.added and max(grids) < len(table.schema.given):
+                changed = with_added_columns(block, table.schema, backend.asarray)
+            answers = backend.asarray(predict_scores(backend, model, changed, response, offset))
             kept += [to_host(answers).T] if keeps_rows else []
             weighted = answers if weights is None else answers * weights[rows, None]
             sums.append([fixed_point_sum(output) for output in weighted.T])

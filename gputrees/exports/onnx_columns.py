@@ -7,6 +7,7 @@ import numpy as np
 
 from gputrees.data.columns import Column
 from gputrees.exports.common import refuse_splits
+from gputrees.exports.onnx_added import Cells, added_cells
 from gputrees.model.forest import MISSING_LEFT, features_of, goes_left, has_flag
 from gputrees.model.record import Model
 from gputrees.optional import require
@@ -19,7 +20,7 @@ _UNKNOWN = -1
 
 def with_column_inputs(exported: Any, model: Model) -> Any:
     """Change a model whose input is a matrix, so that it takes a vector for each column."""
-    schema = model.schema
+    schema = model.schema.given
     _refuse_empty_text(model)
     if "" in schema.labels:
         raise ValueError("Cannot export to ONNX by columns: an input needs a name, but one is ''.")
@@ -61,6 +62,8 @@ def with_column_inputs(exported: Any, model: Model) -> Any:
         elif column.kind == "text":  # it was empty, so no tree looks at it
             values = add("Expand", constant(np.nan), add("Shape", values))
         vectors.append(add("Unsqueeze", add("Cast", values, to=element), second_axis))
+    given = [Cells(vector, add, constant) for vector in vectors]
+    vectors += [added_cells(column, given) for column in model.schema.added]
     nodes.append(onnx.helper.make_node("Concat", vectors, [_free(_MATRIX, taken)], axis=1))
 
     for position, node in enumerate(nodes):
@@ -76,9 +79,13 @@ def _refuse_empty_text(model: Model) -> None:
     forest, levels = model.trees.forest, [each.categories or () for each in model.schema.columns]
     codes = np.array([own.index("") if "" in own else np.nan for own in levels], np.float64)
     is_left = goes_left(forest.splits, codes[features_of(forest.splits)], forest.sets)
+    # Text enters an added column only through a lookup, which has a value for each category.
+    looks_up = [any("" in levels[each] for each in added.sources) for added in model.schema.added]
+    is_looked_up = np.array([False] * len(model.schema.given) + looks_up)
     refuse_splits(
         model,
-        is_left != has_flag(forest.splits, MISSING_LEFT),
+        (is_left != has_flag(forest.splits, MISSING_LEFT))
+        | is_looked_up[features_of(forest.splits)],
         "ONNX by columns",
         "has the category '', which the model tells from a missing value, but which stands for "
         "one in a text input. Replace it by NaN or by a name and fit again, or use "

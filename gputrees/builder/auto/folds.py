@@ -1,0 +1,89 @@
+"""Which rows each fold trains on, and which it is scored on."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.arithmetic.hashing import FOLD, below, draw, tree_keys
+from gputrees.builder.auto.plan import Plan
+from gputrees.builder.boosting.start import fold_numbers
+from gputrees.builder.dataset import LocalDataset
+from gputrees.data.examples import HELD_OUT, IGNORED, TRAINING
+
+N_INNER_FOLDS = 10
+
+
+class Fold(NamedTuple):
+    """One split of the rows. Rows without weight are on neither side."""
+
+    seed: int
+    #: uint8 (rows,).
+    roles: np.ndarray
+    #: int64 (rows,): rows of one group share a number. None if each row stands alone.
+    groups: np.ndarray | None
+
+    @property
+    def is_training(self) -> np.ndarray:
+        return self.roles == TRAINING
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return np.flatnonzero(self.roles == HELD_OUT)
+
+    def inner_folds(self) -> np.ndarray:
+        """int64 (rows,): a further split, so that no training row need see its group's targets."""
+        units = np.arange(len(self.roles)) if self.groups is None else self.groups
+        bits = draw(np.uint64(self.seed), FOLD + units.astype(np.uint64))
+        return below(bits, np.uint64(N_INNER_FOLDS)).astype(np.int64)
+
+
+def make_folds(
+    dataset: LocalDataset,
+    plan: Plan,
+    splits: Iterable[tuple[Any, Any]] | None,
+    groups: np.ndarray | None,
+    seed: int,
+) -> list[Fold]:
+    """The folds of some (training, held-out) `splits`, or else the plan's.
+
+    If they leave rows that none trains on, as splits in time leave the latest, then a last fold
+    trains on all the rows and holds out none.
+    """
+    every_row = dataset.shard.examples.roles
+    if splits is None:
+        numbers = _numbers(dataset, plan.n_parts, groups, seed)
+        splits = ((numbers != fold, numbers == fold) for fold in range(plan.n_folds))
+    found = [_roles(every_row, *split) for split in splits]
+    found = [roles for roles in found if (roles == TRAINING).any() and (roles == HELD_OUT).any()]
+    if not found:
+        raise ValueError(
+            f"No fold has rows both to train on and to hold out, with n_samples={dataset.n_rows}. "
+            "Cross-validation needs two rows with weight, of one class and of different groups."
+        )
+    is_trained = np.logical_or.reduce([roles == TRAINING for roles in found])
+    if (is_trained != (every_row == TRAINING)).any():
+        found.append(every_row)
+    seeds = tree_keys(seed, range(len(found))).tolist()
+    return [Fold(own, roles, groups) for own, roles in zip(seeds, found, strict=True)]
+
+
+def _numbers(
+    dataset: LocalDataset, n_parts: int, groups: np.ndarray | None, seed: int
+) -> np.ndarray:
+    """Each row's part. Classes are spread evenly, unless whole groups must be."""
+    if groups is None:
+        return fold_numbers(dataset.shard, dataset.n_classes, n_parts, seed)
+    sizes = np.bincount(groups, dataset.shard.examples.roles == TRAINING)
+    order = np.lexsort((tree_keys(seed, range(len(sizes))), -sizes))
+    return (np.argsort(order) % n_parts)[groups]
+
+
+def _roles(every_row: np.ndarray, training: Any, held_out: Any) -> np.ndarray:
+    roles = np.full(len(every_row), IGNORED, np.uint8)
+    roles[training] = TRAINING
+    if (roles[held_out] == TRAINING).any():
+        raise ValueError("cv has a split that trains on some of the rows that it holds out.")
+    roles[held_out] = HELD_OUT
+    roles[every_row == IGNORED] = IGNORED
+    return roles

@@ -1,0 +1,218 @@
+"""A model that needs no tuning."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+
+from gputrees.arrays import to_host
+from gputrees.builder.auto.blend import blended
+from gputrees.builder.auto.folds import Fold, make_folds
+from gputrees.builder.auto.plan import EFFORTS, Plan, plan_for
+from gputrees.builder.auto.train import Outcome, n_steps, train_auto
+from gputrees.builder.boosting.checks import check_targets
+from gputrees.builder.dataset import Dataset, LocalDataset
+from gputrees.checks import check_finite, expect
+from gputrees.data.labels import Target
+from gputrees.estimators.constraints import monotonic_directions
+from gputrees.estimators.fitting import fitted_record, fitting, progress_bar, store
+from gputrees.estimators.growth import class_weights
+from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, count, key_of, words
+from gputrees.estimators.predictor import Predictor
+from gputrees.estimators.supervised import Classifier, Regressor
+from gputrees.explain.report import Report
+from gputrees.glossary import documented
+from gputrees.loading import loadable
+from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Softmax
+from gputrees.prediction.scorers import score_by_name
+
+_SPLITS = Option(
+    "a splitter or a list of splits",
+    lambda x: not isinstance(x, str) and (hasattr(x, "split") or isinstance(x, Iterable)),
+)
+_LOSSES = ("squared_error", "absolute_error", "huber", "poisson", "gamma", "tweedie")
+_OPTIONS = {
+    "effort": (key_of(EFFORTS),),
+    "cv": (count(2), _SPLITS, NONE),
+    "scoring": BOOSTER_OPTIONS["scoring"],
+}
+
+
+@dataclass(repr=False, eq=False)
+class AutoTrees(Predictor):
+    """What the automatic classifier and regressor share."""
+
+    effort: str = "normal"
+    _: KW_ONLY
+    cv: Any = None
+    scoring: Any = None
+    loss: Any = "log_loss"
+    monotonic_cst: Any = None
+    categorical_features: Any = "from_dtype"
+    verbose: int = 0
+    random_state: Any = None
+    n_jobs: int | None = None
+    backend: str | None = "auto"
+    memory_limit: float | None = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit the members on every fold, and blend them.
+
+        `groups` has a label for each row. It is passed to a `cv` that is a splitter, and any other
+        folds keep each group's rows together.
+        """
+        with fitting(self, X) as start:
+            get_scorer(self._scoring())
+            dataset = _with_host_target(self._read_dataset(X, y, sample_weight, start))
+            target, objective = dataset.target, self._objective(dataset)
+            self._weigh_classes(dataset)
+            check_targets(dataset, objective)
+            monotonic = monotonic_directions(self.monotonic_cst, dataset)
+            plan = plan_for(self.effort, dataset.n_rows)
+            folds = self._folds(dataset, plan, groups, start.training.seed)
+            with progress_bar(self, n_steps(plan, folds), unit="fit") as bar:
+                outcome = train_auto(dataset, objective, monotonic, plan, folds, bar.update)
+            store(self, outcome.model, start.training)
+            self._store_scores(outcome, target.take(outcome.rows))
+        return self
+
+    def fingerprint(self) -> str:
+        """A hex digest of the trees and of the added columns.
+
+        The same data, parameters and `random_state` give the same digest on every backend.
+        """
+        digests = [column.digest() for column in fitted_record(self).schema.added]
+        return hashlib.sha256(b"".join([super().fingerprint().encode(), *digests])).hexdigest()
+
+    def report(self) -> Report:
+        """The members with their weights and scores, and the added columns, as a table to print."""
+        schema = fitted_record(self).schema
+        shares = self._importances_of_columns[len(schema.given) :].tolist()
+        added = sorted(zip(self.added_features_, shares, strict=True), key=lambda row: -row[1])
+        return Report(self._scoring_name, self.cv_score_, self._members, dict(added))
+
+    @property
+    def added_features_(self) -> list[str]:
+        """The names of the added columns, which follow the given ones in `shap_values`."""
+        schema = fitted_record(self).schema
+        return list(schema.labels[len(schema.given) :])
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each given column's share of the gains, with its part of the columns made from it."""
+        schema = fitted_record(self).schema
+        importances, of_added = np.split(self._importances_of_columns.copy(), [len(schema.given)])
+        for column, share in zip(schema.added, of_added, strict=True):
+            importances[list(column.sources)] += share / len(column.sources)
+        return importances
+
+    def _objective(self, dataset: Dataset) -> Objective:
+        raise NotImplementedError
+
+    def _weigh_classes(self, dataset: Dataset) -> None:
+        """A classifier multiplies the rows' weights by its `class_weight`."""
+
+    def _scoring(self) -> Any:
+        return self.scoring or ("accuracy" if is_classifier(self) else "r2")
+
+    def _folds(self, dataset: LocalDataset, plan: Plan, groups: Any, seed: int) -> list[Fold]:
+        numbers, splits = None, None
+        if groups is not None:
+            groups = np.asarray(to_host(groups))
+            numbers = _group_numbers(groups, dataset.n_rows)
+        if isinstance(self.cv, Integral):
+            plan = plan._replace(n_parts=int(self.cv), n_folds=int(self.cv))
+        elif self.cv is not None:
+            y = dataset.target.encoded[:, 0]
+            splits = check_cv(self.cv).split(np.empty((len(y), 1)), y, groups)
+        return make_folds(dataset, plan, splits, numbers, seed)
+
+    def _store_scores(self, outcome: Outcome, scored: Target) -> None:
+        scoring = self._scoring()
+
+        def score(scores: np.ndarray) -> float:
+            given = scores.T, scored.encoded, scored.sample_weight
+            return float(score_by_name(scoring, outcome.model, *given))
+
+        members = [member.scores for member in outcome.members]
+        self.cv_score_ = score(blended(outcome.start, members, outcome.weights))
+        self._scoring_name = scoring if isinstance(scoring, str) else "score"
+        self._importances_of_columns = outcome.importances
+        self._members = [
+            {
+                "name": member.name,
+                "weight": weight,
+                "trees": sum(fit.forest.n_trees for fit in member.fits),
+                "score": score(outcome.start + member.scores),
+            }
+            for member, weight in zip(outcome.members, outcome.weights, strict=True)
+        ]
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        expect(self._model.combination == "sum", "combination does not suit the estimator")
+        shape = (len(self._model.schema),)
+        check_finite(self._importances_of_columns, "importances", shape, least=0.0)
+
+
+@documented
+@loadable
+@dataclass(kw_only=True, repr=False, eq=False)
+class AutoTreesClassifier(Classifier, AutoTrees):
+    """A classifier that needs no tuning: boosters and a forest, bagged over folds and blended."""
+
+    class_weight: Any = None
+
+    _options = {  # noqa: RUF012
+        **_OPTIONS,
+        "loss": (words("log_loss"),),
+        "class_weight": (Option("a dict", lambda x: isinstance(x, dict)), words("balanced"), NONE),
+    }
+
+    def decision_function(self, X: Any) -> Any:
+        """Each class's score or, for two classes, how far the second leads."""
+        return self._predict(X, "decision_function")
+
+    def _objective(self, dataset: Dataset) -> Objective:
+        return Logistic() if dataset.n_classes == 2 else Softmax(dataset.n_classes)
+
+    def _weigh_classes(self, dataset: Dataset) -> None:
+        if self.class_weight is not None:
+            sizes = dataset.class_sizes()
+            dataset.weigh_classes(class_weights(self.class_weight, dataset.classes[0], sizes))
+
+
+@documented
+@loadable
+@dataclass(kw_only=True, repr=False, eq=False)
+class AutoTreesRegressor(Regressor, AutoTrees):
+    """A regressor that needs no tuning: boosters and a forest, bagged over folds and blended."""
+
+    loss: Any = "squared_error"
+
+    _options = {**_OPTIONS, "loss": (words(*_LOSSES),)}  # noqa: RUF012
+
+    def _objective(self, dataset: Dataset) -> Objective:
+        return REGRESSION_OBJECTIVES[self.loss]()
+
+
+def _with_host_target(dataset: Dataset) -> LocalDataset:
+    """The host chooses the folds and the columns, so it needs the targets."""
+    rows = dataset.take()
+    encoded, weights = to_host(rows.target.encoded), to_host(rows.target.sample_weight)
+    target = replace(rows.target, encoded=encoded, sample_weight=weights)
+    return LocalDataset(rows.table, target, rows.resources)
+
+
+def _group_numbers(groups: np.ndarray, n_rows: int) -> np.ndarray:
+    if groups.shape != (n_rows,):
+        raise ValueError(f"groups needs a label for each of {n_rows} rows, not {groups.shape}.")
+    return np.unique(groups.astype(str) if groups.dtype == object else groups, return_inverse=True)[
+        1
+    ]
