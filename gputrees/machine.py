@@ -1,5 +1,6 @@
 """The cores and the memory that this process may use, which may be less than the machine's."""
 
+import ctypes
 import functools
 import multiprocessing
 import os
@@ -29,6 +30,12 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs is not None:
         return max(cores + 1 + int(n_jobs), 1)
     return max(own_cores // _pool_threads(), 1)
+
+
+def release_freed_memory() -> None:
+    """Have glibc give back what it keeps of freed arrays. Other C libraries have no such call."""
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def free_host_bytes() -> int:

@@ -23,6 +23,7 @@ from gputrees.data.schema import Schema
 from gputrees.data.sparse_bins import CountedColumns, bin_sparse_rows, without_rare_columns
 from gputrees.data.spill import SpilledMatrix
 from gputrees.data.table import Table
+from gputrees.machine import release_freed_memory
 
 # Sorting a block takes about this many times its size, and at worst twice that: the block, the next
 # one, its counted rows, its sort keys, and workspace of up to three times the keys.
@@ -86,14 +87,18 @@ def _bin_within(
     if is_dense and counted is None and (runs := _pieces(backend, table, max_bins, spare)):
         return _bin_on_arrival(backend, table, max_bins, runs)
     # A table that is not of floats stays where it is, and each block is converted on its way.
-    is_array = is_dense and not isinstance(table.matrix, SpilledMatrix)
+    is_spilled = isinstance(table.matrix, SpilledMatrix)
+    is_array = is_dense and not is_spilled
     if is_array and table.matrix.nbytes <= spare // 2 and table.matrix.dtype == table.dtype:
         placed = backend.asarray(table.matrix)
         spare -= placed.nbytes * (on_device(placed) and not on_device(table.matrix))
         table = Table(placed, table.schema)
     block_bytes = spare // (2 * _BLOCK_COPIES)
     bins = find_bins(backend, table, max_bins, counted, block_bytes)
-    return BinnedRows(bin_rows(backend, table, bins, block_bytes), bins)
+    cells = bin_rows(backend, table, bins, block_bytes)
+    if is_spilled:  # or the blocks that were read would add to the peak of the training
+        release_freed_memory()
+    return BinnedRows(cells, bins)
 
 
 def _pieces(backend: Backend, table: Table, max_bins: int, spare: int) -> list[slice]:

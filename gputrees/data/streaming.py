@@ -18,6 +18,7 @@ from gputrees.data.files import Files, Selection, read_batches
 from gputrees.data.schema import Schema
 from gputrees.data.sketch import Sketch, compacted, learn_schema, sketch
 from gputrees.data.table import Table, read_table
+from gputrees.machine import release_freed_memory
 from gputrees.optional import require
 
 
@@ -66,6 +67,7 @@ def read_files(
                 matrix.write(first_row, index, values)
             first_row += size
     require("pyarrow", "files").default_memory_pool().release_unused()
+    release_freed_memory()
     table = Table(matrix.settled(), known)
     if schema is None and known.names:
         advice.warn_if_totals(table.matrix, known.names, known.plain)

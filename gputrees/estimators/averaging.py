@@ -46,6 +46,7 @@ class Averaging(Independent):
         """
         check_fitted(self)
         seed = self._training.seed if random_state is None else seed_from(random_state)
+        X, y = self._opened(X, y)
         return self._ask(oob.permutation_importance, X, y, self._training, scoring, seed)
 
     def error_curve(self, X: Any, y: Any, *, out_of_bag: bool | None = None) -> Bunch:
@@ -59,6 +60,7 @@ class Averaging(Independent):
         Bunch of `errors`, of shape (members,), and `out_of_bag`.
         """
         check_fitted(self)
+        X, y = self._opened(X, y)
         return self._ask(oob.error_curve, X, y, self._training, out_of_bag)
 
     def _new_members(self, start: Start) -> range:

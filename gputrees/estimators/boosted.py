@@ -31,6 +31,7 @@ class Boosted(Ensemble):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """What `score` would give after each round."""
+        X, y, sample_weight = self._opened(X, y, sample_weight)
         return (self._score(y, stage, sample_weight) for stage in self.staged_predict(X))
 
     def error_curve(self, X: Any, y: Any, *, out_of_bag: bool | None = None) -> Bunch:
@@ -46,6 +47,7 @@ class Boosted(Ensemble):
         model = fitted_record(self)
         if out_of_bag:
             raise ValueError("Boosting has no out-of-bag rows: each member depends on every row.")
+        X, y, offset = self._opened(X, y, offset)
         stages = map(to_host, self._staged(X, "encoded", offset))
         first = next(stages)
         truth = Truth.of(model, y, len(first), type(self).__name__)
@@ -53,6 +55,7 @@ class Boosted(Ensemble):
         return Bunch(errors=np.array(errors), out_of_bag=False)
 
     def _staged(self, X: Any, method: str, offset: Any = None) -> Iterator[Any]:
+        X, _, offset = self._opened(X, None, offset)
         with device_of(X):
             stages = staged_predict(*self._read(X), method, offset)
         while True:

@@ -32,6 +32,7 @@ class GradientBoosted(Boosted):
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
     ) -> Iterator[float]:
         """What `score` would give after each round."""
+        X, y, sample_weight, offset = self._opened(X, y, sample_weight, offset)
         stages = self.staged_predict(X, offset=offset)
         return (self._score(y, stage, sample_weight) for stage in stages)
 
@@ -52,6 +53,7 @@ class GradientBoosted(Boosted):
 
     def _answer(self, X: Any, method: str, offset: Any, n_iter: int | None) -> Any:
         offset = self._scored_offset if offset is None else offset
+        X, _, offset = self._opened(X, None, offset)
         return self._first_rounds(n_iter)._predict(X, method, offset)
 
     def _copy_with(self, **attributes: Any) -> Self:
@@ -108,6 +110,7 @@ class GradientBoostedClassifier(BoostedClassifier, GradientBoosted):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows whose labels are all predicted right."""
+        X, y, sample_weight, offset = self._opened(X, y, sample_weight, offset)
         return self._score(y, self.predict(X, offset=offset), sample_weight)
 
 
@@ -120,4 +123,5 @@ class GradientBoostedRegressor(Regressor, GradientBoosted):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R² or, for several quantiles, the mean share of their pinball loss that is explained."""
+        X, y, sample_weight, offset = self._opened(X, y, sample_weight, offset)
         return self._score(y, self.predict(X, offset=offset), sample_weight)

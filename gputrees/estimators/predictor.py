@@ -16,6 +16,7 @@ from gputrees.backends.warming import WARMING
 from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.builder.forest.importances import feature_importances
 from gputrees.checks import expect
+from gputrees.data.files import as_files
 from gputrees.data.given import take_rows
 from gputrees.data.ordering import warn_of_shared_bins
 from gputrees.data.table import Table, exported_matrix, read_table
@@ -143,7 +144,7 @@ class Predictor(Estimator):
         deviations. The classes are `y` or, without it, the predicted ones. A regressor ignores
         `y`, and compares each row with all the others.
         """
-        return self._ask(outliers.outlier_scores, X, y)
+        return self._ask(outliers.outlier_scores, *self._opened(X, y))
 
     def category_codes(self) -> dict[str | int, dict[Any, int]]:
         """For each categorical column, by name or else by index: each category's code."""
@@ -208,8 +209,13 @@ class Predictor(Estimator):
         self, X: Any, y: Any, sample_weight: Any, start: Start, **more: Any
     ) -> Dataset:
         """Check and encode the arguments of `fit`. `Dataset.read` takes any `more`."""
-        settings = self._reader(start.schema), self._resources(), start.at_end
-        dataset = self._dataset_kind.read((X, y, sample_weight), *settings, **more)
+        reader, extras = self._reader(start.schema), more.get("extras") or {}
+        classes = () if start.model is None else start.model.classes
+        given = reader.opened(X, y, sample_weight, *extras.values(), classes=classes)
+        if extras:
+            more["extras"] = dict(zip(extras, given[3:], strict=True))
+        settings = reader, self._resources(), start.at_end
+        dataset = self._dataset_kind.read(given[:3], *settings, **more)
         return check_same_outputs(dataset, start.model)
 
     def _read_ordered(self, X: Any, y: Any, sample_weight: Any, start: Start) -> Dataset:
@@ -235,6 +241,7 @@ class Predictor(Estimator):
     def _read(self, X: Any) -> tuple[Backend, Any, Any]:
         """The backend, the fitted model, and `X` as that takes it."""
         model, backend = fitted_record(self), self._resources().select()
+        (X,) = self._opened(X)
         return backend, model, read_table(X, model.schema, backend.asarray, type(self).__name__)
 
     def _read_to_predict(self, X: Any) -> tuple[Backend, Any, Any]:
@@ -244,11 +251,19 @@ class Predictor(Estimator):
         model = fitted_record(self)
         if not isinstance(model, Model) or on_device(X) or on_device(model.trees.grown.splits):
             return self._read(X)
+        (X,) = self._opened(X)
         table = read_table(X, model.schema, np.asarray, type(self).__name__)
         if WARMING.takes(len(table), model.n_members):
             return select_backend("numpy"), model, table
         WARMING.end()
         return self._resources().select(), model, table
+
+    def _opened(self, X: Any, *beside: Any) -> tuple[Any, ...]:
+        """`Reader.opened`, for a fitted model."""
+        if as_files(X) is None:
+            return X, *beside
+        model = fitted_record(self)
+        return self._reader(model.schema).opened(X, *beside, classes=model.classes)
 
     def _gathered(self, values: Any, rows: np.ndarray | None = None) -> Any:
         """A user's array on the host or, with `rows`, those of its rows in its own form."""

@@ -27,6 +27,7 @@ class Classifier(ClassifierMixin, Predictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose labels are all predicted right."""
+        X, y, sample_weight = self._opened(X, y, sample_weight)
         return self._score(y, self.predict(X), sample_weight)
 
     def _score(self, y: Any, predicted: Any, sample_weight: Any) -> float:
@@ -47,6 +48,7 @@ class Regressor(RegressorMixin, Predictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², which is the share of the variance of `y` that the predictions explain."""
+        X, y, sample_weight = self._opened(X, y, sample_weight)
         return self._score(y, self.predict(X), sample_weight)
 
     def _score(self, y: Any, predicted: Any, sample_weight: Any) -> float:
