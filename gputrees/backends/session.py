@@ -181,12 +181,12 @@ class GrownTree(NamedTuple):
     #: that goes to the other side from the missing values. Void for other nodes.
     sets: np.ndarray
 
-    def holders(self) -> np.ndarray:
+    def nearest_kept(self) -> np.ndarray:
         """For each node, itself; or the leaf above it, if it was made ahead and then not needed."""
-        holder, parent = np.arange(len(self.nodes)), self.nodes["parent"]
+        kept, parent = np.arange(len(self.nodes)), self.nodes["parent"]
         for node in np.flatnonzero(self.nodes["is_split"][parent] == 0):
-            holder[node] = holder[parent[node]]
-        return holder
+            kept[node] = kept[parent[node]]
+        return kept
 
 
 class GrowthSchedule(NamedTuple):

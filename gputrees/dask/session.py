@@ -43,7 +43,7 @@ from gputrees.model.forest import Forest, concatenate
 _WIDEST_BATCH = 256
 _HISTOGRAM_COPIES = 3  # a shard's answer, the worker's sum, and that on its way out
 _MOST_ANSWER_BYTES = 2**26
-_CLIENT_SHARE = 4  # the client's histograms take one part in this many of its free memory
+_CLIENT_DIVISOR = 4  # the client's histograms take one part in this many of its free memory
 _SUMMED_COPIES = 4  # of a run of rows and their sums, as earlier trees are added up
 
 
@@ -68,10 +68,8 @@ class ClusterSession:
         self._finished: list[tuple[GrownTree, np.ndarray]] = []  # each with its outputs
         pool.tell(_catch_up, views, earlier, [])
 
-        most_leaves, n_bytes = (
-            params.most_leaves(len(pool.table)),
-            free_host_bytes() // _CLIENT_SHARE,
-        )
+        most_leaves = params.most_leaves(len(pool.table))
+        n_bytes = free_host_bytes() // _CLIENT_DIVISOR
         schedule = GrowthSchedule.within(n_bytes, bins, most_leaves, _WIDEST_BATCH)
         params = params.for_growth
         self._pace = params, schedule, select_scan(pool.resources.backend, bins, params)

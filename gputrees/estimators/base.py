@@ -53,11 +53,10 @@ class Estimator(BaseEstimator):
     def _reader(self, schema: Schema | None = None) -> Reader:
         """What reads the arguments of `fit`, by an earlier fit's schema if there is one."""
         marks = getattr(self._base(), "categorical_features", None)
+        marks = None if isinstance(marks, str) else marks  # "from_dtype" adds none
         return Reader(
             owner=type(self).__name__,
-            categorical_features=None
-            if isinstance(marks, str)
-            else marks,  # "from_dtype" adds none
+            categorical_features=marks,
             schema=schema,
             of_classes=is_classifier(self),
             takes_many_outputs=get_tags(self).target_tags.multi_output,

@@ -67,8 +67,8 @@ def _shapley_values(backend: Backend, model: Model, table: Table) -> Array:
         parts = [sum(backend.shap(run, block) for run in runs) for runs in groups]
         return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
-    row_cells = len(table.schema) * len(groups) * groups[0][0].width
-    return map_rows(backend, table, explain, 8 * row_cells, dense=True)
+    row_items = len(table.schema) * len(groups) * groups[0][0].width
+    return map_rows(backend, table, explain, 8 * row_items, dense=True)
 
 
 def _placed_branches(backend: Backend, model: Model) -> list[list[Branches]]:

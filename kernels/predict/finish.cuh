@@ -9,11 +9,11 @@ constexpr int SOFTMAX_LINK = 2;
 
 // (n_rows, n_columns) in C order.
 struct Scores {
-  double* cells;
+  double* items;
   i64 n_rows;
   int n_columns;
 
-  DEVICE double* row(i64 number) const { return cells + number * n_columns; }
+  DEVICE double* row(i64 number) const { return items + number * n_columns; }
 
   // The first column that has a row's highest score.
   DEVICE int best_column(i64 number) const {
@@ -26,12 +26,12 @@ struct Scores {
   }
 };
 
-// Turn sums into scores in place, a thread to a cell.
+// Turn sums into scores in place, a thread to a sum.
 //   base  (n_columns,), or null for zeros
 KERNEL void scale_sums(Scores sums, double divisor, const double* base) {
-  for (i64 cell = grid_thread(); cell < sums.n_rows * sums.n_columns; cell += grid_threads()) {
-    const double score = sums.cells[cell] / divisor;
-    sums.cells[cell] = base ? score + base[cell % sums.n_columns] : score;
+  for (i64 item = grid_thread(); item < sums.n_rows * sums.n_columns; item += grid_threads()) {
+    const double score = sums.items[item] / divisor;
+    sums.items[item] = base ? score + base[item % sums.n_columns] : score;
   }
 }
 

@@ -30,12 +30,12 @@ def cross_validate(
 ) -> list[Score]:
     """The folds' mean score before the first round, and after each up to the best.
 
-    It is empty if the table is too small to judge. Each fold is boosted as a fit of its own.
+    It is empty if the table is too small. Each fold is boosted as a fit of its own.
     """
     checks.check_targets(dataset, objective)
     rows = dataset.take()
     folds = start.fold_numbers(rows.shard, rows.n_classes, N_FOLDS, params.seed)
-    if not _can_judge(rows, folds, params, make_watch()):
+    if not _can_score(rows, folds, params, make_watch()):
         return []
     curves: list[Iterable[tuple[Score, float]]] = [
         _curve(rows, folds == fold, objective, params, make_watch()) for fold in range(N_FOLDS)
@@ -51,7 +51,7 @@ def cross_validate(
     return means[: best_round(means) + 1]
 
 
-def _can_judge(rows: LocalDataset, folds: np.ndarray, params: BoosterParams, watch: Watch) -> bool:
+def _can_score(rows: LocalDataset, folds: np.ndarray, params: BoosterParams, watch: Watch) -> bool:
     if (folds >= 0).sum() <= N_FOLDS * max(_LEAST_FOLD_ROWS, 2 * params.min_leaf_rows):
         return False
     if LOSS in watch.kinds or not rows.classes:

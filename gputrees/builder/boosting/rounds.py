@@ -140,7 +140,7 @@ def _round_in_steps(
             steps = _leaf_quantiles(shards, params, grown, tree, tree % params.n_groups)
         trees.append(grown)
         outputs.append(steps * params.learning_rate)
-        session.add(tree, outputs[-1][grown.holders()])
+        session.add(tree, outputs[-1][grown.nearest_kept()])
     return trees, outputs
 
 
@@ -149,7 +149,7 @@ def _leaf_quantiles(
 ) -> np.ndarray:
     """float64 (nodes,): for each leaf, the weighted quantile of its rows' residuals."""
     nodes, scale, _ = grown
-    leaves, leaf_of_node = np.unique(grown.holders()[nodes["child"] == 0], return_inverse=True)
+    leaves, leaf_of_node = np.unique(grown.nearest_kept()[nodes["child"] == 0], return_inverse=True)
     groups = np.zeros(len(nodes), np.int32)
     groups[nodes["child"] == 0] = leaf_of_node
     source = _residuals, params, tree, output, groups

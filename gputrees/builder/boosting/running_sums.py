@@ -15,7 +15,7 @@ from gputrees.prediction.blocks import row_blocks
 from gputrees.prediction.leaves import find_leaves
 
 _LEAF_BYTES = 32  # a row's leaf in one tree, its index and its value
-_BLOCK_SHARE = 16  # a block of watched rows takes one part in this many of a `memory_limit`
+_BLOCK_DIVISOR = 16  # a block of watched rows takes one part in this many of a `memory_limit`
 
 
 def start_sums(shard: Shard, n_scores: int) -> None:
@@ -58,7 +58,7 @@ def add_rounds(
 
 def block_bytes(usual: int, limit: float | None) -> int:
     """The memory for a step on watched rows, given the backend's own and the `memory_limit`."""
-    return usual if limit is None else max(min(usual, int(limit // _BLOCK_SHARE)), 1)
+    return usual if limit is None else max(min(usual, int(limit // _BLOCK_DIVISOR)), 1)
 
 
 class Checkpoint:

@@ -26,11 +26,8 @@ def open_session(
     shard: Shard, views: Views, params: BoosterParams, earlier: Forest | None, limit: float | None
 ) -> Session:
     """See `Dataset.open_session`. `limit` is the user's `memory_limit`."""
-    backend, table, counted = (
-        shard.backend,
-        shard.recoded(views.for_training),
-        shard.examples.counted,
-    )
+    backend, counted = shard.backend, shard.examples.counted
+    table = shard.recoded(views.for_training)
     with backend.device_lock():
         budget = binning.reserve_table(Budget.of(backend, limit), table, params.max_bins)
         if not table.stays_sparse:  # refuses a hopeless fit before the sort

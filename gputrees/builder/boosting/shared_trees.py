@@ -35,7 +35,7 @@ def grow_shared_tree(
     units = np.ldexp(units, -params.extra_bits)
     by_node = total(shards, _sum_by_node, tree, 1.0 / units, len(grown.nodes)).transpose(2, 0, 1)
     by_leaf = np.zeros_like(by_node)
-    np.add.at(by_leaf, grown.holders(), by_node)
+    np.add.at(by_leaf, grown.nearest_kept(), by_node)
     return grown, _newton_steps(by_leaf * units, params)
 
 

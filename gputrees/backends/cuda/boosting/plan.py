@@ -88,25 +88,18 @@ def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, params: BoosterParams
     n_runs = min(len(bins.searched), tuning.scan_runs)
     word_bytes = 8 * params.interactions.shape[1]
     node_bytes = 2 * records.ROUTE.itemsize + records.SEARCH_BYTES + 20 + word_bytes
+    row_bytes = _ROW_BYTES + params.gradient_bytes + 8 * len(params.base)
+    row_bytes += _WIDE_BYTES * bool(params.extra_bits)
+    refits = params.objective.quantile is not None
     return (
-        n_rows
-        * (
-            _ROW_BYTES
-            + params.gradient_bytes
-            + 8 * len(params.base)
-            + _WIDE_BYTES * bool(params.extra_bits)
-        )
+        n_rows * row_bytes
         + len(bins.upper) * _BIN_BYTES
         + len(bins.counts) * (_FEATURE_BYTES + word_bytes)
         + most_nodes * node_bytes
         + _tree_bytes(most_nodes, bins)
         + _sorter_bytes(bins)
         + _LEAST_HISTOGRAMS * _slot_bytes(bins, n_runs)
-        + (
-            _refit_bytes(most_splits + 1, most_nodes)
-            if (params.objective.quantile is not None)
-            else 0
-        )
+        + refits * _refit_bytes(most_splits + 1, most_nodes)
         + _ROUNDING_BYTES
     )
 

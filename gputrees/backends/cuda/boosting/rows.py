@@ -161,10 +161,8 @@ class CudaRows:
 def sum_losses(device: Device, examples: Examples, params: BoosterParams, sums: Array) -> Array:
     """See `Backend.sum_losses`."""
     exact_sums = device.xp.zeros((len(sums), 2, BUCKETS), np.int64)
-    structs = (
-        _rows_struct(device, None, examples, params, sums),
-        records.params_struct(device, params),
-    )
+    rows = _rows_struct(device, None, examples, params, sums)
+    structs = rows, records.params_struct(device, params)
     blocks = min(groups_of(len(examples), device.tuning.threads), resident_blocks(device))
     device.kernels("boost").prepare("sum_stage_losses", blocks, *structs, len(sums), exact_sums)()
     return exact_sums

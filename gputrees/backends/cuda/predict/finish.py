@@ -53,4 +53,4 @@ def _best_classes(device: Device, model: Model, scores: Array) -> Array:
 
 
 def _matrix(array: Array) -> Struct:
-    return Struct(cells=array, n_rows=Int64(len(array)), n_columns=array.shape[1])
+    return Struct(items=array, n_rows=Int64(len(array)), n_columns=array.shape[1])

@@ -19,7 +19,7 @@ from gputrees.backends.numba.boosting.state import (
     Cells,
     Job,
     Node,
-    Places,
+    RowSets,
     Scale,
     Scores,
     Scratch,
@@ -48,12 +48,12 @@ _NO_SLOT = -1
 _NODE_BYTES = NODE.itemsize
 
 
-class _Grove(NamedTuple):
+class _ThreadState(NamedTuple):
     """All that a thread works with."""
 
     team: Team
     scores: Scores
-    places: Places
+    row_sets: RowSets
     cells: Cells
     search: Search
     job: Job
@@ -64,54 +64,54 @@ class _Grove(NamedTuple):
 def boost(
     team: Team,
     scores: Scores,
-    places: Places,
+    row_sets: RowSets,
     cells: Cells,
     search: Search,
     job: Job,
     scratch: Scratch,
 ) -> None:
     """One thread's part in a job."""
-    grove = pointers(_Grove(team, scores, places, cells, search, job, scratch))
+    state = pointers(_ThreadState(team, scores, row_sets, cells, search, job, scratch))
     for index in range(job.n_trees):
-        scale = _choose_scale(grove, job.first_tree + index)
-        _init_root(grove, index, scale)
-        n_nodes = _grow(grove, scale)
-        _finish(grove, index, n_nodes, scale)
+        scale = _choose_scale(state, job.first_tree + index)
+        _init_root(state, index, scale)
+        n_nodes = _grow(state, scale)
+        _finish(state, index, n_nodes, scale)
 
 
 @inlined
-def _choose_scale(grove: _Grove, tree: int) -> tuple[float, float]:
-    team, largest = grove.team, grove.job.largest
-    gradient, hessian = grove.job.bounds
+def _choose_scale(state: _ThreadState, tree: int) -> tuple[float, float]:
+    team, largest = state.team, state.job.largest
+    gradient, hessian = state.job.bounds
     if gradient == 0.0:
-        for chunk in own_chunks(team, grove.scratch.thread):
+        for chunk in own_chunks(team, state.scratch.thread):
             run = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
-            found = derive.largest_derivatives(grove.scores, tree, run[0], run[1])
+            found = derive.largest_derivatives(state.scores, tree, run[0], run[1])
             largest[2 * chunk], largest[2 * chunk + 1] = found
         barrier(team)
         for chunk in range(team.n_chunks):
             gradient = max(gradient, largest[2 * chunk])
             hessian = max(hessian, largest[2 * chunk + 1])
-    extra_bits = grove.scores.extra_bits
+    extra_bits = state.scores.extra_bits
     gradient_unit = newton.unit_for(gradient, newton.GRADIENT_BITS + extra_bits)
     return gradient_unit, newton.unit_for(hessian, newton.HESSIAN_BITS + extra_bits)
 
 
 @inlined
-def _init_root(grove: _Grove, index: int, scale: Scale) -> None:
-    team, tree = grove.team, grove.job.first_tree + index
-    sums = advance(grove.job.root_sums, index * team.n_chunks * N_ROOT_SUMS)
-    for chunk in own_chunks(team, grove.scratch.thread):
+def _init_root(state: _ThreadState, index: int, scale: Scale) -> None:
+    team, tree = state.team, state.job.first_tree + index
+    sums = advance(state.job.root_sums, index * team.n_chunks * N_ROOT_SUMS)
+    for chunk in own_chunks(team, state.scratch.thread):
         run = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
         own = advance(sums, chunk * N_ROOT_SUMS)
-        derive.quantise(grove.scores, tree, scale, run[0], run[1], own)
-        rows.gather_at_root(team, grove.places, chunk)
+        derive.quantise(state.scores, tree, scale, run[0], run[1], own)
+        rows.gather_at_root(team, state.row_sets, chunk)
     barrier(team)
-    for feature in range(grove.job.n_drawable):
-        grove.scratch.is_drawn[feature] = grove.job.drawn[index * grove.job.n_drawable + feature]
-    root = _new_node(grove.scratch, 0)
-    root.key = derive.tree_key(grove.scores, tree)
-    root.high = grove.search.largest_step * (scale[1] / scale[0])
+    for feature in range(state.job.n_drawable):
+        state.scratch.is_drawn[feature] = state.job.drawn[index * state.job.n_drawable + feature]
+    root = _new_node(state.scratch, 0)
+    root.key = derive.tree_key(state.scores, tree)
+    root.high = state.search.largest_step * (scale[1] / scale[0])
     root.low = -root.high
     squares = 0
     for chunk in range(team.n_chunks):
@@ -120,38 +120,38 @@ def _init_root(grove: _Grove, index: int, scale: Scale) -> None:
         root.rows += sums[chunk * N_ROOT_SUMS + ROWS]
         squares += sums[chunk * N_ROOT_SUMS + SQUARES]
     if root.rows:
-        factor = newton.squared_scale(grove.scores.extra_bits)
+        factor = newton.squared_scale(state.scores.extra_bits)
         root.charge = newton.level_charge(float(squares), float(root.hessian), factor)
-        _set_value(root, grove.search, scale)
+        _set_value(root, state.search, scale)
 
 
 @inlined
-def _grow(grove: _Grove, scale: Scale) -> int:
+def _grow(state: _ThreadState, scale: Scale) -> int:
     """Grow the tree from its root. Returns the number of its nodes."""
-    search, scratch = grove.search, grove.scratch
+    search, scratch = state.search, state.scratch
     for slot in range(search.n_slots):
         scratch.free_slots[slot] = search.n_slots - 1 - slot
     n_free, n_waiting, n_nodes = search.n_slots, 0, 1
     smaller = larger = node_at(scratch.nodes, 0)  # the newest leaves: at first, the root alone
     parent_slot = _NO_SLOT
-    while n_nodes < grove.places.capacity:
+    while n_nodes < state.row_sets.capacity:
         scratch.slot_of[larger.number] = parent_slot
         if _may_split(search, larger):
             n_free -= 1
             scratch.slot_of[smaller.number] = scratch.free_slots[n_free]
-            _search(grove, smaller, larger, parent_slot != _NO_SLOT, scale)
+            _search(state, smaller, larger, parent_slot != _NO_SLOT, scale)
             if parent_slot == _NO_SLOT and n_nodes > 1:
                 n_free -= 1
                 scratch.slot_of[larger.number] = scratch.free_slots[n_free]
-                _search(grove, larger, larger, False, scale)
+                _search(state, larger, larger, False, scale)
         n_free, n_waiting = _put_by(scratch, larger, n_free, n_waiting)
         if n_nodes > 1:
             n_free, n_waiting = _put_by(scratch, smaller, n_free, n_waiting)
         if not n_waiting:
             break
 
-        parent = _take_next(scratch, n_waiting, grove.job.is_best_first)
-        left, right = _split(grove, parent, n_nodes, scale)
+        parent = _take_next(scratch, n_waiting, state.job.is_best_first)
+        left, right = _split(state, parent, n_nodes, scale)
         smaller, larger = (left, right) if left.rows <= right.rows else (right, left)
         parent_slot = scratch.slot_of[parent.number]
         n_waiting, n_nodes = n_waiting - 1, n_nodes + 2
@@ -190,20 +190,20 @@ def _take_next(scratch: Scratch, n_waiting: int, is_best_first: bool) -> Node:
 
 
 @subroutine
-def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, scale: Scale) -> None:
+def _search(state: _ThreadState, node: Node, sibling: Node, subtracts: bool, scale: Scale) -> None:
     """Count a leaf and find its split; and its sibling's, if that holds their parent's slot."""
-    team, cells, search, scratch = grove.team, grove.cells, grove.search, grove.scratch
+    team, cells, search, scratch = state.team, state.cells, state.search, state.scratch
     for chunk in own_chunks(team, scratch.thread):
-        rows.build_histogram(cells, grove.places, grove.scores, chunk, node.number)
+        rows.build_histogram(cells, state.row_sets, state.scores, chunk, node.number)
     if not barrier(team):
         return
     features = team.feature_starts[scratch.thread], team.feature_starts[scratch.thread + 1]
     parent_slot = scratch.slot_of[sibling.number] if subtracts else _NO_SLOT
-    _merge(grove, features, scratch.slot_of[node.number], parent_slot)
+    _merge(state, features, scratch.slot_of[node.number], parent_slot)
     for side in range(1 + subtracts):
         leaf = sibling if side else node
         index = 2 * scratch.thread + side
-        best, words = node_at(grove.job.proposals, index), _proposed_set(grove, index)
+        best, words = node_at(state.job.proposals, index), _proposed_set(state, index)
         best.gain = 0.0
         if _may_split(search, leaf):
             slot = np.int64(scratch.slot_of[leaf.number])
@@ -213,25 +213,25 @@ def _search(grove: _Grove, node: Node, sibling: Node, subtracts: bool, scale: Sc
     min_gain = newton.gain_in_units(search.min_gain, scale[GRADIENT], scale[HESSIAN])
     for side in range(1 + subtracts):
         for index in range(side, 2 * team.size, 2):
-            best, words = node_at(grove.job.proposals, index), _proposed_set(grove, index)
+            best, words = node_at(state.job.proposals, index), _proposed_set(state, index)
             if best.gain > min_gain:
                 adopt(cells, scratch, sibling if side else node, best, words)
 
 
 @inlined
-def _proposed_set(grove: _Grove, index: int) -> Pointer:
-    return advance(grove.job.proposed_sets, index * grove.cells.set_words)
+def _proposed_set(state: _ThreadState, index: int) -> Pointer:
+    return advance(state.job.proposed_sets, index * state.cells.set_words)
 
 
 @inlined
-def _merge(grove: _Grove, features: tuple[int, int], slot: int, parent_slot: int) -> None:
+def _merge(state: _ThreadState, features: tuple[int, int], slot: int, parent_slot: int) -> None:
     """Fill a slot from the chunks' tables, and take the same from the parent's, if it has one."""
-    cells, search = grove.cells, grove.search
-    own = histogram_in(search, slot, grove.scratch.thread)
-    parent = histogram_in(search, parent_slot, grove.scratch.thread)
+    cells, search = state.cells, state.search
+    own = histogram_in(search, slot, state.scratch.thread)
+    parent = histogram_in(search, parent_slot, state.scratch.thread)
     gradient = hessian = n_rows = lanes.repeated(0, own)
     for start in range(cells.bin_starts[features[0]], cells.bin_starts[features[1]], WIDTH):
-        merged = rows.merged_bins(cells, grove.team.n_chunks, start)
+        merged = rows.merged_bins(cells, state.team.n_chunks, start)
         gradient = lanes.running_sum(merged[GRADIENT], gradient)
         hessian = lanes.running_sum(merged[HESSIAN], hessian)
         n_rows = lanes.running_sum(merged[ROWS], n_rows)
@@ -260,10 +260,10 @@ def adopt(cells: Cells, scratch: Scratch, node: Node, proposal: Node, words: Poi
 
 
 @inlined
-def _split(grove: _Grove, parent: Node, child: int, scale: Scale) -> tuple[Node, Node]:
+def _split(state: _ThreadState, parent: Node, child: int, scale: Scale) -> tuple[Node, Node]:
     """Give a leaf its two children, and send this thread's rows to them."""
     parent.child, parent.is_split = child, True
-    left, right = _new_node(grove.scratch, child), _new_node(grove.scratch, child + 1)
+    left, right = _new_node(state.scratch, child), _new_node(state.scratch, child + 1)
     left.gradient, right.gradient = parent.left_gradient, parent.gradient - parent.left_gradient
     left.hessian, right.hessian = parent.left_hessian, parent.hessian - parent.left_hessian
     left.rows, right.rows = parent.left_rows, parent.rows - parent.left_rows
@@ -272,14 +272,14 @@ def _split(grove: _Grove, parent: Node, child: int, scale: Scale) -> tuple[Node,
         node.key = hashing.draw(parent.key, hashing.CHILD + np.uint64(side))
         node.parent, node.depth = parent.number, parent.depth + 1
         node.low, node.high, node.charge = parent.low, parent.high, parent.charge
-        _set_value(node, grove.search, scale)
-    direction = grove.search.monotonic[parent.feature]
+        _set_value(node, state.search, scale)
+    direction = state.search.monotonic[parent.feature]
     if direction:
         lesser, greater = (left, right) if direction > 0 else (right, left)
         lesser.high = greater.low = (left.value + right.value) * 0.5
-    words = advance(grove.scratch.sets, parent.number * grove.cells.set_words)
-    for chunk in own_chunks(grove.team, grove.scratch.thread):
-        rows.partition(grove.cells, grove.places, chunk, parent, words)
+    words = advance(state.scratch.sets, parent.number * state.cells.set_words)
+    for chunk in own_chunks(state.team, state.scratch.thread):
+        rows.partition(state.cells, state.row_sets, chunk, parent, words)
     return left, right
 
 
@@ -301,20 +301,17 @@ def _set_value(node: Node, search: Search, scale: Scale) -> None:
 
 
 @inlined
-def _finish(grove: _Grove, index: int, n_nodes: int, scale: Scale) -> None:
+def _finish(state: _ThreadState, index: int, n_nodes: int, scale: Scale) -> None:
     """Hand a tree out, add it to this thread's sums, and sum their losses if a round is over."""
-    team, scores, job, scratch = grove.team, grove.scores, grove.job, grove.scratch
+    team, scores, job, scratch = state.team, state.scores, state.job, state.scratch
     if scratch.thread == 0:
-        job.sizes[index], job.scale[2 * index], job.scale[2 * index + 1] = (
-            n_nodes,
-            scale[0],
-            scale[1],
-        )
-        out = advance(job.nodes, index * grove.places.capacity * _NODE_BYTES)
+        job.sizes[index] = n_nodes
+        job.scale[2 * index], job.scale[2 * index + 1] = scale
+        out = advance(job.nodes, index * state.row_sets.capacity * _NODE_BYTES)
         for byte in range(n_nodes * _NODE_BYTES):
             out[byte] = scratch.nodes[byte]
-        sets = advance(job.sets, index * grove.places.capacity * grove.cells.set_words)
-        for word in range(n_nodes * grove.cells.set_words):
+        sets = advance(job.sets, index * state.row_sets.capacity * state.cells.set_words)
+        for word in range(n_nodes * state.cells.set_words):
             sets[word] = scratch.sets[word]
     n_rounds, group = divmod(index, scores.n_groups)
     sums = advance(scores.raw_predictions, group * scores.n_rows)
@@ -324,7 +321,7 @@ def _finish(grove: _Grove, index: int, n_nodes: int, scale: Scale) -> None:
             output = (
                 node_at(scratch.nodes, number).value * (scale[0] / scale[1]) * job.learning_rate
             )
-            rows.add_output(grove.places, chunk, number, output, sums)
+            rows.add_output(state.row_sets, chunk, number, output, sums)
         if job.with_losses and group == scores.n_groups - 1:
             run = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
             derive.sum_losses(scores, run[0], run[1], exact_sums)

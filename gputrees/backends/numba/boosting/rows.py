@@ -6,7 +6,7 @@ import numpy as np
 
 from gputrees.backends.numba.boosting import sparse
 from gputrees.backends.numba.boosting.intrinsics import add_pair, load_pairs
-from gputrees.backends.numba.boosting.state import ROW_BITS, Cells, Node, Places, Scores, Team
+from gputrees.backends.numba.boosting.state import ROW_BITS, Cells, Node, RowSets, Scores, Team
 from gputrees.backends.numba.compiler import Pointer, advance, inlined, prefetch, subroutine
 from gputrees.data.bins import SET_WORD_BITS
 
@@ -15,47 +15,47 @@ _TILE_FEATURES = 64  # their part of a table stays in the second-level cache
 
 
 @inlined
-def run_of(places: Places, chunk: int, node: int) -> Pointer:
+def run_of(row_sets: RowSets, chunk: int, node: int) -> Pointer:
     """The two ends of a chunk's rows in a node."""
-    return advance(places.runs, 2 * (chunk * places.capacity + node))
+    return advance(row_sets.runs, 2 * (chunk * row_sets.capacity + node))
 
 
 @subroutine
-def gather_at_root(team: Team, places: Places, chunk: int) -> None:
+def gather_at_root(team: Team, row_sets: RowSets, chunk: int) -> None:
     """Put all of a chunk's rows in node 0."""
-    run = run_of(places, chunk, 0)
+    run = run_of(row_sets, chunk, 0)
     run[0], run[1] = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
     for row in range(team.chunk_starts[chunk], team.chunk_starts[chunk + 1]):
-        places.order[row] = row
+        row_sets.order[row] = row
 
 
 @subroutine
-def partition(cells: Cells, places: Places, chunk: int, parent: Node, words: Pointer) -> None:
+def partition(cells: Cells, row_sets: RowSets, chunk: int, parent: Node, words: Pointer) -> None:
     """Send a chunk's rows in a leaf to its children, keeping their order. `words` is its set."""
-    run = run_of(places, chunk, parent.number)
+    run = run_of(row_sets, chunk, parent.number)
     start, end = np.int64(run[0]), np.int64(run[1])
-    rows = advance(places.order, start)
+    rows = advance(row_sets.order, start)
     column = _column_of(cells, cells.sparse, np.int64(parent.feature), rows, end - start)
     left, right = start, start
     if cells.categorical[parent.feature]:
         missing_left = np.int64(parent.missing_left)
         for index in range(start, end):
-            row = places.order[index]
+            row = row_sets.order[index]
             cell = np.int64(column[row * cells.row_step])
             is_in_set = np.int64(words[cell // SET_WORD_BITS]) >> cell % SET_WORD_BITS & 1
             is_left = is_in_set ^ missing_left
-            left, right = _send(places, row, is_left, left, right)
+            left, right = _send(row_sets, row, is_left, left, right)
     else:
         # Less one, the missing bin wraps round to the far right.
         shift = np.uint64(1 - parent.missing_left)
         limit = np.uint64(parent.cut) - shift
         for index in range(start, end):
-            row = places.order[index]
+            row = row_sets.order[index]
             is_left = np.int64(np.uint64(column[row * cells.row_step]) - shift <= limit)
-            left, right = _send(places, row, is_left, left, right)
+            left, right = _send(row_sets, row, is_left, left, right)
     for index in range(end - left):
-        places.order[left + index] = places.spare[start + index]
-    children = run_of(places, chunk, parent.child)
+        row_sets.order[left + index] = row_sets.spare[start + index]
+    children = run_of(row_sets, chunk, parent.child)
     children[0], children[1], children[2], children[3] = start, left, left, end
     run[1] = start
 
@@ -69,51 +69,51 @@ def _column_of(cells: Cells, stored: Any, feature: int, rows: Pointer, n_rows: i
 
 
 @inlined
-def _send(places: Places, row: int, is_left: int, left: int, right: int) -> tuple[int, int]:
+def _send(row_sets: RowSets, row: int, is_left: int, left: int, right: int) -> tuple[int, int]:
     """Write a row to both sides and keep one, which takes no branch."""
-    places.order[left] = places.spare[right] = row
+    row_sets.order[left] = row_sets.spare[right] = row
     return left + is_left, right + 1 - is_left
 
 
 @subroutine
-def build_histogram(cells: Cells, places: Places, scores: Scores, chunk: int, node: int) -> None:
+def build_histogram(cells: Cells, row_sets: RowSets, scores: Scores, chunk: int, node: int) -> None:
     """Fill a chunk's table from its rows in a leaf."""
     table = advance(cells.tables, chunk * cells.table_size)
     for word in range(cells.table_size):
         table[word] = 0
-    run = run_of(places, chunk, node)
+    run = run_of(row_sets, chunk, node)
     start, end = np.int64(run[0]), np.int64(run[1])
     if not cells.is_wide:
-        _count_run(cells, cells.sparse, places, start, end, scores.gpairs, table)
+        _count_run(cells, cells.sparse, row_sets, start, end, scores.gpairs, table)
         return
     for half in range(2):
         gpairs = advance(scores.wide_gpairs, half * 2 * scores.n_rows)
         own = advance(table, half * cells.table_size // 2)
-        _count_run(cells, cells.sparse, places, start, end, gpairs, own)
+        _count_run(cells, cells.sparse, row_sets, start, end, gpairs, own)
 
 
 @inlined
 def _count_run(
     cells: Cells,
     stored: Any,
-    places: Places,
+    row_sets: RowSets,
     start: int,
     end: int,
     gpairs: Pointer,
     table: Pointer,
 ) -> None:
     if stored is not None:
-        sparse.build_histogram(cells, advance(places.order, start), end - start, gpairs, table)
+        sparse.build_histogram(cells, advance(row_sets.order, start), end - start, gpairs, table)
         return
     for first in range(0, cells.n_features, _TILE_FEATURES):
         width = min(_TILE_FEATURES, cells.n_features - first)
         tile, starts = advance(cells.by_row, first), advance(cells.bin_starts, first)
         for index in range(start, end):
-            coming = np.int64(places.order[min(index + _AHEAD, end - 1)])
+            coming = np.int64(row_sets.order[min(index + _AHEAD, end - 1)])
             prefetch(advance(tile, coming * cells.n_features))
             prefetch(advance(tile, coming * cells.n_features + width - 1))
             prefetch(advance(gpairs, 2 * coming))
-            row = np.int64(places.order[index])
+            row = np.int64(row_sets.order[index])
             if gpairs[2 * row + 1]:
                 pair = np.int64(gpairs[2 * row]), np.int64(gpairs[2 * row + 1]) << ROW_BITS | 1
                 _count_row(table, advance(tile, row * cells.n_features), starts, width, pair)
@@ -158,8 +158,8 @@ def _merged_pairs(cells: Cells, n_chunks: int, first: int) -> tuple[Any, Any, An
 
 
 @subroutine
-def add_output(places: Places, chunk: int, node: int, output: float, sums: Pointer) -> None:
+def add_output(row_sets: RowSets, chunk: int, node: int, output: float, sums: Pointer) -> None:
     """Add a number to the sums of a chunk's rows in a node."""
-    run = run_of(places, chunk, node)
+    run = run_of(row_sets, chunk, node)
     for index in range(np.int64(run[0]), np.int64(run[1])):
-        sums[places.order[index]] += output
+        sums[row_sets.order[index]] += output

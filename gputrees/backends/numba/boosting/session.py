@@ -16,7 +16,7 @@ from gputrees.backends.numba.boosting.state import (
     N_SIGNALS,
     Cells,
     Job,
-    Places,
+    RowSets,
     Scores,
     Scratch,
     Search,
@@ -50,7 +50,7 @@ _DEPTH_FIRST_SLOTS = 34  # a waiting leaf has more rows than all those that are 
 _MOST_SLOT_BYTES = 2**30
 _ROW_BYTES = 24  # a row's gradient pairs, its two places and its normaliser
 _WIDE_BYTES = 24  # what wide gradient pairs take beyond that
-_LEVEL_BYTES = 56  # a thread's room to sort and judge one category
+_LEVEL_BYTES = 56  # a thread's room to sort and evaluate one category
 
 
 def session_bytes(
@@ -81,12 +81,12 @@ def sum_losses(
     runs = list(spans(len(examples), _SUMMED_ROWS))
     exact_sums = np.zeros((len(stages), len(runs), 2, BUCKETS), np.int64)
 
-    def exact_sum(job: tuple[int, int]) -> None:
+    def add_run(job: tuple[int, int]) -> None:
         stage, run = job
         steps.sum_losses(stages[stage], runs[run].start, runs[run].stop, exact_sums[stage, run])
 
     with Threads(min(n_threads, len(runs))) as threads:
-        threads.map(exact_sum, product(range(len(stages)), range(len(runs))))
+        threads.map(add_run, product(range(len(stages)), range(len(runs))))
     return exact_sums.sum(axis=1)
 
 
@@ -118,7 +118,7 @@ class NumbaSession:
         self._capacity = 2 * params.most_leaves(n_rows) - 1
         runs = np.empty((self._team.n_chunks, self._capacity, 2), np.int32)
         order, spare = np.empty((2, n_rows), np.int32)
-        self._places = Places(order, spare, runs, self._capacity)
+        self._row_sets = RowSets(order, spare, runs, self._capacity)
         self._scratch = [
             make_scratch(thread, bins, self._search, self._capacity)
             for thread in range(self._team.size)
@@ -144,7 +144,7 @@ class NumbaSession:
 
     def init_root(self, tree: int, scale: GradientScale) -> np.ndarray:
         sums = np.empty((self._team.n_chunks, N_ROOT_SUMS), np.int64)
-        self._step(steps.init_root, self._scores, self._places, tree, tuple(scale), sums)
+        self._step(steps.init_root, self._scores, self._row_sets, tree, tuple(scale), sums)
         self._n_nodes = 1
         return sums.sum(axis=0)
 
@@ -153,26 +153,26 @@ class NumbaSession:
         histograms = np.zeros(shape, np.int64) if onto is None else onto
         numbers = np.array(nodes, np.int64)
         self._step(
-            steps.build_histograms, self._scores, self._places, self._cells, numbers, histograms
+            steps.build_histograms, self._scores, self._row_sets, self._cells, numbers, histograms
         )
         return histograms
 
     def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
         self._n_nodes += 2 * len(parents)
-        if self._n_nodes > self._places.capacity:  # a tree on many shards outgrows this one's rows
-            runs = np.pad(self._places.runs, ((0, 0), (0, self._n_nodes), (0, 0)))
-            self._places = self._places._replace(runs=runs, capacity=runs.shape[1])
+        if self._n_nodes > self._row_sets.capacity:  # a tree on many shards outgrows this one
+            runs = np.pad(self._row_sets.runs, ((0, 0), (0, self._n_nodes), (0, 0)))
+            self._row_sets = self._row_sets._replace(runs=runs, capacity=runs.shape[1])
         records = np.array(parents, NODE).view(np.uint8)
-        self._step(steps.partition, self._places, self._cells, records, np.array(sets))
+        self._step(steps.partition, self._row_sets, self._cells, records, np.array(sets))
 
     def node_of_rows(self) -> np.ndarray:
         nodes = np.empty(len(self.examples), np.int32)
-        self._step(steps.find_nodes, self._places, self._n_nodes, nodes)
+        self._step(steps.find_nodes, self._row_sets, self._n_nodes, nodes)
         return nodes
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
         sums = self.raw_predictions[tree % len(self.raw_predictions)]
-        self._step(steps.add, self._places, np.array(outputs[: self._n_nodes]), sums)
+        self._step(steps.add, self._row_sets, np.array(outputs[: self._n_nodes]), sums)
 
     def _grow(
         self, trees: range, adds: bool, with_losses: bool
@@ -203,10 +203,10 @@ class NumbaSession:
                 (len(trees) // len(self.raw_predictions), team.size, 2, BUCKETS), np.int64
             ),
         )
-        places = self._places._replace(capacity=self._capacity)
-        shared = team, self._scores, places, self._cells, self._search, job
+        row_sets = self._row_sets._replace(capacity=self._capacity)
+        shared = team, self._scores, row_sets, self._cells, self._search, job
         self._together(lambda thread: grow.boost(*shared, self._scratch[thread]))
-        self._places, self._n_nodes = places, int(job.sizes[-1])
+        self._row_sets, self._n_nodes = row_sets, int(job.sizes[-1])
         found = zip(nodes, sets, job.sizes, job.scale.tolist(), strict=True)
         grown = [
             GrownTree(own[:n], GradientScale(*scale), words[:n]) for own, words, n, scale in found

@@ -29,7 +29,7 @@ _SPINS = 2**14  # some microseconds; a longer wait means that a thread may have 
 
 
 class Team(NamedTuple):
-    """The threads of a kernel."""
+    """The threads that run a kernel together, which OpenMP calls a team."""
 
     size: int
     signals: Pointer  #: int64 (N_SIGNALS,)
@@ -67,8 +67,8 @@ class Scores(NamedTuple):
     has_sets: bool
 
 
-class Places(NamedTuple):
-    """Where each row is in the growing tree."""
+class RowSets(NamedTuple):
+    """The rows of each node of the growing tree, as in XGBoost's `RowSetCollection`."""
 
     order: Pointer  #: int32 (rows,): each chunk's rows, leaf by leaf, ascending within a leaf
     spare: Pointer  #: int32 (rows,)

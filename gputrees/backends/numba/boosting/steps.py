@@ -5,7 +5,7 @@ import numpy as np
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting import derive, rows
 from gputrees.backends.numba.boosting.intrinsics import node_at
-from gputrees.backends.numba.boosting.state import Cells, Places, Scores, Team, barrier, own_chunks
+from gputrees.backends.numba.boosting.state import Cells, RowSets, Scores, Team, barrier, own_chunks
 from gputrees.backends.numba.compiler import advance, kernel, on_stack, pointers
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.session import N_SUMS
@@ -28,7 +28,7 @@ def init_root(
     thread: int,
     team: Team,
     scores: Scores,
-    places: Places,
+    row_sets: RowSets,
     tree: int,
     scale: tuple[float, float],
     out: np.ndarray,
@@ -37,7 +37,7 @@ def init_root(
     for chunk in own_chunks(team, thread):
         start, end = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
         derive.quantise(pointers(scores), tree, scale, start, end, pointers(out[chunk]))
-        rows.gather_at_root(pointers(team), pointers(places), chunk)
+        rows.gather_at_root(pointers(team), pointers(row_sets), chunk)
 
 
 @kernel
@@ -45,7 +45,7 @@ def build_histograms(
     thread: int,
     team: Team,
     scores: Scores,
-    places: Places,
+    row_sets: RowSets,
     cells: Cells,
     nodes: np.ndarray,
     out: np.ndarray,
@@ -57,7 +57,7 @@ def build_histograms(
     for index in range(len(nodes)):
         for chunk in own_chunks(team, thread):
             rows.build_histogram(
-                pointers(cells), pointers(places), pointers(scores), chunk, nodes[index]
+                pointers(cells), pointers(row_sets), pointers(scores), chunk, nodes[index]
             )
         barrier(pointers(team))
         for start in range(first, end, WIDTH):
@@ -72,33 +72,33 @@ def build_histograms(
 
 @kernel
 def partition(
-    thread: int, team: Team, places: Places, cells: Cells, parents: np.ndarray, sets: np.ndarray
+    thread: int, team: Team, row_sets: RowSets, cells: Cells, parents: np.ndarray, sets: np.ndarray
 ) -> None:
     """`parents` is the records' bytes."""
     for chunk in own_chunks(team, thread):
         for index in range(len(sets)):
             parent = node_at(pointers(parents), index)
             words = advance(pointers(sets), index * cells.set_words)
-            rows.partition(pointers(cells), pointers(places), chunk, parent, words)
+            rows.partition(pointers(cells), pointers(row_sets), chunk, parent, words)
 
 
 @kernel
-def find_nodes(thread: int, team: Team, places: Places, n_nodes: int, out: np.ndarray) -> None:
+def find_nodes(thread: int, team: Team, row_sets: RowSets, n_nodes: int, out: np.ndarray) -> None:
     """`out` is int32 (rows,)."""
-    order = pointers(places.order)
+    order = pointers(row_sets.order)
     for chunk in own_chunks(team, thread):
         for node in range(n_nodes):
-            run = rows.run_of(pointers(places), chunk, node)
+            run = rows.run_of(pointers(row_sets), chunk, node)
             for index in range(run[0], run[1]):
                 pointers(out)[order[index]] = node
 
 
 @kernel
-def add(thread: int, team: Team, places: Places, outputs: np.ndarray, sums: np.ndarray) -> None:
+def add(thread: int, team: Team, row_sets: RowSets, outputs: np.ndarray, sums: np.ndarray) -> None:
     """`sums` is those of one group."""
     for chunk in own_chunks(team, thread):
         for node in range(len(outputs)):
-            rows.add_output(pointers(places), chunk, node, outputs[node], pointers(sums))
+            rows.add_output(pointers(row_sets), chunk, node, outputs[node], pointers(sums))
 
 
 @kernel

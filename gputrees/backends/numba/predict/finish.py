@@ -51,14 +51,14 @@ def _softmax(scores: np.ndarray, temperature: float, out: np.ndarray) -> None:
 @kernel
 def _exponentiate(values: np.ndarray) -> None:
     """In place, through a buffer that lets the last few fill a vector too."""
-    cells, held = pointers(values), on_stack(WIDTH, np.float64)
+    items, held = pointers(values), on_stack(WIDTH, np.float64)
     lanes.store(held, 0, 0.0)
     for first in range(0, values.size, WIDTH):
         if first + WIDTH <= values.size:
-            lanes.store(cells, first, exp(lanes.load(cells, first)))
+            lanes.store(items, first, exp(lanes.load(items, first)))
             continue
-        for cell in range(first, values.size):
-            held[cell - first] = cells[cell]
+        for item in range(first, values.size):
+            held[item - first] = items[item]
         lanes.store(held, 0, exp(lanes.load(held, 0)))
-        for cell in range(first, values.size):
-            cells[cell] = held[cell - first]
+        for item in range(first, values.size):
+            items[item] = held[item - first]

@@ -47,7 +47,7 @@ def boost_in_steps(session: Boosts, rounds: range, params: BoosterParams) -> lis
     trees = []
     for tree in range(rounds.start * len(params.base), rounds.stop * len(params.base)):
         trees.append(grown := session.grow(tree))
-        values = grown.nodes["value"][grown.holders()]
+        values = grown.nodes["value"][grown.nearest_kept()]
         session.add(tree, grown.scale.outputs(values, params.learning_rate))
     return trees
 
