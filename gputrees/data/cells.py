@@ -23,6 +23,8 @@ def encode_cells(cells: Sequence[Any], column: Column) -> Sequence[float] | None
     """A column's cells as numbers, or None if any of them is unusual."""
     if column.is_empty:
         return [math.nan] * len(cells)
+    if column.holds_codes or column.missing_range:
+        return None
     if column.is_plain:
         if _FLOATS.issuperset(map(type, cells)):
             return cells

@@ -19,6 +19,7 @@ from gputrees.data.levels import Levels, as_number, expected_share, text_levels
 
 Kind = Literal["number", "text", "date", "duration"]
 
+OTHER_CODE = -1
 _EXACT_INTEGERS = 2**53  # float64 tells neighbouring integers apart up to here
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys("biuf", "number"),
@@ -80,6 +81,11 @@ class Column:
     new_share: float = field(default=0.0, compare=False)
     #: For an isolation forest: a new category has the code after the last, and is not missing.
     keeps_new: bool = False
+    #: For a converted model: the column holds whole numbers that another library took as codes.
+    #: The first category is `OTHER_CODE`, which also stands for every number that is not listed.
+    holds_codes: bool = False
+    #: For a converted model: the least and the largest number, or category code, that is missing.
+    missing_range: tuple[float, float] | None = None
 
     @cached_property
     def levels(self) -> Levels:
@@ -89,6 +95,8 @@ class Column:
     @property
     def new_code(self) -> float:
         """What trees see for a category that `fit` did not."""
+        if self.holds_codes:
+            return 0
         return len(self.categories or ()) if self.keeps_new else math.nan
 
     @property
@@ -110,7 +118,8 @@ class Column:
     @property
     def is_plain(self) -> bool:
         """Whether trees see the column's values as they are."""
-        return self.kind == "number" and self.categories is None and not self.origin
+        is_recoded = self.categories is not None or self.origin or self.missing_range
+        return self.kind == "number" and not is_recoded
 
 
 class Unseen(NamedTuple):
@@ -178,10 +187,15 @@ def encode(raw: RawColumn, column: Column, label: str, place: Place, unseen: lis
     if not _has_value(values):
         return place(np.full(n_rows, np.nan, np.float32))
     _check_kind(typed, column, label)
-    if column.categories is not None:
+    if column.holds_codes:
+        _check_codes(raw, typed, label)
+        values = _codes(np.floor(_with_gaps(values, column)), column, label, place, unseen=[])
+    elif column.categories is not None:
         values = _codes(values, column, label, place, unseen)
     elif column.origin:
         values = _from_origin(values, column.origin)
+    if column.missing_range and not column.holds_codes:
+        values = _with_gaps(values, column)
     if len(values) == n_rows:
         return values
     encoded = np.full(n_rows, np.nan, np.result_type(values.dtype, np.float32))
@@ -213,6 +227,23 @@ def _check_kind(typed: _Typed, column: Column, label: str) -> None:
             f"Column {label} had {had} time zone in fit, but now has {has}, so it is unclear "
             "which moments it means. Add or remove the zone, as with pandas' `dt.tz_localize`."
         )
+
+
+def _check_codes(raw: RawColumn, typed: _Typed, label: str) -> None:
+    if raw.is_categorical or typed.kind != "number":
+        raise ValueError(
+            f"Column {label} holds categories, but the converted model knows only their codes. "
+            "Convert it again, and pass some rows of its training frame as X."
+        )
+
+
+def _with_gaps(values: Array, column: Column) -> Array:
+    """The values as float64, with NaN for those in the column's `missing_range`."""
+    values = as_float64(values)
+    if column.missing_range is None:
+        return values
+    low, high = column.missing_range
+    return np.where((values >= low) & (values <= high), np.nan, values)
 
 
 def _typed(

@@ -26,6 +26,10 @@ class Schema:
     #: The last columns, if a model works them out itself; and then the schema of those before them.
     added: tuple[AddedColumn, ...] = ()
     added_to: "Schema | None" = None
+    #: As in XGBoost, a cell that a sparse matrix does not store is missing, rather than zero.
+    absent_is_missing: bool = False
+    #: As in LightGBM, `names` has underscores where a table's names may have spaces.
+    is_underscored: bool = False
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -62,6 +66,8 @@ class Schema:
     @cached_property
     def encoded_zeros(self) -> np.ndarray:
         """float64 (columns,): what trees see for a zero, and so for a cell that is not stored."""
+        if self.absent_is_missing:
+            return np.full(len(self), np.nan)
         zeros = np.zeros(len(self))
         for index in self.recoded:
             column = self.columns[index]
@@ -71,6 +77,9 @@ class Schema:
                 code = column.levels.code(0, column_label(self.names, index))
                 zeros[index] = column.new_code if np.isnan(code) else code
             else:
+                zeros[index] = np.nan
+            low, high = column.missing_range or (np.inf, -np.inf)
+            if low <= (0 if column.holds_codes else zeros[index]) <= high:
                 zeros[index] = np.nan
         return zeros
 
@@ -82,12 +91,23 @@ class Schema:
     def select(self, features: Sequence[int]) -> "Schema":
         """The schema of some of the columns. One that repeats keeps its name each time."""
         names = self.names and tuple(self.names[feature] for feature in features)
-        return Schema(tuple(self.columns[feature] for feature in features), names, self.is_float32)
+        return Schema(
+            tuple(self.columns[feature] for feature in features),
+            names,
+            self.is_float32,
+            absent_is_missing=self.absent_is_missing,
+            is_underscored=self.is_underscored,
+        )
 
 
 def default_names(n_columns: int) -> tuple[str, ...]:
     """scikit-learn's names for columns that have none."""
     return tuple(f"x{index}" for index in range(n_columns))
+
+
+def underscored(name: str) -> str:
+    """A column's name as LightGBM stores it."""
+    return name.replace(" ", "_")
 
 
 def column_label(names: Sequence[str] | None, index: int) -> str:
@@ -108,6 +128,8 @@ def matching_positions(
         if sorted(wanted) != sorted(given) or len(set(given)) < len(given):
             return None
     position = {name: index for index, name in enumerate(given)}
+    if schema.is_underscored:
+        position = {underscored(name): index for name, index in position.items()} | position
     if absent := [name for name in wanted if name not in position]:
         alike = [name for name in given if name.strip().lower() == absent[0].strip().lower()]
         hint = f" It has {alike[0]!r}, which differs in spaces or case." if alike else ""

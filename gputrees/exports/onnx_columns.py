@@ -41,19 +41,27 @@ def with_column_inputs(exported: Any, model: Model) -> Any:
     def constant(value: Any) -> str:
         return add("Constant", value=onnx.numpy_helper.from_array(np.asarray(value)))
 
+    def with_gaps(values: str, column: Column) -> str:
+        if column.missing_range is None:
+            return values
+        low, high = map(constant, column.missing_range)
+        is_gap = add("And", add("GreaterOrEqual", values, low), add("LessOrEqual", values, high))
+        return add("Where", is_gap, constant(np.nan), values)
+
     second_axis, vectors = constant([1]), []
     for name, column in zip(schema.labels, schema.columns, strict=True):
         dtype = _input_type(name, column, is_float32=schema.is_float32)
         declared = onnx.helper.np_dtype_to_tensor_dtype(dtype)
         inputs.append(onnx.helper.make_tensor_value_info(name, declared, [rows], _usage(column)))
-        values = name
+        values = add("Floor", with_gaps(name, column)) if column.holds_codes else name
         if column.categories:
             if dtype.kind == "f":
                 rounded = onnx.TensorProto.FLOAT if column.is_float32 else declared
                 values = add("Cast", add("Cast", values, to=rounded), to=onnx.TensorProto.DOUBLE)
             keys = np.array(column.categories, np.float64 if dtype.kind == "f" else dtype)
             as_floats = np.arange(len(keys), dtype=np.float64)
-            if column.keeps_new and dtype.kind != "i" and "" not in column.categories:
+            tells_new_from_missing = column.keeps_new or column.holds_codes
+            if tells_new_from_missing and dtype.kind != "i" and "" not in column.categories:
                 keys = np.append(keys, np.array([np.nan if dtype.kind == "f" else ""], keys.dtype))
                 as_floats = np.append(as_floats, np.nan)
             codes = add("LabelEncoder", values, domain="ai.onnx.ml", **_lookup(keys))
@@ -61,6 +69,8 @@ def with_column_inputs(exported: Any, model: Model) -> Any:
             values = add("Gather", constant(np.append(as_floats, column.new_code)), codes)
         elif column.kind == "text":  # it was empty, so no tree looks at it
             values = add("Expand", constant(np.nan), add("Shape", values))
+        if not column.holds_codes:
+            values = with_gaps(values, column)
         vectors.append(add("Unsqueeze", add("Cast", values, to=element), second_axis))
     given = [Cells(vector, add, constant) for vector in vectors]
     vectors += [added_cells(column, given) for column in model.schema.added]
@@ -111,7 +121,7 @@ def _usage(column: Column) -> str:
     """What an input takes, in words."""
     meaning = {"date": "Seconds since 1970, in UTC.", "duration": "Seconds."}.get(column.kind, "")
     missing = "NaN" if column.categories is None else "Any value that is not one of its categories"
-    if column.keeps_new:
+    if column.keeps_new or column.holds_codes:
         missing = "Empty text" if column.kind == "text" else "NaN"
     return f"{meaning} {missing} counts as missing.".strip()
 

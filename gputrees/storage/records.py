@@ -10,13 +10,15 @@ from gputrees.builder.sampling import RowSampler
 from gputrees.builder.training import Lot, Training
 from gputrees.checks import check_finite, check_integers, expect
 from gputrees.data.added import CALENDAR_PARTS, COUNT, CROSSES, KEY_BASE, TARGET, AddedColumn
-from gputrees.data.columns import Column, Kind
+from gputrees.data.columns import OTHER_CODE, Column, Kind
 from gputrees.data.fixed_point import Weights
 from gputrees.data.schema import Schema
 from gputrees.data.steps import time_zone
 from gputrees.data.table import MAX_ROWS
 from gputrees.model.record import ForeignModel, Model, Record
 from gputrees.storage.trees import narrowed, pack_trees, unpack_trees, weight_dtype
+
+_SCHEMA_FLAGS = ("is_float32", "absent_is_missing", "is_underscored")
 
 
 def pack_model(model: Record) -> dict[str, Any]:
@@ -51,7 +53,7 @@ def pack_schema(schema: Schema) -> dict[str, Any]:
     """A `Schema`."""
     plain, given = Column(), schema.given
     columns = [None if column == plain else asdict(column) for column in given.columns]
-    packed = {name: getattr(given, name) for name in ("names", "is_float32", "keys")}
+    packed = {name: getattr(given, name) for name in ("names", "keys", *_SCHEMA_FLAGS)}
     added = {"added": list(map(_fields_of, schema.added))} if schema.added else {}
     return {"columns": columns, **packed, **added}
 
@@ -62,7 +64,8 @@ def unpack_schema(packed: dict[str, Any]) -> Schema:
     columns = tuple(plain if each is None else _unpack_column(each) for each in packed["columns"])
     expect(columns, "the schema has no columns")
     names, keys = (_unpack_names(each, len(columns)) for each in (packed["names"], packed["keys"]))
-    given = Schema(columns, names, bool(packed["is_float32"]), keys)
+    flags: dict[str, Any] = {name: bool(packed[name]) for name in _SCHEMA_FLAGS if name in packed}
+    given = Schema(columns, names, keys=keys, **flags)
     return given.widened([_unpack_added(each, len(columns)) for each in packed.get("added", ())])
 
 
@@ -101,6 +104,11 @@ def _unpack_column(packed: dict[str, Any]) -> Column:
     flags = (column.is_empty, column.is_float32, column.by_target, column.is_flag, column.has_zone)
     are_flags = all(isinstance(flag, bool | None) for flag in (*flags, column.keeps_new))
     expect(are_flags, "a column's flags are wrong")
+    has_other_code = (column.categories or ())[:1] == (OTHER_CODE,)
+    expect(has_other_code or not column.holds_codes, "a column's codes are wrong")
+    ends = column.missing_range
+    is_range = isinstance(ends, tuple) and list(map(type, ends)) == [float, float]
+    expect(ends is None or is_range, "a column's missing_range is wrong")
     expect(0 <= column.new_share <= 1, "a column's new_share is wrong")
     expect(column.zone is None or time_zone(column.zone), "a column's zone is unknown")
     expect(column.has_many_levels or not column.by_target, "a column has no order by target")

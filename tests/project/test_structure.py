@@ -13,7 +13,7 @@ from tests.estimators.test_docstrings import LOCAL, ON_DASK
 PACKAGE = Path(gputrees.__file__).parent
 #: From the top down. A package may import only those after it.
 LAYERS = [
-    *("dask", "estimators", "loading", "exports", "explain", "storage"),
+    *("converters", "dask", "estimators", "loading", "exports", "explain", "storage"),
     *("builder", "prediction", "backends", "objectives", "model", "data", "arithmetic"),
 ]
 #: These offer the public names, so they import the layers, and no layer imports them.
