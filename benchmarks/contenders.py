@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 from typing import Any
 
-from benchmarks.workloads import Workload, make_texts
+from benchmarks.workloads import Workload, make
 from gputrees.backends import BACKEND_NAMES, why_unavailable
 
 #: Each peer's module of ensembles.
@@ -53,7 +53,7 @@ def is_installed(contender: str) -> bool:
 
 def offers(contender: str, workload: Workload) -> bool:
     """Whether a contender has the workload's kind of ensemble, for its kind of data."""
-    is_sparse_booster = workload.maker is make_texts and workload.family == "HistGradientBoosting"
+    is_sparse_booster = workload.maker is not make and workload.family == "HistGradientBoosting"
     if is_sparse_booster and contender in _DENSE_BOOSTERS:
         return False
     return contender in BACKEND_NAMES or contender in FAMILIES[workload.family]
@@ -82,7 +82,9 @@ def make_model(contender: str, workload: Workload, threads: int) -> Any:
         if stem == "Bonsai":
             wanted |= _bonsai_parameters(workload, threads)
     model = kind(**{name: wanted[name] for name in wanted.keys() & kind().get_params()})
-    return model.set_params(verbose=-1) if contender == "lightgbm" else model
+    if contender == "lightgbm":  # it is at its fastest with gradients rounded to a few levels
+        model.set_params(verbose=-1, use_quantized_grad=True)
+    return model
 
 
 def _boosting_parameters(workload: Workload) -> dict[str, Any]:

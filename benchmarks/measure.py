@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import joblib
+from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
 
 from benchmarks.contenders import PEERS, make_model
@@ -60,6 +61,8 @@ class Result:
     predict_again_seconds: float = 0.0
     #: The share of the workload's trees that was fitted.
     share_of_trees: float = 1.0
+    #: On the held-out rows, for classes.
+    log_loss: float | None = None
 
     @property
     def is_estimate(self) -> bool:
@@ -114,11 +117,18 @@ def time_contender(
         one_row_seconds=median_time(partial(data.predict, model, data.X_test[:1]), _SINGLE_ROWS),
         peak_host_bytes=0,
         peak_device_bytes=None,
+        log_loss=_log_loss(data, model, predicted),
         metric=data.metric,
         score=float(data.score(model, predicted)),
         fingerprint=None if contender in PEERS else model.fingerprint(),
         share_of_trees=trees / workload.trees,
     )
+
+
+def _log_loss(data: Dataset, model: Any, predicted: Any) -> float | None:
+    if not data.classes or len(model.classes_) < data.classes:
+        return None
+    return float(log_loss(data.y_test, predicted, labels=range(data.classes)))
 
 
 def timed(job: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[float, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 WORDS_PER_TEXT = 60
+READINGS_PER_ROW = 10
 
 
 def make(rows: int, features: int, classes: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -47,6 +48,20 @@ def make_texts(rows: int, features: int, classes: int, seed: int = 0) -> tuple[A
     X = sparse.csr_matrix(cells, (rows, features))
     X.sum_duplicates()
     signal = meaning[ranks].sum(axis=1) + 2 * generator.standard_normal(rows)
+    boundaries = np.quantile(signal, np.arange(1, classes) / classes)
+    return X, np.searchsorted(boundaries, signal).astype(np.int32)
+
+
+def make_readings(rows: int, features: int, classes: int, seed: int = 0) -> tuple[Any, np.ndarray]:
+    """Float32 CSR with `READINGS_PER_ROW` continuous values in each row, and `classes` labels."""
+    meaning = np.random.default_rng(features).standard_normal(features)
+    generator = np.random.default_rng(seed)
+    columns = generator.integers(features, size=rows * READINGS_PER_ROW, dtype=np.int32)
+    starts = np.arange(0, len(columns) + 1, READINGS_PER_ROW, dtype=np.int32)
+    cells = generator.random(len(columns), np.float32), columns, starts
+    X = sparse.csr_matrix(cells, (rows, features))
+    X.sum_duplicates()
+    signal = X @ meaning
     boundaries = np.quantile(signal, np.arange(1, classes) / classes)
     return X, np.searchsorted(boundaries, signal).astype(np.int32)
 
@@ -93,6 +108,9 @@ BOOSTING_WORKLOADS = {
     "cpu-boost-small": _boosted(20_000, 28, 2, max_depth=6),
     "cpu-boost": _boosted(200_000, 28, 2, max_depth=6),
     "cpu-boost-large": _boosted(1_000_000, 28, 2, max_depth=6, test_rows=1_000_000),
+    "cpu-boost-broad": _boosted(500_000, 128, 2, max_depth=6),
+    "cpu-boost-wide": _boosted(50_000, 784, 2, max_depth=6, test_rows=50_000),
+    "cpu-boost-classes": _boosted(200_000, 54, 7, max_depth=6),
     "cpu-boost-leaves": _boosted(200_000, 28, 2, max_leaves=31),
     "cpu-boost-regression": _boosted(200_000, 28, 0, max_leaves=31),
 }
@@ -115,6 +133,9 @@ _TEXTS = Workload(20_000, 200_000, 2, test_rows=20_000, maker=make_texts, memory
 SPARSE_WORKLOADS = {
     "sparse-forest": replace(_TEXTS, trees=20),
     "sparse-booster": replace(_TEXTS, max_leaves=31, family="HistGradientBoosting"),
+    "sparse-continuous": _boosted(
+        200_000, 10_000, 2, trees=5, max_leaves=31, test_rows=20_000, maker=make_readings
+    ),
 }
 WORKLOADS = {
     **CPU_WORKLOADS,
@@ -126,6 +147,7 @@ WORKLOADS = {
 GROUPS = {
     "cpu": list(CPU_WORKLOADS),
     "boosting": list(BOOSTING_WORKLOADS),
+    "shapes": [f"cpu-boost-{name}" for name in ("small", "large", "broad", "wide", "classes")],
     "sparse": list(SPARSE_WORKLOADS),
     "gpu": list(GPU_WORKLOADS),
 }
