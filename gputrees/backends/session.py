@@ -78,6 +78,8 @@ class BoosterParams(NamedTuple):
     #: uint64 (features, words): a bit for each set of features that may interact. A feature is
     #: allowed if it has a bit in common with all the splits above. No words, for no constraint.
     interactions: np.ndarray
+    #: int32 (features,): each one's column, if no path may test more than two columns; or empty.
+    paired_columns: np.ndarray = np.zeros(0, np.int32)
     n_rounds: int = 100
     #: The share of the rows to hold out or, if it is an int, their number.
     held_out: float = 0

@@ -1,6 +1,5 @@
 """`monotonic_cst` and `interaction_cst`, as arrays with a row for each feature."""
 
-import itertools
 from numbers import Integral
 from typing import Any
 
@@ -52,11 +51,10 @@ def monotonic_directions(constraints: Any, dataset: Dataset) -> np.ndarray:
 def interaction_sets(constraints: Any, schema: Schema) -> np.ndarray:
     """`interaction_cst` as `BoosterParams.interactions`. Features in no set make one more."""
     n_features = len(schema)
-    if constraints is None:
+    if constraints is None or _is_pairwise(constraints):
         return np.zeros((n_features, 0), np.uint64)
     if isinstance(constraints, str):
-        size = 2 if constraints == "pairwise" else 1
-        constraints = itertools.combinations(range(n_features), size)
+        constraints = zip(range(n_features))
     index_of = {name: index for index, name in enumerate(schema.names or ())}
     try:
         sets = [{index_of.get(each, each) for each in _group(group)} for group in constraints]
@@ -76,6 +74,15 @@ def interaction_sets(constraints: Any, schema: Schema) -> np.ndarray:
     for number, features in enumerate(sets):
         bits[list(map(int, features)), number // 64] |= np.uint64(1 << number % 64)
     return bits
+
+
+def paired_columns(constraints: Any, schema: Schema) -> np.ndarray:
+    """`BoosterParams.paired_columns`, which stands in for a set for every pair of columns."""
+    return np.arange(len(schema) * _is_pairwise(constraints), dtype=np.int32)
+
+
+def _is_pairwise(constraints: Any) -> bool:
+    return isinstance(constraints, str) and constraints == "pairwise"
 
 
 def _group(features: Any) -> Any:

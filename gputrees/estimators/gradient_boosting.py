@@ -26,7 +26,7 @@ from gputrees.estimators.boosted_answers import (
     GradientBoostedClassifier,
     GradientBoostedRegressor,
 )
-from gputrees.estimators.constraints import interaction_sets, monotonic_directions
+from gputrees.estimators.constraints import interaction_sets, monotonic_directions, paired_columns
 from gputrees.estimators.ensemble import tree_like
 from gputrees.estimators.fitting import Start, fitted_record, fitting, progress_bar, store
 from gputrees.estimators.growth import class_weights
@@ -284,6 +284,7 @@ class HistGradientBoosting(GradientBoosted):
             feature_share=float(self.max_features),
             monotonic=monotonic_directions(self.monotonic_cst, dataset),
             interactions=interaction_sets(self.interaction_cst, dataset.schema),
+            paired_columns=paired_columns(self.interaction_cst, dataset.schema),
         )
 
     def _stopping_rule(self) -> tuple[int, float]:

@@ -2,12 +2,29 @@
 #pragma once
 #include "boosting/grower.cuh"
 
+// Whether the splits above a node test two columns, of which a feature's is neither.
+DEVICE bool is_third_column(const int* columns, const Node* nodes, int node, int feature) {
+  int other = -1;
+  while (node != 0) {
+    node = nodes[node].parent;
+    const int column = columns[nodes[node].feature];
+    if (column == columns[feature]) return false;
+    if (other >= 0 && column != other) return true;
+    other = column;
+  }
+  return false;
+}
+
 // Whether the tree has drawn a feature, and it may interact with all the splits above a node.
 DEVICE bool is_allowed(const BoosterParams& params, const NodeBatch& batch,
                        const TreeGrower& grower, int node, int feature) {
   if (grower.drawn != nullptr) {
     const i64 first = i64(batch.progress->n_finished) * batch.bins.n_features;
     if (!grower.drawn[first + feature]) return false;
+  }
+  if (params.paired_columns != nullptr) {
+    const Node* nodes = grower.nodes(*batch.progress);
+    if (is_third_column(params.paired_columns, nodes, node, feature)) return false;
   }
   const u64* shared = grower.shared_sets + i64(node) * params.n_words;
   const u64* own = params.interactions + i64(feature) * params.n_words;

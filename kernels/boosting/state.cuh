@@ -117,6 +117,7 @@ struct BoosterParams {
   const double* base;
   const signed char* monotonic;  // null if no feature is constrained
   const u64* interactions;       // (features, n_words)
+  const int* paired_columns;     // (features,), or null if a path may test any number of columns
   double quantile;
   double smoothing;
   double delta;

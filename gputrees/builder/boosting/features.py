@@ -17,9 +17,11 @@ _EVERY_SET = ~np.uint64(0)
 
 def params_for_views(params: BoosterParams, views: Views) -> BoosterParams:
     """Give each view the constraints of its column."""
-    columns = views.columns
+    columns, paired = views.columns, params.paired_columns
     return params._replace(
-        monotonic=params.monotonic[columns], interactions=params.interactions[columns]
+        monotonic=params.monotonic[columns],
+        interactions=params.interactions[columns],
+        paired_columns=paired[columns] if len(paired) else paired,
     )
 
 

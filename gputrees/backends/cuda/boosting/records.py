@@ -42,11 +42,13 @@ def fetch(records: Array, dtype: np.dtype) -> np.ndarray:
 
 def params_struct(device: Device, params: BoosterParams) -> Struct:
     """`BoosterParams`."""
+    paired = params.paired_columns
     return Struct(
         seed=Int64(int(np.uint64(params.seed).view(np.int64))),
         base=device.contiguous(params.base, np.float64),
         monotonic=device.contiguous(params.monotonic, np.int8) if params.monotonic.any() else None,
         interactions=device.contiguous(params.interactions, np.uint64),
+        paired_columns=device.contiguous(paired, np.int32) if len(paired) else None,
         quantile=float(params.objective.quantile or 0),
         smoothing=float(params.objective.smoothing),
         delta=float(params.objective.delta or 0),

@@ -36,7 +36,7 @@ for _formula in (
     inlined(_formula)
 
 _INSERTED_RUN = 16  # categories that are sorted by insertion, before such runs are merged
-_ANY_PRIORITY = np.uint64(2**64 - 1)
+_ANY_PRIORITY = _EVERY_SET = np.uint64(2**64 - 1)
 
 
 class _Running(NamedTuple):
@@ -77,6 +77,7 @@ def scan(
 
     Its gain is zero if there is none.
     """
+    _note_path(search, scratch, node)
     last_priority = _last_priority(search, scratch, cells.n_features, node)
     histogram = histogram_in(search, slot, scratch.thread)
     best.gain = 0.0
@@ -118,18 +119,29 @@ def _is_allowed(search: Search, scratch: Scratch, feature: int) -> bool:
     for word in range(search.n_words):
         sets = search.interactions[feature * search.n_words + word]
         is_allowed |= sets & scratch.shared_sets[word] != 0
+    if scratch.pair[1] >= 0:
+        column = search.paired_columns[feature]
+        is_allowed &= (column == scratch.pair[0]) | (column == scratch.pair[1])
     return is_allowed and scratch.is_drawn[feature] != 0
 
 
 @inlined
-def _last_priority(search: Search, scratch: Scratch, n_features: int, node: Node) -> Any:
-    """The highest priority that a node searches. Also finds the sets that its path is within."""
+def _note_path(search: Search, scratch: Scratch, node: Node) -> None:
+    """Find the sets that a node's path is within, or the pair of columns that it has used up."""
+    scratch.pair[0] = scratch.pair[1] = -1
     for word in range(search.n_words):
-        shared, below = _ANY_PRIORITY, node
-        while below.number:
-            below = node_at(scratch.nodes, below.parent)
-            shared &= search.interactions[below.feature * search.n_words + word]
-        scratch.shared_sets[word] = shared
+        scratch.shared_sets[word] = _EVERY_SET
+    while node.number and (search.n_words or search.is_pairwise):
+        node = node_at(scratch.nodes, node.parent)
+        for word in range(search.n_words):
+            scratch.shared_sets[word] &= search.interactions[node.feature * search.n_words + word]
+        if search.is_pairwise and search.paired_columns[node.feature] != scratch.pair[0]:
+            scratch.pair[1], scratch.pair[0] = scratch.pair[0], search.paired_columns[node.feature]
+
+
+@inlined
+def _last_priority(search: Search, scratch: Scratch, n_features: int, node: Node) -> Any:
+    """The highest priority that a node searches."""
     if search.feature_share == 1.0:
         return _ANY_PRIORITY
     n_allowed = 0

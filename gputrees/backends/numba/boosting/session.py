@@ -341,6 +341,8 @@ def make_search(
         has_monotonic=bool(params.monotonic.any()),
         interactions=constant(params.interactions),
         n_words=params.interactions.shape[1],
+        paired_columns=constant(params.paired_columns),
+        is_pairwise=len(params.paired_columns) > 0,
         slots=np.zeros((n_slots, N_SUMS, stride), np.int64),
         n_slots=int(n_slots),
         stride=stride,
@@ -364,4 +366,5 @@ def make_scratch(thread: int, bins: Bins, search: Search, capacity: int) -> Scra
         is_drawn=np.ones(len(bins.counts), np.uint8),
         priorities=np.empty(len(bins.counts), np.uint64),
         shared_sets=np.empty(search.n_words, np.uint64),
+        pair=np.empty(2, np.int32),
     )

@@ -117,6 +117,8 @@ class Search(NamedTuple):
     has_monotonic: bool
     interactions: Pointer
     n_words: int
+    paired_columns: Pointer
+    is_pairwise: bool
     #: int64 (slots, 3, stride): histograms, as running sums through each thread's features, which
     #: may wrap around. A gap of `WIDTH` items, whose last is zero, comes before each thread's.
     slots: Pointer
@@ -169,6 +171,7 @@ class Scratch(NamedTuple):
     is_drawn: Pointer  #: uint8 (features,): those that the tree allows
     priorities: Pointer  #: uint64 (features,)
     shared_sets: Pointer  #: uint64 (words,)
+    pair: Pointer  #: int32 (2,): the columns that a node's path tests, or −1 for each that it lacks
 
 
 @inlined

@@ -73,15 +73,24 @@ def _searched_features(nodes: np.ndarray, number: int, params: BoosterParams) ->
     """The features that a node searches, in order of priority."""
     features = np.arange(len(params.monotonic))
     if params.interactions.shape[1]:
-        shared, above = ~np.zeros(params.interactions.shape[1], np.uint64), number
-        while above:
-            above = nodes["parent"][above]
-            shared &= params.interactions[nodes["feature"][above]]
+        shared = np.bitwise_and.reduce(params.interactions[_tested_above(nodes, number)])
         features = np.flatnonzero((params.interactions & shared).any(axis=1))
+    if len(columns := params.paired_columns):
+        tested = np.unique(columns[_tested_above(nodes, number)])
+        features = features[np.isin(columns[features], tested) | (len(tested) < 2)]
     if params.tree_feature_share < 1:
         features = features[params.features_of_root(nodes["key"][0])[features]]
     priorities = draw(nodes["key"][number], FEATURE_PRIORITY + features.astype(np.uint64))
     return features[np.argsort(priorities)][: math.ceil(params.feature_share * len(features))]
+
+
+def _tested_above(nodes: np.ndarray, number: int) -> list[int]:
+    """The features of the splits on the way to a node."""
+    tested = []
+    while number:
+        number = nodes["parent"][number]
+        tested.append(nodes["feature"][number])
+    return tested
 
 
 def _occupied_bins(
