@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import Tags
 
 from gputrees.arrays import to_host
 from gputrees.backends import device_of
@@ -25,7 +24,7 @@ from gputrees.estimators.growth import class_factors, combined_weights, draw_cou
 from gputrees.estimators.independent import Independent
 from gputrees.estimators.parameters import OPTIONS, check_parameters, real, words
 from gputrees.estimators.supervised import Classifier, Regressor
-from gputrees.estimators.tree import DecisionTree, TreeParameters, with_multi_label
+from gputrees.estimators.tree import DecisionTree, TreeParameters
 from gputrees.explain import paths
 from gputrees.explain.intervals import held_out_errors, intervals, out_of_bag_errors
 from gputrees.explain.out_of_bag import warn_of_unscored
@@ -118,9 +117,6 @@ class ForestClassifier(Classifier, BaseForest):
     class_weight: Any = None
     chi2_alpha: float | None = None
     voting: str = "soft"
-
-    def __sklearn_tags__(self) -> Tags:
-        return with_multi_label(super().__sklearn_tags__())
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags
 
 from gputrees.data.labels import read_target
 from gputrees.estimators.predictor import Predictor
@@ -37,6 +38,11 @@ class Classifier(ClassifierMixin, Predictor):
             return accuracy_score(y, predicted, sample_weight=weights)
         is_right = (y.reshape(predicted.shape) == predicted).reshape(len(y), -1).all(axis=1)
         return float(np.average(is_right, weights=weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = isinstance(self, MultiOutputMixin)
+        return tags
 
 
 class Regressor(RegressorMixin, Predictor):

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import MultiOutputMixin, clone
-from sklearn.utils import Bunch, Tags, metadata_routing
+from sklearn.utils import Bunch, metadata_routing
 
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.forest.pruning import weakest_links
@@ -26,12 +26,6 @@ from gputrees.model.nodes import Nodes
 from gputrees.model.tree import Tree
 
 _NOT_METADATA = {"check_input": metadata_routing.UNUSED}
-
-
-def with_multi_label(tags: Tags) -> Tags:
-    """A classifier's tags, saying that a row may have several labels."""
-    tags.classifier_tags.multi_label = True
-    return tags
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -140,9 +134,6 @@ class DecisionTreeClassifier(DecisionTree, Classifier):
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:
         """The share of each class in each row's leaf."""
         return self._predict(X, "predict_proba")
-
-    def __sklearn_tags__(self) -> Tags:
-        return with_multi_label(super().__sklearn_tags__())
 
 
 @documented

@@ -6,7 +6,7 @@ from scipy import sparse
 from gputrees.arrays import Array, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.data.table import Table
-from gputrees.model.nodes import NO_NODE, Nodes
+from gputrees.model.nodes import Nodes
 from gputrees.model.record import Model
 from gputrees.prediction.blocks import map_rows
 from gputrees.prediction.leaves import find_leaves, placed_forest
@@ -28,13 +28,4 @@ def decision_paths(
     """A (rows, nodes) indicator of the nodes that each row passes, and each tree's first."""
     leaves = to_host(leaf_nodes(backend, model, table))
     nodes = Nodes(model.trees.forest, model.trees.task)
-    node = (leaves + nodes.offsets[:-1]).ravel()
-    ends = np.cumsum(nodes.depth[node] + 1)
-    visited, place = np.empty(ends[-1], np.int64), ends - 1
-    while len(node):
-        visited[place] = node
-        climbing = nodes.parent[node] != NO_NODE
-        node, place = nodes.parent[node[climbing]], place[climbing] - 1
-    row_starts = np.concatenate([[0], ends.reshape(leaves.shape)[:, -1]])
-    shape = len(leaves), len(nodes)
-    return sparse.csr_matrix((np.ones_like(visited), visited, row_starts), shape), nodes.offsets
+    return nodes.paths_to(leaves), nodes.offsets

@@ -7,6 +7,7 @@ Everything is derived from the leaves, by elementwise steps in a fixed order.
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from gputrees.arithmetic import criteria
 from gputrees.model.forest import LEFT_SIZE_WORD, Forest, features_of, offsets_of
@@ -162,6 +163,19 @@ class Nodes:
     def root_weight(self) -> np.ndarray:
         """The weight of the root above each node."""
         return self.weight[self.offsets[self.tree]]
+
+    def paths_to(self, leaves: np.ndarray) -> sparse.csr_matrix:
+        """A (rows, nodes) indicator of the paths to (rows, trees) nodes, numbered within trees."""
+        node = (leaves + self.offsets[:-1]).ravel()
+        ends = np.cumsum(self.depth[node] + 1)
+        visited, place = np.empty(ends[-1], np.int64), ends - 1
+        while len(node):
+            visited[place] = node
+            climbing = self.parent[node] != NO_NODE
+            node, place = self.parent[node[climbing]], place[climbing] - 1
+        row_starts = np.concatenate([[0], ends.reshape(leaves.shape)[:, -1]])
+        shape = len(leaves), len(self)
+        return sparse.csr_matrix((np.ones_like(visited), visited, row_starts), shape)
 
     def keep_splits(self, wanted: np.ndarray) -> Forest:
         """The forest in which each topmost node that is not `wanted` becomes a leaf."""

@@ -66,7 +66,17 @@ class Tree:
 
     def apply(self, X: Any) -> np.ndarray:
         """The number of each row's leaf. `X` is a matrix of numbers and category codes."""
-        return np.maximum.reduceat(*self._paths(X))
+        X = check_array(X, "csr", ensure_all_finite=False)
+        if X.shape[1] != self.n_features:
+            raise ValueError(f"X has {X.shape[1]} features, but the tree has {self.n_features}.")
+        nodes, reached = self._nodes, np.zeros(X.shape[0], np.int64)
+        while len(row := np.flatnonzero(nodes.right[reached] != NO_NODE)):
+            node = reached[row]
+            splits = nodes.forest.splits[nodes.split_nodes.searchsorted(node)]
+            values = np.asarray(X[row, nodes.feature[node]], np.float64).ravel()
+            is_left = goes_left(splits, values, nodes.forest.sets)
+            reached[row] = np.where(is_left, node + 1, nodes.right[node])
+        return reached
 
     def predict(self, X: Any) -> np.ndarray:
         """The `value` of each row's leaf, without the axis of outputs if there is only one."""
@@ -75,9 +85,7 @@ class Tree:
 
     def decision_path(self, X: Any) -> sparse.csr_matrix:
         """A sparse (rows, nodes) indicator of the nodes that each row passes through."""
-        visited, starts = self._paths(X)
-        parts = np.ones_like(visited), visited, np.append(starts, len(visited))
-        return sparse.csr_matrix(parts, (len(starts), self.node_count))
+        return self._nodes.paths_to(self.apply(X)[:, None])
 
     def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
         """Each feature's fall in impurity, as a share of the total if `normalize` is set."""
@@ -88,24 +96,6 @@ class Tree:
     def compute_node_depths(self) -> np.ndarray:
         """Each node's depth, counting the root as one."""
         return self._nodes.depth + 1
-
-    def _paths(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes that the rows pass, row after row from the root, and where each row starts."""
-        X = check_array(X, "csr", ensure_all_finite=False)
-        if X.shape[1] != self.n_features:
-            raise ValueError(f"X has {X.shape[1]} features, but the tree has {self.n_features}.")
-        nodes = self._nodes
-        row, node = np.arange(X.shape[0]), np.zeros(X.shape[0], np.int64)
-        keys = [row * self.node_count]
-        while (going := nodes.right[node] != NO_NODE).any():
-            row, node = row[going], node[going]
-            splits = nodes.forest.splits[nodes.split_nodes.searchsorted(node)]
-            values = np.asarray(X[row, nodes.feature[node]], np.float64).ravel()
-            is_left = goes_left(splits, values, nodes.forest.sets)
-            node = np.where(is_left, node + 1, nodes.right[node])
-            keys.append(row * self.node_count + node)
-        visited = np.sort(np.concatenate(keys)) % self.node_count
-        return visited, np.flatnonzero(visited == 0)
 
 
 def _left_categories(forest: Forest) -> np.ndarray:
