@@ -16,15 +16,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.metrics import mean_tweedie_deviance, roc_auc_score
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import GroupShuffleSplit, train_test_split
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 
 from benchmarks.measure import median_time
 from benchmarks.workloads import make
+from gputrees.builder.boosting.ranking import ndcg
+from gputrees.builder.boosting.survival import concordance
+from gputrees.data.examples import Examples
+from gputrees.data.lifetimes import Lifetimes
+from gputrees.data.queries import Queries
 
 N_FEATURES = 28
 WARM_UP_ROWS = 2000
 QUANTILES = [0.1, 0.5, 0.9]
+QUERY_ROWS = 100
 
 #: The start of each library's class names, and the same booster in its own terms.
 BOOSTERS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -45,7 +51,7 @@ class Maker(NamedTuple):
     threads: int
 
     def __call__(self, kind: str, **own: dict[str, Any]) -> Any:
-        """A "Classifier", a "Regressor" or a "Ranker", with its library's item of `own`."""
+        """A "Classifier", a "Regressor" or another kind, with its library's item of `own`."""
         stem, shared = BOOSTERS[self.library]
         booster = getattr(importlib.import_module(self.library), stem + kind)
         return booster(random_state=0, n_jobs=self.threads, **shared | own.get(self.library, {}))
@@ -88,6 +94,30 @@ def fit_values(maker: Maker, X: np.ndarray, y: np.ndarray) -> Any:
     return (MultiOutputRegressor(model) if maker.library == "lightgbm" else model).fit(X, y)
 
 
+def fit_ranker(maker: Maker, X: Any, grades: Any, qid: np.ndarray) -> Any:
+    """The peers need rows that are sorted by query."""
+    if maker.library == "lightgbm":
+        return maker("Ranker").fit(X, grades, group=np.unique(qid, return_counts=True)[1])
+    return maker("Ranker").fit(X, grades, qid=qid)
+
+
+def fit_risk(maker: Maker, loss: str, X: Any, times: Any, event: Any) -> Callable[[Any], Any]:
+    """What predicts the risks of other rows."""
+    if maker.library == "gputrees":
+        return maker("Survival", gputrees={"loss": loss}).fit(X, times, event=event).predict
+    if maker.library == "lightgbm":
+        raise NotImplementedError
+    model = maker("Regressor", xgboost={"objective": f"survival:{loss}"})
+    times = np.maximum(times, times[times > 0].min() / 2)
+    if loss == "cox":
+        return model.fit(X, np.where(event, times, -times)).predict
+    xgboost = importlib.import_module("xgboost")  # only its own interface takes bounds
+    bounds = {"label_lower_bound": times, "label_upper_bound": np.where(event, times, np.inf)}
+    rows = xgboost.QuantileDMatrix(X, enable_categorical=True, nthread=maker.threads, **bounds)
+    booster = xgboost.train(model.get_xgb_params() | {"base_score": times.mean()}, rows, 100)
+    return lambda X: -booster.inplace_predict(X)
+
+
 def fits(n_rows: int) -> dict[str, Callable[[Maker], Any]]:
     """For each objective, what fits it to synthetic rows."""
     X, y = make(n_rows, N_FEATURES, 0)
@@ -95,6 +125,9 @@ def fits(n_rows: int) -> dict[str, Callable[[Maker], Any]]:
     exposure = rng.uniform(0.1, 1.0, n_rows)
     counts = rng.poisson(exposure * np.exp(np.tanh(y)))
     amounts, values = rng.gamma(2.0 * counts), y[:, None] + X[:, :3]
+    grades, qid = np.digitize(y, [0, 0.7, 1.4, 2]), np.arange(n_rows) // QUERY_ROWS
+    deaths, ends = rng.exponential(np.exp(-np.tanh(y))), rng.exponential(2.0, n_rows)
+    lifetimes = {"X": X, "times": np.minimum(deaths, ends), "event": deaths <= ends}
 
     def plain(target: np.ndarray, *names: Any) -> Callable[[Maker], Any]:
         return lambda maker: regressor(maker, *names).fit(X, target)
@@ -108,6 +141,9 @@ def fits(n_rows: int) -> dict[str, Callable[[Maker], Any]]:
         "three quantiles": partial(fit_quantiles, X=X, y=y),
         "three values": partial(fit_values, X=X, y=values),
         "three labels": lambda maker: labeller(maker).fit(X, (values > 0).astype(int)),
+        "ranking": partial(fit_ranker, X=X, grades=grades, qid=qid),
+        "Cox": partial(fit_risk, loss="cox", **lifetimes),
+        "log-normal times": partial(fit_risk, loss="aft", **lifetimes),
     }
 
 
@@ -142,11 +178,29 @@ def gene_functions(maker: Maker, frame: pd.DataFrame, seed: int) -> float:
     return roc_auc_score(y_test, probabilities)
 
 
+def search_results(maker: Maker, frame: pd.DataFrame, seed: int) -> float:
+    X, y, qid = frame.drop(columns=["target", "qid"]), frame["target"], frame["qid"]
+    X, y, qid = X.to_numpy(), y.to_numpy(), qid.to_numpy()
+    train, test = next(GroupShuffleSplit(test_size=0.25, random_state=seed).split(X, y, qid))
+    scores = fit_ranker(maker, X[train], y[train], qid[train]).predict(X[test])
+    return ndcg(Queries.of(Examples.of(y[test], None, qid=qid[test]), 10), scores)
+
+
+def mortality(loss: str, maker: Maker, frame: pd.DataFrame, seed: int) -> float:
+    columns = frame.drop(columns=["target", "event"]), *frame[["target", "event"]].to_numpy().T
+    X, X_test, times, test_times, event, test_event = train_test_split(*columns, random_state=seed)
+    risks = fit_risk(maker, loss, X, times, event)(X_test)
+    return concordance(Lifetimes.of(Examples.of(test_times, None, event=test_event)), risks)
+
+
 #: A table's name, a metric's, and what gives that metric on one split of the table.
 ACCURACIES: list[tuple[str, str, Callable[[Maker, pd.DataFrame, int], float]]] = [
     ("fremtpl2", "Poisson deviance", claim_counts),
     ("fremtpl2", "Tweedie deviance", claim_costs),
     ("yeast", "mean AUC of the labels", gene_functions),
+    ("lambdarank", "NDCG@10", search_results),
+    ("flchain", "concordance, Cox", partial(mortality, "cox")),
+    ("flchain", "concordance, log-normal", partial(mortality, "aft")),
 ]
 
 
@@ -155,9 +209,9 @@ def report_accuracy(makers: list[Maker], folder: Path, n_splits: int) -> None:
     _print_header(["data", "metric"], makers)
     for name, metric, score in ACCURACIES:
         if (path := folder / f"{name}.parquet").exists():
-            frame, seeds = pd.read_parquet(path), range(n_splits)
-            means = [np.mean([score(maker, frame, seed) for seed in seeds]) for maker in makers]
-            print(f"| {name} | {metric} | {' | '.join(f'{x:.4f}' for x in means)} |", flush=True)
+            frame = pd.read_parquet(path)
+            means = [_cell(".4f", _mean_score, score, maker, frame, n_splits) for maker in makers]
+            print(f"| {name} | {metric} | {' | '.join(means)} |", flush=True)
 
 
 def report_speed(makers: list[Maker], n_rows: int, repeats: int) -> None:
@@ -166,8 +220,20 @@ def report_speed(makers: list[Maker], n_rows: int, repeats: int) -> None:
         fit(makers[0])
     _print_header([f"seconds to fit {n_rows:,} × {N_FEATURES}"], makers)
     for name, fit in fits(n_rows).items():
-        times = [median_time(partial(fit, maker), repeats) for maker in makers]
-        print(f"| {name} | {' | '.join(f'{seconds:.2f}' for seconds in times)} |", flush=True)
+        times = [_cell(".2f", median_time, partial(fit, maker), repeats) for maker in makers]
+        print(f"| {name} | {' | '.join(times)} |", flush=True)
+
+
+def _mean_score(score: Any, maker: Maker, frame: pd.DataFrame, n_splits: int) -> float:
+    return float(np.mean([score(maker, frame, seed) for seed in range(n_splits)]))
+
+
+def _cell(style: str, measure: Callable[..., float], *arguments: Any) -> str:
+    """A figure, or "none" if the library has no such objective."""
+    try:
+        return format(measure(*arguments), style)
+    except NotImplementedError:
+        return "none"
 
 
 def _print_header(titles: list[str], makers: list[Maker]) -> None:

@@ -26,6 +26,8 @@ from gputrees.estimators.hard_examples import (
     HardExampleBoostingRegressor,
 )
 from gputrees.estimators.imputer import ForestImputer
+from gputrees.estimators.ranker import HistGradientBoostingRanker
+from gputrees.estimators.survival import HistGradientBoostingSurvival
 from gputrees.estimators.tree import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
@@ -61,7 +63,9 @@ __all__ = [
     "HardExampleBoostingClassifier",
     "HardExampleBoostingRegressor",
     "HistGradientBoostingClassifier",
+    "HistGradientBoostingRanker",
     "HistGradientBoostingRegressor",
+    "HistGradientBoostingSurvival",
     "IsolationForest",
     "Objective",
     "RandomForestClassifier",

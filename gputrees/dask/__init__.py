@@ -10,7 +10,9 @@ from gputrees.dask.estimators import (  # noqa: E402
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     HistGradientBoostingClassifier,
+    HistGradientBoostingRanker,
     HistGradientBoostingRegressor,
+    HistGradientBoostingSurvival,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -21,7 +23,9 @@ __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "HistGradientBoostingClassifier",
+    "HistGradientBoostingRanker",
     "HistGradientBoostingRegressor",
+    "HistGradientBoostingSurvival",
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]

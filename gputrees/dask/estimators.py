@@ -1,15 +1,17 @@
 """The estimators that fit and predict on a cluster."""
 
+from collections.abc import Callable
 from typing import Any
 
 import dask
+import numpy as np
 
 from gputrees.backends.protocol import Backend
 from gputrees.builder.dataset import Dataset
 from gputrees.dask.dataset import ClusterDataset
 from gputrees.dask.predict import predict_lazily
 from gputrees.dask.table import gathered, take_rows
-from gputrees.estimators import bagging, forest, gradient_boosting
+from gputrees.estimators import bagging, forest, gradient_boosting, ranker, survival
 from gputrees.estimators.ensemble import Ensemble
 from gputrees.estimators.fitting import Start, fitted_model
 from gputrees.glossary import documented
@@ -95,3 +97,25 @@ class HistGradientBoostingClassifier(OnCluster, gradient_boosting.HistGradientBo
 @documented
 class HistGradientBoostingRegressor(OnCluster, gradient_boosting.HistGradientBoostingRegressor):
     """`gputrees.HistGradientBoostingRegressor` with its rows sharded over a Dask cluster."""
+
+
+@documented
+class HistGradientBoostingRanker(OnCluster, ranker.HistGradientBoostingRanker):
+    """`gputrees.HistGradientBoostingRanker` with its rows sharded over a Dask cluster.
+
+    The client works out the gradients of the queries whose rows lie in several partitions.
+    """
+
+
+@documented
+class HistGradientBoostingSurvival(OnCluster, survival.HistGradientBoostingSurvival):
+    """`gputrees.HistGradientBoostingSurvival` with its rows sharded over a Dask cluster.
+
+    With `loss="cox"`, the client works out the gradients of all the rows.
+    """
+
+    def _map_scores(self, function: Callable[[Any], Any], scores: Any, width: int) -> Any:
+        if not dask.is_dask_collection(scores):
+            return super()._map_scores(function, scores, width)
+        chunks, meta = (scores.chunks[0], (width,)), np.empty((0, width))
+        return scores.map_blocks(function, chunks=chunks, new_axis=1, meta=meta)

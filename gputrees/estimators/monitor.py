@@ -178,9 +178,9 @@ class _EstimatorMetric(Metric):
             dataset = dataset.watched[source] if isinstance(source, str) else dataset
             self.X = dataset.take(rows.numbers).table
         self.y = labelled(booster.record, to_host(rows.target.encoded))
-        self.offset = to_host(rows.target.extras.get("offset"))
-        weights = to_host(rows.target.sample_weight)
-        self.named = {} if weights is None else {"sample_weight": weights}
+        per_row = {"sample_weight": rows.target.sample_weight, **rows.target.extras}
+        self.named = {name: to_host(each) for name, each in per_row.items() if each is not None}
+        self.offset = self.named.pop("offset", None)
 
     def measure(self, stages: Array) -> Array:
         return np.zeros(len(stages))
@@ -215,7 +215,9 @@ def _checked_scorer(name: Any, scorer: Any) -> Any:
         return _checked_name(scorer)
     signature = inspect.signature(scorer)
     try:
-        takes_estimator = "y_true" not in list(signature.bind(None, None, None).arguments)[:1]
+        takes_estimator = (
+            "y_true" not in list(signature.bind_partial(None, None, None).arguments)[:1]
+        )
     except TypeError:
         takes_estimator = False
     if not takes_estimator:

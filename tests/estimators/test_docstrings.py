@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.utils.validation import has_fit_parameter
 
 import gputrees as gt
 import gputrees.dask
@@ -44,6 +45,8 @@ def test_every_attribute_is_described(kind):
     model = kind(backend="numpy")
     wanted = {"oob_score": True, "bootstrap": True, "n_estimators": 3, "max_iter": 2}
     model.set_params(**{name: wanted[name] for name in wanted.keys() & model.get_params().keys()})
-    model.fit(pd.DataFrame({"a": np.arange(40), "b": np.arange(40) % 3}), np.arange(40) % 2)
+    X = pd.DataFrame({"a": np.arange(40), "b": np.arange(40) % 3})
+    needed = {name: np.ones(40) for name in ("qid", "event") if has_fit_parameter(model, name)}
+    model.fit(X, np.arange(40) % 2, **needed)
     public = [name for name in dir(model) if name.endswith("_") and not name.startswith("_")]
     assert described(kind)[1] == [name for name in public if hasattr(model, name)]

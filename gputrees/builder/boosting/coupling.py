@@ -4,15 +4,16 @@ A shard derives the groups that it holds whole. The rows of a group that is *spl
 send their scores to this process, which derives them with the same code, and so to the same bits.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from gputrees.arrays import Array, beside, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.builder.dataset import Dataset
-from gputrees.builder.shards import Shard
+from gputrees.builder.shards import Shard, total
 from gputrees.data.examples import IGNORED, TRAINING, Examples
 from gputrees.objectives import Objective
 
@@ -21,6 +22,8 @@ class PreparedObjective(Objective):
     """An objective that sorts or transforms its training rows once, and not in every round."""
 
     has_start = False
+    #: Whether each round's gradients are those of the `refitted` objective.
+    refits: bool = False
 
     def groups(self, examples: Examples) -> np.ndarray | None:
         """int64 (rows,), on the host: each row's group, or None if every row stands alone."""
@@ -32,6 +35,14 @@ class PreparedObjective(Objective):
 
     def derive(self, backend: Backend, prepared: Any, raw: Array) -> tuple[Array, Array]:
         """The gradients and hessians at a weight of one. Only the training rows' are used."""
+        raise NotImplementedError
+
+    def summary(self, examples: Examples, prepared: Any, raw: Array) -> np.ndarray:
+        """Integers on the host, about one shard's scores, whose sum `refitted` takes."""
+        raise NotImplementedError
+
+    def refitted(self, summary: np.ndarray) -> Self:
+        """The same objective, with the parameters that suit the scores so far."""
         raise NotImplementedError
 
 
@@ -46,20 +57,24 @@ class Coupling:
         if len(self.split):
             parts = dataset.each(_split_examples, objective, self.split)
             self.backend = dataset.resources.on_host().select()
-            self.prepared = objective.prepare(_joined(parts))
+            self.prepared = objective.prepare(joined(parts))
             self.first_rows = [part.first_row for part in parts]
             self.ends = np.cumsum([len(part) for part in parts])
 
     def hand_gradients(self) -> None:
         """Write the gradients of the scores as they are now."""
-        scores = self.dataset.each(_derive_whole_groups, self.objective, self.split, self.base)
+        objective, known = self.objective, (self.split, self.base)
+        if objective.refits:
+            objective = objective.refitted(total(self.dataset, _summary, objective, *known))
+        scores = self.dataset.each(_derive_whole_groups, objective, *known)
         if len(self.split):
-            derivatives = self.objective.derive(self.backend, self.prepared, np.concatenate(scores))
+            derivatives = objective.derive(self.backend, self.prepared, np.concatenate(scores))
             parts = np.split(np.stack(derivatives), self.ends[:-1], axis=1)
             self.dataset.each(_write_split_groups, dict(zip(self.first_rows, parts, strict=True)))
 
 
-def _joined(parts: list[Examples]) -> Examples:
+def joined(parts: Sequence[Examples]) -> Examples:
+    """The shards' rows of one output, on the host, as one run."""
     weights: list[Any] = [part.weights for part in parts]
     return Examples(
         np.concatenate([part.targets for part in parts]),
@@ -87,20 +102,34 @@ def _split_examples(shard: Shard, objective: PreparedObjective, split: np.ndarra
     return shard.examples.placed(lambda array: to_host(array)[is_split])
 
 
-def _derive_whole_groups(
-    shard: Shard, objective: PreparedObjective, split: np.ndarray, base: float
-) -> np.ndarray | None:
-    """Returns the scores of the shard's rows in split groups, if the fit has any such group."""
-    examples, session = shard.examples, shard.session
-    if shard.prepared is None:  # in the first round, or on a worker that has taken over
-        rows = None
+def _prepared(shard: Shard, objective: PreparedObjective, split: np.ndarray) -> tuple[Any, Array]:
+    """What is prepared of a shard's whole groups, and its rows in split ones, where there are any.
+
+    It is made on first use, since a worker that takes over replays none of the rounds' steps.
+    """
+    if shard.prepared is None:
+        examples, rows = shard.examples, None
         if len(split):
             rows = beside(np.flatnonzero(_is_split(examples, objective, split)), examples.roles)
             examples = replace(examples, roles=examples.roles.copy())
             examples.roles[rows] = IGNORED
-        is_idle = not (examples.roles == TRAINING).any()
-        shard.prepared = None if is_idle else objective.prepare(examples), rows
-    prepared, rows = shard.prepared
+        has_work = objective.refits or (examples.roles == TRAINING).any()
+        shard.prepared = objective.prepare(examples) if has_work else None, rows
+    return shard.prepared
+
+
+def _summary(
+    shard: Shard, objective: PreparedObjective, split: np.ndarray, base: float
+) -> np.ndarray:
+    prepared, _ = _prepared(shard, objective, split)
+    return objective.summary(shard.examples, prepared, shard.session.raw_predictions[0] + base)
+
+
+def _derive_whole_groups(
+    shard: Shard, objective: PreparedObjective, split: np.ndarray, base: float
+) -> np.ndarray | None:
+    """Returns the scores of the shard's rows in split groups, if the fit has any such group."""
+    session, (prepared, rows) = shard.session, _prepared(shard, objective, split)
     raw = session.raw_predictions[0] + base
     if prepared is None:
         session.gradients[...] = 0.0

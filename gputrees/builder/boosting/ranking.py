@@ -1,13 +1,17 @@
 """Learning to rank: the LambdaMART objective, and the NDCG that it raises."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gputrees.arrays import Array, to_host
 from gputrees.backends.lambdas import lambdas
 from gputrees.backends.protocol import Backend, DerivesCoupledRows
+from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.coupling import PreparedObjective
+from gputrees.builder.boosting.metrics import METRICS, Metric, ScoredRows
+from gputrees.builder.boosting.start import query_hashes
 from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries
 from gputrees.objectives import TargetSummary
@@ -15,6 +19,7 @@ from gputrees.objectives import TargetSummary
 _HIGHEST_GRADE = 31
 _TRAINED_RANKS = 32  # more than are scored, so that rows learn their way up to those
 _LARGEST_STEP = 10.0  # pairs that are far out of order have almost no curvature
+_AMPLE_QUERIES, _AMPLE_HESSIAN = 200, 500.0
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,20 @@ class LambdaRank(PreparedObjective):
 
     def check_targets(self, low: float, high: float, name: str) -> None:
         check_grades(low, high, name)
+        if low == high and name == "y":
+            raise ValueError(f"Every grade in y is {low:g}, so no order is better than another.")
 
     def base_score(self, targets: TargetSummary) -> np.ndarray:
         return np.zeros(1)
+
+    def typical_hessian(self, targets: Any) -> float:
+        """Far more than a row has, so that a leaf needs about half of one query's curvature.
+
+        The rows of a query are not independent, and a leaf with less learns the chance order of a
+        few. A table of few queries has little curvature to share out, so its leaves need less.
+        """
+        n_queries = len(query_hashes(targets.shards, seed=0))
+        return _AMPLE_HESSIAN * min(n_queries / _AMPLE_QUERIES, 1.0)
 
     def largest_step(self, learning_rate: float) -> float:
         return _LARGEST_STEP
@@ -69,3 +85,20 @@ def ndcg(queries: Queries, raw: np.ndarray) -> float:
     gains = np.add.reduceat(queries.gains[ranked], firsts) / sizes
     each = np.bincount(query[firsts], gains * discounts) + queries.are_void
     return float(np.average(each, weights=queries.weights))
+
+
+class Ndcg(Metric):
+    """`ndcg` of a ranker's top `ndcg_at` rows."""
+
+    def __init__(self, rows: ScoredRows, booster: Booster) -> None:
+        super().__init__(rows, booster)
+        objective = self.params.objective
+        if not isinstance(objective, LambdaRank):
+            raise ValueError("The metric 'ndcg' is only for HistGradientBoostingRanker.")
+        self._queries = Queries.of(self.examples, objective.ndcg_at)
+
+    def score(self, measured: np.ndarray) -> float:
+        return ndcg(self._queries, measured)
+
+
+METRICS["ndcg"] = Ndcg

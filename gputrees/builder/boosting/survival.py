@@ -14,17 +14,22 @@ from gputrees.arithmetic.normal import NormalTail
 from gputrees.arithmetic.scans import running_sum
 from gputrees.arrays import Array, to_host
 from gputrees.backends.protocol import Backend, DerivesCoupledRows
-from gputrees.builder.boosting.coupling import PreparedObjective
-from gputrees.builder.shards import Shard, Shards
+from gputrees.builder.boosting.booster import Booster
+from gputrees.builder.boosting.coupling import PreparedObjective, joined
+from gputrees.builder.boosting.metrics import METRICS, Metric, ScoredRows
+from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import TRAINING, Examples
 from gputrees.data.lifetimes import Lifetimes
+from gputrees.model.record import Model
+from gputrees.prediction.predict import predict
 
 _LEAST_LOG_RATE = -200.0  # of the highest, so that the rates at risk never add up to zero
 _LARGEST_STEP = 10.0
-_WEIGHT_UNITS = 2.0**21  # of the largest weight: 2³² of them add up to an exact float64
-_CELLS_PER_SPREAD = 1024
+_WEIGHT_UNITS = 2.0**30  # of the largest weight
+#: A histogram of residuals reaches 16 times a guessed scale to each side.
+_CELLS_PER_SCALE, _SIDE_CELLS = 128, 2048
 _MOST_NEWTON_STEPS = 50
-_SETTLED = 1e-9
+_SETTLED = 1e-4  # after a step this small, the next would be about its square
 
 
 class Survival(PreparedObjective):
@@ -73,10 +78,12 @@ def log_partial_likelihood(lifetimes: Lifetimes, raw: np.ndarray) -> float:
     return float((own.sum() - others.sum()) / weights.sum())
 
 
-def log_baseline_hazard(lifetimes: Lifetimes, raw: np.ndarray) -> np.ndarray:
-    """At each time: the log of Breslow's cumulative hazard, for a row whose risk is zero."""
+def breslow(shards: Shards, model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The training rows' event times, and the log cumulative hazard at each for a risk of zero."""
+    parts, scores = zip(*shards.each(_examples_and_risks, model), strict=True)
+    lifetimes, raw = Lifetimes.of(joined(parts)), np.concatenate(scores)
     hazard = _cumulative_hazard(lifetimes, exp(_log_rates(lifetimes, raw)))
-    return log(hazard[1:]) - raw[lifetimes.rows].max()
+    return lifetimes.times, log(hazard[1:]) - raw[lifetimes.rows].max()
 
 
 def _log_rates(lifetimes: Lifetimes, raw: Array) -> Array:
@@ -103,34 +110,48 @@ class Normal(NamedTuple):
 
 @dataclass(frozen=True)
 class LogNormal(Survival):
-    """Accelerated failure time: a row's log time is normal, with a mean of minus its score."""
+    """Accelerated failure time: a row's log time is normal, with a mean of minus its score.
 
-    #: The standard deviation. If it is None, `adapted` takes that of a model with no trees.
+    Too large a standard deviation would push the censored rows too far, so unless it is given,
+    each round's gradients take the one that suits the scores so far. The loss keeps the first.
+    """
+
     scale: Any = None
-    #: That model's mean.
-    location: float = 0.0
+    #: `adapted` sets the rest. This is the distribution of a model with no trees.
+    start: Normal = Normal(0.0, 1.0)  # noqa: RUF009
     #: What a time of zero counts as: half the least of the others.
     least_time: float = 0.0
+    refits: bool = False
 
     def adapted(self, targets: Any) -> Self:
-        ends = np.array(targets.shards.each(_extreme_times))
-        least, most = float(ends[:, 0].min()), float(ends[:, 1].max())
-        if not most:
+        return self.for_rows(targets.shards)
+
+    def for_rows(self, shards: Shards) -> Self:
+        """`adapted`, from the rows themselves."""
+        if (least := min(shards.each(_least_time))) == math.inf:
             raise ValueError("loss='aft' needs some times above zero, but y holds only zeros.")
-        spread = float(log(np.float64(most)) - log(np.float64(least))) / 4 or 1.0
         own = replace(self, least_time=least / 2)
-        location, scale = own.fit_residuals(targets.shards, spread, _offsets)
-        return replace(own, location=location, scale=self.scale or scale)
+        ends = np.array(shards.each(_extreme_residuals, own))
+        low, high = float(ends[:, 0].min()), float(ends[:, 1].max())
+        guess = Normal((low + high) / 2, (high - low) / 4 or 1.0)
+        start = _likeliest(total(shards, _count_residuals, own, guess, None), guess)
+        return replace(own, start=start, scale=self.scale or start.scale, refits=not self.scale)
 
     def base_score(self, targets: Any) -> np.ndarray:
-        return np.array([0.0 - self.location])
+        return np.array([0.0 - self.start.location])
 
     def typical_hessian(self, targets: Any) -> float:
         return 1.0 / (self.scale * self.scale)
 
     def prepare(self, examples: Examples) -> tuple[Array, Array, NormalTail]:
         log_times = log(np.maximum(examples.targets, self.least_time))
-        return log_times, examples.extras["event"] != 0, NormalTail(log_times)
+        return log_times, examples.extras["event"], NormalTail(log_times)
+
+    def summary(self, examples: Examples, prepared: Any, raw: Array) -> np.ndarray:
+        return _histogram(examples, prepared[0] + raw, self._guess)
+
+    def refitted(self, summary: np.ndarray) -> Self:
+        return replace(self, scale=_likeliest(summary, self._guess).scale)
 
     def derive(self, backend: Backend, prepared: Any, raw: Array) -> tuple[Array, Array]:
         log_times, has_event, tail = prepared
@@ -143,17 +164,13 @@ class LogNormal(Survival):
         z = (log_times + raw) * (1.0 / self.scale)
         return select(has_event, z * z * 0.5, tail.minus_log(z))
 
-    def fit_residuals(self, shards: Shards, spread: float, scores: Any, *arguments: Any) -> Normal:
-        """The likeliest distribution of the training rows' log times plus their `scores`.
+    def residuals(self, shards: Shards, model: Model) -> Normal:
+        """The likeliest distribution of the training rows' log times plus a model's scores."""
+        return _likeliest(total(shards, _count_residuals, self, self._guess, model), self._guess)
 
-        `scores` is a step, and `spread` is a guess at the scale, which counts as one more event.
-        """
-        step = spread / _CELLS_PER_SPREAD
-        found = shards.each(_residual_cells, self, step, scores, arguments)
-        cells, weights = _merged(*map(np.concatenate, zip(*found, strict=True)))
-        n_rows = sum(shards.each(_n_training))
-        weights = weights * (n_rows / weights.sum())
-        return _fit_censored((cells >> 1) * step, cells & 1 == 1, weights, spread)
+    @property
+    def _guess(self) -> Normal:
+        return Normal(0.0, self.start.scale)
 
 
 def _by_deviation(z: Array, has_event: Array, tail: NormalTail) -> tuple[Array, Array]:
@@ -162,14 +179,31 @@ def _by_deviation(z: Array, has_event: Array, tail: NormalTail) -> tuple[Array, 
     return select(has_event, z, hazard), select(has_event, 1.0, slope)
 
 
-def _fit_censored(
-    values: np.ndarray, has_event: np.ndarray, weights: np.ndarray, spread: float
-) -> Normal:
-    """Newton's method on z = precision × value − shift, in which the loss is convex."""
+def _histogram(examples: Examples, residuals: Array, guess: Normal) -> np.ndarray:
+    """int64 (1 + cells × 2,): the number of training rows, and their weight by cell and event."""
+    steps = np.rint((residuals - guess.location) * (_CELLS_PER_SCALE / guess.scale))
+    cells = np.clip(steps, -_SIDE_CELLS, _SIDE_CELLS).astype(np.int64) + _SIDE_CELLS
+    is_training = examples.roles == TRAINING
+    weights = np.ceil(examples.weighted(is_training * _WEIGHT_UNITS)).astype(np.int64)
+    counts = np.zeros_like(cells, shape=2 * (2 * _SIDE_CELLS + 1))
+    np.add.at(counts, 2 * cells + examples.extras["event"], weights)
+    return np.append(int(is_training.sum()), to_host(counts))
+
+
+def _likeliest(histogram: np.ndarray, guess: Normal) -> Normal:
+    """Newton's method on z = precision × value − shift, in which the loss is convex.
+
+    The guessed scale counts as one more event, so that a few events cannot give a scale of zero.
+    """
+    n_rows, counts, spread = histogram[0], histogram[1:], guess.scale
+    cells, has_event = np.divmod(np.flatnonzero(counts), 2)
+    weights, has_event = counts[counts > 0] * (n_rows / counts.sum()), has_event == 1
+    values = guess.location + (cells - _SIDE_CELLS) * (spread / _CELLS_PER_SCALE)
     centre = float(np.average(values, weights=weights))
     values, tail = values - centre, NormalTail(values)
     n_events, shift = weights[has_event].sum() + 1.0, 0.0
-    precision = 1.0 / math.sqrt(np.average(values * values, weights=weights) + spread * spread)
+    variance = np.average(values * values, weights=weights) + spread * spread / n_events
+    precision = 1.0 / math.sqrt(variance)
     for _ in range(_MOST_NEWTON_STEPS):
         first, second = weights * _by_deviation(precision * values - shift, has_event, tail)
         by_shift = -first.sum()
@@ -188,34 +222,37 @@ def _fit_censored(
     return Normal(float(centre + shift / precision), float(1.0 / precision))
 
 
-def _extreme_times(shard: Shard) -> tuple[float, float]:
-    """The least and the greatest of the training rows' times above zero."""
-    times = to_host(shard.examples.targets)[to_host(shard.examples.roles) == TRAINING]
-    return times.min(where=times > 0, initial=np.inf), times.max(initial=0.0)
+def has_events(shard: Shard) -> bool:
+    """Whether any row that has weight ended in an event."""
+    examples = shard.examples
+    return bool((examples.extras["event"] & (examples.roles == TRAINING)).any())
 
 
-def _offsets(shard: Shard) -> Any:
-    return to_host(shard.examples.extras.get("offset", 0.0))
-
-
-def _n_training(shard: Shard) -> int:
-    return int((shard.examples.roles == TRAINING).sum())
-
-
-def _residual_cells(
-    shard: Shard, objective: LogNormal, step: float, scores: Any, arguments: tuple
-) -> tuple[np.ndarray, np.ndarray]:
-    """A cell is twice a residual in whole steps, plus one for an event. Its weight is whole too."""
+def _examples_and_risks(shard: Shard, model: Model | None) -> tuple[Examples, np.ndarray]:
+    """On the host. Without a model, the risks are the offsets."""
     examples = shard.examples.placed(to_host)
-    log_times, has_event, _ = objective.prepare(examples)
-    cells = 2 * np.rint((log_times + scores(shard, *arguments)) / step).astype(np.int64) + has_event
-    weights = np.ceil(examples.weighted(np.full(len(examples), _WEIGHT_UNITS)))
-    return _merged(cells[examples.roles == TRAINING], weights[examples.roles == TRAINING])
+    risks = np.zeros(len(examples)) + np.ravel(examples.extras.get("offset", 0.0))
+    if model is not None:
+        risks += to_host(predict(shard.backend, model, shard.table, "predict", offset=0))
+    return examples, risks
 
 
-def _merged(cells: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    distinct, numbers = np.unique(cells, return_inverse=True)
-    return distinct, np.bincount(numbers, weights)
+def _least_time(shard: Shard) -> float:
+    times, roles = to_host(shard.examples.targets), to_host(shard.examples.roles)
+    return float(times.min(where=(times > 0) & (roles == TRAINING), initial=math.inf))
+
+
+def _extreme_residuals(shard: Shard, objective: LogNormal) -> tuple[float, float]:
+    examples, risks = _examples_and_risks(shard, None)
+    residuals = (objective.prepare(examples)[0] + risks)[examples.roles == TRAINING]
+    return residuals.min(initial=math.inf), residuals.max(initial=-math.inf)
+
+
+def _count_residuals(
+    shard: Shard, objective: LogNormal, guess: Normal, model: Model | None
+) -> np.ndarray:
+    examples, risks = _examples_and_risks(shard, model)
+    return _histogram(examples, objective.prepare(examples)[0] + risks, guess)
 
 
 def concordance(lifetimes: Lifetimes, raw: np.ndarray) -> float:
@@ -246,3 +283,29 @@ def concordance(lifetimes: Lifetimes, raw: np.ndarray) -> float:
         order = np.argsort(is_set, kind="stable")  # a counting sort
         keys, moving = keys[order], moving[order]
     return float((weights[events] * twice_in_order).sum() / (2 * n_pairs)) if n_pairs else math.nan
+
+
+class _OfLifetimes(Metric):
+    def __init__(self, rows: ScoredRows, booster: Booster) -> None:
+        super().__init__(rows, booster)
+        if not isinstance(self.params.objective, Survival):
+            raise ValueError(
+                "The metrics 'concordance' and 'partial_likelihood' are only for "
+                "HistGradientBoostingSurvival."
+            )
+        self.lifetimes = Lifetimes.of(self.examples)
+
+
+class Concordance(_OfLifetimes):
+    def score(self, measured: np.ndarray) -> float:
+        return concordance(self.lifetimes, measured)
+
+
+class PartialLikelihood(_OfLifetimes):
+    """Minus Cox's loss, which is no sum over rows that could stand alone."""
+
+    def score(self, measured: np.ndarray) -> float:
+        return log_partial_likelihood(self.lifetimes, measured)
+
+
+METRICS.update(concordance=Concordance, partial_likelihood=PartialLikelihood)
