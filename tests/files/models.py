@@ -30,7 +30,14 @@ TRANSFORMERS = [
 def fitted(estimator, X, y, weights=None):
     """A seeded clone, fitted with the weights if it takes any."""
     arguments = {"sample_weight": weights} if has_fit_parameter(estimator, "sample_weight") else {}
+    arguments |= queries_or_events(estimator, np.shape(X)[0])
     return clone(estimator).set_params(random_state=0).fit(X, y, **arguments)
+
+
+def queries_or_events(estimator, n_rows):
+    """The argument of `fit` that a ranker or a survival model needs, and nothing for any other."""
+    made_up = {"qid": np.arange(n_rows) % 7, "event": np.arange(n_rows) % 3 > 0}
+    return {name: made_up[name] for name in made_up if has_fit_parameter(estimator, name)}
 
 
 def numeric_data(n_rows=200):
@@ -83,7 +90,7 @@ def released_data(estimator):
     X, labels, values, weights = mixed_frame(60)
     if type(getattr(estimator, "estimator", None)).__module__.startswith("sklearn"):
         X = X[["number", "is_new"]].fillna(0.0).assign(day=X["serial"] % 1000 / 500)
-    if getattr(estimator, "criterion", None) == "poisson":
+    if getattr(estimator, "criterion", None) == "poisson" or queries_or_events(estimator, 0):
         values = abs(values)
     return X, labels if is_classifier(estimator) else values, weights
 
@@ -94,6 +101,8 @@ def answers_of(model, X, y):
         return {"transform": np.asarray(model.transform(X)).astype(str)}
     methods = ("predict", "predict_proba", "predict_quantiles", "score_samples")
     answers = {name: getattr(model, name)(X) for name in methods if hasattr(model, name)}
+    if hasattr(model, "predict_survival"):
+        answers["survival"] = model.predict_survival(X, [1, 3, 5])
     if hasattr(model, "oob_permutation_importance"):
         answers["importances"] = model.oob_permutation_importance(X, y).importances
     return answers

@@ -13,15 +13,20 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 import gputrees as gt
-from tests.files.models import mixed_frame
+from tests.files.models import mixed_frame, queries_or_events
 
 FINGERPRINTS = Path(__file__).with_name("fingerprints.json")
 N_ROWS = 160
 
 _tree, _regression_tree = gt.DecisionTreeClassifier, gt.DecisionTreeRegressor
-_booster, _regression_booster = (
+_booster, _regression_booster, _ranker, _survival = (
     partial(kind, max_iter=3, max_leaf_nodes=8, min_samples_leaf=5)
-    for kind in (gt.HistGradientBoostingClassifier, gt.HistGradientBoostingRegressor)
+    for kind in (
+        gt.HistGradientBoostingClassifier,
+        gt.HistGradientBoostingRegressor,
+        gt.HistGradientBoostingRanker,
+        gt.HistGradientBoostingSurvival,
+    )
 )
 
 #: Under each name: an estimator, and the kinds of table, target and weights that it is fitted to.
@@ -101,6 +106,9 @@ FITS = {
         "gaps values counts",
     ),
     "booster, quantile": (_regression_booster("quantile", quantile=0.8), "frame values real"),
+    "booster, ranking": (_ranker(), "frame amounts real"),
+    "booster, cox": (_survival(), "gaps amounts real"),
+    "booster, aft": (_survival("aft"), "frame amounts counts"),
     "booster, poisson": (
         _regression_booster("poisson", max_depth=3, l2_regularization=1.0),
         "sparse amounts none",
@@ -115,6 +123,7 @@ def fingerprint_of(name, backend):
     estimator, kinds = FITS[name]
     X, y, weights = _data(*kinds.split(), is_classifier(estimator))
     arguments = {} if weights is None else {"sample_weight": weights}
+    arguments |= queries_or_events(estimator, N_ROWS)
     model = clone(estimator).set_params(random_state=0, backend=backend).fit(X, y, **arguments)
     if isinstance(model, gt.ForestImputer):
         return " ".join(forest.fingerprint() for forest in model.estimators_.values())
