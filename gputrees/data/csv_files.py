@@ -4,7 +4,7 @@ import glob
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -40,13 +40,13 @@ class CsvFile:
             ):
                 shutil.copyfileobj(source, copy)
 
-    def relation(self, text: Collection[str]) -> Any:
-        """Its rows. Any columns in `text` stay as they are spelled, though they hold numbers."""
+    def relation(self, is_text: Callable[[str], bool]) -> Any:
+        """Its rows. Columns of text stay as they are spelled, though they hold numbers."""
         rows = self._read()
         if len(rows.columns) == 1:  # which is how DuckDB makes rows of different lengths agree
             self.check_rows()
         types = zip(rows.columns, rows.types, strict=True)
-        if kept := {name: "VARCHAR" for name, kind in types if name in text and kind != "VARCHAR"}:
+        if kept := {name: "VARCHAR" for name, kind in types if is_text(name) and kind != "VARCHAR"}:
             return self._read(dtype=kept | self._options.get("dtype", {}))
         return rows
 

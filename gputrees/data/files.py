@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.data.csv_files import UNNAMED, CsvFile, padding_columns
+from gputrees.data.schema import underscored
 from gputrees.optional import require
 
 _BATCH_CELLS = 2**20
@@ -52,7 +53,9 @@ class Files:
         self.drop = [drop] if isinstance(drop, str) else list(drop)
 
     def __repr__(self) -> str:
-        return "the relation" if _is_relation(self.source) else repr(self.source)
+        if _is_relation(self.source):
+            return "the relation"
+        return ", ".join(map(os.fsdecode, _listed(self.source)))
 
 
 def as_files(X: Any) -> Files | None:
@@ -71,10 +74,19 @@ class Selection:
     with_rest: bool
     #: Columns that a CSV file's reader must leave as text.
     text: Collection[str] = ()
+    #: See `Schema.is_underscored`.
+    is_underscored: bool = False
     #: The first file, and the columns that it gave.
     first: tuple[str, list[str]] | None = None
     #: For each column that has had a value: what it held, and in which file.
     contents: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    def alias(self, column: str) -> str:
+        """What the model calls a file's column."""
+        return underscored(column) if self.is_underscored else column
+
+    def is_text(self, column: str) -> bool:
+        return column in self.text or self.alias(column) in self.text
 
 
 def read_batches(files: Files, selection: Selection) -> Iterator[tuple[str, Any]]:
@@ -100,6 +112,8 @@ def _all_batches(connection: Any, files: Files, selection: Selection) -> Iterato
         before = _stamp(path)
         try:
             with _naming(path):
+                if not os.path.getsize(path):
+                    raise ValueError("It is empty.")
                 read = _parquet_batches if _is_parquet(path) else _csv_batches
                 yield from read(connection, path, files, selection)
         except ValueError:
@@ -122,11 +136,16 @@ def _csv_batches(
     with ExitStack() as at_end:
         file = CsvFile(connection, path, files.options, at_end)
         try:
-            rows = file.relation(selection.text)
-        except duckdb.Error:
+            rows = file.relation(selection.is_text)
+        except duckdb.Error as error:
             with suppress(duckdb.Error):
                 file.check_rows()
-            raise
+            if "parsing dialect" not in str(error):
+                raise
+            raise ValueError(
+                "It does not read as a table. If it mixes kinds of line end, or has a stray quote, "
+                "set the option `strict_mode` to False. Otherwise give its `sep` and `skiprows`."
+            ) from error
         try:
             padding = padding_columns(rows) if selection.with_rest else ()
             positions = _positions(rows, path, [*files.drop, *padding], selection)
@@ -149,9 +168,10 @@ def _positions(rows: Any, name: str, drop: list[str], selection: Selection) -> d
     found = {column: position for position, column in enumerate(rows.columns)}
     if len(found) < len(rows.columns):
         raise ValueError("Two of its columns have the same name.")
+    found = {selection.alias(column): position for column, position in found.items()} | found
     expected = [*selection.needed, *(drop if selection.with_rest and not selection.first else ())]
     if absent := [column for column in expected if column not in found]:
-        shown = rows.columns[:_SHOWN_NAMES] + ["…"] * (len(found) > _SHOWN_NAMES)
+        shown = rows.columns[:_SHOWN_NAMES] + ["…"] * (len(rows.columns) > _SHOWN_NAMES)
         raise ValueError(f"It lacks the columns {absent[:_SHOWN_NAMES]}. It has {shown}.")
     rest = found.keys() - drop if selection.with_rest else set()
     chosen = rest.union(selection.needed)
@@ -169,8 +189,8 @@ def _batches(
     types = rows.types
     kinds = [types[position].id for position in positions.values()]
     cells = ", ".join(
-        _CONVERSIONS.get(kind, "#{}").format(position + 1) + f" AS c{position}"
-        for kind, position in zip(kinds, positions.values(), strict=True)
+        _CONVERSIONS.get(kind, "#{}").format(position + 1) + f" AS c{index}"
+        for index, (kind, position) in enumerate(zip(kinds, positions.values(), strict=True))
     )
     batch_rows = max(_BATCH_CELLS // len(kinds), _LEAST_BATCH_ROWS)
     with rows.select(cells).to_arrow_reader(batch_rows) as reader:
@@ -207,7 +227,7 @@ def _check_contents(columns: dict[str, Any], name: str, known: dict[str, tuple[s
 def matching_paths(source: Any) -> list[str]:
     """Only files that are here, so that DuckDB never sees an address."""
     paths = []
-    for each in source if isinstance(source, list | tuple) else [source]:
+    for each in _listed(source):
         pattern = os.path.expanduser(os.fsdecode(each))
         if os.path.isdir(pattern):
             example = os.path.join(pattern, "*.parquet")
@@ -217,6 +237,10 @@ def matching_paths(source: Any) -> list[str]:
             raise FileNotFoundError(f"No file on this machine matches {pattern!r}.")
         paths += found
     return paths
+
+
+def _listed(source: Any) -> Sequence[Any]:
+    return source if isinstance(source, list | tuple) else [source]
 
 
 def _is_relation(X: Any) -> bool:
@@ -248,5 +272,5 @@ def _naming(name: str) -> Iterator[None]:
     try:
         yield
     except (*errors, ValueError, LookupError, OSError) as error:
-        cause = " ".join(re.split(r"\n\s*\n|The search space", str(error))[0].split())
+        cause = " ".join(re.split(r"\n\s*\n", str(error))[0].split())
         raise ValueError(f"Cannot read {name}: {cause}") from error

@@ -58,7 +58,7 @@ def read_files(
         if not sizes:
             raise ValueError(f"Cannot read {files!r}: all its rows are empty.")
         known = schema or learn_schema(sketches, categorical_features)
-        dtype = np.float32 if is_float32 and not known.recoded else np.float64
+        dtype = np.float32 if is_float32 and not (known.recoded or known.added) else np.float64
         matrix, first_row = spill.SpilledMatrix((sum(sizes), len(known)), dtype), 0
         waiting.seek(0)
         for size in sizes:
@@ -79,15 +79,18 @@ def selection_for(schema: Schema | None, others: list[str], text: Sequence[str] 
     """The columns that a fitted schema needs, or else all of them; and some `others`."""
     if schema is None or schema.names is None:
         return Selection(others, with_rest=True, text=text)
-    kinds = {name: column.kind for name, column in zip(schema.names, schema.columns, strict=True)}
+    names, columns = schema.given.names or (), schema.given.columns
+    kinds = {name: column.kind for name, column in zip(names, columns, strict=True)}
     spelled = {name for name in (*kinds, *text) if kinds.get(name, "text") == "text"}
-    return Selection([*schema.names, *others], with_rest=False, text=spelled)
+    return Selection(
+        [*names, *others], with_rest=False, text=spelled, is_underscored=schema.is_underscored
+    )
 
 
 def features_of(batch: Any, schema: Schema | None, others: list[str]) -> Any:
     """What `selection_for` gave, without the other columns."""
     if schema is not None and schema.names:
-        return batch.select(schema.names)
+        return batch.select(schema.given.names)
     if not (batch := batch.drop_columns(others)).num_columns:
         raise ValueError(f"X has no column to learn from, beside {others}.")
     return batch

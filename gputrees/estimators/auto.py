@@ -69,6 +69,7 @@ class AutoTrees(Predictor):
         """
         with fitting(self, X) as start:
             get_scorer(self._scoring())
+            X, y, sample_weight, groups = self._reader().opened(X, y, sample_weight, groups)
             dataset = _with_host_target(self._read_dataset(X, y, sample_weight, start))
             target, objective = dataset.target, self._objective(dataset)
             self._weigh_classes(dataset)

@@ -2,6 +2,7 @@
 
 import tracemalloc
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -129,6 +130,24 @@ def test_validation_rows_and_watched_sets(scoring):
     )
 
 
+def test_auto_trees_with_groups_and_added_columns():
+    frame = sales().drop(columns="price")
+    X, y = frame.drop(columns=["churned", "serial"]), frame["churned"]
+    auto = gt.AutoTreesClassifier("fast", cv=2, random_state=0, backend="numba")
+    expected = clone(auto).fit(X, y, groups=frame["serial"])
+    auto.fit(pattern := save_parts(frame), "churned", groups="serial")
+    assert auto.added_features_
+    assert auto.fingerprint() == expected.fingerprint()
+    np.testing.assert_array_equal(auto.predict_proba(pattern), expected.predict_proba(X))
+
+
+def test_names_with_underscores_for_spaces():
+    model = clone(BOOSTER).fit(write(["n,x_1,the_kind,y", *ROWS]), "y")
+    expected = model.predict_proba("table.csv")
+    model._model = replace(model._model, schema=replace(model._model.schema, is_underscored=True))
+    np.testing.assert_array_equal(model.predict_proba(write(["n,x 1,the kind,y", *ROWS])), expected)
+
+
 def test_offsets_name_a_column():
     frame = sales().drop(columns="price")
     X, y, offset = frame.drop(columns=["day", "weight"]), frame["weight"], frame["weight"] % 2
@@ -191,6 +210,10 @@ def test_options_cure_what_messages_name():
         with pytest.raises(ValueError, match=r"table.csv: It is not UTF-8.*`encoding`"):
             fingerprint("table.csv")
         assert fingerprint(gt.Files("table.csv", encoding=encoding)) == clean
+    Path("table.csv").write_bytes("\n".join([f"{HEADER}\r", *ROWS]).encode())
+    with pytest.raises(ValueError, match=r"line end.*`strict_mode`"):
+        fingerprint("table.csv")
+    assert fingerprint(gt.Files("table.csv", strict_mode=False)) == clean
     write(["Sales,,,", HEADER, *ROWS])
     with pytest.raises(ValueError, match=r"lacks the columns \['y'\].*`skiprows`"):
         fingerprint("table.csv")
