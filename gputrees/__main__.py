@@ -1,80 +1,57 @@
-"""Train the same forests and boosters on every tuned backend of this machine, and compare them."""
+"""The `gputrees` command: it runs a subcommand, and keeps each error and warning to one line."""
 
-import argparse
-import time
-from collections.abc import Iterator
+import os
+import re
+import sys
+import warnings
+from typing import Any
 
-import numpy as np
-from sklearn.datasets import load_digits, make_classification
-from sklearn.model_selection import train_test_split
+from gputrees.cli import use
+from gputrees.cli.arguments import parse
+from gputrees.cli.compare import compare_backends
+from gputrees.cli.compile import compile_kernels
+from gputrees.cli.fit import fit
 
-from gputrees import HistGradientBoostingClassifier, RandomForestClassifier, __version__
-from gputrees.backends import BACKEND_NAMES, why_unavailable
-
-_REFERENCE = BACKEND_NAMES[-1]
-_WARM_UP_ROWS = 500
-#: Each model's class, its parameter for the number of rounds or trees, and that for small data.
-_MODELS = {
-    "forest": (RandomForestClassifier, "n_estimators", 100),
-    "booster": (HistGradientBoostingClassifier, "max_iter", 20),
+_COMMANDS = {
+    "fit": fit,
+    "predict": use.predict,
+    "evaluate": use.evaluate,
+    "export": use.export,
+    "compile": compile_kernels,
 }
-_ROW = "  {:<8} {:<8} {:>8} {:>11} {:>9}  {}"
-_HEADINGS = "model", "backend", "fit, s", "warm-up, s", "accuracy", "fingerprint"
+_CSV_OPTION = re.compile(r"`(na_values|encoding|skiprows|sep|(date|timestamp)_format)\b")
+_INTERRUPTED = 130
 
 
-def main() -> int:
-    """Print the comparison. The exit status is 1 if two backends disagree."""
-    parser = argparse.ArgumentParser(prog="gputrees", description=__doc__)
-    parser.add_argument("--version", action="version", version=f"gputrees {__version__}")
-    parser.add_argument("--rows", type=int, default=100_000, help="rows of synthetic data")
-    options = parser.parse_args()
-    if options.rows < _WARM_UP_ROWS:
-        parser.error(f"--rows must be at least {_WARM_UP_ROWS}")
-
-    print(f"gputrees {__version__}\n\nBackends")
-    errors = {name: why_unavailable(name) for name in BACKEND_NAMES}
-    for name, error in errors.items():
-        print(f"  {name:<8} {'found' if error is None else f'absent: {error}'}", flush=True)
-    tuned = [name for name, error in errors.items() if error is None and name != _REFERENCE]
-
-    agree = True
-    for title, X, y, is_small in _data_sets(options.rows):
-        print(f"\n{title}: {len(X):,} rows, {X.shape[1]} features, {len(set(y))} classes")
-        backends = [*tuned, _REFERENCE] if is_small else tuned
-        if backends:
-            print(_ROW.format(*_HEADINGS), flush=True)
-            for name in _MODELS:
-                agree &= _compare(name, backends, X, y, is_small)
+def main(arguments: list[str] | None = None) -> int:
+    """Returns the exit status."""
+    options = parse(arguments)
+    if options.command is None:
+        return 0 if compare_backends(options.rows) else 1
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _COMMANDS[options.command](options)
+    except KeyboardInterrupt:
+        _report("error", "Interrupted.")
+        return _INTERRUPTED
+    except Exception as error:
+        if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has had enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         else:
-            print(f"  left out: it needs a tuned backend, and there is only {_REFERENCE}")
-    print("\nEvery backend grew the same models." if agree else "\nThe backends DISAGREE.")
-    return 0 if agree else 1
+            _report("error", str(error) or type(error).__name__)
+        return 1
+    return 0
 
 
-def _data_sets(n_rows: int) -> Iterator[tuple[str, np.ndarray, np.ndarray, bool]]:
-    """Each set's title, table and labels, and whether it is small enough for the reference."""
-    X, y = load_digits(return_X_y=True)
-    yield "Handwritten digits", X.astype(np.float32), y, True
-    X, y = make_classification(n_rows, 28, n_informative=14, flip_y=0.1, random_state=0)
-    yield "Synthetic", X.astype(np.float32), y, False
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    _report("warning", str(message))
 
 
-def _compare(name: str, backends: list[str], X: np.ndarray, y: np.ndarray, is_small: bool) -> bool:
-    """Print a line for each backend's fit of one of the models. Returns whether they are equal."""
-    X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
-    kind, size, small_size = _MODELS[name]
-    fingerprints = set()
-    for backend in backends:
-        model = kind(random_state=0, backend=backend).set_params(**{size: 2})
-        start = time.perf_counter()
-        model.fit(X_train[:_WARM_UP_ROWS], y_train[:_WARM_UP_ROWS])  # compiles, the first time
-        warmed = time.perf_counter()
-        model.set_params(**{size: small_size if is_small else 100}).fit(X_train, y_train)
-        times = f"{time.perf_counter() - warmed:.2f}", f"{warmed - start:.2f}"
-        accuracy, fingerprint = model.score(X_test, y_test), model.fingerprint()
-        print(_ROW.format(name, backend, *times, f"{accuracy:.4f}", fingerprint[:16]), flush=True)
-        fingerprints.add(fingerprint)
-    return len(fingerprints) == 1
+def _report(level: str, message: str) -> None:
+    if _CSV_OPTION.search(message):
+        message += " Here, a CSV option is given as --csv NAME=VALUE."
+    print(f"gputrees: {level}:", *message.split(), file=sys.stderr)
 
 
 if __name__ == "__main__":

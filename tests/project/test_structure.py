@@ -17,7 +17,7 @@ LAYERS = [
     *("builder", "prediction", "backends", "objectives", "model", "data", "arithmetic"),
 ]
 #: These offer the public names, so they import the layers, and no layer imports them.
-FRONTS = {"__init__", "__main__", "bootstrap", "ensemble", "inspection", "tree"}
+FRONTS = {"__init__", "__main__", "bootstrap", "cli", "ensemble", "inspection", "tree"}
 
 
 def name_of(path):
