@@ -48,7 +48,7 @@ KERNEL void number_leaves(NodeBatch batch, TreeGrower grower, Refit refit) {
 
   const Node* nodes = grower.nodes(progress);
   for (int number = threadIdx.x; number < progress.n_nodes; number += blockDim.x) {
-    if (nodes[number].is_split || holder_of(nodes, number) != number) continue;
+    if (nodes[number].is_split || nearest_kept(nodes, number) != number) continue;
     refit.leaf_of_node[number] = atomicAdd(&n_leaves, 1);
   }
   for (int leaf = threadIdx.x; leaf < refit.most_leaves; leaf += blockDim.x) {
@@ -61,7 +61,7 @@ DEVICE Residual residual_at(const Rows& rows, const BoosterParams& params, const
   if (!in_sample(rows, params, row, params.root_key(progress.tree))) return {0, NO_LEAF};
   const double residual = rows.targets[row] - score_of(rows, params, row, 0);
   const u32 key = u32(ordered_key(residual) >> (64 - KEY_BITS));
-  return {key, refit.leaf_of_node[holder_of(nodes, rows.nodes[row])]};
+  return {key, refit.leaf_of_node[nearest_kept(nodes, rows.nodes[row])]};
 }
 
 // Count the digit at `shift` of the keys that start with their leaf's prefix. A thread to a row.
@@ -167,7 +167,7 @@ DEVICE void set_values(const BoosterParams& params, const TreeGrower& grower,
   Node* nodes = grower.nodes(progress);
   const Derivatives scale = progress.scale();
   for (int number = threadIdx.x; number < progress.n_nodes; number += blockDim.x) {
-    if (nodes[number].is_split || holder_of(nodes, number) != number) continue;
+    if (nodes[number].is_split || nearest_kept(nodes, number) != number) continue;
     const double residual = residual_of(refit.quantiles[refit.leaf_of_node[number]]);
     nodes[number].value = residual * (scale.hessian / scale.gradient);
   }

@@ -174,7 +174,7 @@ DEVICE void split_parents(const BoosterParams& params, const NodeBatch& batch,
 }
 
 // The node itself; or the leaf above it, if it was made ahead and then not needed.
-DEVICE int holder_of(const Node* nodes, int number) {
+DEVICE int nearest_kept(const Node* nodes, int number) {
   while (number != 0 && !nodes[nodes[number].parent].is_split) number = nodes[number].parent;
   return number;
 }
@@ -184,7 +184,7 @@ DEVICE void write_outputs(const BoosterParams& params, const TreeGrower& grower,
   const Node* nodes = grower.nodes(progress);
   const Derivatives scale = progress.scale();
   for (int number = threadIdx.x; number < progress.n_nodes; number += blockDim.x) {
-    const double step = nodes[holder_of(nodes, number)].value * (scale.gradient / scale.hessian);
+    const double step = nodes[nearest_kept(nodes, number)].value * (scale.gradient / scale.hessian);
     grower.outputs[number] = step * params.learning_rate;
   }
 }

@@ -1,4 +1,4 @@
-// A round of AdaBoost.R2, after its member has predicted. See `gputrees/builder/adaboost.py`.
+// A round of AdaBoost.R2, after its member has predicted. See `builder/adaboost/rounds.py`.
 //
 // Every kernel gives a thread to a row, and all arrays are (n_rows,).
 #include "common/arithmetic.cuh"

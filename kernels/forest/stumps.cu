@@ -1,4 +1,4 @@
-// Boosting stumps with SAMME. See `samme_rounds` in `gputrees/builder/adaboost.py`.
+// Boosting stumps with SAMME. See `samme_rounds` in `builder/adaboost/rounds.py`.
 //
 // A round is three kernels, and the host waits for none of them:
 //   count_rows     one pass over the rows: reweights them by the last stump, and counts them
