@@ -9,7 +9,7 @@ from sklearn.metrics import get_scorer, log_loss
 
 import gputrees as gt
 from gputrees.builder.boosting.metrics import METRICS
-from tests.support import fit_everywhere, name_of, noisy
+from tests.support import fit_everywhere, name_of, noisy, seeded
 
 SMALL = {"max_iter": 4, "max_leaf_nodes": 4, "max_bins": 16, "random_state": 0}
 CLASSIFIER = gt.HistGradientBoostingClassifier(early_stopping=False, **SMALL)
@@ -24,7 +24,7 @@ CASES = {
     "the first class is 1": (CLASSIFIER, lambda y: 1 + (y > 0), OF_ORDER),
     "three classes": (CLASSIFIER, lambda y: np.digitize(y, [-1, 1]), [*OF_CLASSES, "roc_auc_ovr"]),
     "values": (REGRESSOR, lambda y: y, OF_VALUES),
-    "amounts": (clone(REGRESSOR).set_params(loss="gamma"), np.exp, OF_VALUES + OF_AMOUNTS),
+    "amounts": (seeded(REGRESSOR, loss="gamma"), np.exp, OF_VALUES + OF_AMOUNTS),
 }
 
 
@@ -131,6 +131,46 @@ def test_a_new_learning_rate_gives_the_same_model_whatever_the_batch(backends, l
         assert model.fingerprint() == by_hand.fingerprint()
         assert_same_history(model, by_hand)
         assert model.learning_rate == 0.1
+
+
+def own_loss(y, raw):
+    return raw - y, raw * 0.0 + 1.0
+
+
+#: An estimator, what makes its targets of `noisy` values, its offset, and a metric.
+KINDS = {
+    "offset": (seeded(REGRESSOR, loss="tweedie"), np.exp, 0.5, "neg_mean_poisson_deviance"),
+    "shared trees": (
+        seeded(CLASSIFIER, shared_trees=True),
+        CASES["three classes"][1],
+        None,
+        "accuracy",
+    ),
+    "labels": (CLASSIFIER, lambda y: y[:, None] > [0, 1], None, "roc_auc"),
+    "outputs": (REGRESSOR, lambda y: y[:, None] * [1, -3], None, "r2"),
+    "function": (seeded(REGRESSOR, loss=own_loss), lambda y: y, None, "neg_mean_squared_error"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_loss_can_be_watched_and_steered(backends, kind):
+    def slow_down(latest):
+        latest.learning_rate = 0.1 if latest.n_iter < 2 else 0.01
+
+    estimator, make_target, offset, metric = KINDS[kind]
+    X, y = noisy(100, 3, classes=0)
+    y, named = make_target(y), {} if offset is None else {"offset": offset * X[:, 0]}
+    given = {"eval_set": [(X, y, named)], "metrics": [metric], **named}
+    by_hand = seeded(estimator, backend="numpy", warm_start=True, max_iter=2).fit(X, y, **given)
+    by_hand.set_params(max_iter=4, learning_rate=0.01).fit(X, y, **given)
+    scorer = get_scorer(metric)
+    method = by_hand.decision_function if metric == "roc_auc" else by_hand.predict
+    expected = scorer._sign * scorer._score_func(y, method(X, **named))
+    for name in backends:
+        model = seeded(estimator, backend=name).fit(X, y, callbacks=[slow_down], **given)
+        assert model.fingerprint() == by_hand.fingerprint()
+        assert_same_history(model, by_hand)
+        assert model.history_["eval_0"][metric][-1] == pytest.approx(expected)
 
 
 X, Y = noisy(60)
