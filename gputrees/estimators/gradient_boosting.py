@@ -1,9 +1,8 @@
 """Gradient boosting on histograms."""
 
 import os
-import warnings
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -11,13 +10,8 @@ from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 
 from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES, BoosterParams
-from gputrees.builder.boosting.booster import Booster
-from gputrees.builder.boosting.callbacks import ProgressBar
-from gputrees.builder.boosting.cross_validation import cross_validate
-from gputrees.builder.boosting.train import train
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.checks import check_finite, expect
-from gputrees.data.examples import HELD_OUT
 from gputrees.data.reading import Reader
 from gputrees.data.schema import Schema
 from gputrees.estimators.base import Estimator
@@ -26,9 +20,10 @@ from gputrees.estimators.boosted_answers import (
     GradientBoostedClassifier,
     GradientBoostedRegressor,
 )
+from gputrees.estimators.boosting_fit import fit_rounds
 from gputrees.estimators.constraints import interaction_sets, monotonic_directions, paired_columns
 from gputrees.estimators.ensemble import tree_like
-from gputrees.estimators.fitting import Start, fitted_record, fitting, progress_bar, store
+from gputrees.estimators.fitting import Start, fitted_record, fitting
 from gputrees.estimators.growth import class_weights
 from gputrees.estimators.losses import (
     CLASSIFIER_OPTIONS,
@@ -53,6 +48,9 @@ _AUTO_SHARING_OUTPUTS = 50
 @dataclass(repr=False, eq=False)
 class HistGradientBoosting(GradientBoosted):
     """What the gradient boosters share."""
+
+    if TYPE_CHECKING:  # or it would be a parameter
+        feature_gains_: np.ndarray = field(init=False)
 
     loss: Any = "log_loss"
     _: KW_ONLY
@@ -218,21 +216,7 @@ class HistGradientBoosting(GradientBoosted):
         self._weigh_classes(dataset)
         objective, params = self._objective(dataset), self._params(dataset, start)
         params = params._replace(shared_trees=self._shares_trees(objective, params, start))
-        stops, fold_scores = self._stops_early(dataset), []
-        if self.early_stopping == "auto" and self._can_stop() and not (stops or self.warm_start):
-            rule = self._stopping_rule()
-            fold_scores = cross_validate(dataset, objective, params, monitor.fold_watch, *rule)
-        self.do_early_stopping_ = stops or bool(fold_scores)
-        if fold_scores:
-            params = params._replace(n_rounds=len(fold_scores) - 1)
-        with progress_bar(self, params.n_rounds - start.n_rounds, unit="round") as bar:
-            callbacks = monitor.callbacks(dataset, stops=stops, holds_out=bool(params.held_out))
-            callbacks += [ProgressBar(bar)] if self.verbose else []
-            booster = train(dataset, objective, params, callbacks, start.model)
-        training = replace(start.training, digest=_held_out_digest(booster, start))
-        store(self, booster.model(), training)
-        self.feature_gains_: np.ndarray = getattr(self, "feature_gains_", 0.0) + booster.gains()
-        vars(self).update(monitor.attributes(booster, fold_scores))
+        fit_rounds(self, dataset, objective, params, monitor)
 
     def _read_set(self, monitor: Monitor, dataset: Dataset, name: str, **given: Any) -> None:
         """Read one set of `eval_set`, from its `X`, its `y` and the items of its dict."""
@@ -355,6 +339,10 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
     def _objective(self, dataset: Dataset) -> Objective:
         return regressor_objective(vars(self), dataset)
 
+    def _metric_name(self, name: str | None) -> str:
+        has_no_r2 = self.loss == "quantile" and np.ndim(self.quantile) > 0
+        return super()._metric_name("loss" if name is None and has_no_r2 else name)
+
     def _score(self, y: Any, predicted: Any, sample_weight: Any) -> float:
         if fitted_record(self).link != "sorted":
             return super()._score(y, predicted, sample_weight)
@@ -369,20 +357,3 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-
-def _held_out_digest(booster: Booster, start: Start) -> str | None:
-    """A mark of the rows that every round has held out, if any. It warns if they change."""
-    if not booster.weights[HELD_OUT]:
-        return None
-    digest = f"{booster.dataset.digest()} {booster.dataset.n_rows} {booster.params.held_out}"
-    if start.model is None or start.training.digest == digest:
-        return digest
-    warnings.warn(
-        "The earlier rounds did not hold out these rows. If they were trained on some of them, "
-        "validation_score_ is too good, and early stopping is misled. Pass new rows as X_val "
-        "and y_val, or fit again without warm_start.",
-        UserWarning,
-        stacklevel=4,
-    )
-    return None

@@ -229,3 +229,14 @@ def test_apply_finds_the_leaves_whose_values_add_up_to_the_prediction(backend):
     leaves = model.set_params(backend=backend).apply(X)
     values = [tree.tree_.value[own, 0, 0] for tree, own in zip(model, leaves.T, strict=True)]
     assert Y.mean() + np.sum(values, axis=0) == pytest.approx(model.predict(X))
+
+
+def test_several_quantiles_stop_on_their_loss_if_scoring_is_none():
+    model = seeded(REGRESSOR, loss="quantile", quantile=[0.2, 0.8], scoring=None)
+    assert list(model.set_params(early_stopping=True).fit(X, Y).history_["validation"]) == ["loss"]
+
+
+def test_warnings_point_at_the_call_of_fit():
+    with pytest.warns(UserWarning, match="drown out") as caught:
+        seeded(REGRESSOR).fit(X, np.append(X[1:, 0], 1e12))
+    assert caught[0].filename == __file__
