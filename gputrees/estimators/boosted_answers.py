@@ -21,6 +21,7 @@ class GradientBoosted(Boosted):
     needs one in every method that predicts.
     """
 
+    feature_gains_: Any
     #: The offsets of the rows that a scorer is asked about during a fit.
     _scored_offset: Any = None
 
@@ -59,7 +60,7 @@ class GradientBoosted(Boosted):
     def _copy_with(self, **attributes: Any) -> Self:
         """A shallow copy with some other attributes. `copy.copy` would pack the whole model."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), **attributes)
+        other.__dict__.update(vars(self), **attributes)
         return other
 
     def _first_rounds(self, n_iter: int | None) -> Self:

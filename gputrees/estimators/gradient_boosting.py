@@ -1,8 +1,8 @@
 """Gradient boosting on histograms."""
 
 import os
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -48,9 +48,6 @@ _AUTO_SHARING_OUTPUTS = 50
 @dataclass(repr=False, eq=False)
 class HistGradientBoosting(GradientBoosted):
     """What the gradient boosters share."""
-
-    if TYPE_CHECKING:  # or it would be a parameter
-        feature_gains_: np.ndarray = field(init=False)
 
     loss: Any = "log_loss"
     _: KW_ONLY

@@ -42,9 +42,11 @@ class Booster:
         self.weights = weights
         self.earlier = None if earlier is None else earlier.trees.forest
         self.n_earlier = 0 if earlier is None else earlier.n_members // earlier.n_groups
+        outline = dataset.outline
+        outline["n_outputs"] = len(dataset.classes) or len(params.base)
         #: The model, without its trees.
         self.record = Record(
-            **dataset.outline | {"n_outputs": len(dataset.classes) or len(params.base)},
+            **outline,
             combination="sum",
             base=params.base,
             link=params.objective.link,
