@@ -41,10 +41,15 @@ def reserve_table(budget: Budget, table: Table, max_bins: int) -> Budget:
     """What is left of a budget beside what `bin_table` makes of a table."""
     if not table.stays_sparse:
         return reserve_cells(budget, table.matrix.shape, most_bins(table.schema, max_bins))
-    n_stored, n_features = int(table.matrix.nnz), len(table.schema)
+    return reserve_stored(budget, table.matrix.shape, int(table.matrix.nnz), max_bins)
+
+
+def reserve_stored(budget: Budget, shape: tuple[int, int], n_stored: int, max_bins: int) -> Budget:
+    """What is left of a budget beside sparse binned rows."""
+    n_rows, n_features = shape
     n_bounds = 2 * min(n_stored, n_features * max_bins)
     n_bytes = n_stored * _SPARSE_CELL_BYTES + n_features * _SPARSE_BINS_BYTES
-    n_bytes += 8 * (n_bounds + len(table))
+    n_bytes += 8 * (n_bounds + n_rows)
     return budget.after(n_bytes, f"the bins of {n_stored:,} stored cells")
 
 

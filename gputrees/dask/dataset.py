@@ -10,6 +10,7 @@ from typing import Any, Self
 import dask
 import numpy as np
 from distributed import futures_of, get_client
+from scipy import sparse
 
 from gputrees.arrays import to_host
 from gputrees.backends import Resources, select_backend
@@ -92,7 +93,11 @@ class ClusterDataset(Dataset):
 
     def take(self, rows: np.ndarray | None = None) -> LocalDataset:
         blocks, parts = zip(*self.each(_take, rows), strict=True)
-        table = Table(np.concatenate(blocks), self.schema)
+        if all(map(sparse.issparse, blocks)):
+            table = Table(sparse.vstack(blocks, "csr"), self.schema)
+        else:
+            dense = [Table(block, self.schema).block() for block in blocks]
+            table = Table(np.concatenate(dense), self.schema)
         return LocalDataset(table, Target.joined(parts), self.resources.on_host())
 
     def grow_trees(
@@ -128,9 +133,9 @@ def _target(shard: Shard) -> Target:
     return shard.target
 
 
-def _take(shard: Shard, rows: np.ndarray | None) -> tuple[np.ndarray, Target]:
+def _take(shard: Shard, rows: np.ndarray | None) -> tuple[Any, Target]:
     own = np.arange(len(shard.table)) if rows is None else shard.own(rows)
-    return shard.table.take(own).block(), shard.target.take(own)
+    return shard.table.take(own).matrix, shard.target.take(own)
 
 
 def _reserve(worker: WorkerState, n_bytes: int) -> None:

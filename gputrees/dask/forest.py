@@ -8,9 +8,10 @@ are those of a fit on one machine. Otherwise each worker fetches all the binned 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arrays import spans, to_host
@@ -21,10 +22,12 @@ from gputrees.builder.memory import Budget, check_model_fits
 from gputrees.builder.training import Training
 from gputrees.dask.bins import find_bins
 from gputrees.dask.pool import Call, Reply, WorkerPool
-from gputrees.dask.worker import WorkerState, reserve_cells
+from gputrees.dask.sparse import bin_partitions, stored_by_column
+from gputrees.dask.worker import Partition, WorkerState, reserve_cells
 from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.fixed_point import Weights
 from gputrees.data.schema import Schema
+from gputrees.data.sparse import SparseRows
 from gputrees.data.table import Table
 from gputrees.model.forest import Forest, concatenate
 from gputrees.model.record import Model
@@ -35,6 +38,7 @@ _JOBS_PER_WORKER = 4  # so that a fast worker takes over from a slow one, and a 
 _MOST_TREES = 16  # in a sample's job: each of them has a count for every row that any of them drew
 _FETCH_DIVISOR = 32  # rows in transit take one part in this many of the spare memory
 _MOST_FETCH_BYTES = 2**22
+_STORED_BYTES = 24  # a sparse cell's bin and place: as it arrives, by row and by column
 _MODEL_COPIES = 6  # a forest's bytes, in the forms that it takes on its way to a prediction
 _MOST_SCORED_BYTES = 2**28  # of the trees, the rows or the masks, in one step of out-of-bag scoring
 _WAYS_OUT = (
@@ -65,11 +69,16 @@ def grow(
 ) -> Forest:
     """See `Dataset.grow_trees`."""
     is_sampled = (config.rows.n_draws or config.rows.n_rows) < config.rows.n_rows
-    if not is_sampled:
-        pool.tell(_check_room, (config.rows.n_rows, len(schema)), config.max_bins)
     pool.tell(_choose_rows, config.counted_rows)
-    pool.tell(reserve_cells, schema, config.max_bins)
-    pool.tell(_bin, find_bins(pool, schema, config.max_bins))
+    stored = stored_by_column(pool)
+    n_stored = None if stored is None else int(stored.sum())
+    if not is_sampled:
+        pool.tell(_check_room, (config.rows.n_rows, len(schema)), config.max_bins, n_stored)
+    if stored is None:
+        pool.tell(reserve_cells, schema, config.max_bins)
+        pool.tell(_bin, find_bins(pool, schema, config.max_bins))
+    else:
+        bin_partitions(pool, schema, config.max_bins, stored)
     size = -(-len(trees) // (_JOBS_PER_WORKER * len(pool.workers)))
     if is_sampled:
         size = min(size, *pool.ask(_most_trees, _for_rows(config, np.zeros(1, np.int32))))
@@ -96,6 +105,9 @@ def out_of_bag_sums(
     n_rows, width = len(pool.table), sum(map(len, model.classes)) or model.n_outputs
     sums, n_trees = np.zeros((n_rows, width)), np.zeros(n_rows, np.int32)
     room = min(min(pool.ask(_spare_bytes)) // 3, _MOST_SCORED_BYTES)
+    pool.tell(_choose_rows, None)
+    stored = stored_by_column(pool)
+    row_cells = len(model.schema) if stored is None else int(stored.sum()) // n_rows
     for trees in _scoring_trees(model, training, room):
         forest = Trees(model.trees.grown[trees.start : trees.stop], model.trees.task)
         masks = training.masks(pool.resources.on_host().select(), trees, weightless=True)
@@ -105,7 +117,7 @@ def out_of_bag_sums(
             np.array(list(masks)),
             sums,
         )
-        row_bytes = 8 * (2 * len(model.schema) + 4 * width + len(trees) + 4)
+        row_bytes = 8 * (2 * row_cells + 4 * width + len(trees) + 4)
         runs = [
             slice(part.start + run.start, part.start + run.stop)
             for part in pool.table.rows
@@ -149,8 +161,12 @@ def _scoring_call(model: Model, masks: np.ndarray, sums: np.ndarray, rows: slice
     return _score, (model, rows, np.packbits(masks[:, rows], axis=1), sums[rows])
 
 
-def _check_room(worker: WorkerState, shape: tuple[int, int], max_bins: int) -> Budget:
+def _check_room(
+    worker: WorkerState, shape: tuple[int, int], max_bins: int, n_stored: int | None
+) -> Budget:
     try:
+        if n_stored is not None:
+            return binning.reserve_stored(worker.budget, shape, n_stored, max_bins)
         return binning.reserve_cells(worker.budget, shape, max_bins)
     except MemoryError as error:
         raise MemoryError(f"{error} {_WAYS_OUT}") from None
@@ -182,8 +198,16 @@ def _drop_cells(worker: WorkerState) -> None:
 
 def _sample_bytes(worker: WorkerState, config: ForestConfig, n_trees: int, n_rows: int) -> int:
     """What a sample takes beside the trainer's own memory: its cells, row numbers and counts."""
-    row_bytes = len(worker.bins.counts) * worker.bins.cell_dtype.itemsize + 4 * (1 + n_trees)
+    row_bytes = _row_bytes(worker) + 4 * (1 + n_trees)
     return n_rows * (row_bytes + 8 * (config.row_factors is not None))
+
+
+def _row_bytes(worker: WorkerState) -> int:
+    """The size of a binned row; for sparse ones, the mean."""
+    if worker.n_stored is None:
+        return len(worker.bins.counts) * worker.bins.cell_dtype.itemsize
+    n_rows = max(own.stop for peer in worker.peers for own in peer.rows)
+    return _STORED_BYTES * (1 + worker.n_stored // n_rows)
 
 
 def _most_trees(worker: WorkerState, config: ForestConfig) -> int:
@@ -193,7 +217,8 @@ def _most_trees(worker: WorkerState, config: ForestConfig) -> int:
         n_bytes = _sample_bytes(worker, config, n_trees, n_rows) + worker.budget.spare // 2
         try:
             budget = worker.budget.after(n_bytes, "a few trees")
-            room_to_grow(worker.backend, config, n_rows, worker.bins, budget)
+            n_stored = worker.n_stored and worker.n_stored * n_rows // config.rows.n_rows
+            room_to_grow(worker.backend, config, n_rows, worker.bins, budget, n_stored)
         except MemoryError:
             continue
         return n_trees
@@ -215,30 +240,52 @@ def _grow_sample(worker: WorkerState, sample: Sample) -> Forest:
 def _grow_whole(worker: WorkerState, trees: range) -> Forest:
     if worker.trainer is None:  # only now are all the peers sure to have binned their rows
         config, rows = worker.config, np.arange(worker.config.rows.n_rows, dtype=np.int32)
-        budget = _check_room(worker, (len(rows), len(worker.bins.counts)), config.max_bins)
+        shape = len(rows), len(worker.bins.counts)
+        budget = _check_room(worker, shape, config.max_bins, worker.n_stored)
         worker.trainer = Trainer(worker.backend, config, _fetch(worker, rows, budget), budget)
     return worker.trainer.grow(trees).placed(to_host)
 
 
 def _fetch(worker: WorkerState, rows: np.ndarray, budget: Budget) -> BinnedRows:
     """Some ascending rows, fetched from the workers that hold them a few at a time."""
+    most_rows = min(budget.spare // _FETCH_DIVISOR, _MOST_FETCH_BYTES) // _row_bytes(worker)
+    if worker.n_stored is not None:
+        parts = [part for _, part in _fetched_runs(worker, rows, most_rows)]
+        matrix = sparse.vstack([part.matrix for part in parts], "csr")
+        joined = SparseRows.of(matrix, parts[0].defaults)
+        return BinnedRows(joined, worker.bins).placed(worker.backend.asarray)
     cells = np.empty((len(rows), len(worker.bins.counts)), worker.bins.cell_dtype)
-    most_rows = min(budget.spare // _FETCH_DIVISOR, _MOST_FETCH_BYTES) // cells[0].nbytes
-    for peer in worker.peers:
-        ends = rows.searchsorted(np.array([(own.start, own.stop) for own in peer.rows], np.int32))
-        places = np.concatenate([np.arange(0), *(np.arange(*pair) for pair in ends)])
-        for run in spans(len(places), most_rows):
-            wanted = rows[places[run]]
-            if peer.address == worker.address:
-                cells[places[run]] = _cells_of(worker, wanted)
-            else:
-                cells[places[run]] = Reply(peer, "serve", _cells_of, wanted).result()
+    for places, part in _fetched_runs(worker, rows, most_rows):
+        cells[places] = part
     return BinnedRows(worker.backend.asarray(cells), worker.bins)
 
 
-def _cells_of(worker: WorkerState, rows: np.ndarray) -> np.ndarray:
-    """The cells of some ascending rows, all of which this worker holds."""
-    return np.concatenate([each.cells[each.own(rows)] for each in worker.partitions])
+def _fetched_runs(
+    worker: WorkerState, rows: np.ndarray, most_rows: int
+) -> Iterator[tuple[slice, Any]]:
+    """In order, runs of `rows` that one partition holds, each with its cells."""
+    holders = {(own.start, own.stop): peer for peer in worker.peers for own in peer.rows}
+    for span, peer in sorted(holders.items()):
+        first, end = rows.searchsorted(np.array(span, np.int32)).tolist()
+        for run in spans(end - first, most_rows):
+            places = slice(first + run.start, first + run.stop)
+            if peer.address == worker.address:
+                yield places, _cells_of(worker, rows[places])
+            else:
+                yield places, Reply(peer, "serve", _cells_of, rows[places]).result()
+
+
+def _cells_of(worker: WorkerState, rows: np.ndarray) -> Any:
+    """The cells of some ascending rows, all of which one of this worker's partitions holds."""
+    partition = _holder(worker, rows[0])
+    cells, own = partition.cells, partition.own(rows)
+    if isinstance(cells, SparseRows):
+        return SparseRows.of(cells.matrix[own], cells.defaults)
+    return cells[own]
+
+
+def _holder(worker: WorkerState, row: int) -> Partition:
+    return [each for each in worker.partitions if each.first_row <= row][-1]
 
 
 def _spare_bytes(worker: WorkerState) -> int:
@@ -250,9 +297,9 @@ def _score(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`sums` plus the answers of the trees that left each row out, and how many those are."""
     backend = worker.backend
-    partition = [each for each in worker.partitions if each.first_row <= rows.start][-1]
+    partition = _holder(worker, rows.start)
     own = slice(rows.start - partition.first_row, rows.stop - partition.first_row)
-    table, values = Table(partition.table.block(own), model.schema), member_leaves(backend, model)
+    table, values = Table(partition.table.matrix[own], model.schema), member_leaves(backend, model)
     is_out, sums = np.unpackbits(left_out, axis=1, count=len(table)), backend.asarray(sums).copy()
     for leaves, is_scored in zip(leaves_by_tree(backend, model.trees, table), is_out, strict=True):
         sums += values.take(leaves, axis=0) * backend.asarray(is_scored)[:, None]

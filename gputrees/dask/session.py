@@ -33,9 +33,9 @@ from gputrees.builder.boosting.session import (
 )
 from gputrees.dask.bins import find_bins
 from gputrees.dask.pool import FAN_IN, WorkerPool
+from gputrees.dask.sparse import bin_partitions, stored_by_column
 from gputrees.dask.worker import WorkerState, reserve_cells
 from gputrees.data.bins import BinnedRows, Bins
-from gputrees.data.table import Table
 from gputrees.data.views import Views
 from gputrees.machine import free_host_bytes
 from gputrees.model.forest import Forest, concatenate
@@ -58,8 +58,13 @@ class ClusterSession:
         """Bin the workers' rows, and take up after any `earlier` trees."""
         self.pool, self.params = pool, params
         pool.tell(_choose_rows, views)
-        pool.tell(reserve_cells, views.for_training.schema, params.max_bins)
-        self.bins = bins = find_bins(pool, views.for_training.schema, params.max_bins)
+        schema = views.for_training.schema
+        if (stored := stored_by_column(pool)) is None:
+            pool.tell(reserve_cells, schema, params.max_bins)
+            bins = find_bins(pool, schema, params.max_bins)
+        else:
+            bins = bin_partitions(pool, schema, params.max_bins, stored, params.min_leaf_rows)
+        self.bins = bins
         self._most_nodes = min(pool.ask(_open, bins, params, changes_state=True))
         if len(suspects := features.suspect_features(bins, params)):
             sizes = pool.ask(_bin_sizes, suspects, combine=_summed)
@@ -140,7 +145,10 @@ def _open(worker: WorkerState, bins: Bins, params: BoosterParams) -> int:
     """Start every shard's session. Returns how many nodes the worker can count at a time."""
     backend, worker.bins = worker.backend, bins
     sizes = [len(partition.table) for partition in worker.partitions]
-    n_bytes = sum(session_bytes(backend, size, bins, params) for size in sizes)
+    is_sparse = worker.n_stored is not None
+    stored = [len(each.cells.stored) if is_sparse else None for each in worker.partitions]
+    pairs = zip(sizes, stored, strict=True)
+    n_bytes = sum(session_bytes(backend, size, bins, params, n_stored) for size, n_stored in pairs)
     n_bytes += sum(partition.examples.nbytes for partition in worker.partitions)
     n_bytes += max(sizes) * STEP_BYTES  # shards take turns
     if params.objective.leaf_quantiles():  # other selections end before a session starts
@@ -150,7 +158,7 @@ def _open(worker: WorkerState, bins: Bins, params: BoosterParams) -> int:
     worker.budget = worker.budget.after(n_bytes + node_bytes, "growing one tree")
 
     # A session is faster with room for a second copy of its cells.
-    cell_bytes = len(bins.counts) * bins.cell_dtype.itemsize
+    cell_bytes = 0 if is_sparse else len(bins.counts) * bins.cell_dtype.itemsize
     extra_bytes = cell_bytes if sum(sizes) * cell_bytes <= worker.budget.spare // 2 else 0
     for partition, size in zip(worker.partitions, sizes, strict=True):
         partition.cells = worker.binned(partition)
@@ -183,9 +191,10 @@ def _catch_up(
     forest = features.for_replay(concatenate(forests), views)
     for partition in worker.partitions:
         sums, table = partition.session.raw_predictions, partition.recoded(views.for_replay)
-        row_bytes = _SUMMED_COPIES * 8 * (len(table.schema) + len(sums))
+        row_cells = table.matrix.nnz // len(table) if table.stays_sparse else len(table.schema)
+        row_bytes = _SUMMED_COPIES * 8 * (row_cells + len(sums))
         for rows in spans(len(table), (worker.budget.spare + len(table) * STEP_BYTES) // row_bytes):
-            add_trees(partition, forest, Table(table.block(rows), table.schema), rows)
+            add_trees(partition, forest, table.take(rows), rows)
 
 
 def _sessions(worker: WorkerState) -> list[Any]:

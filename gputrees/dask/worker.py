@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gputrees.arrays import Array
 from gputrees.backends import Resources
@@ -29,10 +30,6 @@ class RecodedTable(Table):
     plain: Part
     ordering: Ordering
 
-    @property
-    def stays_sparse(self) -> bool:
-        return False
-
     def block(self, rows: Any = slice(None), columns: slice = slice(None)) -> np.ndarray:
         features, table = range(len(self.schema))[columns], self.plain.table
         kept = table.block(rows, slice(features.start, min(features.stop, len(table.schema))))
@@ -57,8 +54,8 @@ class Partition(Shard):
     cells: Array
 
     def recoded(self, ordering: Ordering) -> Table:
-        if not ordering.new_codes:
-            return self.table
+        if not ordering.new_codes or sparse.issparse(self.table.matrix):
+            return super().recoded(ordering)
         return RecodedTable(self.table.matrix, ordering.schema, self.part, ordering)
 
 
@@ -70,6 +67,8 @@ class WorkerState:
     #: (columns, rows + 1): a group of columns, while their edges are being found.
     sorted_columns: np.ndarray
     bins: Bins
+    #: How many cells the whole table stores, if its partitions are binned sparsely.
+    n_stored: int | None = None
     #: For a forest whose trees see all the rows.
     config: ForestConfig
     trainer: Trainer | None = None
@@ -88,12 +87,15 @@ class WorkerState:
 
     def binned(self, partition: Partition) -> Array:
         """A partition's cells under `bins`, in the backend's memory."""
+        if self.n_stored is not None:
+            return partition.cells.placed(self.backend.asarray)
         block_bytes = self.budget.spare // _BLOCK_DIVISOR
         return binning.bin_rows(self.backend, partition.features, self.bins, block_bytes)
 
 
 def reserve_cells(worker: WorkerState, schema: Schema, max_bins: int) -> None:
     """Set aside room for the worker's own binned rows."""
+    worker.n_stored = None
     shape, n_bins = (worker.n_rows, len(schema)), binning.most_bins(schema, max_bins)
     worker.budget = binning.reserve_cells(worker.budget, shape, n_bins)
 

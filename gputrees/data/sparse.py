@@ -95,10 +95,15 @@ class SparseRows:
         starts = np.searchsorted(kept, self.starts)
         return replace(self, starts=starts, features=self.features[kept], stored=self.stored[kept])
 
+    @property
+    def matrix(self) -> sparse.csr_array:
+        """The stored cells, in the same memory."""
+        return sparse.csr_array((self.stored, self.features, self.starts), self.shape)
+
     @cached_property
     def by_column(self) -> "SparseColumns":
         """The stored cells, column by column."""
-        matrix = sparse.csr_array((self.stored, self.features, self.starts), self.shape).tocsc()
+        matrix = self.matrix.tocsc()
         rows = matrix.indices.astype(np.int32, copy=False)
         return SparseColumns(matrix.indptr.astype(np.int64, copy=False), rows, matrix.data)
 
@@ -114,10 +119,13 @@ class SparseColumns:
 
 def is_better_sparse(matrix: Any) -> bool:
     """Whether a matrix is sparse, and so empty that it is smaller and faster left that way."""
-    if not sparse.issparse(matrix):
-        return False
-    n_rows, n_columns = map(int, matrix.shape)
-    dense_enough = _CELLS_PER_STORED * int(matrix.nnz) + _NARROW_COLUMNS * n_rows
+    return sparse.issparse(matrix) and is_empty_enough(matrix.shape, int(matrix.nnz))
+
+
+def is_empty_enough(shape: tuple[int, int], n_stored: int) -> bool:
+    """`is_better_sparse`, for a sparse matrix of this size."""
+    n_rows, n_columns = map(int, shape)
+    dense_enough = _CELLS_PER_STORED * n_stored + _NARROW_COLUMNS * n_rows
     return n_rows * n_columns > max(dense_enough, _SMALL_CELLS)
 
 

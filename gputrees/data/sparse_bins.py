@@ -78,17 +78,27 @@ def bin_sparse_rows(rows: SparseRows, bins: Bins, cells_per_pass: int) -> Sparse
     )
 
 
-def without_rare_columns(data: BinnedRows, least_cells: int) -> BinnedRows:
+def without_rare_columns(
+    data: BinnedRows, least_cells: int, sizes: np.ndarray | None = None
+) -> BinnedRows:
     """Leave no bins and no cells to the columns that store fewer than `least_cells`.
 
     A split sends all the defaults one way, so such a column cannot fill a leaf of that many rows.
+    `sizes` is each column's stored cells, if these are only some of the rows.
     """
-    cells, bins = data.cells, data.bins
-    sizes = np.bincount(cells.features, minlength=len(bins.counts))
+    cells = data.cells
+    sizes = np.bincount(cells.features, minlength=cells.shape[1]) if sizes is None else sizes
+    bins = bins_of_common(data.bins, sizes, least_cells)
+    return BinnedRows(cells.storing((bins.counts > 0)[cells.features]), bins)
+
+
+def bins_of_common(bins: Bins, sizes: np.ndarray, least_cells: int) -> Bins:
+    """The bins that `without_rare_columns` leaves."""
     is_kept = sizes >= min(least_cells, sizes.max())  # a histogram needs some bin
+    if is_kept.all():
+        return bins
     bounds = np.repeat(is_kept, bins.counts)
-    kept = Bins(bins.lower[bounds], bins.upper[bounds], bins.counts * is_kept, bins.categorical)
-    return BinnedRows(cells.storing(is_kept[cells.features]), kept)
+    return Bins(bins.lower[bounds], bins.upper[bounds], bins.counts * is_kept, bins.categorical)
 
 
 def _bins_of(values: np.ndarray, features: np.ndarray, bins: Bins) -> np.ndarray:
