@@ -5,6 +5,8 @@ from gputrees import tree as tree
 from gputrees.backends.protocol import BackendUnavailableError
 from gputrees.bootstrap import bootstrap_counts, bootstrap_indices
 from gputrees.builder.boosting.callbacks import Round
+from gputrees.converters.lightgbm import from_lightgbm
+from gputrees.converters.xgboost import from_xgboost
 from gputrees.data.files import Files
 from gputrees.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gputrees.estimators.auto import AutoTreesClassifier, AutoTreesRegressor
@@ -76,6 +78,8 @@ __all__ = [
     "bootstrap_indices",
     "export_graphviz",
     "export_text",
+    "from_lightgbm",
+    "from_xgboost",
     "load",
     "outlier_scores",
     "partial_dependence",

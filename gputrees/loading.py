@@ -1,6 +1,7 @@
 """Opening a model file."""
 
 import os
+import re
 from tokenize import TokenError
 from typing import Any, TypeVar
 
@@ -20,6 +21,12 @@ _MALFORMED = (
     SyntaxError,
     TokenError,
 )
+#: How the model files of other libraries begin.
+_FOREIGN_FILES = {
+    "XGBoost": rb'\{\s*"learner"|\{L\0{7}\x07learner|binf',
+    "LightGBM": rb"tree\r?\nversion=",
+}
+_HEAD_BYTES = 128
 _LOADABLE: dict[str, Any] = {}
 
 
@@ -37,6 +44,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with open(path, "rb") as file:
         try:
+            _refuse_other_libraries(file.peek(_HEAD_BYTES)[:_HEAD_BYTES])
             document, arrays = archive.read(file)
             estimator = Reader(arrays, _restore).decode(document)
             expect(type(estimator) in _LOADABLE.values(), "it holds no estimator")
@@ -47,6 +55,16 @@ def load(path: str | os.PathLike[str]) -> Any:
         except _MALFORMED as error:
             raise ValueError(f"Cannot load {path}: its content is malformed ({error!r})") from error
     return estimator
+
+
+def _refuse_other_libraries(head: bytes) -> None:
+    for library, opening in _FOREIGN_FILES.items():
+        function = f"gputrees.from_{library.lower()}"
+        expect(not re.match(opening, head), f"it is a model of {library}. Open it with {function}")
+        expect(
+            not (head.startswith(b"\x80") and f"{library.lower()}.".encode() in head),
+            f"it is a pickle of {library}. If you trust it, unpickle it and call {function}",
+        )
 
 
 def _restore(name: str, packed: dict[str, Any]) -> Any:

@@ -336,12 +336,22 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
     def _objective(self, dataset: Dataset) -> Objective:
         return regressor_objective(vars(self), dataset)
 
+    def _check_fit(self, start: Start, *validation: Any) -> None:
+        super()._check_fit(start, *validation)
+        if start.model is not None and self._has_quantiles(start.model):
+            start.model = replace(start.model, link="sorted")
+
+    def _has_quantiles(self, model: Any) -> bool:
+        """Whether the outputs are several quantiles. Those from XGBoost are not yet sorted."""
+        is_converted = model.backend == "xgboost" and self.loss == "quantile"
+        return model.link == "sorted" or (is_converted and np.size(self.quantile) > 1)
+
     def _metric_name(self, name: str | None) -> str:
         has_no_r2 = self.loss == "quantile" and np.ndim(self.quantile) > 0
         return super()._metric_name("loss" if name is None and has_no_r2 else name)
 
     def _score(self, y: Any, predicted: Any, sample_weight: Any) -> float:
-        if fitted_record(self).link != "sorted":
+        if not self._has_quantiles(fitted_record(self)):
             return super()._score(y, predicted, sample_weight)
         y, predicted, weights = map(self._gathered, (y, predicted, sample_weight))
         shares = [

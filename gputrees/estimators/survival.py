@@ -90,6 +90,11 @@ class HistGradientBoostingSurvival(OrdinalBoosting):
         """
         risks, times = self.predict(X, offset=offset), _read_times(times)
         if self.scale_ is None:
+            if not len(self.event_times_):
+                raise ValueError(
+                    "A Cox model from XGBoost has no baseline hazard. To learn one, set "
+                    "warm_start=True and fit it to its training rows, which keeps its trees."
+                )
             n_passed = self.event_times_.searchsorted(times, "right")
             curves = partial(_cox_curves, np.append(-np.inf, self.log_baseline_hazard_)[n_passed])
         else:

@@ -1,0 +1,1 @@
+"""XGBoost's and LightGBM's models and parameters as ours, read through their own dumps."""
