@@ -4,8 +4,9 @@ gputrees gets each table as pandas reads it. scikit-learn gets categories as ord
 for AdaBoost, gaps filled with the median. Its booster is told which codes are categories, where it
 can take them. Each seed has its own split, and default parameters.
 
-With `--peers`, the booster's log loss or RMSE is shown beside those of LightGBM, XGBoost and
-CatBoost, where they are installed. Each table is cut to 30,000 rows, of which two thirds train.
+With `--peers`, the log loss or RMSE and the time of the booster and of AutoTrees are shown beside
+those of LightGBM, XGBoost and CatBoost, where they are installed. Each table is cut to 30,000 rows,
+of which two thirds train.
 """
 
 import argparse
@@ -72,12 +73,15 @@ def main() -> None:
         "--as-codes", action="store_true", help="give both codes, and drop incomplete rows"
     )
     parser.add_argument("--peers", action="store_true", help="compare the boosters' losses")
+    parser.add_argument("--chart", type=Path, help="with --peers, a picture of loss against time")
     options = parser.parse_args()
+    if options.chart and not options.peers:
+        parser.error("--chart needs --peers")
     if options.peers and (options.flip or options.as_codes or options.family != FAMILIES[0]):
         parser.error("--peers does not go with --family, --flip or --as-codes")
     try:
         if options.peers:
-            print_losses(options.files, options.target, options.task, options.seeds)
+            print_losses(options.files, options.target, options.task, options.seeds, options.chart)
         else:
             print_table(options)
     except (OSError, ValueError) as error:

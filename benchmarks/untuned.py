@@ -1,11 +1,13 @@
-"""The default booster's held-out loss beside that of each installed peer at its defaults."""
+"""The held-out loss and the time of our booster, AutoTrees and each installed peer, all untuned."""
 
 import importlib
 import importlib.util
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy.stats import gmean
 from sklearn.metrics import log_loss, root_mean_squared_error
 
@@ -14,6 +16,9 @@ from benchmarks.datasets import Dataset, read_file
 #: The start of each library's class names, and parameters that leave what it learns as it is.
 BOOSTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "gputrees": ("HistGradientBoosting", {"n_jobs": 1}),
+    "AutoTrees fast": ("AutoTrees", {"n_jobs": 1, "effort": "fast"}),
+    "AutoTrees normal": ("AutoTrees", {"n_jobs": 1}),
+    "AutoTrees best": ("AutoTrees", {"n_jobs": 1, "effort": "best"}),
     "lightgbm": ("LGBM", {"n_jobs": 1, "verbose": -1}),
     "xgboost": ("XGB", {"n_jobs": 1, "enable_categorical": True}),
     "catboost": ("CatBoost", {"thread_count": 1, "verbose": 0, "allow_writing_files": False}),
@@ -29,9 +34,9 @@ def split(path: Path, target: str, task: str | None, seed: int) -> Dataset:
     return Dataset.from_frame(frame, target, task, seed, train_size=2 / 3, shuffle=False)
 
 
-def held_out_loss(library: str, data: Dataset, seed: int) -> float:
-    """The log loss or the RMSE of one fit on one thread."""
-    stem, parameters = BOOSTERS[library]
+def measure(name: str, data: Dataset, seed: int) -> tuple[float, float]:
+    """The held-out log loss or RMSE of one fit on one thread, and the fit's CPU seconds."""
+    library, (stem, parameters) = _library(name), BOOSTERS[name]
     X_train, X_test = data.X_train, data.X_test
     if library == "catboost":  # which takes no gaps in categories
         texts = list(X_train.select_dtypes("category"))
@@ -41,25 +46,57 @@ def held_out_loss(library: str, data: Dataset, seed: int) -> float:
         )
     kind = stem + ("Classifier" if data.classes else "Regressor")
     model = getattr(importlib.import_module(library), kind)(random_state=seed, **parameters)
-    predicted = data.predict(model.fit(X_train, data.y_train), X_test)
+    began = time.process_time()
+    model.fit(X_train, data.y_train)
+    seconds, predicted = time.process_time() - began, data.predict(model, X_test)
     if data.classes:
-        return log_loss(data.y_test, predicted, labels=range(data.classes))
-    return root_mean_squared_error(data.y_test, predicted)
+        return log_loss(data.y_test, predicted, labels=range(data.classes)), seconds
+    return root_mean_squared_error(data.y_test, predicted), seconds
 
 
-def print_losses(paths: list[Path], target: str, task: str | None, seeds: int) -> None:
-    """A row for each file, with mean losses over the seeds, and their ratios to the last."""
-    libraries = [name for name in BOOSTERS if importlib.util.find_spec(name)]
-    print(f"| data | metric | {' | '.join(libraries)} |\n|---|---|{'---:|' * len(libraries)}")
-    ratios = []
+def print_losses(
+    paths: list[Path], target: str, task: str | None, seeds: int, picture: Path | None = None
+) -> None:
+    """A table of mean losses over the seeds, and one of times, each with ratios to the last."""
+    names = [name for name in BOOSTERS if importlib.util.find_spec(_library(name))]
+    columns = f"{' | '.join(names)} |\n|---|---|{'---:|' * len(names)}"
+    print(f"| data | metric | {columns}")
+    found = []
     for path in paths:
         splits = [split(path, target, task, seed) for seed in range(seeds)]
-        losses = [
-            np.mean([held_out_loss(name, data, seed) for seed, data in enumerate(splits)])
-            for name in libraries
-        ]
-        ratios.append(np.divide(losses, losses[-1]))
-        metric = "log loss" if splits[0].classes else "RMSE"
-        print(f"| {path.stem} | {metric} | {' | '.join(f'{x:.5g}' for x in losses)} |", flush=True)
-    means = " | ".join(f"{mean:.3f}" for mean in gmean(ratios))
-    print(f"| geometric mean | multiple of {libraries[-1]} | {means} |")
+        for name in ("gputrees", "AutoTrees normal"):  # loads the kernels that this table needs
+            measure(name, splits[0], 0)
+        runs = [[measure(name, data, seed) for name in names] for seed, data in enumerate(splits)]
+        found.append(np.mean(runs, axis=0).T)
+        _print_row(path.stem, "log loss" if splits[0].classes else "RMSE", found[-1][0], ".5g")
+    losses, seconds = np.swapaxes(found, 0, 1)
+    mean_losses, mean_times = (gmean(each / each[:, -1:]) for each in (losses, seconds))
+    _print_row("geometric mean", f"multiple of {names[-1]}", mean_losses, ".3f")
+    print(f"\n| data | time to fit | {columns}")
+    for path, own in zip(paths, seconds, strict=True):
+        _print_row(path.stem, "CPU seconds", own, ".2f")
+    _print_row("geometric mean", f"multiple of {names[-1]}", mean_times, ".3f")
+    if picture is not None:
+        _chart(names, mean_losses, mean_times, picture)
+
+
+def _library(name: str) -> str:
+    return "gputrees" if name.startswith("AutoTrees") else name
+
+
+def _print_row(name: str, meaning: str, figures: np.ndarray, form: str) -> None:
+    print(f"| {name} | {meaning} | {' | '.join(format(x, form) for x in figures)} |", flush=True)
+
+
+def _chart(names: list[str], losses: np.ndarray, times: np.ndarray, path: Path) -> None:
+    """Loss against time, where lower and further left is better."""
+    figure = Figure((7, 4.2), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    for name, loss, seconds in zip(names, losses, times, strict=True):
+        axes.semilogx(seconds, loss, "o", color="C0" if _library(name) == "gputrees" else "0.4")
+        axes.annotate(name, (seconds, loss), (6, 4), textcoords="offset points")
+    axes.axhline(1.0, color="0.8", zorder=0)
+    axes.set(xlabel=f"time to fit, as a multiple of {names[-1]}'s (log scale)", xmargin=0.2)
+    axes.set(ylabel=f"held-out loss, as a multiple of {names[-1]}'s", ymargin=0.1)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)

@@ -4,11 +4,13 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gputrees as gt
+from gputrees.estimators.auto import AutoTrees
 from gputrees.estimators.gradient_boosting import HistGradientBoosting
 
 AVERAGES = "Mean decision values and mean probabilities need not rank rows alike."
 RESAMPLES = "A bootstrap of weighted rows is not the bootstrap of repeated rows."
 COUNTS_ROWS = "min_samples_leaf counts rows, whatever they weigh."
+FOLDS_ROWS = "The copies of a repeated row fall into different folds, and a weighted row into one."
 # scikit-learn's classes of the same names fail these too.
 EXPECTED_FAILURES = dict.fromkeys(
     [
@@ -27,6 +29,8 @@ RESAMPLING = (
 )
 
 ESTIMATORS = [
+    gt.AutoTreesClassifier("fast", cv=2),
+    gt.AutoTreesRegressor("fast", cv=2),
     gt.DecisionTreeClassifier(),
     gt.DecisionTreeRegressor(),
     gt.ExtraTreeClassifier(),
@@ -53,6 +57,8 @@ ESTIMATORS = [
 def expected_failures(estimator):
     if hasattr(estimator, "decision_function") and isinstance(estimator, gt.BaggingClassifier):
         return EXPECTED_FAILURES | {"check_decision_proba_consistency": AVERAGES}
+    if isinstance(estimator, AutoTrees):
+        return dict.fromkeys(EXPECTED_FAILURES, FOLDS_ROWS)
     if isinstance(estimator, HistGradientBoosting):
         return dict.fromkeys(EXPECTED_FAILURES, COUNTS_ROWS)
     return EXPECTED_FAILURES if isinstance(estimator, RESAMPLING) else {}

@@ -114,7 +114,7 @@ class Widener:
             inner = fold.inner_folds()
             table = _plain_table([self._fold_means(recipe, fold, inner) for recipe in means])
             parts.append(self._bin(table, fold.is_training, _MEAN_BINS))
-        data, features = _side_by_side(parts), [*self.shown, *shared, *means]
+        data, features = self._side_by_side(parts), [*self.shown, *shared, *means]
         if data.is_sparse:
             return FoldTable(data, features, self.dataset.table.take(fold.held_out))
         cells = to_host(data.cells[self.dataset.backend.asarray(fold.held_out)])
@@ -174,6 +174,13 @@ class Widener:
         )
         return np.where(levels < len(keys), means, 0.0)
 
+    def _side_by_side(self, parts: list[BinnedRows]) -> BinnedRows:
+        if len(parts) == 1:
+            return parts[0]
+        xp = self.dataset.backend.xp
+        cells = xp.ascontiguousarray(xp.concatenate([part.cells for part in parts], axis=1))
+        return BinnedRows(cells, join_bins([part.bins for part in parts]))
+
     def _bin(self, table: Table, counted: Array | None, max_bins: int = MAX_BINS) -> BinnedRows:
         backend, limit = self.dataset.backend, self.dataset.resources.memory_limit
         with backend.device_lock():
@@ -192,13 +199,6 @@ def _selected(data: BinnedRows, features: list[int]) -> BinnedRows:
     return BinnedRows(
         cells, Bins(bins.lower[own], bins.upper[own], bins.counts[kept], bins.categorical[kept])
     )
-
-
-def _side_by_side(parts: list[BinnedRows]) -> BinnedRows:
-    if len(parts) == 1:
-        return parts[0]
-    cells = np.concatenate([part.cells for part in parts], axis=1)
-    return BinnedRows(cells, join_bins([part.bins for part in parts]))
 
 
 def _varies(cells: np.ndarray) -> bool:
