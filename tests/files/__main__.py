@@ -27,6 +27,7 @@ SAVED = [
     gt.HistGradientBoostingRegressor("quantile", quantile=0.8, max_iter=3, min_samples_leaf=4),
     gt.HistGradientBoostingRanker(max_iter=3, min_samples_leaf=4),
     gt.HistGradientBoostingSurvival(max_iter=3, min_samples_leaf=4),
+    gt.AutoTreesRegressor("fast", cv=2),
     gt.IsolationForest(n_estimators=4, contamination=0.2),
     gt.RandomTreesEmbedding(2, max_depth=2, sparse_output=False),
     *TRANSFORMERS,
