@@ -135,10 +135,15 @@ class AutoTrees(Predictor):
         return make_folds(dataset, plan, splits, numbers, seed)
 
     def _store_scores(self, outcome: Outcome, scored: Target) -> None:
-        scoring = self._scoring()
+        scoring, labels, weights = self._scoring(), scored.encoded, scored.sample_weight
+        # Scorers want every class, so one that is never held out gets a row of no weight.
+        absent = np.setdiff1d(np.arange(sum(map(len, scored.classes))), labels)
+        if len(absent):
+            weights = np.pad(np.ones(len(labels)) if weights is None else weights, (0, len(absent)))
+            labels = np.vstack([labels, absent[:, None]])
 
         def score(scores: np.ndarray) -> float:
-            given = scores.T, scored.encoded, scored.sample_weight
+            given = np.pad(scores.T, ((0, len(absent)), (0, 0))), labels, weights
             return float(score_by_name(scoring, outcome.model, *given))
 
         members = [member.scores for member in outcome.members]

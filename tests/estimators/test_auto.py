@@ -154,6 +154,13 @@ def test_groups_do_not_leak(cv):
     assert REGRESSOR("fast", cv=cv, random_state=0).fit(X, y, groups=groups).cv_score_ < 0.05
 
 
+def test_a_group_is_not_counted_for_its_own_rows():
+    """The size of a group tells its target, but a new group's size is never known."""
+    groups = np.repeat(np.arange(120), np.arange(120) % 8 + 1)
+    X = pd.DataFrame({"patient": groups.astype(str)})
+    assert REGRESSOR("fast", random_state=0).fit(X, groups % 8, groups=groups).cv_score_ < 0.05
+
+
 def test_rows_in_time_order_are_scored_ahead_and_all_learnt():
     time = np.arange(400.0)[:, None]
     model = REGRESSOR("fast", cv=TimeSeriesSplit(3), random_state=0).fit(time, time[:, 0])
@@ -198,7 +205,8 @@ def test_class_weights_move_the_probabilities():
 
 def test_thirty_rows_of_one_column_with_a_lone_class():
     X, y = np.arange(30.0)[:, None], np.array(["a"] * 15 + ["b"] * 14 + ["c"])
-    model = CLASSIFIER(random_state=0).fit(X, y)
+    model = CLASSIFIER(scoring="neg_log_loss", random_state=0).fit(X, y)
+    assert model.cv_score_ > -np.log(2)
     assert model.predict([[3.0], [22.0]]).tolist() == ["a", "b"]
     assert model.predict_proba(X).shape == (30, 3)
 

@@ -71,7 +71,7 @@ def train_auto(
 
     The dataset's target is on the host.
     """
-    widener = Widener(dataset, monotonic)
+    widener = Widener(dataset, monotonic, folds[0].groups)
     bag = _Bag(widener, objective, folds, progress)
     first = widener.first_recipes()
     pilot = bag.boosters("pilot", "medium", plan.pilot_rate, [first] * len(folds))

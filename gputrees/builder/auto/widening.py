@@ -53,9 +53,11 @@ class FoldTable(NamedTuple):
 class Widener:
     """The given columns of a dataset whose target is on the host, and any that are made of them."""
 
-    def __init__(self, dataset: LocalDataset, monotonic: np.ndarray) -> None:
+    def __init__(
+        self, dataset: LocalDataset, monotonic: np.ndarray, groups: np.ndarray | None
+    ) -> None:
         self.dataset, self.schema, self.monotonic = dataset, dataset.schema, monotonic
-        examples = dataset.shard.examples
+        examples, self._groups = dataset.shard.examples, groups
         self._counted, self._targets = examples.counted, examples.targets
         weights = examples.weighted(np.ones(len(examples)))
         weights = weights / weights.max()
@@ -139,8 +141,15 @@ class Widener:
 
     def _training_cells(self, recipe: Recipe) -> np.ndarray:
         cells = self.learnt(recipe).compute({each: self.cells(each) for each in recipe.sources})
-        # A later row is not among those that were counted, so a training row leaves itself out.
-        return np.maximum(cells - 1.0, 0.0) if recipe.operation == COUNT else cells
+        if recipe.operation != COUNT:
+            return cells
+        # A later row was not counted, and nor was its group, so a training row leaves out its own.
+        own: np.ndarray | float = 1.0
+        if self._groups is not None:
+            keys, levels = self._levels(recipe.sources)
+            alike = np.unique(self._groups * (len(keys) + 1) + levels, return_inverse=True)[1]
+            own = np.bincount(alike, self._weights > 0)[alike]
+        return np.maximum(cells - own, 0.0)
 
     def _find_levels(self, sources: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The keys that the model keeps, and each row's place among them, or else their number."""
