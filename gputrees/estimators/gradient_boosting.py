@@ -42,7 +42,9 @@ from gputrees.loading import loadable
 from gputrees.objectives import Objective
 
 _AUTO_STOPPING_ROWS = 10_000
-_AUTO_SHARING_OUTPUTS = 50
+#: Shared trees need more rounds than the default, and so are often behind. Beyond this many
+#: outputs, though, a tree for each would make a default fit over 100,000 trees.
+_AUTO_SHARING_OUTPUTS = 1000
 
 
 @dataclass(repr=False, eq=False)

@@ -22,6 +22,8 @@ from gputrees.objectives.base import (
 _LARGEST_SCORE = 300.0  # keeps a diverging fit's exponentials finite, even times a target
 _SMALL_GAP_SQUARED = 2.0**-24  # where the series and the formula both keep about seven digits
 _SMOOTHING_SHARE = 1 / 16  # of the targets' spread
+#: A longer step rests on a leaf's one or two events. Poisson's steps down are never longer anyway.
+_RARE_EVENT_STEP = 1.0
 _DELTA_SPREADS = 2.0  # 1.35 standard deviations of normal noise, which is the textbook's choice
 
 
@@ -111,12 +113,28 @@ class Huber(Objective):
         return self.delta / max(_spread(targets), self.delta)
 
 
-class Poisson(Objective):
-    """Half the Poisson deviance."""
+@dataclass(frozen=True)
+class _OfEvents(Objective):
+    """A loss of counts or amounts, where a row may have had no event."""
 
     link = "exp"
-    kernel = POISSON
     largest_change = 0.7
+
+    #: Whether most targets are zero.
+    are_rare: bool = field(default=False, kw_only=True)
+
+    def adapted(self, targets: TargetSummary) -> Self:
+        return replace(self, are_rare=targets.quantile(0.5) == 0)
+
+    def largest_step(self, learning_rate: float) -> float:
+        step = super().largest_step(learning_rate)
+        return min(step, _RARE_EVENT_STEP) if self.are_rare else step
+
+
+class Poisson(_OfEvents):
+    """Half the Poisson deviance."""
+
+    kernel = POISSON
 
     def gradients(self, y: Array, raw: Array) -> tuple[Array, Array]:
         mean = capped_exp(raw)
@@ -158,15 +176,13 @@ class Gamma(Objective):
 
 
 @dataclass(frozen=True)
-class Tweedie(Objective):
+class Tweedie(_OfEvents):
     """Half the deviance of a sum of gamma amounts whose number is Poisson, as claims are."""
 
     #: The variance grows as the mean to this power, which is between one and two.
     power: float = 1.5
 
-    link = "exp"
     kernel = TWEEDIE
-    largest_change = 0.7
 
     def gradients(self, y: Array, raw: Array) -> tuple[Array, Array]:
         up, down = 2.0 - self.power, 1.0 - self.power

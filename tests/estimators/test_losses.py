@@ -168,6 +168,19 @@ def test_tweedie_ends_at_poisson_and_gamma(power, loss):
     assert Regressor("tweedie", power=power, **FIXED).fit(X, COUNTS + 1).fingerprint() == expected
 
 
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_one_rare_event_moves_a_score_by_at_most_the_learning_rate(loss):
+    y = (np.arange(len(X)) == 0) * 3.0
+    predicted = Regressor(loss, **FIXED | {"max_iter": 1}).fit(X, y).predict(X)
+    assert np.log(predicted.max() / y.mean()) == pytest.approx(0.1)
+
+
+def test_auto_shares_trees_only_among_very_many_classes():
+    rows, model = np.arange(3003.0)[:, None], Classifier(**FIXED | {"max_iter": 1})
+    assert model.fit(rows, np.arange(3003) // 3).n_trees_per_iteration_ == 1
+    assert model.fit(rows[:180], np.arange(180) // 3).n_trees_per_iteration_ == 60
+
+
 def test_quantiles_are_the_sorted_ones_of_separate_models():
     quantiles, settings = [0.48, 0.5, 0.52], FIXED | {"monotonic_cst": [1, 0, 0, 0, 0]}
     apart = [Regressor("quantile", quantile=each, **settings) for each in quantiles]
@@ -200,8 +213,8 @@ def test_an_offset_is_a_shift_of_the_target_or_an_exposure():
     model = Regressor(**FIXED).fit(X, SIGNAL, offset=OFFSET)
     shifted = Regressor(**FIXED).fit(X, SIGNAL - OFFSET)
     np.testing.assert_allclose(model.predict(X, offset=OFFSET), shifted.predict(X) + OFFSET)
-    model = Regressor("poisson", **FIXED).fit(X, COUNTS, offset=OFFSET + 20)
-    rates = Regressor("poisson", **FIXED).fit(X, COUNTS / np.exp(OFFSET), np.exp(OFFSET))
+    model = Regressor("poisson", **FIXED).fit(X, COUNTS + 1, offset=OFFSET + 20)
+    rates = Regressor("poisson", **FIXED).fit(X, (COUNTS + 1) / np.exp(OFFSET), np.exp(OFFSET))
     np.testing.assert_allclose(model.predict(X, offset=20), rates.predict(X), rtol=1e-5)
 
 
