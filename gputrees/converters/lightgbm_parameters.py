@@ -85,7 +85,7 @@ _SCORERS = {
     "average_precision": "average_precision",
     "rmse": "neg_root_mean_squared_error",
 }
-_OBJECTIVE_NAMES = {
+_OBJECTIVE_NAMES: dict[tuple[str, str | None], str] = {
     ("classifier", "log_loss"): "binary multiclass softmax cross_entropy xentropy",
     ("regressor", "squared_error"): "regression regression_l2 l2 mean_squared_error mse l2_root "
     "root_mean_squared_error rmse",

@@ -243,7 +243,8 @@ def _schema(learner: dict[str, Any], trees: list[Tree], X: Any, missing: float |
     for index in range(n_features):
         if types[index] != "c" and index not in tested:
             continue
-        label, given = column_label(names, index), table and table.categories(index)
+        label = column_label(names, index)
+        given = None if table is None else table.categories(index)
         categories = _categories(encodings[index], given, label)
         if categories is None:
             found[index] = columns.coded_column(tested.get(index, ()), table, index)
@@ -260,7 +261,7 @@ def _stored_name(name: Any) -> str:
 
 def _categories(encoding: dict[str, Any], given: list[Any] | None, label: str) -> list[Any] | None:
     """A column's categories as the model stores them, or else as the user's frame has them."""
-    values, offsets = encoding.get("values"), encoding.get("offsets")
+    values, offsets = encoding.get("values", []), encoding.get("offsets")
     if not values and not offsets:
         return given
     if offsets is None:
