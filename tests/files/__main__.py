@@ -25,6 +25,9 @@ SAVED = [
     gt.AdaBoostClassifier(n_estimators=4),
     gt.HistGradientBoostingClassifier(max_iter=3, min_samples_leaf=4, early_stopping=True),
     gt.HistGradientBoostingRegressor("quantile", quantile=0.8, max_iter=3, min_samples_leaf=4),
+    gt.HistGradientBoostingRegressor(
+        "quantile", quantile=[0.1, 0.9], shared_trees=True, max_iter=3, min_samples_leaf=4
+    ),
     gt.HistGradientBoostingRanker(max_iter=3, min_samples_leaf=4),
     gt.HistGradientBoostingSurvival(max_iter=3, min_samples_leaf=4),
     gt.AutoTreesRegressor("fast", cv=2),
@@ -62,7 +65,8 @@ def write(name, estimators, suffix, store):
         X, y, weights = released_data(estimator)
         model = fitted(estimator, X, y, weights)
         assert not has_shops(model) or model._model.trees.forest.sets is not None
-        path = folder / (type(model).__name__ + "-sets" * has_shops(model))
+        is_shared = getattr(model, "shared_trees", None) is True
+        path = folder / (type(model).__name__ + "-sets" * has_shops(model) + "-shared" * is_shared)
         store(model, path.with_suffix(suffix))
         np.savez_compressed(path.with_suffix(".npz"), **answers_of(model, X, y))
 

@@ -28,7 +28,7 @@ def test_every_version_has_files_and_pickles():
 @pytest.mark.parametrize("path", FILES + PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
 def test_a_released_model_answers_as_it_did(path):
     model = opened(path)
-    assert type(model).__name__ == path.stem.removesuffix("-sets")
+    assert type(model).__name__ == path.stem.partition("-")[0]
     X, y, _ = released_data(model)
     with np.load(path.with_suffix(".npz")) as expected:
         np.testing.assert_equal(answers_of(model, X, y), dict(expected))
