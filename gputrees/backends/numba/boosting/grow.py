@@ -144,6 +144,8 @@ def _grow(state: _ThreadState, scale: Scale) -> int:
                 n_free -= 1
                 scratch.slot_of[larger.number] = scratch.free_slots[n_free]
                 _search(state, larger, larger, False, scale)
+        if n_free < 2 and n_nodes > 1:  # the larger leaf would take longer to count again
+            n_free = _free_slot(scratch, smaller, n_free)
         n_free, n_waiting = _put_by(scratch, larger, n_free, n_waiting)
         if n_nodes > 1:
             n_free, n_waiting = _put_by(scratch, smaller, n_free, n_waiting)
@@ -169,11 +171,19 @@ def _put_by(scratch: Scratch, leaf: Node, n_free: int, n_waiting: int) -> tuple[
     if leaf.gain > 0.0:
         scratch.waiting[n_waiting] = leaf.number
         n_waiting += 1
-    if scratch.slot_of[leaf.number] != _NO_SLOT and (leaf.gain == 0.0 or n_free < 2):
-        scratch.free_slots[n_free] = scratch.slot_of[leaf.number]
-        scratch.slot_of[leaf.number] = _NO_SLOT
-        n_free += 1
+    if leaf.gain == 0.0 or n_free < 2:
+        n_free = _free_slot(scratch, leaf, n_free)
     return n_free, n_waiting
+
+
+@inlined
+def _free_slot(scratch: Scratch, leaf: Node, n_free: int) -> int:
+    """Take back a leaf's slot, if it has one. Returns how many are free then."""
+    if scratch.slot_of[leaf.number] == _NO_SLOT:
+        return n_free
+    scratch.free_slots[n_free] = scratch.slot_of[leaf.number]
+    scratch.slot_of[leaf.number] = _NO_SLOT
+    return n_free + 1
 
 
 @inlined

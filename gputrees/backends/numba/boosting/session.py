@@ -48,6 +48,7 @@ _SUMMED_ROWS = 2**16  # by one thread at a time
 _LEAST_SLOTS = 2
 _DEPTH_FIRST_SLOTS = 34  # a waiting leaf has more rows than all those that are newer
 _MOST_SLOT_BYTES = 2**30
+_SPARSE_SLOT_BYTES, _SLOT_BYTES_A_CELL = 2**22, 32  # the most for sparse cells, and for each more
 _ROW_BYTES = 24  # a row's gradient pairs, its two places and its normaliser
 _WIDE_BYTES = 24  # what wide gradient pairs take beyond that
 _LEVEL_BYTES = 56  # a thread's room to sort and evaluate one category
@@ -114,6 +115,8 @@ class NumbaSession:
         copies = not data.is_sparse and data.cells.nbytes <= spare_bytes
         self._cells = make_cells(data, self._team, self._threads, params, copies=copies)
         spare_bytes -= data.cells.nbytes if copies else 0
+        if data.n_stored is not None:  # continuous values can have nearly a bin each
+            spare_bytes = min(spare_bytes, _SPARSE_SLOT_BYTES + _SLOT_BYTES_A_CELL * data.n_stored)
         self._search = make_search(self._team.size, bins, params, n_rows, spare_bytes)
         self._capacity = 2 * params.most_leaves(n_rows) - 1
         runs = np.empty((self._team.n_chunks, self._capacity, 2), np.int32)
