@@ -36,7 +36,7 @@ plugins:
 
 nav:
   - Home: index.md
-  - Learn: [start.md, guide.md, recipes.md, tables.md, reading.md, cli.md, explain.md, tour.md]
+  - Learn: [start.md, auto.md, guide.md, recipes.md, tables.md, reading.md, cli.md, explain.md, tour.md]
   - Deploy: [files.md, serving.md, machines.md, dask.md]
   - Compare: [differences.md, xgboost-lightgbm.md, works-with.md, performance.md]
   - API reference:
