@@ -9,10 +9,18 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import RidgeClassifier
 from sklearn.neighbors import KNeighborsRegressor
+from xgboost import XGBRegressor
 
 import gputrees as gt
 from gputrees.storage.state import VERSION
-from tests.files.models import TRANSFORMERS, answers_of, fitted, has_shops, released_data
+from tests.files.models import (
+    TRANSFORMERS,
+    answers_of,
+    fitted,
+    has_shops,
+    is_of_xgboost,
+    released_data,
+)
 
 WITH_SETS = gt.HistGradientBoostingRegressor(
     max_iter=3, max_depth=3, categorical_features=["shop"], early_stopping=False
@@ -30,6 +38,7 @@ SAVED = [
     ),
     gt.HistGradientBoostingRanker(max_iter=3, min_samples_leaf=4),
     gt.HistGradientBoostingSurvival(max_iter=3, min_samples_leaf=4),
+    XGBRegressor(n_estimators=3, missing=0, feature_types=["q", "c"], enable_categorical=True),
     gt.AutoTreesRegressor("fast", cv=2),
     gt.IsolationForest(n_estimators=4, contamination=0.2),
     gt.RandomTreesEmbedding(2, max_depth=2, sparse_output=False),
@@ -64,9 +73,11 @@ def write(name, estimators, suffix, store):
     for estimator in estimators:
         X, y, weights = released_data(estimator)
         model = fitted(estimator, X, y, weights)
+        model = gt.from_xgboost(model) if is_of_xgboost(model) else model
         assert not has_shops(model) or model._model.trees.forest.sets is not None
         is_shared = getattr(model, "shared_trees", None) is True
-        path = folder / (type(model).__name__ + "-sets" * has_shops(model) + "-shared" * is_shared)
+        marks = "-sets" * has_shops(model) + "-shared" * is_shared
+        path = folder / (type(model).__name__ + marks + "-converted" * is_of_xgboost(model))
         store(model, path.with_suffix(suffix))
         np.savez_compressed(path.with_suffix(".npz"), **answers_of(model, X, y))
 

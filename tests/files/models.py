@@ -83,11 +83,19 @@ def has_shops(estimator):
     return getattr(estimator, "categorical_features", None) == ["shop"]
 
 
+def is_of_xgboost(estimator):
+    """Whether a model is XGBoost's own, or was converted from one."""
+    is_converted = getattr(estimator, "backend_", None) == "xgboost"
+    return is_converted or type(estimator).__module__.startswith("xgboost")
+
+
 def released_data(estimator):
     """The table, target and weights of a stored model. Other libraries' members get numbers."""
     if has_shops(estimator):
         return *shop_frame(), None
     X, labels, values, weights = mixed_frame(60)
+    if is_of_xgboost(estimator):  # zeros, numeric codes and gaps
+        return X[["number", "floor"]].astype(float).round().to_numpy(), values, weights
     if type(getattr(estimator, "estimator", None)).__module__.startswith("sklearn"):
         X = X[["number", "is_new"]].fillna(0.0).assign(day=X["serial"] % 1000 / 500)
     if getattr(estimator, "criterion", None) == "poisson" or queries_or_events(estimator, 0):
