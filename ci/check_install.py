@@ -1,4 +1,7 @@
-"""Uses an installed gputrees from outside its checkout: `check_install.py CHECKOUT MODE`."""
+"""Uses gputrees as it is installed outside its checkout: `check_install.py CHECKOUT MODE`.
+
+With a further argument, `commands`, it also runs each subcommand, which takes some minutes.
+"""
 
 import csv
 import importlib.resources
@@ -83,8 +86,9 @@ for extra, use in {
         outcome = str(error)
     expected = "worked" if mode == "with-extras" else f'pip install ".[{extra}]"'
     assert expected in outcome, f"{extra}: {outcome}"
-if mode == "with-extras":
+if "commands" in sys.argv[3:]:
     use_the_command_line()
+if mode == "with-extras":
     page = (checkout / "docs" / "start.md").read_text(encoding="utf-8")
     exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), {})
 print(f"The installed package works, {mode.replace('-', ' ')}.")

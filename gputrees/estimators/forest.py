@@ -182,6 +182,7 @@ class ForestRegressor(Regressor, BaseForest):
         It changes no tree, and lasts until the next `fit`. A few hundred rows are enough.
         """
         kept = self._kept_targets("calibrate")
+        X, y = self._opened(X, y)
 
         def errors(backend: Backend, model: Model, table: Table) -> np.ndarray:
             values = Truth.of(model, y, len(table), "calibrate").encoded

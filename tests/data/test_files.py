@@ -148,6 +148,25 @@ def test_names_with_underscores_for_spaces():
     np.testing.assert_array_equal(model.predict_proba(write(["n,x 1,the kind,y", *ROWS])), expected)
 
 
+@pytest.mark.parametrize(
+    ("kind", "argument", "column"),
+    [
+        (gt.HistGradientBoostingRanker, "qid", "shop"),
+        (gt.HistGradientBoostingSurvival, "event", "left"),
+    ],
+)
+def test_queries_and_events_name_a_column(kind, argument, column):
+    X = sales().assign(left=lambda frame: frame["churned"] == "left")
+    pattern, named = save_parts(X), {argument: column}
+    y, given = X.pop("weight"), {argument: X.pop(column)}
+    expected, model = kind(**SMALL, early_stopping=False), kind(**SMALL, early_stopping=False)
+    expected.fit(X, y, **given, eval_set=[(X, y, given)])
+    model.fit(pattern, "weight", **named, eval_set=[(pattern, "weight", named)])
+    assert model.fingerprint() == expected.fingerprint()
+    np.testing.assert_equal(model.history_, expected.history_)
+    assert model.score(pattern, "weight", **named) == expected.score(X, y, **given)
+
+
 def test_offsets_name_a_column():
     frame = sales().drop(columns="price")
     X, y, offset = frame.drop(columns=["day", "weight"]), frame["weight"], frame["weight"] % 2

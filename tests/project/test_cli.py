@@ -151,4 +151,4 @@ def test_an_error_is_one_line(run, line, status, message):
 
 
 def test_compile_fits_every_kind_of_model(run):
-    assert "The kernels of numba are ready" in run("compile --backend numba")
+    assert "The kernels of numpy are ready" in run("compile --backend numpy")
