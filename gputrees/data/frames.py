@@ -11,6 +11,7 @@ from gputrees.arrays import spans
 from gputrees.data.columns import RawColumn
 
 _BLOCK_CELLS = 2**22
+_NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefd")
 
 
 def as_frame(data: object) -> nw.DataFrame[Any] | None:
@@ -84,12 +85,17 @@ def read_numbers(frame: nw.DataFrame[Any], group: NumberGroup) -> np.ndarray:
 def read_short(frame: nw.DataFrame[Any], positions: Sequence[int]) -> list[Sequence[Any]]:
     """The cells of the column at each position as objects, in one call; or no columns at all."""
     native, is_whole = frame.to_native(), list(positions) == list(range(frame.shape[1]))
-    if frame.implementation.is_pandas():
-        try:
-            return (native if is_whole else native.take(positions, 1)).to_numpy(object).T.tolist()
-        except NotImplementedError:  # Arrow's string views, which `read_series` can read
-            return []
-    return list(zip(*(frame if is_whole else frame[:, list(positions)]).rows(), strict=True))
+    if not frame.implementation.is_pandas():
+        return list(zip(*(frame if is_whole else frame[:, list(positions)]).rows(), strict=True))
+    try:
+        # pandas' public ways to a row either cast its cells, or take five times as long.
+        if len(native) == 1 and hasattr(native, "_iter_column_arrays"):
+            row = [array[0] for array in native._iter_column_arrays()]
+            row = [cell.item() if type(cell) in _NUMPY_NUMBERS else cell for cell in row]
+            return [(row[position],) for position in positions]
+        return (native if is_whole else native.take(positions, 1)).to_numpy(object).T.tolist()
+    except NotImplementedError:  # Arrow's string views, which `read_series` can read
+        return []
 
 
 def is_float32(frame: nw.DataFrame[Any]) -> bool:
