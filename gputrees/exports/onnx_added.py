@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -27,10 +26,17 @@ class Cells:
         names = [each.name if isinstance(each, Cells) else self.constant(each) for each in others]
         return Cells(self.add(operator, self.name, *names, **attributes), self.add, self.constant)
 
-    __add__ = partialmethod(apply, "Add")
-    __sub__ = partialmethod(apply, "Sub")
-    __mul__ = partialmethod(apply, "Mul")
-    __truediv__ = partialmethod(apply, "Div")
+    def __add__(self, other: Any) -> "Cells":
+        return self.apply("Add", other)
+
+    def __sub__(self, other: Any) -> "Cells":
+        return self.apply("Sub", other)
+
+    def __mul__(self, other: Any) -> "Cells":
+        return self.apply("Mul", other)
+
+    def __truediv__(self, other: Any) -> "Cells":
+        return self.apply("Div", other)
 
 
 def added_cells(column: AddedColumn, given: Sequence[Cells]) -> str:

@@ -73,3 +73,14 @@ def test_methods_are_defined_in_their_classes(kind):
             function = getattr(member, "fget", None) or getattr(member, "fn", member)
             if inspect.isfunction(function) and not name.startswith("__"):
                 assert function.__qualname__ == f"{owner.__name__}.{name}"
+
+
+def test_no_method_is_attached_by_assignment():
+    attached = [
+        (path.name, node.lineno)
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Call)
+        and ast.unparse(node.func) in ("staticmethod", "classmethod", "partialmethod")
+    ]
+    assert attached == []

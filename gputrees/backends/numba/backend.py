@@ -22,8 +22,10 @@ from gputrees.data.queries import Queries
 from gputrees.data.sparse import SparseRows
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
+from gputrees.model.combining import Finish
 from gputrees.model.forest import SPLIT_WORDS, Forest
 from gputrees.model.layout import Layout
+from gputrees.model.record import Model
 
 _ROWS_PER_THREAD = 2**21  # rows × trees in a batch: enough that threads seldom wait for the last
 
@@ -32,11 +34,13 @@ class NumbaBackend(HostMemory):
     """See `Backend`, `BoostsStumps`, `DerivesCoupledRows` and `DerivesManyOutputs`."""
 
     name = "numba"
-    finish = staticmethod(finish.finish)
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
         self.block_bytes = max(HostMemory.block_bytes, n_threads * 2**22)
+
+    def finish(self, model: Model, sums: np.ndarray, step: Finish) -> np.ndarray:
+        return finish.finish(model, sums, step)
 
     def workspace(
         self,

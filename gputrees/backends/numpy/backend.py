@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from types import ModuleType
 
 import numpy as np
@@ -15,11 +14,16 @@ from gputrees.backends.numpy.boosting import session
 from gputrees.backends.numpy.forest import grow, sparse
 from gputrees.backends.numpy.forest.histogram import CELLS_PER_PASS
 from gputrees.backends.numpy.predict import shap, traverse
-from gputrees.backends.protocol import Item, Result, TreeParams, Workspace
-from gputrees.data.bins import Bins
+from gputrees.backends.protocol import Item, Result, TreeBatch, TreeParams, Workspace
+from gputrees.backends.session import BoosterParams, Session
+from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.machine import free_host_bytes
+from gputrees.model.branches import Branches
 from gputrees.model.combining import Finish, divisor, scores_of_sums
+from gputrees.model.forest import Forest
+from gputrees.model.layout import Layout
 from gputrees.model.record import Model
 
 
@@ -56,16 +60,49 @@ class NumpyBackend(HostMemory):
     """See `gputrees.backends.protocol.Backend`."""
 
     name = "numpy"
-    sort = staticmethod(binning.sort)
-    bin = staticmethod(binning.bin_block)
-    grow = staticmethod(grow.grow)
-    session_bytes = staticmethod(session.session_bytes)
-    open_session = staticmethod(session.NumpySession)
-    sum_losses = staticmethod(partial(scores.sum_losses, np))
-    apply = staticmethod(traverse.apply)
-    accumulate = staticmethod(traverse.accumulate)
-    leaf_spans = staticmethod(traverse.leaf_spans)
-    shap = staticmethod(shap.shap)
+
+    def sort(self, block: np.ndarray) -> SortedColumns:
+        return binning.sort(block)
+
+    def bin(self, block: np.ndarray, bins: Bins, out: np.ndarray) -> None:
+        binning.bin_block(block, bins, out)
+
+    def grow(
+        self, data: BinnedRows, targets: Targets, batch: TreeBatch, params: TreeParams
+    ) -> Forest:
+        return grow.grow(data, targets, batch, params)
+
+    def session_bytes(
+        self, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
+    ) -> int:
+        return session.session_bytes(n_rows, bins, params, n_stored)
+
+    def open_session(
+        self, data: BinnedRows, examples: Examples, params: BoosterParams, spare_bytes: int
+    ) -> Session:
+        return session.NumpySession(data, examples, params, spare_bytes)
+
+    def sum_losses(self, examples: Examples, params: BoosterParams, sums: np.ndarray) -> np.ndarray:
+        return scores.sum_losses(np, examples, params, sums)
+
+    def apply(self, layout: Layout, rows: np.ndarray | BinnedRows) -> np.ndarray:
+        return traverse.apply(layout, rows)
+
+    def accumulate(
+        self,
+        layout: Layout,
+        leaf_values: np.ndarray,
+        rows: np.ndarray,
+        n_groups: int = 1,
+        chosen: np.ndarray | None = None,
+    ) -> np.ndarray:
+        return traverse.accumulate(layout, leaf_values, rows, n_groups, chosen)
+
+    def leaf_spans(self, forest: Forest) -> np.ndarray:
+        return traverse.leaf_spans(forest)
+
+    def shap(self, branches: Branches, rows: np.ndarray) -> np.ndarray:
+        return shap.shap(branches, rows)
 
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [job(item) for item in items]

@@ -21,7 +21,7 @@ from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import Examples
 from gputrees.data.views import Views
 from gputrees.model.forest import Forest
-from gputrees.objectives import HANDED, SOFTMAX
+from gputrees.objectives import HANDED
 from gputrees.objectives.custom import naming_round
 
 _LEAF_BITS = 32  # of a refitted leaf's value, which leaves it six significant digits
@@ -92,7 +92,7 @@ def write_shard_gradients(
     backend: Backend, examples: Examples, params: BoosterParams, sums: Array, out: Array
 ) -> None:
     """`scores.write_gradients`, by the objective's kernel if the backend has that for the job."""
-    has_kernel = params.objective.kernel not in (HANDED, SOFTMAX)
+    has_kernel = params.objective.kernel != HANDED and params.objective.n_outputs == 1
     if params.objective.parts:
         for at, own in _by_part(examples, params):
             write_shard_gradients(backend, *own, sums[at], out[:, at])
