@@ -12,6 +12,7 @@ from tests.estimators.test_survival import structured
 from tests.files.models import mixed_frame
 
 SMALL = {"max_iter": 3, "min_samples_leaf": 5, "max_leaf_nodes": 8, "random_state": 0}
+SMALL |= {"backend": "numpy"}
 ROWS = np.arange(300)
 
 

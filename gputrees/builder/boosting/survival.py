@@ -28,6 +28,7 @@ _LARGEST_STEP = 10.0
 _WEIGHT_UNITS = 2.0**30  # of the largest weight
 #: A histogram of residuals reaches 16 times a guessed scale to each side.
 _CELLS_PER_SCALE, _SIDE_CELLS = 128, 2048
+_AMPLE_EVENTS = 0.25  # from this share on, a censored row has an event's curvature
 _MOST_NEWTON_STEPS = 50
 _SETTLED = 1e-4  # after a step this small, the next would be about its square
 
@@ -122,6 +123,9 @@ class LogNormal(Survival):
     #: What a time of zero counts as: half the least of the others.
     least_time: float = 0.0
     refits: bool = False
+    #: A row that was censored early has almost no curvature, and a leaf of such rows would leap.
+    #: Where events are rare, though, that little is all there is, so this follows their share.
+    least_curvature: float = 0.0
 
     def adapted(self, targets: Any) -> Self:
         return self.for_rows(targets.shards)
@@ -134,7 +138,10 @@ class LogNormal(Survival):
         ends = np.array(shards.each(_extreme_residuals, own))
         low, high = float(ends[:, 0].min()), float(ends[:, 1].max())
         guess = Normal((low + high) / 2, (high - low) / 4 or 1.0)
-        start = _likeliest(total(shards, _count_residuals, own, guess, None), guess)
+        histogram = total(shards, _count_residuals, own, guess, None)
+        start = _likeliest(histogram, guess)
+        event_share = histogram[2::2].sum() / histogram[1:].sum()
+        own = replace(own, least_curvature=min(float(event_share) / _AMPLE_EVENTS, 1.0))
         return replace(own, start=start, scale=self.scale or start.scale, refits=not self.scale)
 
     def base_score(self, targets: Any) -> np.ndarray:
@@ -157,7 +164,7 @@ class LogNormal(Survival):
         log_times, has_event, tail = prepared
         precision = 1.0 / self.scale
         first, second = _by_deviation((log_times + raw) * precision, has_event, tail)
-        return first * precision, second * (precision * precision)
+        return first * precision, np.maximum(second, self.least_curvature) * (precision * precision)
 
     def loss_of(self, examples: Examples, raw: Array) -> Array:
         log_times, has_event, tail = self.prepare(examples)
