@@ -304,7 +304,7 @@ class HistGradientBoostingClassifier(GradientBoostedClassifier, HistGradientBoos
         return classifier_objective(self.loss, dataset)
 
     def _reader(self, schema: Schema | None = None) -> Reader:
-        return replace(super()._reader(schema), takes_labels=True)
+        return replace(super()._reader(schema), takes_many_outputs=True, takes_labels=True)
 
     def _weigh_classes(self, dataset: Dataset) -> None:
         if self.class_weight is not None and dataset.n_outputs > 1:
@@ -316,7 +316,7 @@ class HistGradientBoostingClassifier(GradientBoostedClassifier, HistGradientBoos
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        tags.classifier_tags.multi_label = True  # but its outputs cannot have more classes
         return tags
 
 
