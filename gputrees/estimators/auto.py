@@ -20,6 +20,8 @@ from gputrees.builder.boosting.checks import check_targets
 from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.checks import check_finite, expect
 from gputrees.data.labels import Target
+from gputrees.data.reading import Reader
+from gputrees.data.schema import Schema
 from gputrees.estimators.constraints import monotonic_directions
 from gputrees.estimators.fitting import fitted_record, fitting, progress_bar, store
 from gputrees.estimators.growth import class_weights
@@ -119,6 +121,9 @@ class AutoTrees(Predictor):
     def _weigh_classes(self, dataset: Dataset) -> None:
         """A classifier multiplies the rows' weights by its `class_weight`."""
 
+    def _reader(self, schema: Schema | None = None) -> Reader:
+        return replace(super()._reader(schema), warns_of_column_vector=True)
+
     def _scoring(self) -> Any:
         return self.scoring or ("accuracy" if is_classifier(self) else "r2")
 
@@ -136,6 +141,9 @@ class AutoTrees(Predictor):
 
     def _store_scores(self, outcome: Outcome, scored: Target) -> None:
         scoring, labels, weights = self._scoring(), scored.encoded, scored.sample_weight
+        model = outcome.model
+        if self.scoring is None:  # scikit-learn's metrics refuse some labels that `score` takes
+            model = replace(model, classes=tuple(np.arange(len(each)) for each in model.classes))
         # Scorers want every class, so one that is never held out gets a row of no weight.
         absent = np.setdiff1d(np.arange(sum(map(len, scored.classes))), labels)
         if len(absent):
@@ -144,7 +152,7 @@ class AutoTrees(Predictor):
 
         def score(scores: np.ndarray) -> float:
             given = np.pad(scores.T, ((0, len(absent)), (0, 0))), labels, weights
-            return float(score_by_name(scoring, outcome.model, *given))
+            return float(score_by_name(scoring, model, *given))
 
         members = [member.scores for member in outcome.members]
         self.cv_score_ = score(blended(outcome.start, members, outcome.weights))

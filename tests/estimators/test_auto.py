@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, RepeatedKFold, TimeSeriesSplit
 
 import gputrees as gt
 from gputrees.builder import binning
-from gputrees.builder.auto.plan import plan_for
+from gputrees.builder.auto.plan import EFFORTS, plan_for
 from gputrees.data.added import CALENDAR_PARTS, AddedColumn
 
 CLASSIFIER, REGRESSOR = gt.AutoTreesClassifier, gt.AutoTreesRegressor
@@ -33,7 +33,7 @@ def shops(n_rows, seed=0):
             "sold": pd.Timestamp("2022-01-01") + days,
         }
     )
-    y = 2.0 * (X.price > X.area) + (city + kind) % 2 + (X.sold.dt.weekday > 4) + seller % 2
+    y = 2.0 * (X.price > X.area) + (city + kind) % 2 + (X.sold.dt.day_of_week > 4) + seller % 2
     return X, y.to_numpy() + rng.normal(0, 0.1, n_rows)
 
 
@@ -71,6 +71,7 @@ def test_it_finds_what_one_booster_misses():
 @pytest.mark.parametrize("kind", ["values", "two", "many"])
 def test_backends_agree(kind, backend, monkeypatch):
     monkeypatch.setattr("gputrees.builder.auto.members._MOST_TRAVEL", 0.2)
+    monkeypatch.setitem(EFFORTS, "normal", EFFORTS["normal"]._replace(n_trees=4))
     X, y = shops(150)
     weights = np.arange(150) % 3 * 0.7
     estimator = REGRESSOR if kind == "values" else CLASSIFIER
@@ -126,7 +127,9 @@ def test_calendar_parts():
     dates = pd.to_datetime(seconds, unit="s")
     for part in CALENDAR_PARTS:
         found = AddedColumn(part, (0,)).compute({0: seconds.astype(float)})
-        np.testing.assert_array_equal(np.floor(found), getattr(dates, part))
+        np.testing.assert_array_equal(
+            np.floor(found), getattr(dates, part.replace("weekday", "day_of_week"))
+        )
 
 
 @pytest.mark.parametrize("has_ids", [False, True])

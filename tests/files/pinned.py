@@ -116,6 +116,7 @@ FITS = {
         _regression_booster("poisson", max_depth=3, l2_regularization=1.0),
         "sparse amounts none",
     ),
+    "automatic": (gt.AutoTreesRegressor("fast", cv=2), "streets values real"),
     "embedding": (gt.ForestEmbedding(n_estimators=3), "frame text none"),
     "imputer": (gt.ForestImputer(2, max_iter=2, skip_complete=True), "gaps values none"),
 }

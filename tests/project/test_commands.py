@@ -100,13 +100,17 @@ def test_the_accuracy_table(table, family):
     assert min(float(score) for pair in scores for score in pair) > 0.55
 
 
-def test_the_losses_are_those_of_the_default_booster(table):
-    output = run("benchmarks.accuracy", table, "--peers", "--seeds", 1).stdout
+def test_the_losses_are_those_of_the_default_booster(table, tmp_path):
+    chart = tmp_path / "losses.png"
+    output = run("benchmarks.accuracy", table, "--peers", "--seeds", 1, "--chart", chart).stdout
     frame = pd.read_csv(table).sample(frac=1, random_state=0)
     y, cut = frame.pop("target"), 2 * len(frame) // 3
     booster = HistGradientBoostingClassifier(random_state=0).fit(frame[:cut], y[:cut])
     loss = log_loss(y[cut:], booster.predict_proba(frame[cut:]))
     assert f"| table | log loss | {loss:.5g} |" in output
+    assert "| AutoTrees fast | AutoTrees normal | AutoTrees best |" in output
+    assert "| table | CPU seconds |" in output
+    assert chart.stat().st_size
 
 
 def test_flipping_changes_only_training_labels():

@@ -30,7 +30,7 @@ class Plan(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Plan(5, 3, 0.3, 0.1, ("medium",), 0),
+    "fast": Plan(5, 3, 0.3, 0.15, ("medium",), 0),
     "normal": Plan(5, 5, 0.2, 0.05, ("medium",), 150),
     "best": Plan(8, 8, 0.15, 0.03, ("small", "medium", "large"), 320),
 }
