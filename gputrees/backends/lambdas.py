@@ -31,9 +31,11 @@ def lambdas(queries: Queries, scores: Array) -> Array:
     for lower in spans(len(rows), _PAIRS_AT_ONCE // n_ranks):
         # (ranks, rows). Where a rank is not above a row's own, the row is paired with itself.
         upper = np.minimum(firsts[lower] + top, places[lower])
-        gaps = (values[upper] - values[lower] for values in (gains, discounts, own))
+        gain_gap, discount_gap, score_gap = (
+            each[upper] - each[lower] for each in (gains, discounts, own)
+        )
         gradient, hessian, size = pair_terms(
-            *gaps, strengths[upper], strengths[lower], bounds[lower]
+            gain_gap, discount_gap, score_gap, strengths[upper], strengths[lower], bounds[lower]
         )
         np.add.at(gradients, upper.ravel(), gradient.ravel())
         np.add.at(hessians, upper.ravel(), hessian.ravel())

@@ -25,7 +25,7 @@ class PreparedObjective(Objective):
     #: Whether each round's gradients are those of the `refitted` objective.
     refits: bool = False
 
-    def groups(self, examples: Examples) -> np.ndarray | None:
+    def groups(self, examples: Examples) -> Array | None:
         """int64 (rows,), on the host: each row's group, or None if every row stands alone."""
         return None
 
@@ -94,7 +94,8 @@ def _distinct_groups(shard: Shard, objective: PreparedObjective) -> np.ndarray:
 
 
 def _is_split(examples: Examples, objective: PreparedObjective, split: np.ndarray) -> np.ndarray:
-    return np.isin(objective.groups(examples), split) & (to_host(examples.roles) == TRAINING)
+    groups: Array = objective.groups(examples)
+    return np.isin(groups, split) & (to_host(examples.roles) == TRAINING)
 
 
 def _split_examples(shard: Shard, objective: PreparedObjective, split: np.ndarray) -> Examples:
@@ -127,7 +128,7 @@ def _summary(
 
 def _derive_whole_groups(
     shard: Shard, objective: PreparedObjective, split: np.ndarray, base: float
-) -> np.ndarray | None:
+) -> Array:
     """Returns the scores of the shard's rows in split groups, if the fit has any such group."""
     session, (prepared, rows) = shard.session, _prepared(shard, objective, split)
     raw = session.raw_predictions[0] + base
