@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -16,6 +16,12 @@ from gputrees.objectives.outputs import EachOutput
 
 #: What a file has in place of a user's own loss.
 LEFT_OUT = "custom"
+#: Each parameter that only one loss uses, its default, and that loss.
+_OF_ONE_LOSS: tuple[tuple[str, Any, str], ...] = (
+    ("quantile", None, "quantile"),
+    ("delta", None, "huber"),
+    ("power", 1.5, "tweedie"),
+)
 
 
 def is_custom(loss: Any) -> bool:
@@ -51,7 +57,7 @@ def classifier_objective(loss: Any, dataset: Dataset) -> Objective:
     return Custom(loss, ours.link, ours.n_outputs) if _is_given(loss) else ours
 
 
-def regressor_objective(parameters: dict[str, Any], dataset: Dataset) -> Objective:
+def regressor_objective(parameters: Mapping[str, Any], dataset: Dataset) -> Objective:
     """The objective that a regressor's parameters ask for, on each column of `y`."""
     loss = parameters["loss"]
     if _is_given(loss):
@@ -94,12 +100,8 @@ def _is_given(loss: Any) -> bool:
     return is_custom(loss)
 
 
-def _warn_of_unused(parameters: dict[str, Any], used: Iterable[str]) -> None:
-    for name, default, loss in (
-        ("quantile", None, "quantile"),
-        ("delta", None, "huber"),
-        ("power", 1.5, "tweedie"),
-    ):
+def _warn_of_unused(parameters: Mapping[str, Any], used: Iterable[str]) -> None:
+    for name, default, loss in _OF_ONE_LOSS:
         if name not in used and not np.array_equal(parameters[name], default):
             warnings.warn(
                 f"{name}={parameters[name]} has no effect with loss={parameters['loss']!r}. Pass "

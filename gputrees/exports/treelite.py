@@ -68,18 +68,14 @@ def _is_plain_mean(model: Model) -> bool:
 
 
 def _header(model: Model, widths: np.ndarray) -> Iterator[bytes]:
-    n_trees, n_targets, groups = (
-        model.n_members,
-        model.n_outputs,
-        np.arange(model.n_members) % model.n_groups,
-    )
+    n_trees, n_targets = model.n_members, model.n_outputs
+    groups = np.arange(n_trees) % model.n_groups
     if n_targets > len(widths):  # a group of trees for each output
-        n_classes, tree_targets, tree_classes = np.ones(n_targets, int), groups, np.zeros(n_trees)
+        n_classes = np.ones(n_targets, int)
+        tree_targets, tree_classes = groups, np.zeros_like(groups)
     else:
-        n_classes, tree_targets = (
-            widths * model.n_groups,
-            np.full(n_trees, _ALL if n_targets > 1 else 0),
-        )
+        n_classes = widths * model.n_groups
+        tree_targets = np.full(n_trees, _ALL if n_targets > 1 else 0)
         tree_classes = np.full(n_trees, _ALL) if widths.max() > 1 else groups
     kind = _CLASSIFIER if n_classes.max() > 1 else _REGRESSOR
     unchanged = b"identity_multiclass" if kind == _CLASSIFIER else b"identity"
