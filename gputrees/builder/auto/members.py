@@ -128,7 +128,9 @@ def fit_booster(
     """Boost until the held-out loss stalls, or for `n_rounds`. `check` may raise to end it."""
     max_leaves, min_leaf_rows, feature_share, l2 = SHAPES[shape]
     examples = rows.shard.examples
-    mean_weight = 1.0 if examples.weights is None else _mean_weight(rows)
+    mean_weight = (
+        1.0 if examples.weights is None else _mean(examples.weights[rows.fold.is_training])
+    )
     params = BoosterParams(
         seed=rows.fold.seed ^ max_leaves,
         monotonic=rows.monotonic,
@@ -192,8 +194,7 @@ def fit_forest(rows: FoldDataset, link: str, n_trees: int, n_in_all: int) -> Fol
     return FoldFit(_as_scores(model, link), rows.binned.features, gains, rows.binned.held_out)
 
 
-def _mean_weight(rows: FoldDataset) -> float:
-    weights = rows.shard.examples.weights[rows.fold.is_training]
+def _mean(weights: np.ndarray) -> float:
     return math.fsum(weights / len(weights))
 
 

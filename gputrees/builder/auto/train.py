@@ -242,7 +242,9 @@ def _joined(
             if feature in columns:
                 importances[columns[feature]] += share * weight
     model = Model(
-        **dataset.outline | {"schema": schema},
+        schema=schema,
+        classes=dataset.classes,
+        n_outputs=1,
         combination="sum",
         base=base,
         link=objective.link,

@@ -116,7 +116,8 @@ class Widener:
             inner = fold.inner_folds()
             table = _plain_table([self._fold_means(recipe, fold, inner) for recipe in means])
             parts.append(self._bin(table, fold.is_training, _MEAN_BINS))
-        data, features = self._side_by_side(parts), [*self.shown, *shared, *means]
+        features: list[int | Recipe] = [*self.shown, *shared, *means]
+        data = self._side_by_side(parts)
         if data.is_sparse:
             return FoldTable(data, features, self.dataset.table.take(fold.held_out))
         cells = to_host(data.cells[self.dataset.backend.asarray(fold.held_out)])
