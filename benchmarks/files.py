@@ -1,7 +1,7 @@
 """Peak memory and time of a booster's fit on a Parquet file: `python -m benchmarks.files`.
 
-Each fit has a process of its own, whose whole peak is reported, imports included. It needs Linux.
-XGBoost is left out unless it is installed.
+Each fit has a process of its own, whose whole peak is reported, imports included. So each
+function imports only what it uses. It needs Linux, and XGBoost is left out unless it is installed.
 """
 
 import argparse
@@ -16,8 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 FEATURES, TARGET = 30, "target"
 ROW_GROUP = 100_000
@@ -26,7 +24,10 @@ WARM_UP_ROWS = 20_000
 
 def write_table(path: Path, n_rows: int, dtype: str) -> None:
     """Two classes, in row groups of a usual size."""
-    from benchmarks.workloads import make  # which the fits' processes must not import
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from benchmarks.workloads import make
 
     X, y = make(n_rows, FEATURES, classes=2)
     columns = {f"x{index}": np.array(values, dtype) for index, values in enumerate(X.T)}
@@ -47,13 +48,16 @@ def from_path(path: Path, rounds: int) -> str:
 
 def from_pandas(path: Path, rounds: int) -> str:
     """Returns the fingerprint."""
-    frame = pq.read_table(path).to_pandas()
+    import pandas as pd
+
+    frame = pd.read_parquet(path)
     y = frame.pop(TARGET)
     return booster(rounds).fit(frame, y).fingerprint()
 
 
 def from_iterator(path: Path, rounds: int) -> str:
     """XGBoost's `QuantileDMatrix`, fed a row group at a time."""
+    import pyarrow.parquet as pq
     import xgboost
 
     class RowGroups(xgboost.DataIter):

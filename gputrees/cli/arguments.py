@@ -75,5 +75,10 @@ def _setting(text: str) -> tuple[str, Any]:
     return name, value
 
 
-_SETTINGS = {"type": _setting, "action": "append", "default": [], "metavar": "NAME=VALUE"}
-_COLUMNS = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
+_SETTINGS: dict[str, Any] = {
+    "type": _setting,
+    "action": "append",
+    "default": [],
+    "metavar": "NAME=VALUE",
+}
+_COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}

@@ -43,12 +43,13 @@ def _fits() -> Iterator[tuple[Any, Any, np.ndarray]]:
     mixed = np.column_stack([X, classes % 2, np.arange(_N_ROWS) % _MANY_CATEGORIES])
     mixed[::7, 0] = np.nan
     wide = sparse.hstack([X, sparse.csr_array((_N_ROWS, _SPARSE_COLUMNS))], "csr")
-    for table, settings in [
+    tables: list[tuple[Any, dict[str, Any]]] = [
         (X.astype(np.float32), {}),
         (mixed, {"categorical_features": [5, 6]}),
         (X, {"max_bins": 512}),
         (wide, {}),
-    ]:
+    ]
+    for table, settings in tables:
         booster = {"max_iter": 2, "max_leaf_nodes": 6, "early_stopping": True, **settings}
         forest = {"n_estimators": 2, "max_depth": 4, "oob_score": True, **settings}
         yield gt.HistGradientBoostingClassifier(**booster), table, classes

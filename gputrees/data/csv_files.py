@@ -5,9 +5,12 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from gputrees.optional import require
 
 #: The cells that pandas reads as missing.
 GAP_MARKS = (
@@ -16,7 +19,9 @@ GAP_MARKS = (
 )
 #: Left to guess, DuckDB rounds the fractions that come after its sample of whole numbers, drops
 #: rows that start with "#", and takes apostrophes for quotes.
-_DEFAULTS = {"sample_size": -1, "comment": "", "quotechar": '"'}
+_DEFAULTS: dict[str, Any] = {"sample_size": -1, "comment": "", "quotechar": '"'}
+#: With no limit, DuckDB keeps the whole file in memory as it looks for the columns' types.
+_MEMORY_LIMIT = "192MiB"
 #: What DuckDB calls a column that has no name.
 UNNAMED = re.compile(r"column\d+")
 _FORMAT_OPTIONS = {"date": "date_format", "timestamp": "timestamp_format"}
@@ -87,7 +92,14 @@ class CsvFile:
                 )
 
     def _read(self, **more: Any) -> Any:
-        return self._connection.read_csv(glob.escape(self._path), **self._options | more)
+        read = partial(self._connection.read_csv, glob.escape(self._path), **self._options | more)
+        self._connection.execute("SET memory_limit = ?", [_MEMORY_LIMIT])
+        try:
+            with suppress(require("duckdb", "files").OutOfMemoryException):
+                return read()
+        finally:
+            self._connection.execute("SET memory_limit = '-1'")
+        return read()  # thousands of columns need more
 
 
 def padding_columns(rows: Any) -> set[str]:

@@ -4,8 +4,9 @@ import glob
 import os
 import re
 import sys
+import tempfile
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -89,10 +90,13 @@ class Selection:
         return column in self.text or self.alias(column) in self.text
 
 
-def read_batches(files: Files, selection: Selection) -> Iterator[tuple[str, Any]]:
+def read_batches(files: Files, selection: Selection) -> Generator[tuple[str, Any], None, None]:
     """Each batch of rows in turn, after its file's name. There is at least one."""
     duckdb, n_rows = require("duckdb", "files"), 0
-    with closing(duckdb.connect(config=_SETTINGS)) as connection:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(duckdb.connect(config=_SETTINGS | {"temp_directory": folder})) as connection,
+    ):
         connection.execute("SET enable_progress_bar = false")
         for name, batch in _all_batches(connection, files, selection):
             n_rows += len(batch)

@@ -73,7 +73,7 @@ class SpilledMatrix:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
-    def _read(self, first_row: int, column: int, out: np.ndarray) -> np.ndarray:
+    def _read(self, first_row: int, column: Any, out: np.ndarray) -> np.ndarray:
         with self._lock:
             self._seek(first_row, column)
             self._file.readinto(out.data)

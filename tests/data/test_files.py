@@ -257,6 +257,12 @@ def test_no_cell_is_guessed_away(monkeypatch):
     assert model.encode("table.csv")[-1, 1] == 1.5
 
 
+def test_a_csv_file_that_needs_more_memory_to_open(monkeypatch):
+    expected = fingerprint(write([HEADER, *ROWS]))
+    monkeypatch.setattr("gputrees.data.csv_files._MEMORY_LIMIT", "1MiB")
+    assert fingerprint("table.csv") == expected
+
+
 def test_later_files_keep_the_text_of_fit():
     X = pd.DataFrame({"answer": ["yes", "no", "maybe"] * 9, "code": ["1.10", "1.1", "A"] * 9})
     model = gt.DecisionTreeClassifier(backend="numpy").fit(X, X["answer"])
