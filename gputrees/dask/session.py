@@ -36,6 +36,7 @@ from gputrees.dask.pool import FAN_IN, WorkerPool
 from gputrees.dask.sparse import bin_partitions, stored_by_column
 from gputrees.dask.worker import WorkerState, reserve_cells
 from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.table import Table
 from gputrees.data.views import Views
 from gputrees.machine import free_host_bytes
 from gputrees.model.forest import Forest, concatenate
@@ -194,7 +195,8 @@ def _catch_up(
         row_cells = table.matrix.nnz // len(table) if table.stays_sparse else len(table.schema)
         row_bytes = _SUMMED_COPIES * 8 * (row_cells + len(sums))
         for rows in spans(len(table), (worker.budget.spare + len(table) * STEP_BYTES) // row_bytes):
-            add_trees(partition, forest, table.take(rows), rows)
+            cells = table.matrix[rows] if table.stays_sparse else table.block(rows)
+            add_trees(partition, forest, Table(cells, table.schema), rows)
 
 
 def _sessions(worker: WorkerState) -> list[Any]:

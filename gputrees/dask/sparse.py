@@ -28,7 +28,7 @@ def stored_by_column(pool: WorkerPool) -> np.ndarray | None:
     found = pool.ask(_stored_by_column)
     if any(sizes is None for sizes in found):
         return None
-    sizes = sum(found)
+    sizes = np.asarray(sum(found))
     return sizes if is_empty_enough((len(pool.table), len(sizes)), int(sizes.sum())) else None
 
 

@@ -57,7 +57,8 @@ def _seconds(cell: Any, column: Column) -> float | None:
     if column.kind != "date" or not isinstance(cell, datetime.datetime):
         return None
     has_zone = cell.tzinfo is not None
-    if cell.microsecond != 0 or getattr(cell, "nanosecond", 0) or has_zone != column.has_zone:
+    fraction = cell.microsecond, getattr(cell, "nanosecond", 0)
+    if fraction != (0, 0) or has_zone != column.has_zone:
         return None
     return cell.timestamp() if has_zone else (cell - _EPOCH).total_seconds()
 

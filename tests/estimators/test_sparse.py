@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 import gputrees as gt
-from benchmarks.workloads import make_texts
+from benchmarks.workloads import make_readings, make_texts
 from gputrees.arrays import on_device, to_host
 from gputrees.backends import select_backend
 from gputrees.inspection import partial_dependence
@@ -160,3 +160,15 @@ def test_memory_follows_the_stored_cells_rather_than_the_shape(estimator, name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 7e7
+
+
+def test_a_booster_on_continuous_values_keeps_few_histograms():
+    """Nearly every value has a bin, so a histogram for each leaf would take 750 bytes a value."""
+    X, y = make_readings(20_000, 1000, 2)
+    model = gt.HistGradientBoostingClassifier(max_iter=1, backend="numba", n_jobs=2).fit(X, y)
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        assert tracemalloc.get_traced_memory()[1] < 200 * X.nnz
+    finally:
+        tracemalloc.stop()

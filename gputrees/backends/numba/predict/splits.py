@@ -27,7 +27,7 @@ def find_leaf(split: Pointer, size: int, sets: Pointer, cells: Pointer) -> int:
     """The leaf that a row of float64 cells reaches in the tree of `size` splits from `split` on."""
     leaf = 0
     while size:
-        value, left_size = cells[split[TEST_WORD] >> FLAG_BITS], np.int64(split[LEFT_SIZE_WORD])
+        value, left_size = cells[split[TEST_WORD] >> FLAG_BITS], split[LEFT_SIZE_WORD]
         is_threshold = split[TEST_WORD] & CATEGORICAL == 0
         is_below = is_threshold and value <= reinterpret(split, np.float64)[0]
         if is_below or not goes_right(split, sets, value):
