@@ -31,7 +31,7 @@ def write_batches(batches: Iterator[Any], path: str | None) -> None:
     """As Parquet if the path ends so, and otherwise as CSV. None is the standard output."""
     first = next(batches)  # so that most errors come before anything is written
     with nullcontext(sys.stdout.buffer) if path is None else replacing(Path(path)) as file:
-        if path is not None and path.endswith(".parquet"):
+        if path is not None and path.lower().endswith(".parquet"):
             with require("pyarrow.parquet", "files").ParquetWriter(file, first.schema) as writer:
                 for batch in chain([first], batches):
                     writer.write(batch.cast(first.schema))

@@ -74,6 +74,8 @@ def _predictions(model: Any, files: Files, keep: list[str]) -> Iterator[Any]:
                 names = (f"probability_{label}" for label in model.classes_)
                 answers = dict(zip(names, model.predict_proba(table).T, strict=True))
             answers["prediction"] = predicted
+        if repeated := sorted(answers.keys() & keep):
+            raise ValueError(f"Cannot keep {repeated}: the output has its own columns so named.")
         columns = [*map(batch.column, keep), *map(arrow.array, answers.values())]
         yield arrow.record_batch(columns, [*keep, *answers])
 

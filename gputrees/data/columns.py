@@ -29,6 +29,8 @@ _KINDS: dict[str, Kind] = {
 }
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 _KNOWN = (str, bytes, *_NUMBERS, datetime.date, datetime.timedelta, np.datetime64)
+#: The words that a CSV reader turns into booleans, and that other sources leave as text.
+_FLAGS = {"yes": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "false": 0.0, "f": 0.0}
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,7 @@ def encode(raw: RawColumn, column: Column, label: str, place: Place, unseen: lis
         return place(np.full(n_rows, np.nan, np.float32))
     as_levels, as_text = column.categories is not None, column.kind == "text"
     typed = _typed(raw, raw.values, label, as_levels=as_levels, as_text=as_text)
+    typed = _with_flags_read(typed, column)
     values = typed.values
     if not _has_value(values):
         return place(np.full(n_rows, np.nan, np.float32))
@@ -207,6 +210,19 @@ def _has_value(values: Array) -> bool:
     if values.dtype.kind != "f" or not len(values):
         return len(values) > 0
     return bool(values[0] == values[0]) or bool((values == values).any())
+
+
+def _with_flags_read(typed: _Typed, column: Column) -> _Typed:
+    """Text that is all yes and no, as the numbers that a fit on a CSV file saw in its place."""
+    if (column.kind, typed.kind) != ("number", "text"):
+        return typed
+    if any(not isinstance(category, bool) for category in column.categories or ()):
+        return typed
+    cells = typed.values.tolist()
+    flags = {cell: _FLAGS.get(str(cell).lower()) for cell in set(cells)}
+    if None in flags.values():
+        return typed
+    return _Typed("number", np.array([flags[cell] for cell in cells], np.float64), None)
 
 
 def _check_kind(typed: _Typed, column: Column, label: str) -> None:

@@ -20,6 +20,8 @@ from gputrees.optional import require
 _BATCH_CELLS = 2**20
 _LEAST_BATCH_ROWS = 2**12  # a batch costs some Python for each column
 _PARQUET_SIGNATURE = b"PAR1"
+#: What pandas calls the row labels that it saves in a Parquet file, if they have no name.
+_SAVED_INDEX = re.compile(r"__index_level_\d+__")
 _SETTINGS = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -63,6 +65,8 @@ def as_files(X: Any) -> Files | None:
     """`X` as `Files`, or None if it is another kind of table."""
     if isinstance(X, Files):
         return X
+    if isinstance(X, list) and X and isinstance(X[0], str | os.PathLike):
+        return Files(X) if os.path.isfile(X[0]) else None
     return Files(X) if isinstance(X, str | os.PathLike) or _is_relation(X) else None
 
 
@@ -130,7 +134,8 @@ def _parquet_batches(
     connection: Any, path: str, files: Files, selection: Selection
 ) -> Iterator[tuple[str, Any]]:
     rows = connection.read_parquet(glob.escape(path))
-    yield from _batches(rows, path, _positions(rows, path, files.drop, selection), selection)
+    drop = [*files.drop, *filter(_SAVED_INDEX.fullmatch, rows.columns)]
+    yield from _batches(rows, path, _positions(rows, path, drop, selection), selection)
 
 
 def _csv_batches(

@@ -337,3 +337,30 @@ def test_duckdb_gets_only_local_files_and_no_extensions(monkeypatch):
         fingerprint("scheme://nowhere/table.csv")
     assert not settings[0]["autoinstall_known_extensions"]
     assert not settings[0]["autoload_known_extensions"]
+
+
+@pytest.mark.parametrize("marked", [None, ["member"]])
+def test_a_model_of_a_csv_file_takes_yes_and_no_as_text(marked):
+    frame = pd.DataFrame({"member": ["Yes", "no", None] * 4, "y": [1, 2, 3] * 4})
+    frame.to_csv("table.csv", index=False)
+    frame.to_parquet("table.parquet")
+    model = gt.DecisionTreeClassifier(categorical_features=marked, backend="numpy")
+    model.fit("table.csv", "y")
+    for X in ("table.csv", "table.parquet", frame):
+        assert model.predict(X).tolist() == frame["y"].tolist()
+    assert model.predict({"member": "yes"}).tolist() == [1]
+
+
+def test_the_index_that_pandas_saves_is_no_feature():
+    frame = sales().sort_values("churned", ignore_index=True).sample(frac=1, random_state=0)
+    frame.to_parquet("indexed.parquet")
+    frame.to_parquet("clean.parquet", index=False)
+    found, clean = (clone(BOOSTER).fit(f"{n}.parquet", "churned") for n in ("indexed", "clean"))
+    assert found.feature_names_in_.tolist() == clean.feature_names_in_.tolist()
+    assert found.fingerprint() == clean.fingerprint()
+
+
+def test_a_list_of_paths_is_read_as_a_glob_is():
+    globbed = clone(BOOSTER).fit(save_parts(sales()), "churned")
+    listed = clone(BOOSTER).fit(["a.parquet", Path("b.parquet")], "churned")
+    assert listed.fingerprint() == globbed.fingerprint()

@@ -112,6 +112,14 @@ def test_text_is_kept_as_spelled_but_is_never_a_formula(run):
     assert run("predict model table.csv").splitlines()[1].endswith(',"\'=a"')
 
 
+def test_the_output_is_what_its_names_say(run):
+    run(f"fit penguins.csv --target species --output model {BOOSTER}")
+    run("predict model penguins.csv --output SCORES.PARQUET")
+    assert len(pd.read_parquet("SCORES.PARQUET")) == 344
+    pd.read_csv("penguins.csv").assign(prediction="old").to_csv("scored.csv", index=False)
+    assert "Cannot keep" in run("predict model scored.csv --keep prediction", status=1)
+
+
 def test_a_failure_leaves_the_earlier_output(run):
     run(f"fit penguins.csv --target species --output model {BOOSTER}")
     Path("scores.csv").write_text("earlier")
