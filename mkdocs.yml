@@ -36,9 +36,11 @@ plugins:
 
 nav:
   - Home: index.md
-  - Learn: [start.md, auto.md, guide.md, recipes.md, tables.md, reading.md, cli.md, explain.md, tour.md]
+  - Learn: [start.md, auto.md, guide.md, boosting.md, recipes.md, forests.md]
+  - Data: [tables.md, reading.md, cli.md]
+  - Explain: [explain.md, tour.md]
   - Deploy: [files.md, serving.md, machines.md, dask.md]
-  - Compare: [differences.md, xgboost-lightgbm.md, works-with.md, performance.md]
+  - Compare: [xgboost-lightgbm.md, differences.md, works-with.md, performance.md]
   - API reference:
-      [api/auto.md, api/forests.md, api/boosting.md, api/trees.md, api/unsupervised.md, api/functions.md, api/dask.md]
+      [api/auto.md, api/boosting.md, api/forests.md, api/trees.md, api/unsupervised.md, api/functions.md, api/dask.md]
   - Internals: [architecture.md, cuda.md, format.md]

@@ -42,7 +42,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--task", choices=("classification", "regression"), help="default: judged by the target")
     add("--drop", **_COLUMNS, help="columns to leave out")
     add("--weight", metavar="COLUMN", help="a column of the rows' weights")
-    add("--set", **_SETTINGS, help="a parameter of the estimator, as in max_iter=500")
+    add("--set", **_SETTINGS, help="a parameter of the estimator, as in effort=best")
 
     add = command("predict", "write a prediction for each row", model=True, data=True)
     add("--output", metavar="FILE", help="a CSV or .parquet file; default: standard output")
