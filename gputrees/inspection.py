@@ -179,7 +179,7 @@ def _output_names(model: Any, n_outputs: int) -> dict[Any, str]:
     classes = getattr(model, "classes_", None)
     if classes is None:
         return {n: f"output {n}" if n_outputs > 1 else "prediction" for n in range(n_outputs)}
-    is_single = isinstance(classes, np.ndarray)
+    is_single = isinstance(classes, np.ndarray) and classes.ndim == 1
     return {
         label if is_single else (n, label): f"class {text}" + f" of output {n}" * (not is_single)
         for n, own in enumerate([classes] if is_single else classes)

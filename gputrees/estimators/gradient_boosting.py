@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import d2_pinball_score
-from sklearn.utils import Tags
+from sklearn.utils import Bunch, Tags
 
 from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES, BoosterParams
 from gputrees.builder.dataset import VALIDATION, Dataset
@@ -351,6 +351,14 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
     def _metric_name(self, name: str | None) -> str:
         has_no_r2 = self.loss == "quantile" and np.ndim(self.quantile) > 0
         return super()._metric_name("loss" if name is None and has_no_r2 else name)
+
+    def _error_curve(self, X: Any, y: Any, out_of_bag: bool | None, offset: Any = None) -> Bunch:
+        if self._has_quantiles(fitted_record(self)):
+            raise ValueError(
+                "Several quantiles have no one squared error. Use staged_score, or fit with "
+                "eval_set and read history_."
+            )
+        return super()._error_curve(X, y, out_of_bag, offset)
 
     def _score(self, y: Any, predicted: Any, sample_weight: Any) -> float:
         if not self._has_quantiles(fitted_record(self)):

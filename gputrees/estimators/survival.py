@@ -16,7 +16,7 @@ from gputrees.builder.dataset import Dataset
 from gputrees.checks import check_finite, expect
 from gputrees.data.examples import Examples
 from gputrees.data.lifetimes import Lifetimes
-from gputrees.estimators.fitting import fitted_model
+from gputrees.estimators.fitting import Start, fitted_model
 from gputrees.estimators.ordinal import OrdinalBoosting
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, real, words
 from gputrees.glossary import documented
@@ -118,6 +118,14 @@ class HistGradientBoostingSurvival(OrdinalBoosting):
         """What `score` would give after each round."""
         X, y, sample_weight, event, offset = self._opened(X, y, sample_weight, event, offset)
         return self._scores(self.staged_predict(X, offset=offset), y, sample_weight, event)
+
+    def _check_fit(self, start: Start, *validation: Any) -> None:
+        super()._check_fit(start, *validation)
+        if start.model is not None and (self.scale_ is None) != (self.loss == "cox"):
+            raise ValueError(
+                "With warm_start, loss must stay as it was in the first fit, since a log hazard "
+                "ratio and a log time are on different scales."
+            )
 
     def _split_target(self, y: Any, event: Any, name: str) -> tuple[Any, Any]:
         if fields := getattr(getattr(y, "dtype", None), "names", None):

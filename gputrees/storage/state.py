@@ -44,6 +44,8 @@ def derived_attributes(learnt: Record | Schema | None) -> dict[str, Any]:
     if learnt.classes:
         classes, sizes = list(learnt.classes), [len(each) for each in learnt.classes]
         attributes["classes_"] = classes if learnt.n_outputs > 1 else classes[0]
+        if learnt.link == "labels":  # beside one array of probabilities, scikit-learn takes no list
+            attributes["classes_"] = np.stack(classes)
         attributes["n_classes_"] = sizes if learnt.n_outputs > 1 else sizes[0]
     return attributes
 

@@ -13,7 +13,7 @@ from sklearn.metrics import (
     mean_poisson_deviance,
     mean_tweedie_deviance,
 )
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import cross_val_predict, cross_val_score
 
 import gputrees as gt
 from gputrees.objectives.regression import capped_exp
@@ -255,6 +255,30 @@ def test_a_classifiers_function_gets_rows_by_classes():
     np.testing.assert_allclose(answers(model.fit(X, CLASSES, even), X), expected, atol=1e-6)
 
 
+def test_a_loss_of_small_hessians_learns_as_much(backends):
+    def relative_error(y, raw):
+        return (raw - y) / y**2, 1 / y**2
+
+    prices, unit = np.exp(SIGNAL / 4), 2.0**20
+    small, large = (Regressor(relative_error, **SMALL).fit(X, y) for y in (prices, prices * unit))
+    assert len(np.unique(small.predict(X))) > 5
+    np.testing.assert_allclose(large.predict(X), small.predict(X) * unit)
+    fit_everywhere(large, backends, X, prices * unit)
+
+
+def test_labels_have_out_of_fold_probabilities():
+    model, labels = Classifier(**FIXED), LABELS[:, :2]
+    found = cross_val_predict(model, X, labels, cv=2, method="predict_proba")
+    expected = model.fit(X[150:], labels[150:]).predict_proba(X[:150])
+    np.testing.assert_array_equal(found[:150], expected)
+
+
+def test_several_quantiles_have_no_error_curve():
+    model = Regressor("quantile", quantile=[0.1, 0.9], **FIXED).fit(X, SIGNAL)
+    with pytest.raises(ValueError, match="Use staged_score"):
+        model.error_curve(X, SIGNAL)
+
+
 def test_a_function_gets_the_backends_own_arrays(backends):
     kinds = set()
 
@@ -293,6 +317,7 @@ def test_a_bad_answer_names_its_round(spoil, message):
         (Regressor("quantile", quantile=[0.9, 0.1]), SIGNAL, None, "a rising list"),
         (Regressor("quantile", quantile=[0.1, 0.9]), VALUES, None, "y of one column"),
         (Regressor(squared_error, early_stopping=True), SIGNAL, None, "nothing to watch"),
+        (Regressor(lambda y, raw: (raw - y, 0 * raw)), SIGNAL, None, "hessian of zero"),
         (Regressor(OwnPoisson), COUNTS, None, "an instance of gputrees.Objective"),
         (Regressor("custom"), SIGNAL, None, "does not hold its custom loss"),
         (Classifier(), np.column_stack([CLASSES, CLASSES]), None, "just two values"),

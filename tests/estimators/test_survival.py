@@ -43,6 +43,15 @@ def test_survival_curves_are_the_true_ones(loss):
     np.testing.assert_allclose(np.diff(model.predict(groups)), 1.0, atol=0.1)
 
 
+@pytest.mark.parametrize(("first", "second"), [("cox", "aft"), ("aft", "cox")])
+def test_a_warm_start_keeps_its_loss(first, second):
+    X, times, event = patients()
+    model = seeded(SURVIVAL, loss=first, warm_start=True).fit(X, times, event=event)
+    with pytest.raises(ValueError, match="loss must stay"):
+        model.set_params(loss=second, max_iter=6).fit(X, times, event=event)
+    assert model.set_params(loss=first).fit(X, times, event=event).n_iter_ == 6
+
+
 def test_with_no_split_cox_gives_the_nelson_aalen_curve():
     _, times, event = patients()
     model = seeded(SURVIVAL).fit(np.ones((len(times), 1)), times, event=event)

@@ -35,7 +35,7 @@ def check_targets(dataset: Dataset, objective: Objective) -> None:
     for rows, name in [(dataset, "y"), *watched]:
         if (rows.offset_shape is None) != (dataset.offset_shape is None):
             raise ValueError(
-                f"The rows of {name} need an offset if, and only if, those of y have one. Pass "
+                f"Give an offset both for y and for {name}, or for neither. Pass "
                 "offset_val beside X_val, and (X, y, {'offset': offset}) in eval_set."
             )
         check_offset_shape(rows.offset_shape or (), objective.n_outputs)

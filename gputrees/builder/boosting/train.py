@@ -7,16 +7,17 @@ import numpy as np
 
 from gputrees.backends.session import BoosterParams, Boosts
 from gputrees.builder.boosting import checks, rounds, start
+from gputrees.builder.boosting.base_derivatives import base_beside_offsets, typical_custom_hessian
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.callbacks import Callback
 from gputrees.builder.boosting.features import params_for_views
-from gputrees.builder.boosting.offsets import base_beside_offsets
 from gputrees.builder.boosting.running_sums import Checkpoint
 from gputrees.builder.dataset import Dataset
 from gputrees.data.ordering import warn_of_shared_bins
 from gputrees.data.views import Views, learn_views
 from gputrees.model.record import Model
 from gputrees.objectives import Objective
+from gputrees.objectives.custom import Custom
 
 _IN_WEIGHTS = ("l1", "l2", "min_gain", "min_leaf_hessian")
 _LARGEST_PENALTY = 1e150  # leaves every value at zero, and stays finite in any units
@@ -55,12 +56,15 @@ def prepare(
     n_classes = dataset.n_classes // dataset.n_outputs
     targets = start.TrainingTargets(dataset, n_classes, less_offset=is_additive)
     objective = objective.adapted(targets)
-    params = _for_scaled_weights(params, exponent)
-    precise = start.with_precision(params, targets, objective.typical_hessian(targets))
+    base = objective.base_score(targets) if earlier is None else earlier.base
+    params = _for_scaled_weights(params, exponent)._replace(objective=objective, base=base)
+    if isinstance(objective, Custom):
+        hessian = typical_custom_hessian(targets, params)
+    else:
+        hessian = objective.typical_hessian(targets)
+    precise = start.with_precision(params, targets, hessian)
     params = precise._replace(
-        min_leaf_hessian=max(params.min_leaf_hessian, precise.min_leaf_hessian),
-        objective=objective,
-        base=objective.base_score(targets) if earlier is None else earlier.base,
+        min_leaf_hessian=max(params.min_leaf_hessian, precise.min_leaf_hessian)
     )
     if dataset.offset_shape and earlier is None and objective.has_start and not is_additive:
         params = params._replace(base=base_beside_offsets(targets, params))

@@ -1,4 +1,4 @@
-"""The base score of a fit whose rows start from offsets."""
+"""What a fit learns from the derivatives at its base score, before it grows a tree."""
 
 import numpy as np
 
@@ -27,14 +27,35 @@ def base_beside_offsets(targets: TrainingTargets, params: BoosterParams) -> np.n
     # Classes compete, so full steps for all of them at once could be twice too long.
     share = 0.5 if params.objective.link == "softmax" else 1.0
     for _ in range(_MOST_STEPS):
-        with naming_round(1):
-            sums = total(targets.shards, _summed_derivatives, params._replace(base=base))
-        gradients, hessians = (np.array([float(total_of(each)) for each in own]) for own in sums)
+        gradients, hessians = _totals(targets, params._replace(base=base))
         steps = -gradients / np.maximum(hessians, params.min_leaf_hessian)
         base = base + np.clip(steps * share, -_LARGEST_STEP, _LARGEST_STEP)
         if np.abs(steps).max() < _SMALL_STEP:
             break
     return base
+
+
+def typical_custom_hessian(targets: TrainingTargets, params: BoosterParams) -> float:
+    """`typical_hessian` for a user's loss, whose hessians may be in any unit.
+
+    It is at most one, since a hessian may be far larger at the start than in later rounds.
+    """
+    _, hessians = _totals(targets, params)
+    if not hessians.any():
+        raise ValueError(
+            "In round 1, the loss gave a hessian of zero for every row. Where the loss has no "
+            "curvature, return a positive stand-in, such as 1."
+        )
+    if params.objective.link not in ("identity", "exp"):  # log odds have no unit
+        return 1.0
+    return min(float(hessians[hessians > 0].min()) / float(targets.weights[TRAINING]), 1.0)
+
+
+def _totals(targets: TrainingTargets, params: BoosterParams) -> np.ndarray:
+    """float64 (2, outputs): `_summed_derivatives` over all the shards."""
+    with naming_round(1):
+        sums = total(targets.shards, _summed_derivatives, params)
+    return np.array([[float(total_of(each)) for each in own] for own in sums])
 
 
 def _summed_derivatives(shard: Shard, params: BoosterParams) -> np.ndarray:
