@@ -311,7 +311,7 @@ class HistGradientBoostingClassifier(GradientBoostedClassifier, HistGradientBoos
             raise ValueError("class_weight needs a y of one column. Weigh rows by sample_weight.")
         if self.class_weight is not None:
             factors = class_weights(self.class_weight, dataset.classes[0], dataset.class_sizes())
-            for rows in filter(None, (dataset, dataset.validation)):
+            for rows in (dataset, *dataset.watched.values()):
                 rows.weigh_classes(factors)
 
     def __sklearn_tags__(self) -> Tags:

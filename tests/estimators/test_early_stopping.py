@@ -44,6 +44,9 @@ def test_class_weights_apply_to_the_validation_rows(scoring):
     weights = (1 / np.bincount(y))[y_val.astype(int)]
     expected = log_loss(y_val, model.predict_proba(X_val), sample_weight=weights)
     assert model.validation_score_[-1] == pytest.approx(-expected)
+    model.set_params(early_stopping=False, max_iter=model.n_iter_)
+    *_, watched = model.fit(X, y, eval_set=[(X_val, y_val)], metrics=["loss"]).history_.values()
+    assert watched["loss"][-1] == pytest.approx(expected)
 
 
 def test_rare_counts_keep_their_mean():
@@ -57,7 +60,7 @@ def test_rare_counts_keep_their_mean():
     assert mean_poisson_deviance(rates[9000:], predicted, **held) < 1.03 * constant
 
 
-@pytest.mark.parametrize("n_rows", [200, 900])
+@pytest.mark.parametrize("n_rows", [100, 200, 900])
 def test_noisy_classes_are_no_worse_than_a_constant(n_rows):
     X, y = noisy(5000)
     y = np.where(np.random.default_rng(1).random(5000) < 0.35, 1 - y, y)
@@ -95,7 +98,7 @@ def test_a_scorer_and_the_patience_count_in_the_folds():
 
 @pytest.mark.parametrize(
     ("n_rows", "settings"),
-    [(100, {}), (400, {"warm_start": True}), (400, {"early_stopping": False})],
+    [(80, {}), (400, {"warm_start": True}), (400, {"early_stopping": False})],
     ids=repr,
 )
 def test_some_fits_run_every_round(n_rows, settings):

@@ -92,7 +92,7 @@ def test_one_wild_target_under_squared_error_is_warned_of():
 def test_thousands_of_rounds_on_separable_classes_stay_finite(classes):
     X = np.arange(120.0)[:, None]
     y = np.arange(120) * classes // 120
-    model = Classifier(max_iter=2000, learning_rate=1.0).fit(X, y)
+    model = Classifier(max_iter=2000, learning_rate=1.0, early_stopping=False).fit(X, y)
     assert np.isfinite(model.decision_function(X)).all()
     assert model.predict_proba(X)[np.arange(120), y].min() > 0.999
 

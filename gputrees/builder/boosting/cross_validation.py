@@ -17,7 +17,7 @@ from gputrees.data.examples import HELD_OUT
 from gputrees.objectives import Objective
 
 N_FOLDS = 3
-_LEAST_FOLD_ROWS = 40  # a fold needs more than these, and more than two leaves' worth
+_LEAST_ROWS, _LEAST_LEAVES = 80, 4  # a table needs more rows than these, and than so many leaves
 
 
 def cross_validate(
@@ -52,7 +52,7 @@ def cross_validate(
 
 
 def _can_score(rows: LocalDataset, folds: np.ndarray, params: BoosterParams, watch: Watch) -> bool:
-    if (folds >= 0).sum() <= N_FOLDS * max(_LEAST_FOLD_ROWS, 2 * params.min_leaf_rows):
+    if (folds >= 0).sum() <= max(_LEAST_ROWS, _LEAST_LEAVES * params.min_leaf_rows):
         return False
     if LOSS in watch.kinds or not rows.classes:
         return True
