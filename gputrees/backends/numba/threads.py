@@ -32,7 +32,7 @@ class Threads:
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Each item's result, in order. A lone job runs on the calling thread."""
         items = list(items)
-        if self.count == 1 or len(items) == 1:
+        if self.count == 1 or len(items) <= 1:
             return [job(item) for item in items]
         self._pool = self._pool or ThreadPoolExecutor(self.count)
         return list(self._pool.map(job, items))
