@@ -23,6 +23,7 @@ from gputrees.data.examples import HELD_OUT, N_ROLES, TRAINING
 _LEAST_HESSIAN = 1e-3  # of a leaf, in typical rows
 _LIGHT_RANGE = 2.0**8  # a typical row counts there as at most this many light ones
 _WIDE_WEIGHT = 2.0**-16  # of the largest; the derivatives of lighter rows need extra bits
+_FEWEST_LIGHT = 40  # rows; leaves of their own would only overfit a handful of light rows
 _EXPONENT_OF_ONE = 1023  # as float64 stores it
 _LEAST_IN_FOLD = 10  # queries or events
 
@@ -112,7 +113,7 @@ def with_precision(
     """The parameters with the bits, and the least leaf, that let a leaf of light rows be learnt."""
     n_rows = int(total(targets.shards, _stratum_sizes, 1, TRAINING)[0])
     lighter = np.cumsum(total(targets.shards, _weight_exponents))
-    exponent = int(lighter.searchsorted(min(params.min_leaf_rows, n_rows)))
+    exponent = int(lighter.searchsorted(min(max(params.min_leaf_rows, _FEWEST_LIGHT), n_rows)))
     light = math.ldexp(1.0, exponent - _EXPONENT_OF_ONE)
     typical = min(float(targets.weights[TRAINING] / n_rows), light * _LIGHT_RANGE)
     return params._replace(
