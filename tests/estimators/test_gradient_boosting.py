@@ -28,9 +28,13 @@ def raw(model, X):
 
 
 @pytest.mark.parametrize("kind", [Classifier, Regressor])
-def test_the_parameters_are_scikit_learns_and_five_more(kind):
+def test_the_parameters_are_scikit_learns_and_our_own(kind):
     theirs = getattr(ensemble, kind.__name__)().get_params()
     own = {"subsample": 1.0, "backend": "auto", "n_jobs": None, "memory_limit": None}
+    own |= {"l1_regularization": 0.0, "min_hessian_leaf": 0.0, "min_split_gain": 0.0}
+    own |= {"max_features_per_tree": 1.0, "shared_trees": "auto"}
+    if kind is gt.HistGradientBoostingRegressor:
+        own |= {"delta": None, "power": 1.5}
     assert kind().get_params() == theirs | own | {"many_categories": "by_target", "max_bins": 256}
 
 

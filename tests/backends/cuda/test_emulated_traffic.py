@@ -145,7 +145,8 @@ def booster(estimator, **options):
     "estimator", [*BOOSTERS, seeded(BOOSTERS[1], loss="absolute_error")], ids=name_of
 )
 def test_a_boosters_traffic_does_not_grow_with_its_device_rows(cuda, estimator):
-    model = booster(estimator, max_iter=1)
+    # As on a large table: only a small one has folds, which are dealt on the host.
+    model = booster(estimator, max_iter=1, early_stopping=is_classifier(estimator))
     given = [X, Y if is_classifier(model) else X[:, 0].copy(), np.arange(len(X)) % 3 / 2]
     few, many = ([cuda.asarray(array[:n_rows]) for array in given] for n_rows in (1024, 2048))
     less, more = traffic_of(lambda: model.fit(*few)), traffic_of(lambda: model.fit(*many))
@@ -206,6 +207,7 @@ def test_every_boosted_tree_has_the_same_launches(cuda):
         launch(kernel, grid, block, arguments, shared_mem=shared_mem)
 
     model = booster(BOOSTERS[1], max_iter=4, max_depth=None, max_leaf_nodes=6, max_features=0.7)
+    model.set_params(early_stopping=False)  # each fold is a fit of its own
     with mock.patch.object(RawKernel, "__call__", recorded):
         model.fit(X[:200], X[:200, 0] ** 3)
     names = [name for name, *_ in launches]
