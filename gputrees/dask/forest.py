@@ -28,7 +28,6 @@ from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.fixed_point import Weights
 from gputrees.data.schema import Schema
 from gputrees.data.sparse import SparseRows
-from gputrees.data.table import Table
 from gputrees.model.forest import Forest, concatenate
 from gputrees.model.record import Model
 from gputrees.model.trees import Trees
@@ -298,8 +297,8 @@ def _score(
     """`sums` plus the answers of the trees that left each row out, and how many those are."""
     backend = worker.backend
     partition = _holder(worker, rows.start)
-    own = slice(rows.start - partition.first_row, rows.stop - partition.first_row)
-    table, values = Table(partition.table.matrix[own], model.schema), member_leaves(backend, model)
+    own = np.arange(rows.start, rows.stop) - partition.first_row
+    table, values = partition.table.take(own), member_leaves(backend, model)
     is_out, sums = np.unpackbits(left_out, axis=1, count=len(table)), backend.asarray(sums).copy()
     for leaves, is_scored in zip(leaves_by_tree(backend, model.trees, table), is_out, strict=True):
         sums += values.take(leaves, axis=0) * backend.asarray(is_scored)[:, None]
