@@ -172,7 +172,7 @@ def test_bad_targets_are_named(client):
     for estimator, bad, message in [
         (Classifier(), {"y": labels[:150]}, "X has 200 rows, and y has 150"),
         (Classifier(), {"y": lazy[:, 0]}, "Unknown label type"),
-        (Classifier(), {"y": da.from_array(np.column_stack([y, y]))}, "1d array"),
+        (Classifier(), {"y": da.from_array(np.column_stack([y, np.arange(200) % 3]))}, "just two"),
         (Classifier(), {"y": y, "X_val": lazy, "y_val": labels + 1}, "not among y's classes"),
         (Regressor(), {"y": da.where(labels, np.nan, 1.0)}, "y contains NaN"),
         (Regressor("gamma"), {"y": labels}, "strictly positive"),

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
+import gputrees as gt
 from gputrees.arrays import to_host
 from gputrees.backends import select_backend
 from gputrees.data.table import read_training_table
 from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
 from gputrees.prediction.leaves import find_leaves
-from gputrees.prediction.predict import sum_out_of_bag, sum_over_trees
+from gputrees.prediction.predict import predict_scores, sum_out_of_bag, sum_over_trees
 from tests.cuda_cases import REFERENCE, make_case
 
 
@@ -31,16 +32,18 @@ def test_trees_add_to_their_groups_in_turn(backend, n_groups, width):
 
 
 def test_wide_sums_are_finished_a_few_rows_at_a_time(backend, monkeypatch):
-    backend, (model, table) = select_backend(backend), model_and_table(3)
-    values = backend.asarray(np.random.default_rng(0).random((model.grown.leaf_offsets[-1], 100)))
-    expected, sizes = sum_over_trees(backend, model, values, table).argmax(axis=1), []
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    forest = gt.RandomForestClassifier(3, max_depth=3, backend="numpy", random_state=0)
+    forest.fit(X, np.arange(300) % 100)
+    backend, table = select_backend(backend), read_training_table(X[:70], None, np.asarray)
+    expected, sizes = forest.predict(X[:70]), []
 
-    def best(sums):
-        sizes.append(sums.nbytes)
-        return sums.argmax(axis=1)
+    def best(_, scores):
+        sizes.append(scores.nbytes)
+        return scores.argmax(axis=1)
 
     monkeypatch.setattr(backend, "block_bytes", 8000)
-    found = sum_over_trees(backend, model, values, table, finish=best)
+    found = predict_scores(backend, forest._model, table, best)
     np.testing.assert_array_equal(found, expected)
     assert sizes == [8000] * 7
 

@@ -140,6 +140,6 @@ def test_sources_are_sought_inside_the_package_and_then_beside_it(monkeypatch, t
     with pytest.raises(FileNotFoundError, match="CUDA sources"):
         sources.kernels_folder()
     for folder in (tmp_path / "kernels", tmp_path / "gputrees" / "kernels"):
-        folder.mkdir(parents=True)
-        (folder / "common.cuh").touch()
+        (folder / "common").mkdir(parents=True)
+        (folder / "common" / "common.cuh").touch()
         assert sources.kernels_folder() == folder
