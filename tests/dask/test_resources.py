@@ -163,8 +163,8 @@ def test_other_round_trips_are_those_of_the_manual(client, calls, options, n_mor
     for n_rounds in (1, 2):
         calls.clear()
         gd.HistGradientBoostingRegressor(
-            max_iter=n_rounds, max_depth=2, random_state=0, **options
-        ).fit(*spread)
+            max_iter=n_rounds, max_depth=2, random_state=0, early_stopping=False
+        ).set_params(**options).fit(*spread)
         totals.append(calls.total())
     assert totals[1] - totals[0] == N_WORKERS * (2 + n_more)
 
