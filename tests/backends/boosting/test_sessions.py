@@ -1,11 +1,12 @@
 """The numba session gives the reference's trees, whole or a step at a time."""
 
+import numpy as np
 import pytest
 
 from gputrees.backends import select_backend
 from gputrees.backends.numba.boosting import session
 from gputrees.backends.session import GrowthSchedule, histogram_bytes
-from gputrees.data.bins import BinnedRows
+from gputrees.data.bins import BinnedRows, join_bins
 from tests.boosting_cases import (
     CASES,
     Pieces,
@@ -26,6 +27,7 @@ def reference(data, examples, params):
 def test_threads_and_memory_do_not_change_the_trees(case, n_threads, n_histograms, monkeypatch):
     monkeypatch.setattr(session, "_CELLS_PER_THREAD", 1)
     monkeypatch.setattr(session, "MOST_CHUNK_ROWS", 170)
+    monkeypatch.setattr(session, "_LEAST_SPACED_ROWS", 50)  # some runs are counted in each way
     _, data, examples, params = problem(**CASES[case])
     spare_bytes = n_histograms * histogram_bytes(data.bins)
     shard = opened(select_backend("numba", n_threads), data, examples, params, spare_bytes)
@@ -47,6 +49,21 @@ def test_steps_on_shards_give_the_same_trees(case, monkeypatch):
     pieces = Pieces(shards, data.bins, params, GrowthSchedule(64, subtracts=True))
     expected = reference(data, examples, params)[:-1]
     assert_same_arrays(outcome(pieces, pieces, data, params)[1], expected)
+
+
+def test_several_tiles_of_features_give_the_same_trees(monkeypatch):
+    monkeypatch.setattr(session, "_LEAST_SPACED_ROWS", 50)
+    _, data, examples, params = problem(**CASES["light rows"], max_bins=20)
+    n_copies = 25
+    cells = np.hstack([np.roll(data.cells, n_copies - 1 - n, axis=0) for n in range(n_copies)])
+    data = BinnedRows(cells, join_bins([data.bins] * n_copies))
+    params = params._replace(
+        monotonic=np.tile(params.monotonic, n_copies),
+        interactions=np.tile(params.interactions, (n_copies, 1)),
+    )
+    shard = opened(select_backend("numba", 2), data, examples, params)
+    found = [*outcome(shard.session, shard, data, params)[1], shard.session.raw_predictions]
+    assert_same_arrays(found, reference(data, examples, params))
 
 
 def test_a_thread_that_fails_leaves_no_other_waiting(monkeypatch):

@@ -14,6 +14,8 @@ from gputrees.backends.numba.boosting.state import (
     ABANDONED,
     MOST_CHUNK_ROWS,
     N_SIGNALS,
+    SPACING,
+    TILE_FEATURES,
     Cells,
     Job,
     RowSets,
@@ -45,6 +47,7 @@ _CELLS_PER_THREAD = 2**15  # less than this is not worth a thread
 _CELLS_AT_ONCE = 2**24  # × trees: enough to hide the start of the threads, and little to drop
 _MOST_ROUNDS_AT_ONCE = 16
 _SUMMED_ROWS = 2**16  # by one thread at a time
+_LEAST_SPACED_ROWS = 2000  # to pay for moving the counts to the table
 _LEAST_SLOTS = 2
 _DEPTH_FIRST_SLOTS = 34  # a waiting leaf has more rows than all those that are newer
 _MOST_SLOT_BYTES = 2**30
@@ -71,6 +74,8 @@ def session_bytes(
     node_bytes = 2 * params.most_leaves(n_rows) * (n_trees * node_bytes_of(bins) + 16 * n_chunks)
     n_histograms = n_chunks * (2 if params.extra_bits else 1) + _LEAST_SLOTS
     level_bytes = n_threads * bins.set_words * SET_WORD_BITS * _LEVEL_BYTES
+    if n_stored is None and n_rows >= _LEAST_SPACED_ROWS:
+        node_bytes += n_chunks * TILE_FEATURES * SPACING * 16
     return n_rows * row_bytes + node_bytes + n_histograms * histogram_bytes(bins) + level_bytes
 
 
@@ -294,6 +299,9 @@ def make_cells(
     bins = data.bins
     table_size = 2 * (len(bins.upper) + WIDTH)  # the padding keeps chunks off each other's lines
     table_size *= 2 if params.extra_bits else 1
+    has_room = (
+        not data.is_sparse and bins.width <= SPACING and len(data.cells) >= _LEAST_SPACED_ROWS
+    )
     if data.is_sparse:
         by_row, by_column = (np.empty(size, data.cells.dtype) for size in (0, len(data.cells)))
     elif copies:
@@ -316,6 +324,8 @@ def make_cells(
         is_wide=params.extra_bits > 0,
         tables=np.empty((team.n_chunks, table_size), np.int64),
         table_size=table_size,
+        spaced=np.zeros((team.n_chunks * has_room, TILE_FEATURES, SPACING, 2), np.int64),
+        least_spaced_rows=_LEAST_SPACED_ROWS if has_room else len(data.cells) + 1,
     )
 
 

@@ -22,6 +22,9 @@ Scale: TypeAlias = tuple[float, float]
 ROW_BITS = 20
 MOST_CHUNK_ROWS = 2**ROW_BITS - 1
 
+TILE_FEATURES = 64  # their part of a table stays in the second-level cache
+SPACING = 260  # room for a byte's bins, and a line more so that features start in other cache sets
+
 #: Words of `Team.signals`, a cache line apart.
 ARRIVALS, ABANDONED, N_SIGNALS = 0, 8, 16
 
@@ -98,6 +101,9 @@ class Cells(NamedTuple):
     #: int64 (chunks, table_size): two words for each bin. If wide, as many follow for the hessians.
     tables: Pointer
     table_size: int
+    #: int64 (chunks, TILE_FEATURES, SPACING, 2), of zeros: where a long run of rows is counted.
+    spaced: Pointer
+    least_spaced_rows: int
 
 
 class Search(NamedTuple):
