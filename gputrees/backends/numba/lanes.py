@@ -151,6 +151,29 @@ def store(_: Any, pointer: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def transpose(_: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
+    """Write the columns of a square of `WIDTH` × `WIDTH` items as rows. Steps are between rows."""
+    lanes, half = Lanes(source.dtype), WIDTH // 2
+    low = [lane // 2 + lane % 2 * WIDTH for lane in range(WIDTH)]
+    halves = low, [lane + half for lane in low]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def addresses(start: Any, step: Any) -> list[Any]:
+            places = [builder.mul(step, step.type(row)) for row in range(WIDTH)]
+            return [_vector_address(context, builder, (start, at), lanes) for at in places]
+
+        rows = [builder.load(address, align=1) for address in addresses(*arguments[:2])]
+        for _ in range(WIDTH.bit_length() - 1):  # each riffle swaps one bit of row and column
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [_shuffle(builder, *pair, picks) for pair in pairs for picks in halves]
+        for row, address in zip(rows, addresses(*arguments[2:]), strict=True):
+            builder.store(row, address, align=1)
+        return context.get_dummy_value()
+
+    return types.none(source, types.intp, source, types.intp), generate
+
+
+@intrinsic
 def repeated(_: Any, value: Any, pointer: Any) -> Any:
     """A number in every lane, in the type that `pointer` points to."""
     lanes = Lanes(pointer.dtype)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gputrees import ExtraTreesRegressor
 from gputrees.arrays import to_host
 from gputrees.backends import select_backend
 from gputrees.data.bins import BinnedRows
@@ -85,6 +86,17 @@ def test_small_trees_sum_many_rows(backend, n_groups, width, dtype):
     found = backend.accumulate(run, backend.asarray(values), backend.asarray(rows), n_groups)
     sums = REFERENCE.accumulate(expected, values, rows, n_groups)
     np.testing.assert_array_equal(to_host(found), sums)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_wide_rows_are_swept_alike_with_and_without_gaps(backend, dtype):
+    """`numba` transposes them in squares, of which neither side is a multiple."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 37)).astype(dtype)
+    X[70:100][rng.random((30, 37)) < 0.3] = np.nan
+    model = ExtraTreesRegressor(12, max_depth=4, max_features=1, backend="numpy", random_state=0)
+    expected = model.fit(X, rng.normal(size=300)).predict(X)
+    np.testing.assert_array_equal(model.set_params(backend=backend).predict(X), expected)
 
 
 def test_binned_rows_and_lone_leaves(backend):

@@ -149,16 +149,16 @@ class Scratch(NamedTuple):
         n_sums, k = problem.n_sums, problem.params.max_features
         n_ranks = 1 + MAX_SUBSET_LEVELS
         return cls(
-            table=_aligned(n_slots * n_sums * stride, sum_dtype),
+            table=aligned(n_slots * n_sums * stride, sum_dtype),
             n_slots=n_slots,
             stride=stride,
-            gains=_aligned(n_slots * 2 * stride, np.dtype(np.float64)),
-            row_bins=_aligned(n_slots * stride, sum_dtype),
+            gains=aligned(n_slots * 2 * stride, np.dtype(np.float64)),
+            row_bins=aligned(n_slots * stride, sum_dtype),
             members=np.empty(n_sums * PAIRWISE_ROWS, np.uint8),
             member_amounts=np.empty(n_sums * PAIRWISE_ROWS, sum_dtype),
             member_counts=np.empty(n_sums, np.int64),
-            squares=_aligned(stride, sum_dtype),
-            products=_aligned(stride, sum_dtype),
+            squares=aligned(stride, sum_dtype),
+            products=aligned(stride, sum_dtype),
             total_squares=np.empty(1),
             counting=np.arange(stride, dtype=sum_dtype),
             category_order=np.empty(n_slots * n_ranks, np.int64),
@@ -264,7 +264,7 @@ def constant(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+def aligned(size: int, dtype: np.dtype) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
     padded = np.empty(size + CACHE_LINE, dtype)
     start = -padded.ctypes.data % CACHE_LINE // dtype.itemsize

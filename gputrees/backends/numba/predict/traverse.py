@@ -64,7 +64,7 @@ def accumulate(
     def add(part: slice) -> None:
         chunk = _chunk_of(rows, part, nodes)
         if chosen is None and is_worth_sweeping(layout, nodes, chunk):
-            sweep(*trees, chunk, values, sums[part])
+            sweep(layout, nodes, chunk, values, sums[part])
         else:
             bits = _ALL_ROWS if chosen is None else constant(chosen[:, part])
             _accumulate(*trees, chunk, _panel_rows(layout, chunk), bits, values, sums[part])
