@@ -98,7 +98,7 @@ def test_the_kernels_tests_load_without_cudas_python_bindings(tmp_path, monkeypa
     (tmp_path / "cuda.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("GPUTREES_TEST_GPU", "1")
-    outcome = run_command((*step_named("tests kernels").command, "--collect-only"), 600)
+    outcome = run_command((*step_named("tests kernels").command, "--collect-only", "-qq"), 600)
     assert outcome["status"] == "passed", outcome["output"]
     assert "test_stumps.py" in outcome["output"]
 
