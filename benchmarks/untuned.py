@@ -24,11 +24,12 @@ BOOSTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "catboost": ("CatBoost", {"thread_count": 1, "verbose": 0, "allow_writing_files": False}),
 }
 MOST_ROWS = 30_000
+WARM_UP_ROWS = 3000
 
 
-def split(path: Path, target: str, task: str | None, seed: int) -> Dataset:
+def split(path: Path, target: str, task: str | None, seed: int, n_rows: int = MOST_ROWS) -> Dataset:
     """Shuffle a table and cut it short. The first two thirds train."""
-    frame = read_file(path).sample(frac=1, random_state=seed).head(MOST_ROWS)
+    frame = read_file(path).sample(frac=1, random_state=seed).head(n_rows)
     texts = frame.select_dtypes(exclude=["number", "bool"]).columns
     frame = frame.astype(dict.fromkeys(texts, "category"))
     return Dataset.from_frame(frame, target, task, seed, train_size=2 / 3, shuffle=False)
@@ -64,8 +65,8 @@ def print_losses(
     found = []
     for path in paths:
         splits = [split(path, target, task, seed) for seed in range(seeds)]
-        for name in ("gputrees", "AutoTrees normal"):  # loads the kernels that this table needs
-            measure(name, splits[0], 0)
+        measure("gputrees", splits[0], 0)  # these two load the kernels that this table needs
+        measure("AutoTrees normal", split(path, target, task, 0, WARM_UP_ROWS), 0)
         runs = [[measure(name, data, seed) for name in names] for seed, data in enumerate(splits)]
         found.append(np.mean(runs, axis=0).T)
         _print_row(path.stem, "log loss" if splits[0].classes else "RMSE", found[-1][0], ".5g")
