@@ -87,7 +87,7 @@ def _send(row_sets: RowSets, row: int, is_left: int, left: int, right: int) -> t
 def build_histogram(cells: Cells, row_sets: RowSets, scores: Scores, chunk: int, node: int) -> None:
     """Fill a chunk's table from its rows in a leaf."""
     table = advance(cells.tables, chunk * cells.table_size)
-    spaced = advance(cells.spaced, chunk * 2 * TILE_FEATURES * SPACING)
+    spaced = advance(cells.spaced, chunk * 2 * min(TILE_FEATURES, cells.n_features) * SPACING)
     for word in range(cells.table_size):
         table[word] = 0
     run = run_of(row_sets, chunk, node)

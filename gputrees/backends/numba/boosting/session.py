@@ -75,7 +75,7 @@ def session_bytes(
     n_histograms = n_chunks * (2 if params.extra_bits else 1) + _LEAST_SLOTS
     level_bytes = n_threads * bins.set_words * SET_WORD_BITS * _LEVEL_BYTES
     if n_stored is None and n_rows >= _LEAST_SPACED_ROWS:
-        node_bytes += n_chunks * TILE_FEATURES * SPACING * 16
+        node_bytes += n_chunks * min(TILE_FEATURES, len(bins.counts)) * SPACING * 16
     return n_rows * row_bytes + node_bytes + n_histograms * histogram_bytes(bins) + level_bytes
 
 
@@ -302,6 +302,7 @@ def make_cells(
     has_room = (
         not data.is_sparse and bins.width <= SPACING and len(data.cells) >= _LEAST_SPACED_ROWS
     )
+    n_spaced = min(TILE_FEATURES, len(bins.counts)) * has_room
     if data.is_sparse:
         by_row, by_column = (np.empty(size, data.cells.dtype) for size in (0, len(data.cells)))
     elif copies:
@@ -324,7 +325,7 @@ def make_cells(
         is_wide=params.extra_bits > 0,
         tables=np.empty((team.n_chunks, table_size), np.int64),
         table_size=table_size,
-        spaced=np.zeros((team.n_chunks * has_room, TILE_FEATURES, SPACING, 2), np.int64),
+        spaced=np.zeros((team.n_chunks, n_spaced, SPACING, 2), np.int64),
         least_spaced_rows=_LEAST_SPACED_ROWS if has_room else len(data.cells) + 1,
     )
 

@@ -101,7 +101,7 @@ class Cells(NamedTuple):
     #: int64 (chunks, table_size): two words for each bin. If wide, as many follow for the hessians.
     tables: Pointer
     table_size: int
-    #: int64 (chunks, TILE_FEATURES, SPACING, 2), of zeros: where a long run of rows is counted.
+    #: int64 (chunks, a tile's features, SPACING, 2), of zeros: where a long run is counted.
     spaced: Pointer
     least_spaced_rows: int
 
