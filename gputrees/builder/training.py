@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Training:
     #: Empty unless the members are independent.
     lots: tuple[Lot, ...] = ()
     #: Members before this one were fitted to other rows, so no row counts as out of their bag.
-    first_judge: int = 0
+    first_scored: int = 0
     #: Tells the latest fit's rows from others. None in a model from before format version 2.
     digest: str | None = None
     #: The `target_checksum` of the latest fit, if it has out-of-bag tools. None before version 3.
@@ -49,6 +49,12 @@ class Training:
     calibration: np.ndarray | None = None
     #: What the latest fit's rows held in each column whose categories are in target order.
     fold_codes: FoldCodes = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A subclass that pickles its plain `vars` holds this record, perhaps by an older name."""
+        if "first_judge" in state:
+            state["first_scored"] = state.pop("first_judge")
+        vars(self).update(state)
 
     @property
     def rows(self) -> RowSampler:
@@ -62,7 +68,7 @@ class Training:
         return replace(
             self,
             lots=(*self.lots, Lot(members, rows)) if members or not is_same else self.lots,
-            first_judge=self.first_judge if is_same else members.start,
+            first_scored=self.first_scored if is_same else members.start,
             digest=digest,
             calibration=None,
         )
@@ -84,7 +90,7 @@ class Training:
         """Runs of the members that have out-of-bag rows, with their (members, rows) draw counts."""
         wanted = range(self.lots[-1].members.stop) if wanted is None else wanted
         for members, rows in self.lots:
-            first = max(members.start, wanted.start, self.first_judge)
+            first = max(members.start, wanted.start, self.first_scored)
             scoring = range(first, min(members.stop, wanted.stop))
             for run in spans(len(scoring), _COUNTS_PER_BATCH // rows.n_rows):
                 counts = rows.counts(backend, tree_keys(self.seed, scoring[run]))
@@ -98,7 +104,7 @@ class Training:
         A row of weight zero is in no sample, and is no test either, unless `weightless` is set.
         """
         counted = None if weightless else to_host(self.rows.weights.counted)
-        for _ in range(wanted.start, min(wanted.stop, self.first_judge)):
+        for _ in range(wanted.start, min(wanted.stop, self.first_scored)):
             yield np.zeros(self.rows.n_rows, bool)
         for _, counts in self.draws(backend, wanted):
             yield from to_host(counts == 0) & (True if counted is None else counted)
@@ -118,8 +124,9 @@ class Training:
         starts, stops = zip(*((each.start, each.stop) for each, _ in self.lots), strict=True)
         is_whole = (0, *stops) == (*starts, model.n_members) and list(stops) == sorted(stops)
         expect(is_whole, "lots does not match the members")
-        expect(type(self.first_judge) is int and self.first_judge in starts, "first_judge is wrong")
-        sizes = {rows.n_rows for members, rows in self.lots if members.stop > self.first_judge}
+        is_start = type(self.first_scored) is int and self.first_scored in starts
+        expect(is_start, "first_judge is wrong")  # its name in a file
+        sizes = {rows.n_rows for members, rows in self.lots if members.stop > self.first_scored}
         expect(
             sizes <= {self.rows.n_rows},
             "n_rows differs among fits of the same rows",

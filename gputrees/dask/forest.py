@@ -150,7 +150,7 @@ def _for_rows(config: ForestConfig, rows: np.ndarray) -> ForestConfig:
 
 def _scoring_trees(model: Model, training: Training, room: int) -> Iterator[range]:
     """Runs of the trees that have out-of-bag rows, each small enough for a worker."""
-    forest, trees = model.trees.grown, range(training.first_judge, model.n_members)
+    forest, trees = model.trees.grown, range(training.first_scored, model.n_members)
     largest = max(forest[tree : tree + 1].nbytes for tree in range(forest.n_trees))
     size = min(room // (_MODEL_COPIES * largest), _MOST_SCORED_BYTES // training.rows.n_rows)
     return (trees[run] for run in spans(len(trees), size))

@@ -85,9 +85,9 @@ def has_earlier_rows(model: Any, training: Training, dataset: Dataset, digest: s
 
 def warn_of_unscored(training: Training, n_unscored: int, tool: str) -> None:
     """Say which members and rows an out-of-bag `tool` has had to leave out, if any."""
-    if training.first_judge:
+    if training.first_scored:
         warnings.warn(
-            f"The first {training.first_judge} members were fitted to other rows, so {tool} uses "
+            f"The first {training.first_scored} members were fitted to other rows, so {tool} uses "
             "only the later ones. Fit again without warm_start to use them all.",
             UserWarning,
             stacklevel=4,
@@ -153,14 +153,14 @@ def _why_not_out_of_bag(
     rows = training.rows
     if rows.n_draws is None or (not rows.replace and rows.n_draws >= rows.weights.n_counted):
         return "every member saw every row; fit with bootstrap=True"
-    if training.first_judge == model.n_members:
+    if training.first_scored == model.n_members:
         return "every member was fitted to other rows than the latest; fit without warm_start"
     if len(table) != rows.n_rows:
         return f"X must be the {rows.n_rows:,} training rows, but it has {len(table):,}"
     has_digest = training.digest == table.digest()
     if isinstance(model, Model):
         # Rows that were cast have another digest, and other rows can refill one small tree by luck.
-        trees = range(model.n_members - 1 if has_digest else training.first_judge, model.n_members)
+        trees = range(model.n_members - 1 if has_digest else training.first_scored, model.n_members)
         leaves = partial(leaf_matrix, backend, table=table)
         are_the_same = all(_refills_tree(backend, model, training, leaves, tree) for tree in trees)
     else:

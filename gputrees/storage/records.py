@@ -39,13 +39,16 @@ def unpack_model(packed: dict[str, Any]) -> Record:
 def pack_training(training: Training) -> dict[str, Any]:
     """A `Training`."""
     lots = [[lot.members.start, lot.members.stop, _pack_rows(lot.rows)] for lot in training.lots]
-    return _fields_of(training) | {"lots": lots}
+    packed = _fields_of(training) | {"lots": lots}
+    packed["first_judge"] = packed.pop("first_scored")  # the format's name for it
+    return packed
 
 
 def unpack_training(packed: dict[str, Any]) -> Training:
     """The reverse of `pack_training`."""
     lots = (Lot(range(start, stop), unpack_rows(rows)) for start, stop, rows in packed["lots"])
     parts: dict[str, Any] = dict(packed, lots=tuple(lots))
+    parts["first_scored"] = parts.pop("first_judge", 0)
     return Training(**parts)
 
 

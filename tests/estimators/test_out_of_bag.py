@@ -1,4 +1,6 @@
-"""Out-of-bag results leave out what they cannot judge, and say so."""
+"""Out-of-bag results leave out what they cannot score, and say so."""
+
+import pickle
 
 import numpy as np
 import pytest
@@ -30,9 +32,9 @@ def test_heavy_rows_count_in_no_score(backend):
     )
     with pytest.warns(UserWarning, match=NEVER_OUT):
         model.fit(X, y + 1000, weights)
-    is_judged = sum(~np.isin(np.arange(len(y)), rows) for rows in model.estimators_samples_) > 0
-    assert not is_judged.all()
-    expected = r2_score(y[is_judged] + 1000, model.oob_prediction_[is_judged])
+    is_scored = sum(~np.isin(np.arange(len(y)), rows) for rows in model.estimators_samples_) > 0
+    assert not is_scored.all()
+    expected = r2_score(y[is_scored] + 1000, model.oob_prediction_[is_scored])
     assert model.oob_score_ == pytest.approx(expected, abs=1e-9)
 
 
@@ -111,6 +113,17 @@ def test_earlier_trees_keep_their_samples_when_the_sampling_changes(tmp_path):
     assert abs(model.oob_score_ - 0.5) < 0.1
     model.save(tmp_path / "model")
     np.testing.assert_equal(gt.load(tmp_path / "model").estimators_samples_[:20], samples)
+
+
+def test_the_first_scored_member_is_read_by_its_stored_name():
+    model = gt.RandomForestClassifier(2, warm_start=True, backend="numpy").fit(*pure_noise(30))
+    model.set_params(n_estimators=3).fit(*pure_noise(40))
+    assert model.__getstate__()["_records"]["training"]["first_judge"] == 2
+    assert pickle.loads(pickle.dumps(model))._training.first_scored == 2
+    # As in the pickle of a subclass whose state was its plain attributes.
+    attributes = vars(model._training)
+    attributes["first_judge"] = attributes.pop("first_scored")
+    assert pickle.loads(pickle.dumps(model._training)).first_scored == 2
 
 
 @pytest.mark.parametrize("settings", [{"max_depth": 1}, {"min_impurity_decrease": 0.02}])

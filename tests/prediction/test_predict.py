@@ -57,6 +57,6 @@ def test_rows_are_summed_out_of_bag_across_blocks_and_batches(backend, monkeypat
         expected += values[leaves] * (counts[tree] == 0)[:, None]
     monkeypatch.setattr(backend, "block_bytes", 1000)
     batches = [(trees, backend.asarray(counts[trees])) for trees in (range(3), range(3, 11))]
-    sums, n_judges = sum_out_of_bag(backend, model, backend.asarray(values), table, batches)
+    sums, n_trees = sum_out_of_bag(backend, model, backend.asarray(values), table, batches)
     np.testing.assert_array_equal(to_host(sums), expected)
-    np.testing.assert_array_equal(to_host(n_judges), (counts == 0).sum(axis=0))
+    np.testing.assert_array_equal(to_host(n_trees), (counts == 0).sum(axis=0))
