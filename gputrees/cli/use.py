@@ -13,7 +13,6 @@ from gputrees.cli.output import check_output, write_batches
 from gputrees.data.files import Files, read_batches
 from gputrees.data.labels import encode_like
 from gputrees.data.streaming import features_of, selection_for
-from gputrees.estimators.fitting import fitted_record
 from gputrees.estimators.predictor import Predictor
 from gputrees.loading import load
 from gputrees.optional import require
@@ -63,7 +62,7 @@ def _load(path: str) -> Any:
 
 def _predictions(model: Any, files: Files, keep: list[str]) -> Iterator[Any]:
     """For each batch: the kept columns, any probabilities, and the prediction."""
-    arrow, schema = require("pyarrow", "files"), fitted_record(model).schema
+    arrow, schema = require("pyarrow", "files"), model._fitted_record().schema
     for _, batch in read_batches(files, selection_for(schema, keep, text=keep)):
         (table,) = model._read(features_of(batch, schema, keep))[2:]
         predicted, answers = model.predict(table), {}
@@ -81,7 +80,7 @@ def _predictions(model: Any, files: Files, keep: list[str]) -> Iterator[Any]:
 
 
 def _class_scores(model: Any, table: Any, y: np.ndarray) -> dict[str, float]:
-    record = fitted_record(model)
+    record = model._fitted_record()
     truth = encode_like(record.classes, record.n_outputs, y, len(y), type(model).__name__)[:, 0]
     if truth.min() < 0:
         raise ValueError(

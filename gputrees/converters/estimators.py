@@ -12,7 +12,7 @@ from gputrees.builder.boosting.assembly import as_trees
 from gputrees.builder.training import Training
 from gputrees.converters.trees import Tree, as_forest, feature_gains, scaled
 from gputrees.data.schema import Schema
-from gputrees.estimators.fitting import seed_from, store
+from gputrees.estimators.fitting import seed_from
 from gputrees.estimators.gradient_boosting import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
@@ -179,7 +179,7 @@ def fill(estimator: Any, learnt: Learnt, library: str) -> Any:
         backend=library.lower(),
     )
     model.check()
-    store(estimator, model, Training(seed_from(estimator.random_state)))
+    estimator._store(model, Training(seed_from(estimator.random_state)))
     estimator.max_iter, estimator.do_early_stopping_ = estimator.n_iter_, False
     estimator.feature_gains_, estimator.history_ = feature_gains(trees, n_features), {}
     estimator.train_score_, estimator.validation_score_ = np.zeros(0), np.zeros(0)

@@ -13,7 +13,7 @@ from gputrees.dask.predict import predict_lazily
 from gputrees.dask.table import gathered, take_rows
 from gputrees.estimators import bagging, forest, gradient_boosting, ranker, survival
 from gputrees.estimators.ensemble import Ensemble
-from gputrees.estimators.fitting import Start, fitted_model
+from gputrees.estimators.fitting import Start
 from gputrees.glossary import documented
 
 
@@ -42,7 +42,7 @@ class OnCluster(Ensemble):
         if not dask.is_dask_collection(X):
             return super()._predict(X, method, gathered(offset))
         return predict_lazily(
-            fitted_model(self), X, method, self._resources(), type(self).__name__, offset
+            self._fitted_model(), X, method, self._resources(), type(self).__name__, offset
         )
 
     def _read(self, X: Any) -> tuple[Backend, Any, Any]:

@@ -12,7 +12,6 @@ from gputrees.builder.adaboost.learners import Learner
 from gputrees.builder.adaboost.rounds import Round, adaboost_r2, samme
 from gputrees.checks import check_finite, expect
 from gputrees.estimators.boosted import AdaptiveBoosting, BoostedClassifier
-from gputrees.estimators.fitting import fitting, progress_bar, store
 from gputrees.estimators.supervised import Regressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -29,12 +28,12 @@ class AdaBoost(AdaptiveBoosting):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost for `n_estimators` rounds, or until a member is perfect or only guesses."""
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             self._choose_estimator()
             dataset = self._read_ordered(X, y, sample_weight, start)
             learner = self._learner(dataset, start.training.seed, dataset.n_rows)
             boosting = self._rounds(learner, dataset.target.sample_weight)
-            rounds = list(progress_bar(self, self.n_estimators, boosting))
+            rounds = list(self._progress_bar(self.n_estimators, boosting))
             if not rounds:
                 raise ValueError(
                     "The first member is no better than chance (worse than random), so the "
@@ -42,7 +41,7 @@ class AdaBoost(AdaptiveBoosting):
                 )
             members, votes, errors = zip(*rounds, strict=True)
             model = learner.model(list(members))
-            store(self, with_votes(model, np.array(votes)), start.training)
+            self._store(with_votes(model, np.array(votes)), start.training)
             unused = (0, int(self.n_estimators) - len(rounds))
             self.estimator_weights_ = np.pad(votes, unused)
             self.estimator_errors_ = np.pad(errors, unused, constant_values=1.0)

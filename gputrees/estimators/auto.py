@@ -23,7 +23,6 @@ from gputrees.data.labels import Target
 from gputrees.data.reading import Reader
 from gputrees.data.schema import Schema
 from gputrees.estimators.constraints import monotonic_directions
-from gputrees.estimators.fitting import fitted_record, fitting, progress_bar, store
 from gputrees.estimators.growth import class_weights
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, count, key_of, words
 from gputrees.estimators.predictor import Predictor
@@ -69,7 +68,7 @@ class AutoTrees(Predictor):
         `groups` has a label for each row. It is passed to a `cv` that is a splitter, and any other
         folds keep each group's rows together.
         """
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             get_scorer(self._scoring())
             X, y, sample_weight, groups = self._reader().opened(X, y, sample_weight, groups)
             dataset = _with_host_target(self._read_dataset(X, y, sample_weight, start))
@@ -79,9 +78,9 @@ class AutoTrees(Predictor):
             monotonic = monotonic_directions(self.monotonic_cst, dataset)
             plan = plan_for(self.effort, dataset.n_rows)
             folds = self._folds(dataset, plan, groups, start.training.seed)
-            with progress_bar(self, n_steps(plan, folds), unit="fit") as bar:
+            with self._progress_bar(n_steps(plan, folds), unit="fit") as bar:
                 outcome = train_auto(dataset, objective, monotonic, plan, folds, bar.update)
-            store(self, outcome.model, start.training)
+            self._store(outcome.model, start.training)
             self._store_scores(outcome, target.take(outcome.rows))
         return self
 
@@ -90,12 +89,12 @@ class AutoTrees(Predictor):
 
         The same data, parameters and `random_state` give the same digest on every backend.
         """
-        digests = [column.digest() for column in fitted_record(self).schema.added]
+        digests = [column.digest() for column in self._fitted_record().schema.added]
         return hashlib.sha256(b"".join([super().fingerprint().encode(), *digests])).hexdigest()
 
     def report(self) -> Report:
         """The members with their weights and scores, and the added columns, as a table to print."""
-        schema = fitted_record(self).schema
+        schema = self._fitted_record().schema
         shares = self._importances_of_columns[len(schema.given) :].tolist()
         added = sorted(zip(self.added_features_, shares, strict=True), key=lambda row: -row[1])
         return Report(self._scoring_name, self.cv_score_, self._members, dict(added))
@@ -103,13 +102,13 @@ class AutoTrees(Predictor):
     @property
     def added_features_(self) -> list[str]:
         """The names of the added columns, which follow the given ones in `shap_values`."""
-        schema = fitted_record(self).schema
+        schema = self._fitted_record().schema
         return list(schema.labels[len(schema.given) :])
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each given column's share of the gains, with its part of the columns made from it."""
-        schema = fitted_record(self).schema
+        schema = self._fitted_record().schema
         importances, of_added = np.split(self._importances_of_columns.copy(), [len(schema.given)])
         for column, share in zip(schema.added, of_added, strict=True):
             importances[list(column.sources)] += share / len(column.sources)

@@ -11,7 +11,7 @@ from gputrees.arrays import Array, to_host
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.sampling import RowSampler
 from gputrees.builder.training import target_checksum
-from gputrees.estimators.fitting import Start, check_fitted, fitted_record, seed_from
+from gputrees.estimators.fitting import Start, seed_from
 from gputrees.estimators.independent import Independent
 from gputrees.estimators.predictor import has_own_trees
 from gputrees.explain import out_of_bag as oob
@@ -44,7 +44,7 @@ class Averaging(Independent):
         Bunch of `importances`, of shape (features, trees); `importances_mean` and
         `importances_std`, over the trees; and `feature_names`.
         """
-        check_fitted(self)
+        self._check_fitted()
         seed = self._training.seed if random_state is None else seed_from(random_state)
         X, y = self._opened(X, y)
         return self._ask(oob.permutation_importance, X, y, self._training, scoring, seed)
@@ -59,7 +59,7 @@ class Averaging(Independent):
         -------
         Bunch of `errors`, of shape (members,), and `out_of_bag`.
         """
-        check_fitted(self)
+        self._check_fitted()
         X, y = self._opened(X, y)
         return self._ask(oob.error_curve, X, y, self._training, out_of_bag)
 
@@ -68,8 +68,8 @@ class Averaging(Independent):
             raise ValueError("Out of bag estimation only available if bootstrap=True")
         return super()._new_members(start)
 
-    def _store(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
-        super()._store(model, dataset, start, rows)
+    def _store_members(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
+        super()._store_members(model, dataset, start, rows)
         encoded = dataset.target.encoded
         if rows.n_draws is not None:
             checksum = target_checksum(dataset.backend, encoded)
@@ -77,7 +77,7 @@ class Averaging(Independent):
         for name in _OUT_OF_BAG_ATTRIBUTES:
             self.__dict__.pop(name, None)
         if self.oob_score:
-            model = fitted_record(self)
+            model = self._fitted_record()
             sums, n_members = dataset.out_of_bag_sums(model, self._training)
             means, is_scored = sums / np.maximum(n_members, 1)[:, None], n_members > 0
             self._store_predictions(model, to_host(means))

@@ -13,7 +13,6 @@ from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.given import take
 from gputrees.data.labels import Target
 from gputrees.estimators.averaging import Averaging
-from gputrees.estimators.fitting import fitted_record, fitting
 from gputrees.estimators.growth import column_sampler, draw_count
 from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.glossary import documented
@@ -43,18 +42,18 @@ class Bagging(Averaging):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit each member to its own sample. Weights are the rows' chances of being drawn."""
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             self._choose_estimator()
             dataset = self._read_ordered(X, y, sample_weight, start)
             rows = self._row_sampler(dataset.target)
             columns = column_sampler(self.max_features, dataset, replace=self.bootstrap_features)
-            self._store(self._train(dataset, start, rows, columns), dataset, start, rows)
+            self._store_members(self._train(dataset, start, rows, columns), dataset, start, rows)
         return self
 
     @property
     def estimators_features_(self) -> list[np.ndarray]:
         """The ascending columns that each member takes."""
-        model = fitted_record(self)
+        model = self._fitted_record()
         return model.member_features or [np.arange(len(model.schema), dtype=np.int32)] * len(self)
 
     def _row_sampler(self, target: Target) -> RowSampler:

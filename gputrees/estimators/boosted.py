@@ -15,8 +15,6 @@ from gputrees.builder.sampling import RowSampler
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.targets import DrawLimits
 from gputrees.estimators.ensemble import Ensemble
-from gputrees.estimators.fitting import fitted_record
-from gputrees.estimators.growth import forest_config
 from gputrees.estimators.supervised import Classifier
 from gputrees.explain.truth import Truth
 from gputrees.prediction.predict import staged_predict
@@ -44,7 +42,7 @@ class Boosted(Ensemble):
         return self._error_curve(X, y, out_of_bag)
 
     def _error_curve(self, X: Any, y: Any, out_of_bag: bool | None, offset: Any = None) -> Bunch:
-        model = fitted_record(self)
+        model = self._fitted_record()
         if out_of_bag:
             raise ValueError("Boosting has no out-of-bag rows: each member depends on every row.")
         X, y, offset = self._opened(X, y, offset)
@@ -105,5 +103,5 @@ class AdaptiveBoosting(Boosted):
         rows = RowSampler(fixed_weights(dataset.target.sample_weight, dataset.n_rows))
         limits = DrawLimits(sample_size)
         return TreeLearner(
-            dataset, forest_config(self.estimator_, dataset, seed, rows, limits=limits)
+            dataset, self.estimator_._forest_config(dataset, seed, rows, limits=limits)
         )

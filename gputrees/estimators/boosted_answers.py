@@ -7,7 +7,6 @@ from typing import Any, Self
 from sklearn.utils import Bunch
 
 from gputrees.estimators.boosted import Boosted, BoostedClassifier
-from gputrees.estimators.fitting import fitted_model
 from gputrees.estimators.parameters import check_parameters, count
 from gputrees.estimators.supervised import Regressor
 from gputrees.explain import paths
@@ -57,17 +56,11 @@ class GradientBoosted(Boosted):
         X, _, offset = self._opened(X, None, offset)
         return self._first_rounds(n_iter)._predict(X, method, offset)
 
-    def _copy_with(self, **attributes: Any) -> Self:
-        """A shallow copy with some other attributes. `copy.copy` would pack the whole model."""
-        other = object.__new__(type(self))
-        other.__dict__.update(vars(self), **attributes)
-        return other
-
     def _first_rounds(self, n_iter: int | None) -> Self:
         """A shallow copy that has only so many rounds; or, for None, the estimator itself."""
         if n_iter is None:
             return self
-        model = fitted_model(self)
+        model = self._fitted_model()
         rounds = count(1, model.n_members // model.n_groups)
         check_parameters({"n_iter": n_iter}, {"n_iter": (rounds,)}, "a prediction")
         # Only the latest is kept, which spares a server from laying its trees out again.

@@ -11,7 +11,7 @@ from gputrees.builder.boosting.cross_validation import cross_validate
 from gputrees.builder.boosting.train import train
 from gputrees.builder.dataset import Dataset
 from gputrees.data.examples import HELD_OUT
-from gputrees.estimators.fitting import Start, progress_bar, store
+from gputrees.estimators.fitting import Start
 from gputrees.estimators.monitor import Monitor
 from gputrees.objectives import Objective
 
@@ -29,13 +29,13 @@ def fit_rounds(
     if fold_scores:
         params = params._replace(n_rounds=len(fold_scores) - 1)
 
-    with progress_bar(estimator, params.n_rounds - start.n_rounds, unit="round") as bar:
+    with estimator._progress_bar(params.n_rounds - start.n_rounds, unit="round") as bar:
         callbacks = monitor.callbacks(dataset, stops=stops, holds_out=bool(params.held_out))
         callbacks += [ProgressBar(bar)] if estimator.verbose else []
         booster = train(dataset, objective, params, callbacks, start.model)
 
     training = replace(start.training, digest=_held_out_digest(booster, start))
-    store(estimator, booster.model(), training)
+    estimator._store(booster.model(), training)
     estimator.feature_gains_ = getattr(estimator, "feature_gains_", 0.0) + booster.gains()
     vars(estimator).update(monitor.attributes(booster, fold_scores))
 

@@ -15,7 +15,6 @@ from gputrees.estimators.exploring import (
     check_input_features,
     holds_classes,
 )
-from gputrees.estimators.fitting import fitted_model, fitting
 from gputrees.estimators.parameters import NONE, OPTIONS, count
 from gputrees.explain.embedding import leaf_coordinates
 from gputrees.explain.leaves import memberships
@@ -52,7 +51,7 @@ class ForestEmbedding(ForestTransformer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the forest, and give each of its leaves a place."""
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             backend, table = self._learn_table(X, start)
             if len(table) <= self.n_components:
                 raise ValueError(
@@ -68,7 +67,7 @@ class ForestEmbedding(ForestTransformer):
             seed = start.training.seed
             lesson = against_shuffled(backend, table, seed) if y is None else (table, y)
             self.forest_ = forest.fit(*lesson)
-            trees = fitted_model(forest).trees
+            trees = forest._fitted_model().trees
             members = memberships(leaf_matrix(backend, trees, table), trees.grown.leaf_offsets)
             self.leaf_sums_, self.eigenvalues_ = leaf_coordinates(
                 members, int(self.n_components), seed
@@ -82,7 +81,7 @@ class ForestEmbedding(ForestTransformer):
         """
         with device_of(X):
             backend, table = self._read(X)
-            trees = fitted_model(self.forest_).trees
+            trees = self.forest_._fitted_model().trees
             sums = sum_over_trees(backend, trees, backend.asarray(self.leaf_sums_), table)
             return in_kind(sums[:, :-1] / np.maximum(sums[:, -1:], 1.0), X)
 
@@ -94,6 +93,6 @@ class ForestEmbedding(ForestTransformer):
     def _check_loaded(self) -> None:
         check_inner_forest(self.forest_, self._schema)
         width = 1 + len(check_array(self.eigenvalues_, "eigenvalues_", "f", (None,)))
-        shape = len(fitted_model(self.forest_).trees.forest.leaf_rows), width
+        shape = len(self.forest_._fitted_model().trees.forest.leaf_rows), width
         sums = check_finite(self.leaf_sums_, "leaf_sums_", shape)
         expect(sums.dtype == np.float64, "leaf_sums_ has a wrong type")

@@ -16,14 +16,7 @@ from gputrees.builder.sampling import feature_count
 from gputrees.builder.training import Training
 from gputrees.checks import expect
 from gputrees.data.given import read_given
-from gputrees.estimators.fitting import (
-    Start,
-    check_same_outputs,
-    fitted_model,
-    fitted_record,
-    store,
-)
-from gputrees.estimators.parameters import shared_parameters
+from gputrees.estimators.fitting import Start, check_same_outputs
 from gputrees.estimators.predictor import Predictor
 from gputrees.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.model.record import ForeignModel
@@ -41,13 +34,15 @@ class Ensemble(Predictor):
     @property
     def estimators_(self) -> list[Any]:
         """The fitted members. Trees are built on first use, and share the ensemble's arrays."""
-        if isinstance(model := fitted_record(self), ForeignModel):
+        if isinstance(model := self._fitted_record(), ForeignModel):
             return model.estimators
         members = range(model.n_members)
-        return fitted_model(self).trees.cached("members", lambda: list(map(self._member, members)))
+        return self._fitted_model().trees.cached(
+            "members", lambda: list(map(self._member, members))
+        )
 
     def __len__(self) -> int:
-        return fitted_record(self).n_members
+        return self._fitted_record().n_members
 
     def __bool__(self) -> bool:
         return True  # or `if estimator:` would ask an unfitted one for its length
@@ -66,6 +61,15 @@ class Ensemble(Predictor):
             DecisionTreeClassifier if isinstance(self, ClassifierMixin) else DecisionTreeRegressor
         )
         return kind(max_depth=self._default_depth)
+
+    def _tree_like(self, kind: type[DecisionTree], **changes: Any) -> DecisionTree:
+        """An unfitted tree with the parameters that it shares with this one, and these `changes`.
+
+        The ensemble applies the class weights itself.
+        """
+        tree = kind()  # and not through `__init__`, which would repeat the ensemble's warnings
+        tree.__dict__.update(self._shared_parameters(kind, but="class_weight"), **changes)
+        return tree
 
     def _base(self) -> Any:
         if "estimator" not in vars(self):  # then the trees' parameters are its own
@@ -112,23 +116,23 @@ class Ensemble(Predictor):
         return check_same_outputs(ForeignDataset(table, target, self._resources()), start.model)
 
     def _read(self, X: Any) -> tuple[Backend, Any, Any]:
-        if isinstance(model := fitted_record(self), ForeignModel):
+        if isinstance(model := self._fitted_record(), ForeignModel):
             return self._resources().select(), model, read_given(X, model.schema, self)
         return super()._read(X)
 
     def _importances(self) -> np.ndarray:
-        if not isinstance(model := fitted_record(self), ForeignModel):
+        if not isinstance(model := self._fitted_record(), ForeignModel):
             return super()._importances()
         importances = [member.feature_importances_ for member in model.estimators]
         return np.average(importances, axis=0, weights=model.says)
 
     def _member(self, number: int) -> DecisionTree:
-        model = fitted_model(self).member(number)
+        model = self._fitted_model().member(number)
         tree = type(self.estimator_)()
         vars(tree).update(self.estimator_.get_params())
         tree.backend = self.backend or tree.backend
         tree.max_features_ = feature_count(tree.max_features, len(model.schema))
-        store(tree, model, Training(self._training.seed))
+        tree._store(model, Training(self._training.seed))
         return tree
 
     def _check_loaded(self) -> None:
@@ -159,13 +163,3 @@ def _warn_of_unused_overrides(kind: type[DecisionTree]) -> None:
                 UserWarning,
                 stacklevel=4,
             )
-
-
-def tree_like(ensemble: Any, kind: type[DecisionTree], **changes: Any) -> DecisionTree:
-    """An unfitted tree with the parameters that it shares with an ensemble, and these `changes`.
-
-    The ensemble applies the class weights itself.
-    """
-    tree = kind()  # and not through `__init__`, which would repeat the ensemble's warnings
-    tree.__dict__.update(shared_parameters(ensemble, kind, but="class_weight"), **changes)
-    return tree

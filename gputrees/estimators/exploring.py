@@ -16,9 +16,8 @@ from gputrees.data import labels
 from gputrees.data.schema import Schema
 from gputrees.data.table import Table
 from gputrees.estimators.base import Estimator
-from gputrees.estimators.fitting import Start, check_fitted, seed_from, store
+from gputrees.estimators.fitting import Start, seed_from
 from gputrees.estimators.forest import BaseForest, RandomForestClassifier, RandomForestRegressor
-from gputrees.estimators.parameters import shared_parameters
 from gputrees.prediction.blocks import map_rows
 from gputrees.storage import state
 
@@ -44,11 +43,11 @@ class ForestTransformer(TransformerMixin, Estimator):
         """The backend, and `X` encoded by the schema that this stores."""
         backend = self._resources().select()
         table = self._reader().table(X, backend.asarray)
-        store(self, table.schema, start.training)
+        self._store(table.schema, start.training)
         return backend, table
 
     def _read(self, X: Any) -> tuple[Backend, Table]:
-        check_fitted(self)
+        self._check_fitted()
         backend = self._resources().select()
         return backend, self._reader(self._schema).table(X, backend.asarray)
 
@@ -58,7 +57,7 @@ class ForestTransformer(TransformerMixin, Estimator):
     def _new_forest(self, *, of_classes: bool, number: int = 0, **changes: Any) -> BaseForest:
         """An unfitted forest for encoded tables, with a seed for its `number`."""
         kind = RandomForestClassifier if of_classes else RandomForestRegressor
-        parameters = shared_parameters(self, kind, but="categorical_features") | changes
+        parameters = self._shared_parameters(kind, but="categorical_features") | changes
         key = tree_keys(self._training.seed, range(number, number + 1)).item()
         return kind(random_state=key % _RANDOM_STATES, **parameters)
 
@@ -84,9 +83,7 @@ def _forests_on(backend: str | None, attributes: dict[str, Any]) -> dict[str, An
     def moved(forest: Any) -> Any:
         if isinstance(forest, dict):
             return {key: moved(each) for key, each in forest.items()}
-        twin = type(forest)()
-        vars(twin).update(vars(forest), backend=backend)
-        return twin
+        return forest._copy_with(backend=backend)
 
     return {name: moved(attributes[name]) for name in {"forest_", "estimators_"} & set(attributes)}
 

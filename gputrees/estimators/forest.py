@@ -18,8 +18,7 @@ from gputrees.data.labels import Target
 from gputrees.data.table import Table
 from gputrees.estimators import tree
 from gputrees.estimators.averaging import Averaging
-from gputrees.estimators.ensemble import tree_like
-from gputrees.estimators.fitting import Start, check_fitted, fitted_model, fitting
+from gputrees.estimators.fitting import Start
 from gputrees.estimators.growth import class_factors, combined_weights, draw_count
 from gputrees.estimators.independent import Independent
 from gputrees.estimators.parameters import OPTIONS, check_parameters, real, words
@@ -83,12 +82,12 @@ class BaseForest(TreeParameters, TreeEnsemble, Averaging):
 
         With `bootstrap`, weights are the rows' chances of being drawn.
         """
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             self._choose_estimator()
             dataset = self._read_ordered(X, y, sample_weight, start)
             rows, balance_samples = self._sampling(dataset.target)
             model = self._train(dataset, start, rows, balance_samples=balance_samples)
-            self._store(model, dataset, start, rows)
+            self._store_members(model, dataset, start, rows)
         return self
 
     def _sampling(self, target: Target) -> tuple[RowSampler, bool]:
@@ -107,7 +106,7 @@ class BaseForest(TreeParameters, TreeEnsemble, Averaging):
         return RowSampler(fixed_weights(weights, len(target)), n_draws), balance_samples
 
     def _template(self) -> DecisionTree:
-        return tree_like(self, self._tree_kind)
+        return self._tree_like(self._tree_kind)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -156,7 +155,7 @@ class ForestRegressor(Regressor, BaseForest):
         Array of shape (rows, 2), or (rows, outputs, 2) for several outputs: each interval's ends.
         """
         kept = self._kept_targets("predict_interval")
-        model, training = fitted_model(self), self._training
+        model, training = self._fitted_model(), self._training
         check_parameters(
             {"coverage": coverage}, {"coverage": (real("(0, 1)"),)}, "predict_interval"
         )
@@ -191,9 +190,9 @@ class ForestRegressor(Regressor, BaseForest):
         self._training = replace(self._training, calibration=to_host(self._ask(errors, X)))
         return self
 
-    def _store(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
+    def _store_members(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
         """Earlier trees hold on to their own targets or, if they kept none, take these."""
-        super()._store(model, dataset, start, rows)
+        super()._store_members(model, dataset, start, rows)
         kept = start.training.kept if self.keep_targets else None
         first = 0 if kept is None else start.model.n_members
         if self.keep_targets and first < model.n_members:
@@ -209,7 +208,7 @@ class ForestRegressor(Regressor, BaseForest):
         self._training = replace(self._training, kept=kept)
 
     def _kept_targets(self, method: str) -> KeptTargets:
-        check_fitted(self)
+        self._check_fitted()
         if self._training.kept is None:
             raise ValueError(f"{method} needs a forest fitted with keep_targets=True.")
         return self._training.kept

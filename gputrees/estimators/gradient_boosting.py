@@ -22,8 +22,7 @@ from gputrees.estimators.boosted_answers import (
 )
 from gputrees.estimators.boosting_fit import fit_rounds
 from gputrees.estimators.constraints import interaction_sets, monotonic_directions, paired_columns
-from gputrees.estimators.ensemble import tree_like
-from gputrees.estimators.fitting import Start, fitted_record, fitting
+from gputrees.estimators.fitting import Start
 from gputrees.estimators.growth import class_weights
 from gputrees.estimators.losses import (
     CLASSIFIER_OPTIONS,
@@ -119,7 +118,7 @@ class HistGradientBoosting(GradientBoosted):
             Each is called with a `gputrees.Round` after every round. It may set that round's
             `learning_rate` for the following ones, or return True to end the fit.
         """
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             self._check_fit(
                 start, X_val, y_val, sample_weight_val if offset_val is None else offset_val
             )
@@ -150,32 +149,32 @@ class HistGradientBoosting(GradientBoosted):
     @property
     def n_iter_(self) -> int:
         """How many rounds the model has."""
-        return fitted_record(self).n_members // self.n_trees_per_iteration_
+        return self._fitted_record().n_members // self.n_trees_per_iteration_
 
     @property
     def n_trees_per_iteration_(self) -> int:
         """One for each score of a row, or one with shared trees. `estimators_` goes by round."""
-        return fitted_record(self).n_groups
+        return self._fitted_record().n_groups
 
     @property
     def is_categorical_(self) -> np.ndarray | None:
         """Which columns hold categories, or None if none does."""
         flags = np.array(
-            [each.categories is not None for each in fitted_record(self).schema.columns]
+            [each.categories is not None for each in self._fitted_record().schema.columns]
         )
         return flags if flags.any() else None
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of `feature_gains_`; all zero if there is no split."""
-        fitted_record(self)
+        self._fitted_record()
         return self.feature_gains_ / (self.feature_gains_.sum() or 1.0)
 
     @property
     def estimator_(self) -> DecisionTree:
         """An unfitted tree of the kind that `estimators_` holds."""
-        fitted_record(self)
-        return tree_like(self, DecisionTreeRegressor, monotonic_cst=None)
+        self._fitted_record()
+        return self._tree_like(DecisionTreeRegressor, monotonic_cst=None)
 
     def _objective(self, dataset: Dataset) -> Objective:
         raise NotImplementedError
@@ -353,7 +352,7 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
         return super()._metric_name("loss" if name is None and has_no_r2 else name)
 
     def _error_curve(self, X: Any, y: Any, out_of_bag: bool | None, offset: Any = None) -> Bunch:
-        if self._has_quantiles(fitted_record(self)):
+        if self._has_quantiles(self._fitted_record()):
             raise ValueError(
                 "Several quantiles have no one squared error. Use staged_score, or fit with "
                 "eval_set and read history_."
@@ -361,7 +360,7 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
         return super()._error_curve(X, y, out_of_bag, offset)
 
     def _score(self, y: Any, predicted: Any, sample_weight: Any) -> float:
-        if not self._has_quantiles(fitted_record(self)):
+        if not self._has_quantiles(self._fitted_record()):
             return super()._score(y, predicted, sample_weight)
         y, predicted, weights = map(self._gathered, (y, predicted, sample_weight))
         shares = [

@@ -1,69 +1,19 @@
-"""What the parameters that say how a tree grows mean for one data set."""
+"""What the parameters about samples and weights mean for one data set."""
 
-import math
 import warnings
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
+from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arrays import Array, beside, to_host
-from gputrees.backends.protocol import TreeParams
-from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES
 from gputrees.builder.dataset import Dataset
-from gputrees.builder.forest.pruning import ROUNDING_SLACK, Pruning
-from gputrees.builder.forest.trainer import ForestConfig
 from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
 from gputrees.data.labels import Target
 from gputrees.data.pairwise import pairwise_sum
 from gputrees.data.table import MAX_ROWS
 from gputrees.data.targets import DrawLimits, Targets, class_targets, value_targets
-from gputrees.estimators.constraints import monotonic_directions
-from gputrees.model.task import Task
-
-
-def forest_config(
-    tree: Any,
-    dataset: Dataset,
-    seed: int,
-    rows: RowSampler,
-    columns: ColumnSampler | None = None,
-    limits: DrawLimits | None = None,
-) -> ForestConfig:
-    """Trees with the parameters of `tree`. `limits` is for samples that `rows` does not draw."""
-    columns = columns or ColumnSampler(len(dataset.schema))
-    criterion = SYNONYMS.get(tree.criterion, tree.criterion)
-    targets = _fixed_targets(dataset.target, criterion, rows, limits)
-    monotonic = monotonic_directions(tree.monotonic_cst, dataset)
-    task = Task(targets.n_classes, targets.n_outputs, criterion, monotonic)
-    params = tree_params(tree, task, targets, rows.n_rows, columns.size)
-    pruning = Pruning(getattr(tree, "chi2_alpha", None), tree.ccp_alpha)
-    factors = class_factors(getattr(tree, "class_weight", None), dataset.target)
-    return ForestConfig(
-        seed, task, targets, params, pruning, rows, columns, int(tree.max_bins), factors
-    )
-
-
-def tree_params(tree: Any, task: Task, targets: Targets, n_rows: int, n_columns: int) -> TreeParams:
-    """Where and how far trees with the parameters of `tree` may split."""
-    criterion = CRITERIA[task.criterion]
-    min_leaf_rows = _row_count(tree.min_samples_leaf, n_rows)
-    min_split_rows = max(_row_count(tree.min_samples_split, n_rows), 2 * min_leaf_rows)
-    min_gain = float(tree.min_impurity_decrease) * targets.n_outputs / targets.unit
-    min_gain *= criterion.impurity_unit / targets.unit ** (criterion.degree - 1)
-    return TreeParams(
-        criterion=criterion,
-        max_features=feature_count(tree.max_features, n_columns),
-        max_depth=int(min(tree.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH)),
-        min_split_rows=min(min_split_rows, n_rows + 1, MAX_ROWS),
-        min_leaf_rows=min(min_leaf_rows, n_rows),
-        min_leaf_weight=float(tree.min_weight_fraction_leaf),
-        min_gain=float(min_gain * (1 - ROUNDING_SLACK)),
-        random_cuts=tree.splitter == "random",
-        monotonic=task.monotonic,
-        max_leaves=int(min(tree.max_leaf_nodes or UNLIMITED_LEAVES, UNLIMITED_LEAVES)),
-    )
 
 
 def column_sampler(max_features: Any, dataset: Dataset, *, replace: bool = False) -> ColumnSampler:
@@ -158,11 +108,7 @@ def _named_weights(by_label: dict[Any, float], classes: np.ndarray) -> np.ndarra
     return np.array([by_label.get(label, 1.0) for label in classes], np.float64)
 
 
-def _row_count(wanted: Any, n_rows: int) -> int:
-    return int(wanted) if isinstance(wanted, Integral) else math.ceil(wanted * n_rows)
-
-
-def _fixed_targets(
+def fixed_targets(
     target: Target, criterion: str, rows: RowSampler, limits: DrawLimits | None
 ) -> Targets:
     """The target as the integers that trees add up, if the criterion allows its values."""

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from gputrees.builder.adaboost.hard_examples import boost_hard_examples
 from gputrees.estimators.boosted import AdaptiveBoosting
-from gputrees.estimators.fitting import fitting, progress_bar, store
 from gputrees.estimators.growth import draw_count
 from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.glossary import documented
@@ -25,14 +24,14 @@ class HardExampleBoosting(AdaptiveBoosting):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit each member to the last one's hardest rows, and to a random selection."""
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             self._choose_estimator()
             dataset = self._read_ordered(X, y, None, start)
             size = draw_count(self.max_samples, dataset.n_rows, None)
             learner = self._learner(dataset, start.training.seed, size)
             boosting = boost_hard_examples(learner, self.n_estimators, size, self.hard_fraction)
-            members = list(progress_bar(self, self.n_estimators, boosting))
-            store(self, learner.model(members), start.training)
+            members = list(self._progress_bar(self.n_estimators, boosting))
+            self._store(learner.model(members), start.training)
         return self
 
 

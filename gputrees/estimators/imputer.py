@@ -18,7 +18,6 @@ from gputrees.data.schema import column_label
 from gputrees.data.steps import with_steps
 from gputrees.data.table import Table
 from gputrees.estimators.exploring import ForestTransformer, check_inner_forest, host_matrix
-from gputrees.estimators.fitting import fitting, store
 from gputrees.estimators.parameters import FLAG, count
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -51,9 +50,9 @@ class ForestImputer(OneToOneFeatureMixin, ForestTransformer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each column from the others. `y` is ignored."""
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             cells = _cells(*self._learn_table(X, start))
-            store(self, with_steps(self._schema, X, cells), start.training)
+            self._store(with_steps(self._schema, X, cells), start.training)
             is_gap = np.isnan(cells)
             self.initial_values_ = self._typical_values(cells)
             cells = np.where(is_gap, self.initial_values_, cells)

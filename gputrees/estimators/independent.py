@@ -14,8 +14,7 @@ from gputrees.builder.forest.train import train_forest
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.checks import expect
 from gputrees.estimators.ensemble import Ensemble
-from gputrees.estimators.fitting import Start, check_fitted, progress_bar, store
-from gputrees.estimators.growth import forest_config
+from gputrees.estimators.fitting import Start
 from gputrees.explain.out_of_bag import has_earlier_rows
 
 
@@ -30,7 +29,7 @@ class Independent(Ensemble):
 
         Members that take no weights are given copies of their rows, in this ascending order.
         """
-        check_fitted(self)
+        self._check_fitted()
         arranged = np.asarray if has_fit_parameter(self.estimator_, "sample_weight") else np.sort
         samples = self._training.samples(select_backend("numpy"))
         return [arranged(rows).astype(np.int32) for rows in samples]
@@ -59,22 +58,22 @@ class Independent(Ensemble):
     ) -> Any:
         """The model of the earlier members and the new ones, which draw these rows and columns."""
         members, seed, earlier = self._new_members(start), start.training.seed, start.model
-        with progress_bar(self, len(members)) as bar:
+        with self._progress_bar(len(members)) as bar:
             if isinstance(dataset, ForeignDataset):
                 samplers = rows, columns or ColumnSampler(len(dataset.schema))
                 return train_bagging(
                     dataset, self.estimator_, samplers, seed, members, earlier, bar.update
                 )
-            config = forest_config(self.estimator_, dataset, seed, rows, columns)
+            config = self.estimator_._forest_config(dataset, seed, rows, columns)
             config = replace(config, balance_samples=balance_samples)
             return train_forest(dataset, config, members, earlier, bar.update)
 
-    def _store(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
+    def _store_members(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
         """Keep a model whose new members drew `rows`."""
         members = range(start.n_rounds, model.n_members)
         rows, digest = rows.kept(dataset.backend.persist), dataset.digest()
         is_same = has_earlier_rows(start.model, start.training, dataset, digest)
-        store(self, model, start.training.extended(members, rows, digest, is_same=is_same))
+        self._store(model, start.training.extended(members, rows, digest, is_same=is_same))
 
     def _check_loaded(self) -> None:
         super()._check_loaded()

@@ -22,7 +22,7 @@ from gputrees.builder.boosting.watching import LOSS, Watch
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.data.examples import HELD_OUT, TRAINING
 from gputrees.data.files import as_files
-from gputrees.estimators.fitting import Start, store
+from gputrees.estimators.fitting import Start
 from gputrees.prediction.responses import labelled
 
 TRAIN = "train"
@@ -187,7 +187,7 @@ class _EstimatorMetric(Metric):
 
     def score(self, measured: np.ndarray) -> float:
         estimator = self.monitor.estimator
-        store(estimator, self.booster.model(), self.monitor.start.training)
+        estimator._store(self.booster.model(), self.monitor.start.training)
         if self.offset is not None:  # a scorer calls `predict` with the table alone
             estimator = estimator._copy_with(_scored_offset=self.offset)
         return float(self.scorer(estimator, self.X, self.y, **self.named))

@@ -11,7 +11,6 @@ from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.data import labels
 from gputrees.data.examples import Examples
 from gputrees.estimators.boosted_answers import GradientBoostedRegressor
-from gputrees.estimators.fitting import fitting
 from gputrees.estimators.gradient_boosting import HistGradientBoosting
 from gputrees.estimators.monitor import Monitor
 
@@ -47,7 +46,7 @@ class OrdinalBoosting(GradientBoostedRegressor, HistGradientBoosting):
     def _fit(self, training: Rows, validation: Rows, *watching: Any) -> Self:
         """`watching` is the `eval_set`, the `metrics` and the `callbacks`."""
         (X, y, extras), (X_val, y_val, per_row), extra = training, validation, self._extra
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             any_given = next((each for each in per_row.values() if each is not None), None)
             self._check_fit(start, X_val, y_val, any_given)
             monitor, weights = Monitor(self, start, X, *watching), extras.pop("sample_weight")

@@ -7,7 +7,6 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
 from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
 from gputrees.backends import BACKEND_NAMES
@@ -145,18 +144,9 @@ def warn_of_old_criterion(criterion: Any) -> None:
         )
 
 
-def shared_parameters(estimator: Any, kind: Any, *, but: str) -> dict[str, Any]:
-    """The parameters that an estimator hands on to an inner one of this `kind`. Its seed stays."""
-    shared = kind.__dataclass_fields__.keys() & estimator.__dataclass_fields__.keys()
-    return {name: getattr(estimator, name) for name in shared - {but, "random_state"}}
-
-
-def check_estimator(estimator: Any, own_options: Options) -> None:
-    """`check_parameters` for an estimator, whose `own_options` come before the usual ones."""
-    of_classes = isinstance(estimator, ClassifierMixin)
-    criteria = (name for name in _NAMED if _NAMED[name].of_classes == of_classes)
-    options = {**OPTIONS, "criterion": (words(*criteria),), **own_options}
-    check_parameters(estimator.get_params(deep=False), options, type(estimator).__name__)
+def criteria(*, of_classes: bool) -> Option:
+    """One of the criteria for classes, or for values."""
+    return words(*(name for name in _NAMED if _NAMED[name].of_classes == of_classes))
 
 
 def check_parameters(values: Mapping[str, Any], options: Options, owner: str) -> None:

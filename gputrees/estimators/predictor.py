@@ -1,5 +1,6 @@
 """What every estimator with a model of its own can do: explain it, export it and save it."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -21,12 +22,12 @@ from gputrees.data.given import take_rows
 from gputrees.data.ordering import warn_of_shared_bins
 from gputrees.data.table import Table, exported_matrix, read_table
 from gputrees.estimators.base import Estimator
-from gputrees.estimators.fitting import Start, check_same_outputs, fitted_model, fitted_record
+from gputrees.estimators.fitting import Start, check_same_outputs
 from gputrees.estimators.parameters import check_parameters, count, words
 from gputrees.explain import interactions, outliers, proximity, shap
 from gputrees.explain.explanation import explanation
 from gputrees.exports.common import category_codes
-from gputrees.model.record import Model, Record
+from gputrees.model.record import Model, Record, with_votes
 from gputrees.prediction.leaves import combination_key
 from gputrees.prediction.predict import predict
 from gputrees.storage import state
@@ -50,6 +51,8 @@ class Predictor(Estimator):
     """An estimator whose fit stores a model."""
 
     _model: Record
+    classes_: Any
+    estimator_weights_: np.ndarray
 
     #: Where the training rows are. The Dask classes change it.
     _dataset_kind: ClassVar[type[Dataset]] = LocalDataset
@@ -65,7 +68,7 @@ class Predictor(Estimator):
         The same data, parameters and `random_state` give the same digest on every backend.
         """
         with device_of(None):
-            return fitted_model(self).fingerprint()
+            return self._fitted_model().fingerprint()
 
     @available_if(_adds_up_trees)
     def shap_values(self, X: Any) -> Any:
@@ -109,7 +112,7 @@ class Predictor(Estimator):
         """The prediction with no feature known: each tree's mean over its training sample."""
         _adds_up_trees(self)
         with device_of(None):
-            return shap.expected_value(fitted_model(self))
+            return shap.expected_value(self._fitted_model())
 
     @available_if(has_own_trees)
     def feature_interactions(self) -> np.ndarray:
@@ -120,7 +123,7 @@ class Predictor(Estimator):
         Symmetric array of shape (features, features) with a zero diagonal, in the order of
         `feature_names_in_`. It is the mean over the trees, by their say in the model.
         """
-        model = fitted_model(self)
+        model = self._fitted_model()
         return interactions.shared_paths(model.trees, model.says)
 
     @available_if(has_own_trees)
@@ -148,7 +151,7 @@ class Predictor(Estimator):
 
     def category_codes(self) -> dict[str | int, dict[Any, int]]:
         """For each categorical column, by name or else by index: each category's code."""
-        return category_codes(fitted_model(self).schema)
+        return category_codes(self._fitted_model().schema)
 
     def encode(self, X: Any) -> np.ndarray:
         """`X` as the dense NumPy matrix that the exports take.
@@ -158,7 +161,7 @@ class Predictor(Estimator):
         isolation forest gives them the code after the last. It is float32 if the training data
         was, and otherwise float64. The model's own methods take it too.
         """
-        fitted_model(self)
+        self._fitted_model()
         with device_of(X):
             return exported_matrix(self._read(X)[2])
 
@@ -181,7 +184,7 @@ class Predictor(Estimator):
         from gputrees.exports.onnx_columns import with_column_inputs
 
         check_parameters({"inputs": inputs}, {"inputs": (words("matrix", "columns"),)}, "to_onnx")
-        model = fitted_model(self)
+        model = self._fitted_model()
         exported = to_onnx(model, type(self).__name__)
         return exported if inputs == "matrix" else with_column_inputs(exported, model)
 
@@ -192,18 +195,50 @@ class Predictor(Estimator):
         """
         from gputrees.exports.treelite import to_treelite
 
-        return to_treelite(fitted_model(self))
+        return to_treelite(self._fitted_model())
 
     def to_sklearn(self) -> Any:
         """The model as a fitted scikit-learn estimator, which agrees with it on float32 input."""
         from gputrees.exports.sklearn import to_sklearn
 
         return to_sklearn(
-            fitted_model(self),
+            self._fitted_model(),
             self._sklearn_family,
             self.__dict__,
             vars(getattr(self, "estimator_", self)),
         )
+
+    def _fitted_record(self) -> Record:
+        """The fitted model, as the three things that a user may set after `fit` now have it."""
+        self._check_fitted()
+        model, changes = self._model, dict[str, Any]()
+        if hasattr(self, "voting"):
+            if self.voting not in ("soft", "hard"):
+                raise ValueError(f"voting must be 'soft' or 'hard', not {self.voting!r}.")
+            if (self.voting == "hard") != model.counts_votes:
+                changes["combination"] = "vote" if self.voting == "hard" else "mean"
+        if model.votes is not None:
+            votes = np.asarray(self.estimator_weights_, np.float64)
+            model = with_votes(model, votes[: model.n_members])
+        if model.classes:
+            by_output = self.classes_ if model.n_outputs > 1 else [self.classes_]
+            if not all(map(operator.is_, by_output, model.classes)):
+                changes["classes"] = tuple(map(np.asarray, by_output))
+        return replace(model, **changes) if changes else model
+
+    def _fitted_model(self) -> Model:
+        """`_fitted_record`, for work that reads the trees."""
+        model = self._fitted_record()
+        if not isinstance(model, Model):
+            raise ValueError(
+                "Only ensembles of gputrees' own trees can be exported, but this one's estimator "
+                f"is {self._base()!r}."
+            )
+        return model
+
+    def _earlier_model(self) -> Record | None:
+        is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
+        return self._fitted_record() if is_warm else None
 
     def _read_dataset(
         self, X: Any, y: Any, sample_weight: Any, start: Start, **more: Any
@@ -240,7 +275,7 @@ class Predictor(Estimator):
 
     def _read(self, X: Any) -> tuple[Backend, Any, Any]:
         """The backend, the fitted model, and `X` as that takes it."""
-        model, backend = fitted_record(self), self._resources().select()
+        model, backend = self._fitted_record(), self._resources().select()
         (X,) = self._opened(X)
         return backend, model, read_table(X, model.schema, backend.asarray, type(self).__name__)
 
@@ -248,7 +283,7 @@ class Predictor(Estimator):
         """`_read`, with NumPy for as long as that is quicker than loading any kernel."""
         if WARMING.is_over or not self._resources().is_automatic:
             return self._read(X)
-        model = fitted_record(self)
+        model = self._fitted_record()
         if not isinstance(model, Model) or on_device(X) or on_device(model.trees.grown.splits):
             return self._read(X)
         (X,) = self._opened(X)
@@ -262,7 +297,7 @@ class Predictor(Estimator):
         """`Reader.opened`, for a fitted model."""
         if as_files(X) is None:
             return X, *beside
-        model = fitted_record(self)
+        model = self._fitted_record()
         return self._reader(model.schema).opened(X, *beside, classes=model.classes)
 
     def _gathered(self, values: Any, rows: np.ndarray | None = None) -> Any:
@@ -273,7 +308,7 @@ class Predictor(Estimator):
         raise NotImplementedError
 
     def _importances(self) -> np.ndarray:
-        model, backend = fitted_model(self), self._resources().select()
+        model, backend = self._fitted_model(), self._resources().select()
         compute = partial(feature_importances, backend, model.trees, model.votes)
         with device_of(None):
             return model.trees.cached(("importances", combination_key(model)), compute).copy()
@@ -290,5 +325,5 @@ class Predictor(Estimator):
         return hasattr(self, "_model")
 
     def __getstate__(self) -> dict[str, Any]:
-        current = {"_model": fitted_record(self)} if self.__sklearn_is_fitted__() else {}
+        current = {"_model": self._fitted_record()} if self.__sklearn_is_fitted__() else {}
         return state.pack(super().__getstate__() | current)

@@ -16,7 +16,7 @@ from gputrees.builder.dataset import Dataset
 from gputrees.checks import check_finite, expect
 from gputrees.data.examples import Examples
 from gputrees.data.lifetimes import Lifetimes
-from gputrees.estimators.fitting import Start, fitted_model
+from gputrees.estimators.fitting import Start
 from gputrees.estimators.ordinal import OrdinalBoosting
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, real, words
 from gputrees.glossary import documented
@@ -160,7 +160,7 @@ class HistGradientBoostingSurvival(OrdinalBoosting):
         self.event_times_, self.log_baseline_hazard_ = np.zeros(0), np.zeros(0)
         self.location_: Any = None
         self.scale_: Any = None
-        objective, model = self._objective(dataset), fitted_model(self)
+        objective, model = self._objective(dataset), self._fitted_model()
         if isinstance(objective, survival.LogNormal):
             self.location_, self.scale_ = objective.for_rows(dataset).residuals(dataset, model)
         else:

@@ -1,6 +1,8 @@
 """Single decision trees."""
 
+import math
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -8,14 +10,20 @@ from scipy import sparse
 from sklearn.base import MultiOutputMixin, clone
 from sklearn.utils import Bunch, metadata_routing
 
+from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
+from gputrees.backends.protocol import TreeParams
+from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES
 from gputrees.builder.dataset import Dataset
-from gputrees.builder.forest.pruning import weakest_links
+from gputrees.builder.forest.pruning import ROUNDING_SLACK, Pruning, weakest_links
 from gputrees.builder.forest.train import train_forest
-from gputrees.builder.sampling import RowSampler
+from gputrees.builder.forest.trainer import ForestConfig
+from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
 from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
-from gputrees.estimators.fitting import fitted_model, fitting, store
-from gputrees.estimators.growth import class_factors, combined_weights, forest_config
+from gputrees.data.table import MAX_ROWS
+from gputrees.data.targets import DrawLimits, Targets
+from gputrees.estimators.constraints import monotonic_directions
+from gputrees.estimators.growth import class_factors, combined_weights, fixed_targets
 from gputrees.estimators.parameters import warn_of_old_criterion
 from gputrees.estimators.predictor import Predictor
 from gputrees.estimators.supervised import Classifier, Regressor
@@ -23,6 +31,7 @@ from gputrees.explain import paths
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model.nodes import Nodes
+from gputrees.model.task import Task
 from gputrees.model.tree import Tree
 
 _NOT_METADATA = {"check_input": metadata_routing.UNUSED}
@@ -65,11 +74,11 @@ class DecisionTree(TreeParameters, Predictor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on a table `X` and a target `y`, which may have several columns."""
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             dataset = self._read_ordered(X, y, sample_weight, start)
-            config = forest_config(self, dataset, start.training.seed, self._sampler(dataset))
+            config = self._forest_config(dataset, start.training.seed, self._sampler(dataset))
             config = replace(config, row_factors=None)  # the class weights are among the rows' own
-            store(self, train_forest(dataset, config), start.training)
+            self._store(train_forest(dataset, config), start.training)
             self.max_features_ = config.params.max_features
         return self
 
@@ -93,21 +102,21 @@ class DecisionTree(TreeParameters, Predictor):
     @property
     def tree_(self) -> Tree:
         """The tree as scikit-learn's per-node arrays."""
-        trees = fitted_model(self).trees
+        trees = self._fitted_model().trees
         return trees.cached("tree", lambda: Tree(Nodes(trees.forest, trees.task)))
 
     def get_depth(self) -> int:
         """The greatest number of splits between the root and a leaf."""
-        trees = fitted_model(self).trees
+        trees = self._fitted_model().trees
         return len(Nodes(trees.forest, trees.task).levels)
 
     def get_n_leaves(self) -> int:
         """The number of leaves."""
-        return int(fitted_model(self).trees.grown.leaf_offsets[-1])
+        return int(self._fitted_model().trees.grown.leaf_offsets[-1])
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which pruning removes a subtree, and the `impurities` it leaves."""
-        whole = fitted_model(clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)).trees
+        whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)._fitted_model().trees
         alphas, impurities = weakest_links(Nodes(whole.forest, whole.task))
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
@@ -115,9 +124,54 @@ class DecisionTree(TreeParameters, Predictor):
         factors = class_factors(getattr(self, "class_weight", None), dataset.target)
         return RowSampler(fixed_weights(combined_weights(dataset.target, factors), dataset.n_rows))
 
+    def _forest_config(
+        self,
+        dataset: Dataset,
+        seed: int,
+        rows: RowSampler,
+        columns: ColumnSampler | None = None,
+        limits: DrawLimits | None = None,
+    ) -> ForestConfig:
+        """Trees with these parameters. `limits` is for samples that `rows` does not draw."""
+        columns = columns or ColumnSampler(len(dataset.schema))
+        criterion = SYNONYMS.get(self.criterion, self.criterion)
+        targets = fixed_targets(dataset.target, criterion, rows, limits)
+        monotonic = monotonic_directions(self.monotonic_cst, dataset)
+        task = Task(targets.n_classes, targets.n_outputs, criterion, monotonic)
+        params = self._tree_params(task, targets, rows.n_rows, columns.size)
+        pruning = Pruning(getattr(self, "chi2_alpha", None), self.ccp_alpha)
+        factors = class_factors(getattr(self, "class_weight", None), dataset.target)
+        return ForestConfig(
+            seed, task, targets, params, pruning, rows, columns, int(self.max_bins), factors
+        )
+
+    def _tree_params(self, task: Task, targets: Targets, n_rows: int, n_columns: int) -> TreeParams:
+        """Where and how far trees with these parameters may split."""
+        criterion = CRITERIA[task.criterion]
+        min_leaf_rows = _row_count(self.min_samples_leaf, n_rows)
+        min_split_rows = max(_row_count(self.min_samples_split, n_rows), 2 * min_leaf_rows)
+        min_gain = float(self.min_impurity_decrease) * targets.n_outputs / targets.unit
+        min_gain *= criterion.impurity_unit / targets.unit ** (criterion.degree - 1)
+        return TreeParams(
+            criterion=criterion,
+            max_features=feature_count(self.max_features, n_columns),
+            max_depth=int(min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH)),
+            min_split_rows=min(min_split_rows, n_rows + 1, MAX_ROWS),
+            min_leaf_rows=min(min_leaf_rows, n_rows),
+            min_leaf_weight=float(self.min_weight_fraction_leaf),
+            min_gain=float(min_gain * (1 - ROUNDING_SLACK)),
+            random_cuts=self.splitter == "random",
+            monotonic=task.monotonic,
+            max_leaves=int(min(self.max_leaf_nodes or UNLIMITED_LEAVES, UNLIMITED_LEAVES)),
+        )
+
     def _check_loaded(self) -> None:
         super()._check_loaded()
         expect(self._model.n_members == 1, "a single tree holds several")
+
+
+def _row_count(wanted: Any, n_rows: int) -> int:
+    return int(wanted) if isinstance(wanted, Integral) else math.ceil(wanted * n_rows)
 
 
 @documented

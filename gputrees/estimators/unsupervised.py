@@ -21,9 +21,8 @@ from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import Target, read_weights
 from gputrees.data.table import Table
-from gputrees.estimators.ensemble import tree_like
 from gputrees.estimators.exploring import check_input_features
-from gputrees.estimators.fitting import Start, fitted_model, fitted_record, fitting
+from gputrees.estimators.fitting import Start
 from gputrees.estimators.forest import TreeEnsemble
 from gputrees.estimators.growth import column_sampler
 from gputrees.estimators.independent import Independent
@@ -82,7 +81,7 @@ class IsolationForest(OutlierMixin, Independent):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow each tree on a small sample of `X`. `y` is ignored."""
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             dataset = _with_noise(self, X, sample_weight, start)
             backend, target = dataset.backend, dataset.target
             table = dataset.table if start.model else _keeping_new_categories(dataset.table)
@@ -93,7 +92,7 @@ class IsolationForest(OutlierMixin, Independent):
             grown = self._train(cut, start, rows, column_sampler(self.max_features, dataset))
             members = range(start.n_rounds, grown.n_members)
             model = as_isolation_forest(grown, members, census, self.max_samples_)
-            self._store(model, dataset, start, rows)
+            self._store_members(model, dataset, start, rows)
             self.offset_ = _USUAL_OFFSET
             if self.contamination != "auto":
                 scores = to_host(_normality(backend, model, table))
@@ -115,7 +114,7 @@ class IsolationForest(OutlierMixin, Independent):
     @property
     def estimators_features_(self) -> list[np.ndarray]:
         """The ascending columns that each member takes."""
-        model = fitted_record(self)
+        model = self._fitted_record()
         return model.member_features or [np.arange(len(model.schema), dtype=np.int32)] * len(self)
 
     def _row_sampler(self, target: Target) -> RowSampler:
@@ -136,7 +135,7 @@ class IsolationForest(OutlierMixin, Independent):
         return RowSampler(weights, self.max_samples_, self.bootstrap)
 
     def _template(self) -> DecisionTree:
-        return tree_like(self, ExtraTreeRegressor, max_features=1, max_bins=_ISOLATION_BINS)
+        return self._tree_like(ExtraTreeRegressor, max_features=1, max_bins=_ISOLATION_BINS)
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -202,11 +201,11 @@ class RandomTreesEmbedding(TransformerMixin, TreeEnsemble):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees on all of `X`. `y` is ignored."""
-        with fitting(self, X) as start:
+        with self._fitting(X) as start:
             self._choose_estimator()
             dataset = _with_noise(self, X, sample_weight, start)
             rows = RowSampler(fixed_weights(dataset.target.sample_weight, dataset.n_rows))
-            self._store(self._train(dataset, start, rows), dataset, start, rows)
+            self._store_members(self._train(dataset, start, rows), dataset, start, rows)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -220,11 +219,11 @@ class RandomTreesEmbedding(TransformerMixin, TreeEnsemble):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """A name for each leaf, with the numbers of its tree and of its node."""
-        model = fitted_model(self)
+        model = self._fitted_model()
         check_input_features(self, input_features)
         tree = np.repeat(np.arange(len(self)), np.diff(model.trees.grown.leaf_offsets))
         leaves = zip(tree, model.trees.leaf_node_numbers(), strict=True)
         return np.array([f"randomtreesembedding_{tree}_{node}" for tree, node in leaves], object)
 
     def _template(self) -> DecisionTree:
-        return tree_like(self, ExtraTreeRegressor, max_features=1)
+        return self._tree_like(ExtraTreeRegressor, max_features=1)
