@@ -30,7 +30,7 @@ def starting_sums(xp: ModuleType, examples: Examples, n_scores: int) -> Array:
 
 def write_gradients(examples: Examples, params: BoosterParams, sums: Array, out: Array) -> None:
     """Fill a `Session.gradients` from the rows' (groups, rows) sums."""
-    gradients, hessians = params.objective.gradients_of(examples, _scores(params, sums))
+    gradients, hessians = params.objective.gradients(examples.y, _scores(params, sums))
     out[0], out[1] = gradients.T, hessians.T
 
 

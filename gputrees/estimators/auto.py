@@ -23,14 +23,15 @@ from gputrees.data.labels import Target
 from gputrees.data.reading import Reader
 from gputrees.data.schema import Schema
 from gputrees.estimators.constraints import monotonic_directions
-from gputrees.estimators.growth import class_weights
+from gputrees.estimators.growth import weigh_classes
+from gputrees.estimators.losses import classifier_objective
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, count, key_of, words
 from gputrees.estimators.predictor import Predictor
 from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.explain.report import Report
 from gputrees.glossary import documented
 from gputrees.loading import loadable
-from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Softmax
+from gputrees.objectives import REGRESSION_OBJECTIVES, Objective
 from gputrees.prediction.scorers import score_by_name
 
 _SPLITS = Option(
@@ -39,6 +40,7 @@ _SPLITS = Option(
 )
 _LOSSES = ("squared_error", "absolute_error", "huber", "poisson", "gamma", "tweedie")
 _OPTIONS = {
+    "class_weight": BOOSTER_OPTIONS["class_weight"],
     "effort": (key_of(EFFORTS),),
     "cv": (count(2), _SPLITS, NONE),
     "scoring": BOOSTER_OPTIONS["scoring"],
@@ -73,7 +75,7 @@ class AutoTrees(Predictor):
             X, y, sample_weight, groups = self._reader().opened(X, y, sample_weight, groups)
             dataset = _with_host_target(self._read_dataset(X, y, sample_weight, start))
             target, objective = dataset.target, self._objective(dataset)
-            self._weigh_classes(dataset)
+            weigh_classes(dataset, getattr(self, "class_weight", None))
             check_targets(dataset, objective)
             monotonic = monotonic_directions(self.monotonic_cst, dataset)
             plan = plan_for(self.effort, dataset.n_rows)
@@ -116,9 +118,6 @@ class AutoTrees(Predictor):
 
     def _objective(self, dataset: Dataset) -> Objective:
         raise NotImplementedError
-
-    def _weigh_classes(self, dataset: Dataset) -> None:
-        """A classifier multiplies the rows' weights by its `class_weight`."""
 
     def _reader(self, schema: Schema | None = None) -> Reader:
         return replace(super()._reader(schema), warns_of_column_vector=True)
@@ -182,23 +181,14 @@ class AutoTreesClassifier(Classifier, AutoTrees):
 
     class_weight: Any = None
 
-    _options = {  # noqa: RUF012
-        **_OPTIONS,
-        "loss": (words("log_loss"),),
-        "class_weight": (Option("a dict", lambda x: isinstance(x, dict)), words("balanced"), NONE),
-    }
+    _options = {**_OPTIONS, "loss": (words("log_loss"),)}  # noqa: RUF012
 
     def decision_function(self, X: Any) -> Any:
         """Each class's score or, for two classes, how far the second leads."""
         return self._predict(X, "decision_function")
 
     def _objective(self, dataset: Dataset) -> Objective:
-        return Logistic() if dataset.n_classes == 2 else Softmax(dataset.n_classes)
-
-    def _weigh_classes(self, dataset: Dataset) -> None:
-        if self.class_weight is not None:
-            sizes = dataset.class_sizes()
-            dataset.weigh_classes(class_weights(self.class_weight, dataset.classes[0], sizes))
+        return classifier_objective(self.loss, dataset)
 
 
 @documented
@@ -226,6 +216,5 @@ def _with_host_target(dataset: Dataset) -> LocalDataset:
 def _group_numbers(groups: np.ndarray, n_rows: int) -> np.ndarray:
     if groups.shape != (n_rows,):
         raise ValueError(f"groups needs a label for each of {n_rows} rows, not {groups.shape}.")
-    return np.unique(groups.astype(str) if groups.dtype == object else groups, return_inverse=True)[
-        1
-    ]
+    labels = groups.astype(str) if groups.dtype == object else groups
+    return np.unique(labels, return_inverse=True)[1]

@@ -1,8 +1,10 @@
 """Gradient boosting on histograms."""
 
 import os
+import warnings
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -10,8 +12,22 @@ from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Bunch, Tags
 
 from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES, BoosterParams
+from gputrees.builder.boosting.booster import Booster
+from gputrees.builder.boosting.callbacks import (
+    Callback,
+    EarlyStopping,
+    History,
+    ProgressBar,
+    StoppingRule,
+    UserCallbacks,
+)
+from gputrees.builder.boosting.cross_validation import CrossValidation
+from gputrees.builder.boosting.train import train
+from gputrees.builder.boosting.watching import LOSS, TRAIN
 from gputrees.builder.dataset import VALIDATION, Dataset
+from gputrees.builder.training import Training
 from gputrees.checks import check_finite, expect
+from gputrees.data.examples import HELD_OUT
 from gputrees.data.reading import Reader
 from gputrees.data.schema import Schema
 from gputrees.estimators.base import Estimator
@@ -20,10 +36,9 @@ from gputrees.estimators.boosted_answers import (
     GradientBoostedClassifier,
     GradientBoostedRegressor,
 )
-from gputrees.estimators.boosting_fit import fit_rounds
 from gputrees.estimators.constraints import interaction_sets, monotonic_directions, paired_columns
 from gputrees.estimators.fitting import Start
-from gputrees.estimators.growth import class_weights
+from gputrees.estimators.growth import weigh_classes
 from gputrees.estimators.losses import (
     CLASSIFIER_OPTIONS,
     LEFT_OUT,
@@ -33,8 +48,17 @@ from gputrees.estimators.losses import (
     is_custom,
     regressor_objective,
 )
-from gputrees.estimators.monitor import Monitor
-from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, words
+from gputrees.estimators.monitor import (
+    Monitor,
+    Rows,
+    ScorerFunction,
+    checked_callbacks,
+    history_by_set,
+    named_metrics,
+    named_sets,
+    read_set,
+)
+from gputrees.estimators.parameters import BOOSTER_OPTIONS
 from gputrees.estimators.tree import DecisionTree, DecisionTreeRegressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -81,9 +105,6 @@ class HistGradientBoosting(GradientBoosted):
     backend: str | None = "auto"
     memory_limit: float | None = None
 
-    #: What the dict of a set in `eval_set` may hold beside `sample_weight`.
-    _set_extras: ClassVar[tuple[str, ...]] = ("offset",)
-
     def fit(
         self,
         X: Any,
@@ -118,25 +139,9 @@ class HistGradientBoosting(GradientBoosted):
             Each is called with a `gputrees.Round` after every round. It may set that round's
             `learning_rate` for the following ones, or return True to end the fit.
         """
-        with self._fitting(X) as start:
-            self._check_fit(
-                start, X_val, y_val, sample_weight_val if offset_val is None else offset_val
-            )
-            monitor = Monitor(self, start, X, eval_set, metrics, callbacks)
-            dataset = self._read_dataset(
-                X, y, sample_weight, start, for_booster=True, extras={"offset": offset}
-            )
-            if X_val is not None:
-                monitor.read_set(
-                    dataset,
-                    VALIDATION,
-                    X_val,
-                    y_val,
-                    sample_weight=sample_weight_val,
-                    offset=offset_val,
-                )
-            self._boost(dataset, start, monitor)
-        return self
+        rows = Rows(X, y, sample_weight, {"offset": offset})
+        validation = Rows(X_val, y_val, sample_weight_val, {"offset": offset_val})
+        return self._fit(rows, validation, eval_set, metrics, callbacks)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to exactly `path`, for `gputrees.load`. The file has no pickle.
@@ -176,13 +181,27 @@ class HistGradientBoosting(GradientBoosted):
         self._fitted_record()
         return self._tree_like(DecisionTreeRegressor, monotonic_cst=None)
 
-    def _objective(self, dataset: Dataset) -> Objective:
-        raise NotImplementedError
+    def _fit(
+        self, rows: Rows, validation: Rows, eval_set: Any, metrics: Any, functions: Any
+    ) -> Self:
+        """Turn the parameters and arguments into those of `train`, and keep what it returns."""
+        with self._fitting(rows.X) as start:
+            self._check_fit(start, validation)
+            sets = {TRAIN: rows} if validation.X is None else {TRAIN: rows, VALIDATION: validation}
+            sets |= named_sets(eval_set, rows.extras)
+            monitor = self._monitor(start, sets, metrics, functions)
 
-    def _weigh_classes(self, dataset: Dataset) -> None:
-        """A classifier multiplies the rows' weights by its `class_weight`."""
+            dataset = self._read_sets(sets, start)
+            objective = self._objective(dataset)
+            params = self._params(dataset, objective, start)
+            callbacks = self._callbacks(monitor, dataset, params, start)
+            booster = train(dataset, objective, params, callbacks, start.model)
 
-    def _check_fit(self, start: Start, X_val: Any, y_val: Any, sample_weight_val: Any) -> None:
+            training = replace(start.training, digest=_held_out_digest(booster, start))
+            self._store_rounds(booster, training, monitor.rule.name)
+        return self
+
+    def _check_fit(self, start: Start, validation: Rows) -> None:
         """Refuse parameters and arguments that do not agree."""
         if self.max_iter < start.n_rounds:
             raise ValueError(
@@ -194,7 +213,8 @@ class HistGradientBoosting(GradientBoosted):
                 "early_stopping=True has nothing to watch, since this loss gives only gradients. "
                 "Pass a scoring, or a gputrees.Objective that has a loss method."
             )
-        if X_val is None and y_val is None and sample_weight_val is None:
+        X_val, y_val, weights, extras = validation
+        if all(each is None for each in (X_val, y_val, weights, *extras.values())):
             return
         if X_val is None or y_val is None:
             absent = "X_val" if X_val is None else "y_val"
@@ -207,18 +227,60 @@ class HistGradientBoosting(GradientBoosted):
                 "or 'auto', or leave them out."
             )
 
-    def _boost(self, dataset: Dataset, start: Start, monitor: Monitor) -> None:
-        """The rest of a fit, once its own rows and those of `X_val` are read."""
-        for name, given in monitor.sets.items():
-            self._read_set(monitor, dataset, name, **given)
-        self._weigh_classes(dataset)
-        objective, params = self._objective(dataset), self._params(dataset, start)
-        params = params._replace(shared_trees=self._shares_trees(objective, params, start))
-        fit_rounds(self, dataset, objective, params, monitor)
+    def _monitor(
+        self, start: Start, sets: dict[str, Rows], metrics: Any, functions: Any
+    ) -> Monitor:
+        of_function = partial(ScorerFunction, self, start.training, sets)
+        named = partial(named_metrics, full_name=self._metric_name, of_function=of_function)
+        scoring = {"score": self.scoring} if callable(self.scoring) else [self.scoring]
+        ((name, metric),) = named(scoring).items()
+        return Monitor(
+            rule=StoppingRule(name, metric, int(self.n_iter_no_change), float(self.tol)),
+            metrics=named([] if metrics is None else metrics),
+            for_bar=named([LOSS] if self.verbose else []),
+            functions=checked_callbacks(functions),
+        )
 
-    def _read_set(self, monitor: Monitor, dataset: Dataset, name: str, **given: Any) -> None:
-        """Read one set of `eval_set`, from its `X`, its `y` and the items of its dict."""
-        monitor.read_set(dataset, name, **given)
+    def _read_sets(self, sets: dict[str, Rows], start: Start) -> Dataset:
+        """The training rows, which watch the other sets."""
+        others = {name: self._with_plain_y(rows, name) for name, rows in sets.items()}
+        X, y, weights, extras = others.pop(TRAIN)
+        dataset = self._read_dataset(X, y, weights, start, for_booster=True, extras=extras)
+        for name, rows in others.items():
+            read_set(dataset, name, rows, self._reader(dataset.schema))
+        weigh_classes(dataset, getattr(self, "class_weight", None))
+        return dataset
+
+    def _with_plain_y(self, rows: Rows, name: str) -> Rows:
+        """The set of this name. Where `y` can also hold an extra, the two are parted."""
+        return rows
+
+    def _objective(self, dataset: Dataset) -> Objective:
+        raise NotImplementedError
+
+    def _callbacks(
+        self, monitor: Monitor, dataset: Dataset, params: BoosterParams, start: Start
+    ) -> list[Callback]:
+        """It also sets `do_early_stopping_`. With too few rows to stop on, folds choose."""
+        stops, rule = self._stops_early(dataset), monitor.rule
+        may_choose = self.early_stopping == "auto" and not self.warm_start and self._can_stop()
+        folds = CrossValidation(dataset, params, rule) if may_choose and not stops else None
+        self.do_early_stopping_ = stops or (folds is not None and folds.can_score(params))
+
+        earlier = {
+            (TRAIN, rule.name): getattr(self, "train_score_", ()),
+            (VALIDATION, rule.name): getattr(self, "validation_score_", ()),
+        }
+        history = History(monitor.watches(dataset, params, stops=self.do_early_stopping_), earlier)
+        callbacks: list[Callback] = [history]
+        if self.do_early_stopping_:
+            callbacks.append(folds or EarlyStopping(history, rule))
+        if monitor.functions:
+            callbacks.append(UserCallbacks(monitor.functions))
+        if self.verbose:
+            bar = start.at_end.enter_context(self._progress_bar(None, unit="round"))
+            callbacks.append(ProgressBar(bar))
+        return callbacks
 
     def _stops_early(self, dataset: Dataset) -> bool:
         if self.early_stopping != "auto":
@@ -229,24 +291,25 @@ class HistGradientBoosting(GradientBoosted):
     def _can_stop(self) -> bool:
         return self.scoring != "loss" or can_be_watched(self.loss)
 
-    def _shares_trees(self, objective: Objective, params: BoosterParams, start: Start) -> bool:
+    def _shares_trees(self, objective: Objective, monotonic: np.ndarray, start: Start) -> bool:
         """Whether a round is one tree for all the outputs."""
         asked = getattr(self, "shared_trees", False)
         if asked == "auto" and start.model is not None:
             return bool(start.model.shared_trees)
         if asked == "auto":
-            return objective.n_outputs > _AUTO_SHARING_OUTPUTS and not params.monotonic.any()
+            return objective.n_outputs > _AUTO_SHARING_OUTPUTS and not monotonic.any()
         shares = bool(asked) and objective.n_outputs > 1
-        if shares and params.monotonic.any():
+        if shares and monotonic.any():
             raise ValueError("Shared trees cannot keep to monotonic_cst. Set shared_trees=False.")
         if start.model is not None and start.model.shared_trees != shares:
             raise ValueError("With warm_start, shared_trees must stay as it was in the first fit.")
         return shares
 
-    def _params(self, dataset: Dataset, start: Start) -> BoosterParams:
+    def _params(self, dataset: Dataset, objective: Objective, start: Start) -> BoosterParams:
         max_depth = int(min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH))
         max_leaves = int(self.max_leaf_nodes or UNLIMITED_LEAVES)
         holds_out = self._stops_early(dataset) and dataset.validation is None
+        monotonic = monotonic_directions(self.monotonic_cst, dataset)
         return BoosterParams(
             seed=start.training.seed,
             n_rounds=int(self.max_iter),
@@ -264,13 +327,11 @@ class HistGradientBoosting(GradientBoosted):
             l2=float(self.l2_regularization),
             tree_feature_share=float(self.max_features_per_tree),
             feature_share=float(self.max_features),
-            monotonic=monotonic_directions(self.monotonic_cst, dataset),
+            monotonic=monotonic,
             interactions=interaction_sets(self.interaction_cst, dataset.schema),
             paired_columns=paired_columns(self.interaction_cst, dataset.schema),
+            shared_trees=self._shares_trees(objective, monotonic, start),
         )
-
-    def _stopping_rule(self) -> tuple[int, float]:
-        return int(self.n_iter_no_change), float(self.tol)
 
     def _metric_name(self, name: str | None) -> str:
         """The metric that a name in `scoring` or `metrics` stands for. None is that of `score`."""
@@ -278,10 +339,38 @@ class HistGradientBoosting(GradientBoosted):
             return "accuracy" if is_classifier(self) else "r2"
         return name
 
+    def _store_rounds(self, booster: Booster, training: Training, scoring: str) -> None:
+        """Keep the model, its gains, and its scores. `scoring` names that of early stopping."""
+        self._store(booster.model(), training)
+        self.feature_gains_ = getattr(self, "feature_gains_", 0.0) + booster.gains()
+        self.history_ = history_by_set(booster, getattr(self, "history_", {}))
+        curves = booster.history if self.do_early_stopping_ else {}
+        self.train_score_, self.validation_score_ = (
+            np.array(curves.get((rows, scoring), [])[: booster.n_rounds + 1], np.float64)
+            for rows in (TRAIN, VALIDATION)
+        )
+
     def _check_loaded(self) -> None:
         super()._check_loaded()
         expect(self._model.combination == "sum", "combination does not suit the estimator")
         check_finite(self.feature_gains_, "feature_gains_", (self.n_features_in_,), least=0.0)
+
+
+def _held_out_digest(booster: Booster, start: Start) -> str | None:
+    """A mark of the rows that every round has held out, if any. It warns if they change."""
+    if not booster.weights[HELD_OUT]:
+        return None
+    digest = f"{booster.dataset.digest()} {booster.dataset.n_rows} {booster.params.held_out}"
+    if start.model is None or start.training.digest == digest:
+        return digest
+    warnings.warn(
+        "The earlier rounds did not hold out these rows. If they were trained on some of them, "
+        "validation_score_ is too good, and early stopping is misled. Pass new rows as X_val "
+        "and y_val, or fit again without warm_start.",
+        UserWarning,
+        stacklevel=4,
+    )
+    return None
 
 
 @documented
@@ -293,25 +382,13 @@ class HistGradientBoostingClassifier(GradientBoostedClassifier, HistGradientBoos
     class_weight: Any = None
     shared_trees: str | bool = "auto"
 
-    _options = {  # noqa: RUF012
-        **BOOSTER_OPTIONS,
-        **CLASSIFIER_OPTIONS,
-        "class_weight": (Option("a dict", lambda x: isinstance(x, dict)), words("balanced"), NONE),
-    }
+    _options = {**BOOSTER_OPTIONS, **CLASSIFIER_OPTIONS}  # noqa: RUF012
 
     def _objective(self, dataset: Dataset) -> Objective:
         return classifier_objective(self.loss, dataset)
 
     def _reader(self, schema: Schema | None = None) -> Reader:
         return replace(super()._reader(schema), takes_many_outputs=True, takes_labels=True)
-
-    def _weigh_classes(self, dataset: Dataset) -> None:
-        if self.class_weight is not None and dataset.n_outputs > 1:
-            raise ValueError("class_weight needs a y of one column. Weigh rows by sample_weight.")
-        if self.class_weight is not None:
-            factors = class_weights(self.class_weight, dataset.classes[0], dataset.class_sizes())
-            for rows in (dataset, *dataset.watched.values()):
-                rows.weigh_classes(factors)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -337,8 +414,8 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
     def _objective(self, dataset: Dataset) -> Objective:
         return regressor_objective(vars(self), dataset)
 
-    def _check_fit(self, start: Start, *validation: Any) -> None:
-        super()._check_fit(start, *validation)
+    def _check_fit(self, start: Start, validation: Rows) -> None:
+        super()._check_fit(start, validation)
         if start.model is not None and self._has_quantiles(start.model):
             start.model = replace(start.model, link="sorted")
 

@@ -67,19 +67,19 @@ def class_factors(
     factors: Array = 1.0
     for weights, classes, codes in zip(per_output, target.classes, target.encoded.T, strict=True):
         totals = _class_totals(codes, balanced_by) if weights == "balanced" else None
-        factors = factors * beside(class_weights(weights, classes, totals), codes)[codes]
+        factors = factors * beside(_class_weights(weights, classes, totals), codes)[codes]
     return factors
 
 
-def class_weights(weights: Any, classes: np.ndarray, totals: np.ndarray | None) -> np.ndarray:
-    """Each class's weight, from a dict by label or, for "balanced", from the classes' `totals`."""
-    if weights == "balanced" and totals is not None:
-        of_class = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
-    else:
-        of_class = _named_weights(weights or {}, classes)
-    if not (np.isfinite(of_class).all() and of_class.min() >= 0):
-        raise ValueError("class_weight must hold finite, non-negative numbers.")
-    return of_class
+def weigh_classes(dataset: Dataset, class_weight: Any) -> None:
+    """Multiply the weights of a booster's rows, and of those it watches, by their classes'."""
+    if class_weight is None:
+        return
+    if dataset.n_outputs > 1:
+        raise ValueError("class_weight needs a y of one column. Weigh rows by sample_weight.")
+    factors = _class_weights(class_weight, dataset.classes[0], dataset.class_sizes())
+    for rows in (dataset, *dataset.watched.values()):
+        rows.weigh_classes(factors)
 
 
 def combined_weights(target: Target, factors: Array | None) -> Array | None:
@@ -90,6 +90,17 @@ def combined_weights(target: Target, factors: Array | None) -> Array | None:
     if not weights.any():
         raise ValueError("class_weight and sample_weight leave no row with a non-zero weight.")
     return weights
+
+
+def _class_weights(weights: Any, classes: np.ndarray, totals: np.ndarray | None) -> np.ndarray:
+    """Each class's weight, from a dict by label or, for "balanced", from the classes' `totals`."""
+    if weights == "balanced" and totals is not None:
+        of_class = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
+    else:
+        of_class = _named_weights(weights or {}, classes)
+    if not (np.isfinite(of_class).all() and of_class.min() >= 0):
+        raise ValueError("class_weight must hold finite, non-negative numbers.")
+    return of_class
 
 
 def _class_totals(codes: Array, weights: Array | None) -> np.ndarray:

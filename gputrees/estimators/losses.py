@@ -10,18 +10,13 @@ import numpy as np
 
 from gputrees.builder.dataset import Dataset
 from gputrees.estimators.parameters import NONE, Option, Options, key_of, real, words
-from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Quantile, Softmax
+from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Softmax
 from gputrees.objectives.custom import Custom
 from gputrees.objectives.outputs import EachOutput
+from gputrees.objectives.regression import regression_objective
 
 #: What a file has in place of a user's own loss.
 LEFT_OUT = "custom"
-#: Each parameter that only one loss uses, its default, and that loss.
-_OF_ONE_LOSS: tuple[tuple[str, Any, str], ...] = (
-    ("quantile", None, "quantile"),
-    ("delta", None, "huber"),
-    ("power", 1.5, "tweedie"),
-)
 
 
 def is_custom(loss: Any) -> bool:
@@ -69,20 +64,11 @@ def regressor_objective(parameters: Mapping[str, Any], dataset: Dataset) -> Obje
             )
         return Custom(loss, link, dataset.n_outputs)
 
-    if loss == "quantile" and parameters["quantile"] is None:
-        raise ValueError("loss='quantile' needs a quantile between 0 and 1, but quantile is None.")
     names = inspect.signature(REGRESSION_OBJECTIVES[loss]).parameters.keys() & parameters.keys()
+    objective = regression_objective(loss, **{name: parameters[name] for name in names})
     _warn_of_unused(parameters, names)
-    given = {
-        name: np.asarray(parameters[name], float) for name in names if parameters[name] is not None
-    }
-    if "quantile" in given and given["quantile"].size > 1:
-        if dataset.n_outputs > 1:
-            raise ValueError("Several quantiles need a y of one column. Fit a model for each.")
-        return EachOutput(tuple(map(Quantile, given["quantile"].tolist())), "sorted")
-    if loss == "tweedie" and given["power"].item() in (1, 2):  # its formulas divide by zero there
-        loss, given = "poisson" if given["power"] == 1 else "gamma", {}
-    objective = REGRESSION_OBJECTIVES[loss](**{name: given[name].item() for name in given})
+    if objective.n_outputs > 1 and dataset.n_outputs > 1:
+        raise ValueError("Several quantiles need a y of one column. Fit a model for each.")
     return objective if dataset.n_outputs == 1 else EachOutput((objective,) * dataset.n_outputs)
 
 
@@ -101,8 +87,15 @@ def _is_given(loss: Any) -> bool:
 
 
 def _warn_of_unused(parameters: Mapping[str, Any], used: Iterable[str]) -> None:
-    for name, default, loss in _OF_ONE_LOSS:
-        if name not in used and not np.array_equal(parameters[name], default):
+    """Warn of each parameter that is set, although only another loss takes it."""
+    arguments: dict[str, tuple[str, Any]] = {
+        name: (loss, None if argument.default is argument.empty else argument.default)
+        for loss, kind in REGRESSION_OBJECTIVES.items()
+        for name, argument in inspect.signature(kind).parameters.items()
+        if name in parameters and name not in used
+    }
+    for name, (loss, default) in arguments.items():
+        if not np.array_equal(parameters[name], default):
             warnings.warn(
                 f"{name}={parameters[name]} has no effect with loss={parameters['loss']!r}. Pass "
                 f"loss={loss!r} to use it.",

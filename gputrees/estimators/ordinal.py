@@ -1,21 +1,19 @@
 """What the ranker and the survival model share: their scores are judged by their order."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gputrees.arrays import Array, as_float64, in_kind, to_host
 from gputrees.backends import device_of
-from gputrees.builder.dataset import VALIDATION, Dataset
+from gputrees.builder.boosting.watching import TRAIN
+from gputrees.builder.dataset import VALIDATION
 from gputrees.data import labels
 from gputrees.data.examples import Examples
 from gputrees.estimators.boosted_answers import GradientBoostedRegressor
 from gputrees.estimators.gradient_boosting import HistGradientBoosting
-from gputrees.estimators.monitor import Monitor
-
-#: `X`, `y` and the other arguments that have a value for each row, by name.
-Rows = tuple[Any, Any, dict[str, Any]]
+from gputrees.estimators.monitor import Rows
 
 
 class OrdinalBoosting(GradientBoostedRegressor, HistGradientBoosting):
@@ -40,29 +38,12 @@ class OrdinalBoosting(GradientBoostedRegressor, HistGradientBoosting):
         """`score`, on the host."""
         raise NotImplementedError
 
-    def _finish(self, dataset: Dataset) -> None:
-        """Learn more from the training rows, once the model is stored."""
-
-    def _fit(self, training: Rows, validation: Rows, *watching: Any) -> Self:
-        """`watching` is the `eval_set`, the `metrics` and the `callbacks`."""
-        (X, y, extras), (X_val, y_val, per_row), extra = training, validation, self._extra
-        with self._fitting(X) as start:
-            any_given = next((each for each in per_row.values() if each is not None), None)
-            self._check_fit(start, X_val, y_val, any_given)
-            monitor, weights = Monitor(self, start, X, *watching), extras.pop("sample_weight")
-            y, extras[extra] = self._split_target(y, extras[extra], extra)
-            dataset = self._read_dataset(X, y, weights, start, for_booster=True, extras=extras)
-            if X_val is not None:
-                self._read_set(monitor, dataset, VALIDATION, X=X_val, y=y_val, **per_row)
-            self._boost(dataset, start, monitor)
-            self._finish(dataset)
-        return self
-
-    def _read_set(self, monitor: Monitor, dataset: Dataset, name: str, **given: Any) -> None:
+    def _with_plain_y(self, rows: Rows, name: str) -> Rows:
         extra = self._extra
-        argument = f"{extra}_val" if name == VALIDATION else f"the {extra!r} of the set {name!r}"
-        given["y"], given[extra] = self._split_target(given["y"], given.get(extra), argument)
-        monitor.read_set(dataset, name, **given)
+        arguments = {TRAIN: extra, VALIDATION: f"{extra}_val"}
+        argument = arguments.get(name, f"the {extra!r} of the set {name!r}")
+        y, values = self._split_target(rows.y, rows.extras.get(extra), argument)
+        return rows._replace(y=y, extras={**rows.extras, extra: values})
 
     def _scores(self, stages: Iterable[Any], y: Any, weights: Any, extra: Any) -> Iterator[float]:
         """`score` of each of some predictions for the same rows."""

@@ -106,6 +106,7 @@ OPTIONS: Options = {
 }
 
 BOOSTER_OPTIONS: Options = {
+    "class_weight": (Option("a dict", lambda x: isinstance(x, dict)), words("balanced"), NONE),
     "early_stopping": (words("auto"), FLAG),
     "interaction_cst": (
         Option("a list or a tuple", lambda x: isinstance(x, list | tuple)),

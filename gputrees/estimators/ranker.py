@@ -12,6 +12,7 @@ from gputrees.builder.boosting.watching import LOSS
 from gputrees.builder.dataset import Dataset
 from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries
+from gputrees.estimators.monitor import Rows
 from gputrees.estimators.ordinal import OrdinalBoosting
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, count, words
 from gputrees.glossary import documented
@@ -38,7 +39,7 @@ class HistGradientBoostingRanker(OrdinalBoosting):
         "loss": (words("lambdarank"),),
         "ndcg_at": (count(1),),
     }
-    _extra, _set_extras = "qid", ("qid", "offset")
+    _extra = "qid"
     # With metadata routing, a search passes `qid` on without being asked to.
     __metadata_request__fit = __metadata_request__score = {"qid": True}  # noqa: RUF012
 
@@ -73,9 +74,10 @@ class HistGradientBoostingRanker(OrdinalBoosting):
         qid : array of shape (rows,)
             Each row's query, as a number or as text. The rows may be in any order.
         """
-        given = {"sample_weight": sample_weight, "qid": qid, "offset": offset}
-        validation = {"sample_weight": sample_weight_val, "qid": qid_val, "offset": offset_val}
-        return self._fit((X, y, given), (X_val, y_val, validation), eval_set, metrics, callbacks)
+        rows = Rows(X, y, sample_weight, {"qid": qid, "offset": offset})
+        extras_val = {"qid": qid_val, "offset": offset_val}
+        validation = Rows(X_val, y_val, sample_weight_val, extras_val)
+        return self._fit(rows, validation, eval_set, metrics, callbacks)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, offset: Any = None

@@ -11,12 +11,15 @@ from gputrees.arithmetic.elementary import exp, log
 from gputrees.arithmetic.normal import NormalTail
 from gputrees.arrays import Array, beside, to_host
 from gputrees.builder.boosting import survival
+from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.watching import LOSS
 from gputrees.builder.dataset import Dataset
+from gputrees.builder.training import Training
 from gputrees.checks import check_finite, expect
 from gputrees.data.examples import Examples
 from gputrees.data.lifetimes import Lifetimes
 from gputrees.estimators.fitting import Start
+from gputrees.estimators.monitor import Rows
 from gputrees.estimators.ordinal import OrdinalBoosting
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, real, words
 from gputrees.glossary import documented
@@ -45,7 +48,7 @@ class HistGradientBoostingSurvival(OrdinalBoosting):
         "loss": (words("cox", "aft"),),
         "scale": (real("[1e-6, 1e6]"), NONE),
     }
-    _extra, _set_extras = "event", ("event", "offset")
+    _extra = "event"
     # With metadata routing, a search passes `event` on without being asked to.
     __metadata_request__fit = __metadata_request__score = {"event": True}  # noqa: RUF012
 
@@ -79,9 +82,10 @@ class HistGradientBoostingSurvival(OrdinalBoosting):
         event : array of shape (rows,)
             True or 1 where the time ended in the event, and False or 0 where it was censored.
         """
-        given = {"sample_weight": sample_weight, "event": event, "offset": offset}
-        validation = {"sample_weight": sample_weight_val, "event": event_val, "offset": offset_val}
-        return self._fit((X, y, given), (X_val, y_val, validation), eval_set, metrics, callbacks)
+        rows = Rows(X, y, sample_weight, {"event": event, "offset": offset})
+        extras_val = {"event": event_val, "offset": offset_val}
+        validation = Rows(X_val, y_val, sample_weight_val, extras_val)
+        return self._fit(rows, validation, eval_set, metrics, callbacks)
 
     def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> Any:
         """Of shape (rows, times): the probability that a row's event comes after each time.
@@ -119,8 +123,8 @@ class HistGradientBoostingSurvival(OrdinalBoosting):
         X, y, sample_weight, event, offset = self._opened(X, y, sample_weight, event, offset)
         return self._scores(self.staged_predict(X, offset=offset), y, sample_weight, event)
 
-    def _check_fit(self, start: Start, *validation: Any) -> None:
-        super()._check_fit(start, *validation)
+    def _check_fit(self, start: Start, validation: Rows) -> None:
+        super()._check_fit(start, validation)
         if start.model is not None and (self.scale_ is None) != (self.loss == "cox"):
             raise ValueError(
                 "With warm_start, loss must stay as it was in the first fit, since a log hazard "
@@ -156,13 +160,15 @@ class HistGradientBoostingSurvival(OrdinalBoosting):
             return survival.Cox()
         return survival.LogNormal(self.scale and float(self.scale))
 
-    def _finish(self, dataset: Dataset) -> None:
+    def _store_rounds(self, booster: Booster, training: Training, scoring: str) -> None:
+        """It also fits the baseline of `predict_survival`."""
+        super()._store_rounds(booster, training, scoring)
         self.event_times_, self.log_baseline_hazard_ = np.zeros(0), np.zeros(0)
         self.location_: Any = None
         self.scale_: Any = None
-        objective, model = self._objective(dataset), self._fitted_model()
+        dataset, objective, model = booster.dataset, booster.params.objective, self._fitted_model()
         if isinstance(objective, survival.LogNormal):
-            self.location_, self.scale_ = objective.for_rows(dataset).residuals(dataset, model)
+            self.location_, self.scale_ = objective.residuals(dataset, model)
         else:
             self.event_times_, self.log_baseline_hazard_ = survival.breslow(dataset, model)
 

@@ -33,6 +33,9 @@ class TargetSummary(Protocol):
     def spread(self, centre: float) -> float:
         """The median distance from `centre` of the targets that differ from it, or else zero."""
 
+    def mean_hessians(self) -> np.ndarray:
+        """Each output's mean hessian at the base score. Only `typical_hessian` may ask for it."""
+
 
 class Objective:
     """A loss for gradient boosting. Pass an instance of a subclass as a booster's `loss`.
@@ -72,6 +75,11 @@ class Objective:
     delta: float | None = None  #: see `Huber`
     power: float = 0.0  #: see `Tweedie`
 
+    @property
+    def has_kernel(self) -> bool:
+        """Whether a session works out the gradients itself, or must be handed them."""
+        return self.kernel != HANDED
+
     def gradients(self, y: Array, raw: Array) -> tuple[Array, Array]:
         """The first and second derivatives of the loss by each raw score, in the shape of `raw`."""
         raise NotImplementedError
@@ -93,12 +101,8 @@ class Objective:
             return np.diff(logs)
         return logs - float(sum(map(Fraction, logs)) / len(logs))
 
-    def gradients_of(self, examples: Examples, raw: Array) -> tuple[Array, Array]:
-        """`gradients` of one shard's rows. A loss that needs more than their `y` overrides it."""
-        return self.gradients(examples.y, raw)
-
     def loss_of(self, examples: Examples, raw: Array) -> Array:
-        """Likewise for `loss`."""
+        """`loss` of one shard's rows. A loss that needs more than their `y` overrides it."""
         return self.loss(examples.y, raw)
 
     def check_targets(self, low: float, high: float, name: str) -> None:

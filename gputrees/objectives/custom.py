@@ -70,6 +70,21 @@ class Custom(Objective):
             raise ValueError(f"base_score must give a finite number for each output, not {base}.")
         return np.resize(base.astype(np.float64), self.n_outputs)
 
+    def typical_hessian(self, targets: TargetSummary) -> float:
+        """It is measured, since a user's hessians may be in any unit.
+
+        It is at most one, since a hessian may be far larger at the start than in later rounds.
+        """
+        hessians = targets.mean_hessians()
+        if not hessians.any():
+            raise ValueError(
+                "In round 1, the loss gave a hessian of zero for every row. Where the loss has no "
+                "curvature, return a positive stand-in, such as 1."
+            )
+        if self.link not in ("identity", "exp"):  # log odds have no unit
+            return 1.0
+        return min(float(hessians[hessians > 0].min()), 1.0)
+
 
 def _read_only(y: Array) -> Array:
     """The targets, which every round shares. CuPy's arrays have no such flag."""

@@ -1,7 +1,7 @@
 """The losses of values."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from gputrees.objectives.base import (
     Objective,
     TargetSummary,
 )
+from gputrees.objectives.outputs import EachOutput
 
 _LARGEST_SCORE = 300.0  # keeps a diverging fit's exponentials finite, even times a target
 _SMALL_GAP_SQUARED = 2.0**-24  # where the series and the formula both keep about seven digits
@@ -214,6 +215,18 @@ REGRESSION_OBJECTIVES: dict[str, type[Objective]] = {
     "gamma": Gamma,
     "tweedie": Tweedie,
 }
+
+
+def regression_objective(loss: str, **arguments: Any) -> Objective:
+    """The objective of this name. An argument of None keeps its default."""
+    given = {name: np.asarray(each, float) for name, each in arguments.items() if each is not None}
+    if loss == "quantile" and "quantile" not in given:
+        raise ValueError("loss='quantile' needs a quantile between 0 and 1, but quantile is None.")
+    if loss == "quantile" and given["quantile"].size > 1:
+        return EachOutput(tuple(map(Quantile, given["quantile"].tolist())), "sorted")
+    if loss == "tweedie" and given.get("power") in (1, 2):  # its formulas divide by zero there
+        return Poisson() if given["power"] == 1 else Gamma()
+    return REGRESSION_OBJECTIVES[loss](**{name: each.item() for name, each in given.items()})
 
 
 def capped_exp(scores: Array) -> Array:

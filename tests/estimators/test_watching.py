@@ -240,3 +240,11 @@ def test_warnings_point_at_the_call_of_fit():
     with pytest.warns(UserWarning, match="drown out") as caught:
         seeded(REGRESSOR).fit(X, np.append(X[1:, 0], 1e12))
     assert caught[0].filename == __file__
+
+
+def test_a_rankers_warnings_point_there_too():
+    ranker = gt.HistGradientBoostingRanker(early_stopping=False, **SMALL)
+    weights = np.where(np.arange(len(X)) % 2, 1e-30, 1.0)
+    with pytest.warns(UserWarning, match="of the heaviest") as caught:
+        ranker.fit(X, (X[:, 0] > 0) * 1.0, weights, qid=np.arange(len(X)) // 10)
+    assert caught[0].filename == __file__

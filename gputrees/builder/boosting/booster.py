@@ -1,20 +1,28 @@
-"""A gradient booster while its fit is under way, as callbacks and metrics see it."""
+"""A gradient booster while its fit is under way: how it starts, and how it gains rounds."""
 
+from collections.abc import Iterator
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from gputrees.arrays import spans
-from gputrees.backends.session import BoosterParams
+from gputrees.backends.session import BoosterParams, Boosts
+from gputrees.builder.boosting import start
 from gputrees.builder.boosting.assembly import as_trees, empty_round
-from gputrees.builder.boosting.rounds import RoundBatch
+from gputrees.builder.boosting.features import params_for_views
+from gputrees.builder.boosting.rounds import RoundBatch, grow_batches, loss_sums
+from gputrees.builder.boosting.running_sums import Checkpoint
 from gputrees.builder.dataset import Dataset
 from gputrees.data.examples import TRAINING
-from gputrees.data.views import Views
+from gputrees.data.views import Views, learn_views
 from gputrees.model.forest import Forest, concatenate, features_of
 from gputrees.model.record import Model, Record
+from gputrees.objectives import Objective
 
 _LARGEST_OUTPUT = 1e120  # far beyond any target, and far from overflowing when squared
+_IN_WEIGHTS = ("l1", "l2", "min_gain", "min_leaf_hessian")
+_LARGEST_PENALTY = 1e150  # leaves every value at zero, and stays finite in any units
 
 #: A higher score is better. A loss is a fraction, so that a huge constant part hides no progress.
 Score = Fraction | float
@@ -23,7 +31,7 @@ Key = tuple[str, str]
 
 
 class Booster:
-    """The prepared rows, the parameters, and the rounds so far."""
+    """The prepared rows, the parameters, and the rounds so far. Callbacks and metrics see it."""
 
     #: The batch that the latest round came in, and that round's place in it.
     batch: RoundBatch
@@ -68,21 +76,27 @@ class Booster:
         """How many rounds the model has, with those of earlier fits."""
         return self.n_earlier + len(self._rounds)
 
-    def start(self, exact_sums: np.ndarray | None) -> None:
-        """Make all that there is before the first new round count as the latest round."""
-        self.batch, self.index = RoundBatch(self._forest(), np.zeros(0), 1, exact_sums), 0
+    def boost(self, with_losses: bool) -> Iterator[None]:
+        """Bin the rows, and pause as the fit starts and after each round that it gains.
 
-    def add(self, batch: RoundBatch, index: int) -> None:
-        """Add one of a batch's rounds to the model."""
-        trees = list(spans(batch.forest.n_trees, self.record.n_groups))[index]
-        forest, ends = batch.forest[trees], batch.forest.split_offsets[[trees.start, trees.stop]]
-        if not np.abs(forest.leaf_moments).max() < _LARGEST_OUTPUT:
-            raise ValueError(
-                f"The fit diverged in round {self.n_rounds + 1}: each step overshoots more than "
-                f"the last. Lower learning_rate, which is {self.params.learning_rate}."
-            )
-        self.batch, self.index = batch, index
-        self._rounds.append((forest, batch.gains[slice(*ends)]))
+        A session grows a batch of rounds at a time, so that a GPU need not wait for the host.
+        """
+        session = self.dataset.open_session(self.views, self.params, self.earlier)
+        # All that there is before the first new round counts as the latest round.
+        losses = loss_sums(self.dataset, self.params) if with_losses else None
+        self.batch, self.index = RoundBatch(self._forest(), np.zeros(0), 1, losses), 0
+        yield
+        usual = min(session.rounds_at_once, self.most_at_once)
+        if self.may_change_rate and self.dataset.resources.memory_limit is not None:
+            usual = 1  # the limit has no room for a `Checkpoint`
+        session.rounds_at_once = usual
+        while (first := self.n_rounds) < self.params.n_rounds:
+            yield from self._boost_at_one_rate(session, with_losses)
+            if self.learning_rate != self.params.learning_rate:
+                self.params = self.params._replace(learning_rate=self.learning_rate)
+                session.set_learning_rate(self.learning_rate)
+                # The next rate is likely to last as long as this one did.
+                session.rounds_at_once = min(usual, self.n_rounds - first)
 
     def truncate(self, n_rounds: int) -> None:
         """Drop the rounds after this many."""
@@ -102,7 +116,72 @@ class Booster:
         gains = np.concatenate([gains for _, gains in self._rounds])
         return np.bincount(features, gains, n_features) / float(self.weights[TRAINING])
 
+    def _boost_at_one_rate(self, session: Boosts, with_losses: bool) -> Iterator[None]:
+        """The rounds until a callback changes the rate. The rest of that batch is taken back."""
+        grow = partial(grow_batches, session, self.dataset, self.params, self.views)
+        may_take_back = self.may_change_rate and session.rounds_at_once > 1
+        checkpoint = Checkpoint(self.dataset, self.followers) if may_take_back else None
+        for batch in grow(range(self.n_rounds, self.params.n_rounds), with_losses):
+            first = self.n_rounds
+            for index in range(batch.n_rounds):
+                self._add(batch, index)
+                yield
+                if self.learning_rate != self.params.learning_rate:
+                    if checkpoint and index + 1 < batch.n_rounds:
+                        checkpoint.replay(grow(range(first, self.n_rounds), False))
+                    return
+            if checkpoint:
+                checkpoint.save()
+
+    def _add(self, batch: RoundBatch, index: int) -> None:
+        """Add one of a batch's rounds to the model."""
+        trees = list(spans(batch.forest.n_trees, self.record.n_groups))[index]
+        forest, ends = batch.forest[trees], batch.forest.split_offsets[[trees.start, trees.stop]]
+        if not np.abs(forest.leaf_moments).max() < _LARGEST_OUTPUT:
+            raise ValueError(
+                f"The fit diverged in round {self.n_rounds + 1}: each step overshoots more than "
+                f"the last. Lower learning_rate, which is {self.params.learning_rate}."
+            )
+        self.batch, self.index = batch, index
+        self._rounds.append((forest, batch.gains[slice(*ends)]))
+
     def _forest(self) -> Forest:
         forests = [self.earlier] if self.earlier else []
         forests += [forest for forest, _ in self._rounds]
         return concatenate(forests or [empty_round(self.record.n_groups, len(self.record.base))])
+
+
+def prepare(
+    dataset: Dataset, objective: Objective, params: BoosterParams, earlier: Model | None = None
+) -> Booster:
+    """A booster with no new tree: hold out rows, find the base score, and order the categories."""
+    exponent = start.prepare_rows(dataset, dataset.n_classes, params.held_out, params.seed)
+    is_additive = objective.link in ("identity", "sorted")
+    n_classes = dataset.n_classes // dataset.n_outputs
+    targets = start.TrainingTargets(dataset, n_classes, less_offset=is_additive)
+    objective = objective.adapted(targets)
+    base = objective.base_score(targets) if earlier is None else earlier.base
+    params = _for_scaled_weights(params, exponent)._replace(objective=objective, base=base)
+    targets.params = params
+    precise = start.with_precision(params, targets, objective.typical_hessian(targets))
+    params = precise._replace(
+        min_leaf_hessian=max(params.min_leaf_hessian, precise.min_leaf_hessian)
+    )
+    if dataset.offset_shape and earlier is None and objective.has_start and not is_additive:
+        params = params._replace(base=start.base_beside_offsets(targets, params))
+
+    views, is_warm = Views.of(dataset.schema), earlier is not None
+    found = dataset.learn_ordering(params.many_categories, params.seed, is_warm=is_warm)
+    if found is not None:
+        views = learn_views(dataset.each_part, found, params.min_leaf_rows)
+        for rows in (dataset, *dataset.watched.values()):
+            rows.recode(views.for_prediction)
+    return Booster(dataset, views, params_for_views(params, views), targets.weights, earlier)
+
+
+def _for_scaled_weights(params: BoosterParams, exponent: int) -> BoosterParams:
+    """Divide what is in units of the weights by the same power of two as they were."""
+    with np.errstate(over="ignore"):
+        scaled = np.ldexp([getattr(params, name) for name in _IN_WEIGHTS], -exponent)
+    capped = np.minimum(scaled, _LARGEST_PENALTY).tolist()
+    return params._replace(**dict(zip(_IN_WEIGHTS, capped, strict=True)))

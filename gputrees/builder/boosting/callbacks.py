@@ -4,13 +4,18 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from gputrees.arrays import Array, on_device, to_host
+from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting.booster import Booster, Key, Score
-from gputrees.builder.boosting.watching import LOSS, Watch, tolerance_unit
+from gputrees.builder.boosting.metrics import MetricKind
+from gputrees.builder.boosting.watching import LOSS, TRAIN, Watch, tolerance_unit
+from gputrees.builder.dataset import VALIDATION
+from gputrees.objectives import Objective
 
 
 class Callback:
@@ -18,6 +23,10 @@ class Callback:
 
     #: Whether the session must add up the losses of its rows after each round.
     needs_losses = False
+
+    def choose_rounds(self, objective: Objective, params: BoosterParams) -> int:
+        """The most rounds that the model may have. Called before any row is held out."""
+        return params.n_rounds
 
     def before_training(self, booster: Booster) -> None:
         """Called before the rows are binned."""
@@ -81,14 +90,27 @@ def reported(name: str, score: Score) -> float:
     return float(-score if name == LOSS else score)
 
 
-class EarlyStopping(Callback):
-    """Ends a fit once one of `History`'s scores stops rising, and keeps it to its best round."""
+class StoppingRule(NamedTuple):
+    """Stop once `patience` rounds have not raised a metric by more than `tol`."""
 
-    def __init__(self, history: History, key: Key, patience: int, tol: float) -> None:
-        self.history, self.key, self.patience, self.tol = history, key, patience, tol
+    name: str
+    metric: MetricKind | None
+    patience: int
+    tol: float
+
+
+class EarlyStopping(Callback):
+    """Ends a fit once one of `History`'s scores stops rising, and keeps it to its best round.
+
+    It goes by the validation rows or, if there are none, by the training rows.
+    """
+
+    def __init__(self, history: History, rule: StoppingRule) -> None:
+        self.history, self.rule = history, rule
+        self.key = VALIDATION if VALIDATION in history.watches else TRAIN, rule.name
 
     def before_training(self, booster: Booster) -> None:
-        self._tolerance = self.tol * tolerance_unit(booster, self.key[1])
+        self._tolerance = self.rule.tol * tolerance_unit(booster, self.rule.name)
 
     def after_round(self, booster: Booster) -> bool:
         scores = booster.history[self.key]
@@ -99,11 +121,8 @@ class EarlyStopping(Callback):
             carries_on = float(scores[-1]) == last and not 0 < self._tolerance < math.ulp(last)
             self._first = 0 if carries_on else booster.n_earlier
             return False
-        return has_stalled(
-            scores[max(self._first, len(scores) - self.patience - 1) :],
-            self.patience,
-            self._tolerance,
-        )
+        first = max(self._first, len(scores) - self.rule.patience - 1)
+        return has_stalled(scores[first:], self.rule.patience, self._tolerance)
 
     def after_training(self, booster: Booster) -> None:
         booster.truncate(best_round(booster.history[self.key], max(booster.n_earlier, 1)))
@@ -184,6 +203,9 @@ class ProgressBar(Callback):
 
     def __init__(self, bar: tqdm) -> None:
         self.bar = bar
+
+    def before_training(self, booster: Booster) -> None:
+        self.bar.reset(booster.params.n_rounds - booster.n_earlier)
 
     def after_round(self, booster: Booster) -> bool:
         if booster.n_rounds > booster.n_earlier:

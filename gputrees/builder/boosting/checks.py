@@ -76,7 +76,7 @@ def _warn_of_wild_targets(targets: np.ndarray) -> None:
             f"{typical:.3g} of its median. The farthest values will drown out the other rows. "
             "Remove them, transform y, or use loss='absolute_error'.",
             UserWarning,
-            stacklevel=7,
+            stacklevel=6,
         )
 
 
@@ -90,7 +90,7 @@ def _warn_of_uneven_weights(dataset: Dataset) -> None:
             "the booster may learn nothing from them. If they matter, cap the largest weights in "
             "sample_weight or class_weight. If not, give them a weight of zero.",
             UserWarning,
-            stacklevel=7,
+            stacklevel=6,
         )
 
 

@@ -20,6 +20,7 @@ from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.rounds import shard_losses
 from gputrees.data.examples import N_ROLES, TRAINING, Examples
 from gputrees.data.labels import Target
+from gputrees.data.table import Table
 from gputrees.model.record import Record
 from gputrees.prediction.scorers import score_by_name
 
@@ -30,8 +31,11 @@ class ScoredRows(NamedTuple):
     """A set of rows that this process holds."""
 
     backend: Backend
+    table: Table
     target: Target
     examples: Examples
+    #: Their role in the fit's own table, or their set's name in `Dataset.watched`.
+    source: int | str
     #: Their numbers in the fit's own table, or None if they are a set of their own.
     numbers: np.ndarray | None
 

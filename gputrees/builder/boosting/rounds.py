@@ -21,7 +21,6 @@ from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import Examples
 from gputrees.data.views import Views
 from gputrees.model.forest import Forest
-from gputrees.objectives import HANDED
 from gputrees.objectives.custom import naming_round
 
 _LEAF_BITS = 32  # of a refitted leaf's value, which leaves it six significant digits
@@ -48,7 +47,7 @@ def grow_batches(
     with_losses: bool,
 ) -> Iterator[RoundBatch]:
     """The numbered rounds. To stop early, ask for no more."""
-    is_handed = params.objective.kernel == HANDED
+    is_handed = not params.objective.has_kernel
     refits_here = bool(params.objective.leaf_quantiles()) and (
         is_handed or not session.refits_leaves
     )
@@ -83,7 +82,7 @@ def shard_losses(backend: Backend, examples: Examples, params: BoosterParams, su
     if params.objective.parts:
         parts = _by_part(examples, params)
         return reduce(add, (shard_losses(backend, *own, sums[:, at]) for at, own in parts))
-    if params.objective.kernel == HANDED:
+    if not params.objective.has_kernel:
         return scores.sum_losses(backend.xp, examples, params, sums)
     return backend.sum_losses(examples, params, sums)
 
@@ -92,7 +91,7 @@ def write_shard_gradients(
     backend: Backend, examples: Examples, params: BoosterParams, sums: Array, out: Array
 ) -> None:
     """`scores.write_gradients`, by the objective's kernel if the backend has that for the job."""
-    has_kernel = params.objective.kernel != HANDED and params.objective.n_outputs == 1
+    has_kernel = params.objective.has_kernel and params.objective.n_outputs == 1
     if params.objective.parts:
         for at, own in _by_part(examples, params):
             write_shard_gradients(backend, *own, sums[at], out[:, at])

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from gputrees.arrays import Array
 from gputrees.backends.scores import starting_sums
 from gputrees.builder.boosting.assembly import as_trees
-from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.rounds import RoundBatch
-from gputrees.builder.shards import Shard
+from gputrees.builder.shards import Shard, Shards
 from gputrees.data.table import Table
 from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
@@ -64,17 +63,14 @@ def block_bytes(usual: int, limit: float | None) -> int:
 class Checkpoint:
     """A copy of the session's and the watched rows' sums between two batches, in this process."""
 
-    def __init__(self, booster: Booster) -> None:
-        self.booster = booster
-        self._shards = [rows.each(lambda shard: shard)[0] for rows in booster.followers]
-        self._sums = booster.dataset.each(lambda shard: shard.session.raw_predictions)
+    def __init__(self, dataset: Shards, watched: Iterable[Shards]) -> None:
+        self._shards = [rows.each(lambda shard: shard)[0] for rows in watched]
+        self._sums = dataset.each(lambda shard: shard.session.raw_predictions)
         self._sums += [shard.raw_predictions for shard in self._shards]
         self._copies = [sums.copy() for sums in self._sums]
-        self.n_rounds = booster.n_rounds
 
     def save(self) -> None:
         """Move it to the present."""
-        self.n_rounds = self.booster.n_rounds
         for copy, sums in zip(self._copies, self._sums, strict=True):
             copy[...] = sums
 

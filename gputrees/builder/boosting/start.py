@@ -1,4 +1,4 @@
-"""Where a boosted fit starts: the scale of its weights, its held-out rows and its targets.
+"""Where a boosted fit starts: the scale of its weights, its held-out rows and its base score.
 
 These steps need no cells, and run before the table is binned.
 """
@@ -15,10 +15,13 @@ from gputrees.arithmetic.exact_sums import MANTISSA_BITS, exact_sum, signed_sum,
 from gputrees.arithmetic.hashing import HOLD_OUT, draw
 from gputrees.arithmetic.newton import spare_bits
 from gputrees.arrays import Array, to_host
+from gputrees.backends import scores
 from gputrees.backends.session import BoosterParams
+from gputrees.builder.boosting.rounds import write_shard_gradients
 from gputrees.builder.boosting.selection import select_keys, select_quantiles
 from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import HELD_OUT, N_ROLES, TRAINING
+from gputrees.objectives.custom import naming_round
 
 _LEAST_HESSIAN = 1e-3  # of a leaf, in typical rows
 _LIGHT_RANGE = 2.0**8  # a typical row counts there as at most this many light ones
@@ -26,6 +29,7 @@ _WIDE_WEIGHT = 2.0**-16  # of the largest; the derivatives of lighter rows need 
 _FEWEST_LIGHT = 40  # rows; leaves of their own would only overfit a handful of light rows
 _EXPONENT_OF_ONE = 1023  # as float64 stores it
 _LEAST_IN_FOLD = 10  # queries or events
+_MOST_STEPS, _LARGEST_STEP, _SMALL_STEP = 20, 2.0, 1e-5  # of Newton's method for the base score
 
 
 class _Column(NamedTuple):
@@ -46,6 +50,9 @@ class _Column(NamedTuple):
 
 class TrainingTargets:
     """A `TargetSummary` of the prepared rows."""
+
+    #: The fit's, once they have its objective and its base score.
+    params: BoosterParams
 
     def __init__(self, shards: Shards, n_classes: int, *, less_offset: bool = False) -> None:
         """`n_classes` is that of one output. With `less_offset`, values are taken less offsets."""
@@ -78,6 +85,10 @@ class TrainingTargets:
     def class_shares(self) -> np.ndarray:
         totals = total(self.shards, _class_weights, self.column, self.n_classes)
         return np.array([float(total_of(each) / self.weights[TRAINING]) for each in totals])
+
+    def mean_hessians(self) -> np.ndarray:
+        _, hessians = _derivative_totals(self.shards, self.params)
+        return hessians / float(self.weights[TRAINING])
 
     def _mean(self) -> float:
         mean = 0.0
@@ -120,6 +131,24 @@ def with_precision(
         min_leaf_hessian=_LEAST_HESSIAN * (typical * hessian),
         extra_bits=spare_bits(n_rows) if light < _WIDE_WEIGHT else 0,
     )
+
+
+def base_beside_offsets(targets: TrainingTargets, params: BoosterParams) -> np.ndarray:
+    """The constants of lowest loss, by Newton's method from a `params.base` that ignores offsets.
+
+    It is for logarithmic scales. With no link, the base comes from the targets less the offsets.
+    """
+    outputs = range(len(params.base))
+    base = params.base - [targets.of_output(output).mean_offset() for output in outputs]
+    # Classes compete, so full steps for all of them at once could be twice too long.
+    share = 0.5 if params.objective.link == "softmax" else 1.0
+    for _ in range(_MOST_STEPS):
+        gradients, hessians = _derivative_totals(targets.shards, params._replace(base=base))
+        steps = -gradients / np.maximum(hessians, params.min_leaf_hessian)
+        base = base + np.clip(steps * share, -_LARGEST_STEP, _LARGEST_STEP)
+        if np.abs(steps).max() < _SMALL_STEP:
+            break
+    return base
 
 
 def _prepare_shard(shard: Shard, exponent: int, seed: int, cutoffs: np.ndarray) -> None:
@@ -287,3 +316,23 @@ def _deviations(shard: Shard, column: _Column, centre: float) -> np.ndarray:
     distances = examples.weighted(np.abs(targets - centre))
     distances[examples.roles != TRAINING] = 0.0
     return to_host(exact_sum(shard.xp, distances, targets < centre, 2))
+
+
+def _derivative_totals(shards: Shards, params: BoosterParams) -> np.ndarray:
+    """float64 (2, outputs): `_summed_derivatives` over all the shards."""
+    with naming_round(1):
+        sums = total(shards, _summed_derivatives, params)
+    return np.array([[float(total_of(each)) for each in own] for own in sums])
+
+
+def _summed_derivatives(shard: Shard, params: BoosterParams) -> np.ndarray:
+    """int64 (2, outputs, BUCKETS): the training rows' weighted gradients, and their hessians."""
+    xp, examples = shard.backend.xp, shard.examples.placed(shard.backend.asarray)
+    sums = scores.starting_sums(xp, examples, len(params.base))
+    derivatives = xp.empty((2, *sums.shape))
+    write_shard_gradients(shard.backend, examples, params, sums, derivatives)
+    by_role = [
+        signed_sum(xp, each, examples.roles, N_ROLES)[TRAINING]
+        for each in examples.weighted(derivatives).reshape(-1, len(examples))
+    ]
+    return to_host(xp.stack(by_role)).reshape(2, len(sums), -1)

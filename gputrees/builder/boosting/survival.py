@@ -128,10 +128,7 @@ class LogNormal(Survival):
     least_curvature: float = 0.0
 
     def adapted(self, targets: Any) -> Self:
-        return self.for_rows(targets.shards)
-
-    def for_rows(self, shards: Shards) -> Self:
-        """`adapted`, from the rows themselves."""
+        shards = targets.shards
         if (least := min(shards.each(_least_time))) == math.inf:
             raise ValueError("loss='aft' needs some times above zero, but y holds only zeros.")
         own = replace(self, least_time=least / 2)

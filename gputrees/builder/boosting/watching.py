@@ -1,6 +1,5 @@
 """One set of rows that a booster scores after each round, by its loss and by any metrics."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,10 @@ from gputrees.model.forest import Forest
 
 #: The name of minus the objective's own mean loss.
 LOSS = "loss"
+#: The name of the training rows in a history.
+TRAIN = "train"
+#: What makes the metric of each name, with None for `LOSS`.
+Metrics = dict[str, MetricKind | None]
 
 _SCORED_ROWS = {TRAINING: 10_000, HELD_OUT: 100_000}  # about the most that a metric is given
 _TYPICAL_SHARE = 0.99
@@ -34,8 +37,7 @@ class Watch:
     process, and takes a sample of the fit's own.
     """
 
-    def __init__(self, source: int | str, kinds: Mapping[str, MetricKind | None]) -> None:
-        """`kinds` makes each name's metric, and has None for `LOSS`."""
+    def __init__(self, source: int | str, kinds: Metrics) -> None:
         self.source, self.kinds = source, kinds
         #: See `Callback`.
         self.needs_losses = LOSS in kinds and isinstance(source, int)
@@ -60,7 +62,9 @@ class Watch:
                 start.prepare_rows(self._rows, n_classes=0, held_out=0, seed=0)
         if kinds:
             shard = self._shard()
-            rows = ScoredRows(shard.backend, shard.target, shard.examples, numbers)
+            rows = ScoredRows(
+                shard.backend, shard.table, shard.target, shard.examples, self.source, numbers
+            )
             self._metrics = {name: kind(rows, booster) for name, kind in kinds.items()}
         self._keeps_stages = any(metric.reads_scores for metric in self._metrics.values())
         if self._keeps_stages or self._sums_losses:
