@@ -11,8 +11,8 @@ from gputrees.arrays import Array
 from gputrees.builder.adaboost.learners import Learner
 from gputrees.builder.adaboost.rounds import Round, adaboost_r2, samme
 from gputrees.checks import check_finite, expect
-from gputrees.estimators.boosted import AdaptiveBoosting, BoostedClassifier
-from gputrees.estimators.supervised import Regressor
+from gputrees.estimators.boosted import AdaptiveBoosting
+from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model.record import with_votes
@@ -58,10 +58,22 @@ class AdaBoost(AdaptiveBoosting):
 
 @documented
 @loadable
-class AdaBoostClassifier(BoostedClassifier, AdaBoost):
+class AdaBoostClassifier(Classifier, AdaBoost):
     """SAMME: each member weighs the last one's mistakes more, and votes by its accuracy."""
 
     _default_depth = 1
+
+    def decision_function(self, X: Any) -> Any:
+        """Each class's score or, for two classes, how far the second leads."""
+        return self._predict(X, "decision_function")
+
+    def staged_decision_function(self, X: Any) -> Iterator[Any]:
+        """What `decision_function` would give after each round."""
+        return self._staged(X, "decision_function")
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
+        """What `predict_proba` would give after each round."""
+        return self._staged(X, "predict_proba")
 
     def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
         if not has_fit_parameter(self.estimator_, "sample_weight"):

@@ -15,7 +15,6 @@ from gputrees.builder.sampling import RowSampler
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.targets import DrawLimits
 from gputrees.estimators.ensemble import Ensemble
-from gputrees.estimators.supervised import Classifier
 from gputrees.explain.truth import Truth
 from gputrees.prediction.predict import staged_predict
 
@@ -61,22 +60,6 @@ class Boosted(Ensemble):
                 if (stage := next(stages, None)) is None:
                     return
             yield in_kind(stage, X)
-
-
-class BoostedClassifier(Classifier, Boosted):
-    """A classifier whose members add up to a score for each class."""
-
-    def decision_function(self, X: Any) -> Any:
-        """Each class's score or, for two classes, how far the second leads."""
-        return self._predict(X, "decision_function")
-
-    def staged_decision_function(self, X: Any) -> Iterator[Any]:
-        """What `decision_function` would give after each round."""
-        return self._staged(X, "decision_function")
-
-    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
-        """What `predict_proba` would give after each round."""
-        return self._staged(X, "predict_proba")
 
 
 @dataclass(repr=False, eq=False)

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from sklearn.utils import Bunch
 
-from gputrees.estimators.boosted import Boosted, BoostedClassifier
+from gputrees.estimators.boosted import Boosted
 from gputrees.estimators.parameters import check_parameters, count
-from gputrees.estimators.supervised import Regressor
+from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.explain import paths
 from gputrees.model.trees import Trees
 
@@ -72,7 +72,7 @@ class GradientBoosted(Boosted):
         return self._copy_with(_model=replace(model, trees=trees))
 
 
-class GradientBoostedClassifier(BoostedClassifier, GradientBoosted):
+class GradientBoostedClassifier(Classifier, GradientBoosted):
     """With `n_iter`, each method uses only so many of the first rounds."""
 
     def predict(self, X: Any, *, offset: Any = None, n_iter: int | None = None) -> Any:

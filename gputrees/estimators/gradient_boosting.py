@@ -62,6 +62,7 @@ from gputrees.estimators.parameters import BOOSTER_OPTIONS
 from gputrees.estimators.tree import DecisionTree, DecisionTreeRegressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
+from gputrees.model.record import Model
 from gputrees.objectives import Objective
 
 _AUTO_STOPPING_ROWS = 10_000
@@ -419,7 +420,7 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
         if start.model is not None and self._has_quantiles(start.model):
             start.model = replace(start.model, link="sorted")
 
-    def _has_quantiles(self, model: Any) -> bool:
+    def _has_quantiles(self, model: Model) -> bool:
         """Whether the outputs are several quantiles. Those from XGBoost are not yet sorted."""
         is_converted = model.backend == "xgboost" and self.loss == "quantile"
         return model.link == "sorted" or (is_converted and np.size(self.quantile) > 1)
@@ -429,7 +430,7 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
         return super()._metric_name("loss" if name is None and has_no_r2 else name)
 
     def _error_curve(self, X: Any, y: Any, out_of_bag: bool | None, offset: Any = None) -> Bunch:
-        if self._has_quantiles(self._fitted_record()):
+        if self._has_quantiles(self._fitted_model()):
             raise ValueError(
                 "Several quantiles have no one squared error. Use staged_score, or fit with "
                 "eval_set and read history_."
@@ -437,7 +438,7 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
         return super()._error_curve(X, y, out_of_bag, offset)
 
     def _score(self, y: Any, predicted: Any, sample_weight: Any) -> float:
-        if not self._has_quantiles(self._fitted_record()):
+        if not self._has_quantiles(self._fitted_model()):
             return super()._score(y, predicted, sample_weight)
         y, predicted, weights = map(self._gathered, (y, predicted, sample_weight))
         shares = [

@@ -17,7 +17,7 @@ class Response(NamedTuple):
     finish: Finish
     present: Callable[[Record, Array], Any] = lambda _, result: result
 
-    def of(self, model: Any, scores: Array) -> Any:
+    def of(self, model: Record, scores: Array) -> Any:
         """Both steps at once."""
         return self.present(model, self.finish(model, scores))
 

@@ -15,7 +15,7 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.shards import Shard, total
 from gputrees.data.examples import IGNORED, TRAINING, Examples
-from gputrees.objectives import Objective
+from gputrees.objectives import Objective, TargetSummary
 
 
 class PreparedObjective(Objective):
@@ -24,6 +24,9 @@ class PreparedObjective(Objective):
     has_start = False
     #: Whether each round's gradients are those of the `refitted` objective.
     refits: bool = False
+
+    def base_score(self, targets: TargetSummary) -> np.ndarray:
+        return np.zeros(1)
 
     def groups(self, examples: Examples) -> Array | None:
         """int64 (rows,), on the host: each row's group, or None if every row stands alone."""

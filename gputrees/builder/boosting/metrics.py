@@ -194,11 +194,12 @@ class AveragePrecision(_OfOrder):
 class _MeanLoss(Metric):
     """Minus a multiple of the mean of some objective's loss, which its kernel adds up."""
 
+    objective: objectives.Objective
     factor = 1
 
     def __init__(self, rows: ScoredRows, booster: Booster) -> None:
         super().__init__(rows, booster)
-        examples, objective = self.examples, self.objective()
+        examples, objective = self.examples, self.objective
         counted = examples.targets[examples.roles == TRAINING]
         objective.check_targets(counted.min(), counted.max(), "the scored y")
         self._params = self.params._replace(objective=objective, base=0.0 * self.params.base)
@@ -210,9 +211,6 @@ class _MeanLoss(Metric):
     def suits(cls, record: Record) -> bool:
         return not record.classes and len(record.base) == 1
 
-    def objective(self) -> objectives.Objective:
-        raise NotImplementedError
-
     def measure(self, stages: Array) -> Array:
         if self.record.link == "exp" and self._params.objective.link == "identity":
             stages = objectives.capped_exp(stages)
@@ -223,28 +221,24 @@ class _MeanLoss(Metric):
 
 
 class LogLoss(_MeanLoss):
+    def __init__(self, rows: ScoredRows, booster: Booster) -> None:
+        is_binary, n_scores = booster.record.link == "logistic", len(booster.record.base)
+        self.objective = objectives.Logistic() if is_binary else objectives.Softmax(n_scores)
+        super().__init__(rows, booster)
+
     @classmethod
     def suits(cls, record: Record) -> bool:
         return len(record.classes) == 1
 
-    def objective(self) -> objectives.Objective:
-        if self.record.link == "logistic":
-            return objectives.Logistic()
-        return objectives.Softmax(len(self.record.base))
-
 
 class MeanAbsoluteError(_MeanLoss):
+    objective = objectives.AbsoluteError()
     factor = 2
-
-    def objective(self) -> objectives.Objective:
-        return objectives.AbsoluteError()
 
 
 class MeanSquaredError(_MeanLoss):
+    objective = objectives.SquaredError()
     factor = 2
-
-    def objective(self) -> objectives.Objective:
-        return objectives.SquaredError()
 
 
 class RootMeanSquaredError(MeanSquaredError):
@@ -265,19 +259,16 @@ class R2(MeanSquaredError):
 
 
 class PoissonDeviance(_MeanLoss):
+    objective: objectives.Objective = objectives.Poisson()
     factor = 2
 
     @classmethod
     def suits(cls, record: Record) -> bool:
         return super().suits(record) and record.link == "exp"
 
-    def objective(self) -> objectives.Objective:
-        return objectives.Poisson()
-
 
 class GammaDeviance(PoissonDeviance):
-    def objective(self) -> objectives.Objective:
-        return objectives.Gamma()
+    objective = objectives.Gamma()
 
 
 #: The names are those of scikit-learn's scorers, where it has one.

@@ -1,7 +1,6 @@
 """Learning to rank: the LambdaMART objective, and the NDCG that it raises."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from gputrees.backends.protocol import Backend, DerivesCoupledRows
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.coupling import PreparedObjective
 from gputrees.builder.boosting.metrics import METRICS, Metric, ScoredRows
-from gputrees.builder.boosting.start import query_hashes
+from gputrees.builder.boosting.start import TrainingTargets, query_hashes
 from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries
 from gputrees.objectives import TargetSummary
@@ -44,15 +43,13 @@ class LambdaRank(PreparedObjective):
         if low == high and name == "y":
             raise ValueError(f"Every grade in y is {low:g}, so no order is better than another.")
 
-    def base_score(self, targets: TargetSummary) -> np.ndarray:
-        return np.zeros(1)
-
-    def typical_hessian(self, targets: Any) -> float:
+    def typical_hessian(self, targets: TargetSummary) -> float:
         """Far more than a row has, so that a leaf needs about half of one query's curvature.
 
         The rows of a query are not independent, and a leaf with less learns the chance order of a
         few. A table of few queries has little curvature to share out, so its leaves need less.
         """
+        assert isinstance(targets, TrainingTargets)
         n_queries = len(query_hashes(targets.shards, seed=0))
         return _AMPLE_HESSIAN * min(n_queries / _AMPLE_QUERIES, 1.0)
 

@@ -17,10 +17,12 @@ from gputrees.backends.protocol import Backend, DerivesCoupledRows
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.coupling import PreparedObjective, joined
 from gputrees.builder.boosting.metrics import METRICS, Metric, ScoredRows
+from gputrees.builder.boosting.start import TrainingTargets
 from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import TRAINING, Examples
 from gputrees.data.lifetimes import Lifetimes
 from gputrees.model.record import Model
+from gputrees.objectives import TargetSummary
 from gputrees.prediction.predict import predict
 
 _LEAST_LOG_RATE = -200.0  # of the highest, so that the rates at risk never add up to zero
@@ -63,9 +65,6 @@ class Cox(Survival):
         expected = np.zeros_like(raw)
         expected[lifetimes.rows] = rates * _cumulative_hazard(lifetimes, rates)[lifetimes.n_times]
         return expected - events, expected
-
-    def base_score(self, targets: Any) -> np.ndarray:
-        return np.zeros(1)
 
     def largest_step(self, learning_rate: float) -> float:
         return min(_LARGEST_STEP, self.largest_change / learning_rate)
@@ -127,7 +126,8 @@ class LogNormal(Survival):
     #: Where events are rare, though, that little is all there is, so this follows their share.
     least_curvature: float = 0.0
 
-    def adapted(self, targets: Any) -> Self:
+    def adapted(self, targets: TargetSummary) -> Self:
+        assert isinstance(targets, TrainingTargets)
         shards = targets.shards
         if (least := min(shards.each(_least_time))) == math.inf:
             raise ValueError("loss='aft' needs some times above zero, but y holds only zeros.")
@@ -141,10 +141,10 @@ class LogNormal(Survival):
         own = replace(own, least_curvature=min(float(event_share) / _AMPLE_EVENTS, 1.0))
         return replace(own, start=start, scale=self.scale or start.scale, refits=not self.scale)
 
-    def base_score(self, targets: Any) -> np.ndarray:
+    def base_score(self, targets: TargetSummary) -> np.ndarray:
         return np.array([0.0 - self.start.location])
 
-    def typical_hessian(self, targets: Any) -> float:
+    def typical_hessian(self, targets: TargetSummary) -> float:
         return 1.0 / (self.scale * self.scale)
 
     def prepare(self, examples: Examples) -> tuple[Array, Array, NormalTail]:

@@ -155,9 +155,8 @@ def _host_losses(
 
 def _first_sum(shard: Shard, params: BoosterParams) -> np.ndarray:
     losses, examples = _first_losses(shard, params)[0], shard.examples
-    return to_host(exact_sum(shard.xp, examples.weighted(losses), examples.roles, N_ROLES))[
-        TRAINING
-    ]
+    sums = exact_sum(shard.xp, examples.weighted(losses), examples.roles, N_ROLES)
+    return to_host(sums)[TRAINING]
 
 
 def _first_losses(shard: Shard, params: BoosterParams) -> tuple[Array, Array, Array]:
