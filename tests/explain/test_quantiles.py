@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import gputrees as gt
 from gputrees.arrays import on_device, to_host
 from gputrees.backends import select_backend
-from gputrees.explain import leaves
+from gputrees.explain import quantiles
 from tests.explain_data import encoded, mixed_table
 
 X, Y = mixed_table()
@@ -40,7 +40,7 @@ def brute_force(lessons):
 
 @pytest.mark.parametrize("weights", [np.ones(len(Y)), np.arange(len(Y)) % 4 * 0.7])
 def test_quantiles_match_brute_force(backend, monkeypatch, weights):
-    monkeypatch.setattr(leaves, "_ENTRIES_PER_BLOCK", 300)
+    monkeypatch.setattr(quantiles, "_ENTRIES_PER_SORT", 300)
     model = forest(backend=backend).fit(X, Y, weights)
     expected = brute_force((tree, X, Y, weights) for tree in model)
     assert_array_equal(model.predict_quantiles(NEW_X, LEVELS), expected)
