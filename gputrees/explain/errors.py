@@ -1,6 +1,6 @@
 """How wrong predictions are: with a column shuffled, and as members are added."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +13,7 @@ from gputrees.data.table import Table
 from gputrees.explain.truth import Truth
 from gputrees.model.forest import features_of
 from gputrees.model.record import Model
-from gputrees.prediction.blocks import map_rows
 from gputrees.prediction.leaves import member_leaves, placed_forest
-
-#: How wrong some rows' scores are, as `Truth.error` says.
-Loss = Callable[[Truth, Array], float]
 
 # The same on every backend, because values are shuffled within a block.
 _CELLS_PER_BLOCK = 2**24
@@ -30,9 +26,8 @@ def permutation_rises(
     truth: Truth,
     masks: Iterable[np.ndarray],
     keys: np.ndarray,
-    loss: Loss,
 ) -> np.ndarray:
-    """float64 (features, trees): how far each tree's loss rises when a column is shuffled.
+    """float64 (features, trees): how far each tree's error rises when a column is shuffled.
 
     A tree is scored on the rows in its mask, and shuffles by its key. One with no rows is left out.
     """
@@ -48,13 +43,12 @@ def permutation_rises(
         tested = np.unique(features_of(model.trees.forest[one].splits))
         rise = np.zeros(n_features)
         for part in spans(len(rows), _CELLS_PER_BLOCK // n_features):
-            block = map_rows(backend, table.take(rows[part]), lambda block: block, dense=True)
-            block = backend.asarray(block)
+            block = backend.xp.ascontiguousarray(backend.asarray(table.take(rows[part]).block()))
             # Shuffling a constant changes nothing, and in a sparse block most columns are.
             varying = tested[to_host((block != block[:1]).any(axis=0))[tested]].tolist()
             known = replace(truth, encoded=backend.asarray(truth.encoded[rows[part]]))
             first, *others = (
-                loss(known, answers.take(backend.apply(tree, shuffled)[:, 0], axis=0))
+                known.error(answers.take(backend.apply(tree, shuffled)[:, 0], axis=0))
                 for shuffled in _shuffles(backend, block, varying)
             )
             rise[varying] += (np.array(others) - first) * (len(block) / len(rows))

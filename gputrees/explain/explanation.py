@@ -13,7 +13,6 @@ from gputrees.explain.display import as_given, as_text
 from gputrees.explain.shap import expected_value, shap_values
 from gputrees.model.record import Model
 from gputrees.optional import require
-from gputrees.prediction.blocks import map_rows
 
 EPOCH_YEAR, DAYS_A_YEAR = 1970, 365.2425
 
@@ -21,7 +20,7 @@ EPOCH_YEAR, DAYS_A_YEAR = 1970, 365.2425
 def explanation(backend: Backend, model: Model, table: Table) -> Any:
     """A `shap.Explanation`, or one for each output of a classifier that has several."""
     shap = require("shap", extra="shap")
-    data = np.array(to_host(map_rows(backend, table, lambda block: block, dense=True)), np.float64)
+    data = np.array(to_host(table.block()), np.float64)
     shown = np.empty(data.shape, object) if model.schema.recoded else data
     names = model.schema.labels
     for feature, column in enumerate(model.schema.columns if model.schema.recoded else ()):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -22,7 +23,6 @@ from gputrees.model.record import Model, Record
 from gputrees.model.trees import Trees
 from gputrees.prediction.leaves import leaf_matrix
 from gputrees.prediction.predict import member_answers
-from gputrees.prediction.scorers import score_by_name
 
 
 def permutation_importance(
@@ -39,13 +39,12 @@ def permutation_importance(
     _require_training_rows(backend, model, training, table)
     truth = Truth.of(model, y, len(table), tool)
     masks = _masks(backend, training, truth, tool)
-    loss: errors.Loss = Truth.error
     if scoring is not None:
         if not isinstance(scoring, str):
             raise ValueError(f"scoring must be the name of a scikit-learn scorer, not {scoring!r}.")
-        loss, masks = partial(_scorer_loss, scoring), _with_every_class(masks, truth)
+        truth, masks = replace(truth, scoring=scoring), _with_every_class(masks, truth)
     keys = tree_keys(seed, range(model.n_members))
-    rises = errors.permutation_rises(backend, model, table, truth, masks, keys, loss)
+    rises = errors.permutation_rises(backend, model, table, truth, masks, keys)
     return Bunch(
         importances_mean=rises.mean(axis=1),
         importances_std=rises.std(axis=1),
@@ -126,10 +125,6 @@ def _masks(backend: Backend, training: Training, truth: Truth, tool: str) -> Ite
         is_unscored &= ~mask
         yield mask
     warn_of_unscored(training, int(is_unscored.sum()), tool)
-
-
-def _scorer_loss(scoring: str, truth: Truth, scores: np.ndarray) -> float:
-    return -score_by_name(scoring, truth.model, scores, truth.encoded)
 
 
 def _with_every_class(masks: Iterator[np.ndarray], truth: Truth) -> Iterator[np.ndarray]:

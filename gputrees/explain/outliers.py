@@ -23,18 +23,17 @@ _NORMAL_MAD = ndtri(0.75)  # a normal sample's median absolute deviation, in sta
 
 
 def outlier_scores(backend: Backend, model: Model, table: Table, y: Any) -> np.ndarray:
-    """`outlier_measure` within the classes of `y`, or the predicted ones; or else in one group."""
+    """float64 (rows,): 1 / Σ proximity² to the rest of the row's group, standardised within it.
+
+    The groups are the classes of `y`, or the predicted ones. A regressor has just one.
+    """
     classes = np.zeros((len(table), 1), np.int64)
     if model.classes and y is None:
         classes = to_host(predict_scores(backend, model, table, combining.predicted))
     elif model.classes:
         classes = labels.number_classes(labels.read_target(y, len(table), "outlier_scores"))[1]
     groups = np.unique(classes, axis=0, return_inverse=True)[1]
-    return outlier_measure(backend, leaf_matrix(backend, model.trees, table), groups)
-
-
-def outlier_measure(backend: Backend, leaves: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """float64 (rows,): 1 / Σ proximity² to the rest of the row's group, standardised within it."""
+    leaves = leaf_matrix(backend, model.trees, table)
     measures = np.empty(len(leaves))
     for rows in np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1]):
         # A row that meets no other counts as meeting one once, which keeps its score finite.

@@ -33,13 +33,9 @@ Meetings = tuple[np.ndarray, sparse.csr_array]
 def proximities(
     backend: Backend, model: Model, table: Table, n_neighbors: int
 ) -> sparse.csr_matrix:
-    """`nearest_rows`, for the rows of a table."""
-    leaves = leaf_matrix(backend, model.trees, table)
-    return nearest_rows(backend, leaves, int(min(n_neighbors, len(table))))
-
-
-def nearest_rows(backend: Backend, leaves: np.ndarray, n_neighbors: int) -> sparse.csr_matrix:
     """float64 (rows, rows): each row's `n_neighbors` largest proximities to other rows."""
+    leaves = leaf_matrix(backend, model.trees, table)
+    n_neighbors = int(min(n_neighbors, len(table)))
     n_rows, n_trees = leaves.shape
     found = [
         _keep_nearest(rows, counts, n_neighbors, n_trees)

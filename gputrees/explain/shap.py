@@ -29,20 +29,19 @@ def expected_value(model: Model) -> Any:
         return np.concatenate([np.concatenate(each).sum(axis=0) for each in means])
 
     means = model.trees.cached(("expected value", combination_key(model)), compute)
-    parts = [part if part.ndim else float(part) for part in _by_output(model, means + model.base)]
-    return parts if len(parts) > 1 else parts[0]
+    expected = _by_output(model, means + model.base)
+    return float(expected) if isinstance(expected, np.ndarray) and not expected.ndim else expected
 
 
 def shap_values(backend: Backend, model: Model, table: Table) -> Any:
     """What each feature adds to each row's scores: their shape, with the features put second."""
-    parts = _by_output(model, _shapley_values(backend, model, table))
-    return parts if len(parts) > 1 else parts[0]
+    return _by_output(model, _shapley_values(backend, model, table))
 
 
 def interaction_values(backend: Backend, model: Model, table: Table) -> Any:
     """`shap_values`, with each value spread over a second axis of features. It is on the host."""
     totals = to_host(_shapley_values(backend, model, table))
-    rows = to_host(map_rows(backend, table, lambda block: block, dense=True))
+    rows = to_host(table.block())
     groups, n_features = _placed_branches(select_backend("numpy"), model), len(table.schema)
     values = np.zeros((len(rows), n_features, *totals.shape[1:]))
 
@@ -55,8 +54,7 @@ def interaction_values(backend: Backend, model: Model, table: Table) -> Any:
         block[:, diagonal, diagonal] = totals[part] - block.sum(axis=2)
 
     backend.map(explain, spans(len(rows), _ROWS_PER_JOB))
-    parts = _by_output(model, values)
-    return parts if len(parts) > 1 else parts[0]
+    return _by_output(model, values)
 
 
 def _shapley_values(backend: Backend, model: Model, table: Table) -> Array:
@@ -91,13 +89,13 @@ def _groups(model: Model) -> Iterator[tuple[Trees, np.ndarray]]:
         yield trees, values[group_of_leaf % model.n_groups == group]
 
 
-def _by_output(model: Model, columns: Array) -> list[Array]:
+def _by_output(model: Model, columns: Array) -> Array | list[Array]:
     """An array with a score for each place on its last axis, split as predictions are."""
     if columns.shape[-1] == 1 and model.trees.task.n_classes != (1,):
-        return [columns[..., 0]]
-    if model.link == "labels":
-        return [columns]
-    return [columns[..., span] for span in model.class_spans or [slice(None)]]
+        return columns[..., 0]
+    if model.link == "labels" or len(model.classes) < 2:
+        return columns
+    return [columns[..., span] for span in model.class_spans]
 
 
 def _branches(backend: Backend, trees: Trees, leaf_values: np.ndarray) -> list[Branches]:

@@ -10,6 +10,7 @@ from gputrees.data import labels
 from gputrees.data.fixed_point import fixed_point_sum
 from gputrees.model import combining
 from gputrees.model.record import Record
+from gputrees.prediction.scorers import score_by_name
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Truth:
     #: (rows, outputs): class numbers, or values.
     encoded: Array
     model: Record
+    #: The name of a scikit-learn scorer to measure the error by.
+    scoring: str | None = None
 
     @classmethod
     def of(cls, model: Record, y: Any, n_rows: int, owner: str) -> "Truth":
@@ -29,11 +32,13 @@ class Truth:
         return replace(self, encoded=self.encoded[rows])
 
     def error(self, scores: Array) -> float:
-        """The share of wrong classes, or the mean squared error."""
+        """The share of wrong classes, or the mean squared error; or else minus the `scoring`."""
+        if self.scoring is not None:
+            return -score_by_name(self.scoring, self.model, scores, self.encoded)
         return self.error_of(combining.predicted(self.model, scores))
 
     def error_of(self, predicted: Array) -> float:
-        """`error`, from (rows, outputs) class numbers or values."""
+        """The default `error`, from (rows, outputs) class numbers or values."""
         if self.model.classes:
             return int((predicted != self.encoded).sum()) / predicted.size
         return _mean_square(predicted - self.encoded)
