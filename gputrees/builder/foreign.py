@@ -11,7 +11,6 @@ from sklearn.utils.validation import has_fit_parameter
 from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.reweighting import TOTAL_WEIGHT
 from gputrees.backends import select_backend
-from gputrees.builder.adaboost.learners import member_key
 from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.builder.sampling import ColumnSampler, RowSampler
 from gputrees.builder.training import Training
@@ -66,12 +65,12 @@ class ForeignLearner:
         self._classes = dataset.classes[0] if dataset.classes else None
         self._estimator, self._X, self._y = estimator, dataset.table.X, _member_target(dataset)
 
-    def fit_weighted(self, number: int, weights: np.ndarray) -> Any:
-        key, shares = member_key(self, number), weights / TOTAL_WEIGHT
+    def fit_weighted(self, key: np.ndarray, weights: np.ndarray) -> Any:
+        shares = weights / TOTAL_WEIGHT
         return _fit_clone(self._estimator, key, self._X, self._y, sample_weight=shares)
 
-    def fit_sample(self, number: int, counts: np.ndarray) -> Any:
-        return _fit_to_copies(self._estimator, member_key(self, number), self._X, self._y, counts)
+    def fit_sample(self, key: np.ndarray, counts: np.ndarray) -> Any:
+        return _fit_to_copies(self._estimator, key, self._X, self._y, counts)
 
     def predict(self, member: Any, *, hard: bool = False) -> np.ndarray:
         answers = foreign.answers_of(member, self._X, self._classes, hard=hard)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic.hashing import TIE_BREAK
+from gputrees.arithmetic.hashing import TIE_BREAK, tree_keys
 from gputrees.arithmetic.sampling import draw_distinct_rows
 from gputrees.arrays import Array
-from gputrees.builder.adaboost.learners import Learner, member_key
+from gputrees.builder.adaboost.learners import Learner
 
 
 def boost_hard_examples(
@@ -18,15 +18,14 @@ def boost_hard_examples(
     n_rows = len(learner.truth)
     n_hard = min(round(hard_fraction * sample_size), n_rows)
     member = None
-    for number in range(n_rounds):
-        key = member_key(learner, number)
+    for key in tree_keys(learner.seed, range(n_rounds))[:, None]:
         n_random = sample_size if member is None else sample_size - n_hard
         counts = learner.backend.xp.zeros(n_rows, np.int32)
         if n_random:
             counts += learner.backend.draw_counts(key, n_rows, n_random, None)[0]
         if n_random < sample_size:
             counts[_hardest_first(learner, member, key)[:n_hard]] += 1
-        member = learner.fit_sample(number, counts)
+        member = learner.fit_sample(key, counts)
         yield member
 
 

@@ -4,7 +4,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.reweighting import TOTAL_WEIGHT
 from gputrees.arrays import Array
 from gputrees.backends.protocol import Backend
@@ -27,11 +26,11 @@ class Learner(Protocol):
     #: Zero for regression.
     n_classes: int
 
-    def fit_weighted(self, number: int, weights: Array) -> Any:
-        """Member `number`, fitted with int64 weights that add up to `TOTAL_WEIGHT`."""
+    def fit_weighted(self, key: np.ndarray, weights: Array) -> Any:
+        """The member of one key, fitted with int64 weights that add up to `TOTAL_WEIGHT`."""
 
-    def fit_sample(self, number: int, counts: Array) -> Any:
-        """Member `number`, fitted to int32 `counts` copies of each row."""
+    def fit_sample(self, key: np.ndarray, counts: Array) -> Any:
+        """The member of one key, fitted to int32 `counts` copies of each row."""
 
     def predict(self, member: Any, *, hard: bool = False) -> Array:
         """(rows,): a member's probability (if `hard`, vote) for the true class, or its value."""
@@ -55,11 +54,11 @@ class TreeLearner:
         """Makes boosting's weights average one, so that χ² pruning can read them as counts."""
         return len(self.truth) / TOTAL_WEIGHT
 
-    def fit_weighted(self, number: int, weights: Array) -> Forest:
-        return self.trainer.grow_weighted(member_key(self, number), weights[None], self.weight_unit)
+    def fit_weighted(self, key: np.ndarray, weights: Array) -> Forest:
+        return self.trainer.grow_weighted(key, weights[None], self.weight_unit)
 
-    def fit_sample(self, number: int, counts: Array) -> Forest:
-        return self.trainer.grow_weighted(member_key(self, number), counts[None], 1.0)
+    def fit_sample(self, key: np.ndarray, counts: Array) -> Forest:
+        return self.trainer.grow_weighted(key, counts[None], 1.0)
 
     def predict(self, member: Forest, *, hard: bool = False) -> Array:
         model = Trees(member, self.trainer.config.task)
@@ -69,8 +68,3 @@ class TreeLearner:
 
     def model(self, members: list[Forest]) -> Record:
         return model_of(self.dataset, members, self.trainer.config.task)
-
-
-def member_key(learner: Learner, number: int) -> np.ndarray:
-    """The key of one member, as an array of one."""
-    return tree_keys(learner.seed, range(number, number + 1))

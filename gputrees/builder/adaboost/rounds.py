@@ -11,7 +11,7 @@ from gputrees.arithmetic.hashing import tree_keys
 from gputrees.arithmetic.reweighting import TOTAL_WEIGHT
 from gputrees.arrays import Array, spans
 from gputrees.backends.protocol import BoostsStumps, WeighsErrors
-from gputrees.builder.adaboost.learners import Learner, TreeLearner, member_key
+from gputrees.builder.adaboost.learners import Learner, TreeLearner
 from gputrees.builder.forest.pruning import Pruning
 from gputrees.builder.sampling import running_sum
 from gputrees.data.pairwise import pairwise_sum
@@ -49,8 +49,8 @@ def samme_rounds(
 ) -> Iterator[tuple[Any, float, float]]:
     """Each member, with the weight that it missed and the weight that it hit."""
     xp = learner.backend.xp
-    for number in range(n_rounds):
-        member = learner.fit_weighted(number, weights)
+    for key in tree_keys(learner.seed, range(n_rounds))[:, None]:
+        member = learner.fit_weighted(key, weights)
         is_hit = learner.predict(member, hard=True) > 0
         missed, hit = float((weights * ~is_hit).sum()), float((weights * is_hit).sum())
         yield member, missed, hit
@@ -70,11 +70,9 @@ def adaboost_r2(
     backend, n_rows = learner.backend, len(learner.truth)
     weigh = backend.weigh_errors if isinstance(backend, WeighsErrors) else weigh_errors
     weights = _first_weights(learner, sample_weight)
-    for number in range(n_rounds):
-        counts = backend.draw_counts(
-            member_key(learner, number), n_rows, n_rows, running_sum(weights)
-        )
-        member = learner.fit_sample(number, counts[0])
+    for number, key in enumerate(tree_keys(learner.seed, range(n_rounds))[:, None]):
+        counts = backend.draw_counts(key, n_rows, n_rows, running_sum(weights))
+        member = learner.fit_sample(key, counts[0])
         error, next_weights = weigh(learner.predict(member), learner.truth, weights, loss)
         if error == 0:
             yield Round(member, 1.0, 0.0)
