@@ -7,22 +7,51 @@ import numpy as np
 
 from gputrees.builder.auto.members import FoldFit
 from gputrees.builder.auto.widening import Recipe, Widener
+from gputrees.builder.boosting.assembly import as_trees
 from gputrees.data.added import TARGET
 from gputrees.data.schema import Schema
-from gputrees.model.forest import FLAG_BITS, TEST_WORD, Forest, features_of
+from gputrees.model.forest import FLAG_BITS, TEST_WORD, Forest, concatenate, features_of
+from gputrees.model.record import Link, Model
 
 
-def used_recipes(fits: Sequence[FoldFit]) -> list[Recipe]:
-    """The added columns that some tree tests."""
+def joined_model(
+    widener: Widener, fits: list[tuple[FoldFit, float]], base: np.ndarray, link: Link
+) -> tuple[Model, np.ndarray]:
+    """The sum of the fits' trees, each fit with its weight, and its columns' importances."""
+    first, dataset = fits[0][0], widener.dataset
+    fits = [(fit, weight) for fit, weight in fits if weight]
+    if not fits:  # nothing was learnt, but a model needs a tree
+        fits = [(replace(first, forest=first.forest[:1]), 0.0)]
     tested = {
         fit.features[feature]
-        for fit in fits
+        for fit, _ in fits
         for feature in np.unique(features_of(fit.forest.splits))
     }
-    return sorted(feature for feature in tested if isinstance(feature, Recipe))
+    recipes = sorted(feature for feature in tested if isinstance(feature, Recipe))
+    schema = _widened_schema(widener, recipes)
+    features: list[int | Recipe] = [*range(len(dataset.schema)), *recipes]
+    columns = {feature: number for number, feature in enumerate(features)}
+    forests = [_on_columns(fit, columns, weight) for fit, weight in fits]
+    importances = np.zeros(len(schema))
+    for fit, weight in fits:
+        for feature, share in zip(fit.features, fit.gains / (fit.gains.sum() or 1.0), strict=True):
+            if feature in columns:
+                importances[columns[feature]] += share * weight
+    model = Model(
+        schema=schema,
+        classes=dataset.classes,
+        n_outputs=1,
+        combination="sum",
+        base=base,
+        link=link,
+        shared_trees=len(base) > 1,
+        trees=as_trees(concatenate(forests), len(schema)),
+        backend=dataset.backend_names,
+    )
+    return model, importances / (importances.sum() or 1.0)
 
 
-def widened_schema(widener: Widener, recipes: Sequence[Recipe]) -> Schema:
+def _widened_schema(widener: Widener, recipes: Sequence[Recipe]) -> Schema:
     """The given columns, and then these."""
     schema, classes = widener.schema, widener.dataset.classes
     added, names = list(map(widener.learnt, recipes)), list(schema.labels)
@@ -35,7 +64,7 @@ def widened_schema(widener: Widener, recipes: Sequence[Recipe]) -> Schema:
     return schema.widened([replace(column, name=name) for column, name in named])
 
 
-def on_columns(fit: FoldFit, columns: dict[int | Recipe, int], weight: float) -> Forest:
+def _on_columns(fit: FoldFit, columns: dict[int | Recipe, int], weight: float) -> Forest:
     """A fit's trees with their leaves weighted, testing the numbered columns of the model."""
     splits, tested = fit.forest.splits.copy(), features_of(fit.forest.splits)
     moved = np.array([columns.get(feature, 0) for feature in fit.features], np.int32)

@@ -1,8 +1,8 @@
 """Training one booster, or one forest, on one fold. Either becomes trees that add to a score."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -104,11 +104,13 @@ class _HeldOutLoss(Callback):
 
     needs_losses = True
 
-    def __init__(self, patience: int, check: Callable[[], None]) -> None:
-        self.patience, self.check, self.losses, self._best = patience, check, list[float](), 0
+    def __init__(self, patience: int, cancelled: Event) -> None:
+        self.patience, self.cancelled = patience, cancelled
+        self.losses, self._best = list[float](), 0
 
     def after_round(self, booster: Booster) -> bool:
-        self.check()
+        if self.cancelled.is_set():
+            raise KeyboardInterrupt
         assert booster.batch.exact_sums is not None
         losses = self.losses
         losses.append(float(total_of(booster.batch.exact_sums[booster.index, HELD_OUT])))
@@ -123,14 +125,12 @@ def fit_booster(
     shape: str,
     learning_rate: float,
     n_rounds: int | None,
-    check: Callable[[], None],
+    cancelled: Event,
 ) -> FoldFit:
-    """Boost until the held-out loss stalls, or for `n_rounds`. `check` may raise to end it."""
+    """Boost until the held-out loss stalls, or for `n_rounds`, unless it is `cancelled`."""
     max_leaves, min_leaf_rows, feature_share, l2 = SHAPES[shape]
-    examples = rows.shard.examples
-    mean_weight = (
-        1.0 if examples.weights is None else _mean(examples.weights[rows.fold.is_training])
-    )
+    weights = rows.shard.examples.weights
+    mean_weight = 1.0 if weights is None else _mean(weights[rows.fold.is_training])
     params = BoosterParams(
         seed=rows.fold.seed ^ max_leaves,
         monotonic=rows.monotonic,
@@ -144,9 +144,8 @@ def fit_booster(
         feature_share=feature_share,
         shared_trees=objective.n_outputs > 1,
     )
-    watch = _HeldOutLoss(math.ceil(_PATIENCE / learning_rate), check)
+    watch = _HeldOutLoss(math.ceil(_PATIENCE / learning_rate), cancelled)
     booster = train(rows, objective, params, [watch])
-    rows.shard.examples = examples
     model, table = booster.model(), rows.binned
     return FoldFit(
         model.trees.forest,
@@ -185,7 +184,7 @@ def fit_forest(rows: FoldDataset, link: str, n_trees: int, n_in_all: int) -> Fol
         max_leaves=max_leaves,
     )
     task = Task(targets.n_classes, 1, criterion, rows.monotonic)
-    columns, pruning = ColumnSampler(n_features), Pruning(None, 0.0)
+    columns, pruning = ColumnSampler(n_features), Pruning()
     config = ForestConfig(
         rows.fold.seed, task, targets, params, pruning, sampler, columns, MAX_BINS
     )

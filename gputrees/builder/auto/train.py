@@ -10,7 +10,7 @@ import numpy as np
 
 from gputrees.arrays import to_host
 from gputrees.backends.scores import write_gradients
-from gputrees.builder.auto import assembly
+from gputrees.builder.auto.assembly import joined_model
 from gputrees.builder.auto.blend import blend_weights, blended
 from gputrees.builder.auto.folds import Fold
 from gputrees.builder.auto.members import FoldDataset, FoldFit, fit_booster, fit_forest
@@ -21,7 +21,6 @@ from gputrees.builder.boosting.assembly import as_trees
 from gputrees.builder.dataset import LocalDataset
 from gputrees.data.examples import Examples
 from gputrees.machine import thread_count
-from gputrees.model.forest import concatenate
 from gputrees.model.record import Model
 from gputrees.objectives import Objective
 from gputrees.prediction.predict import sum_over_trees
@@ -65,7 +64,7 @@ def train_auto(
     monotonic: np.ndarray,
     plan: Plan,
     folds: list[Fold],
-    progress: Callable[[int], object] = int,
+    progress: Callable[[int], object],
 ) -> Outcome:
     """Fit a pilot, add the columns that it lacked, fit the other members, and blend them all.
 
@@ -100,7 +99,12 @@ def train_auto(
     scores = [member.scores for member in members]
     weights = blend_weights(dataset.backend, examples, params, start, scores, usual)
     base = blended(np.zeros(len(start)), bases, bag.shares)
-    model, importances = _joined(widener, members, weights, bag.shares, base, objective)
+    fits = [
+        (fit, weight * share)
+        for member, weight in zip(members, weights, strict=True)
+        for fit, share in zip(member.fits, bag.shares, strict=True)
+    ]
+    model, importances = joined_model(widener, fits, base, objective.link)
     return Outcome(model, members, weights, bag.rows, start + params.base[:, None], importances)
 
 
@@ -114,12 +118,8 @@ class _Bag:
         folds: list[Fold],
         progress: Callable[[int], object],
     ) -> None:
-        self.widener, self.objective, self.folds, self.progress = (
-            widener,
-            objective,
-            folds,
-            progress,
-        )
+        self.widener, self.objective = widener, objective
+        self.folds, self.progress = folds, progress
         times = np.bincount(np.concatenate([fold.held_out for fold in folds]))
         #: The rows that some fold holds out.
         self.rows = np.flatnonzero(times)
@@ -127,7 +127,8 @@ class _Bag:
         sizes = np.array([fold.is_training.sum() for fold in folds])
         #: Each fold's part in the model.
         self.shares: list[float] = (sizes / sizes.sum()).tolist()
-        self._has_ended = threading.Event()
+        #: Set after Ctrl-C or an error, so that boosters on other threads stop too.
+        self._cancelled = threading.Event()
 
     def scored_examples(self) -> Examples:
         """The targets of `rows`, with weights of at most one."""
@@ -147,7 +148,7 @@ class _Bag:
         """Every fold keeps the same number of rounds: its own best would flatter its score."""
 
         def fit(n_rounds: int | None, rows: FoldDataset) -> FoldFit:
-            return fit_booster(rows, self.objective, shape, rate, n_rounds, self._check)
+            return fit_booster(rows, self.objective, shape, rate, n_rounds, self._cancelled)
 
         n_scored = sum(len(fold.held_out) > 0 for fold in self.folds)
         fits = self._each(partial(fit, None), range(n_scored), recipes)
@@ -188,13 +189,8 @@ class _Bag:
         try:
             return dataset.backend.map(job, numbers) if together else list(map(job, numbers))
         except BaseException:
-            self._has_ended.set()
+            self._cancelled.set()
             raise
-
-    def _check(self) -> None:
-        """After Ctrl-C, boosters on other threads stop too."""
-        if self._has_ended.is_set():
-            raise KeyboardInterrupt
 
     def _member(self, name: str, fits: list[FoldFit]) -> Member:
         return Member(name, fits, self.out_of_fold(list(map(self._held_out_scores, fits))))
@@ -211,45 +207,3 @@ def _gains_of_given(fit: FoldFit, n_columns: int) -> np.ndarray:
     """A fit's gains on each given column, with those on the columns that are made of it."""
     columns = [each.sources[0] if isinstance(each, Recipe) else each for each in fit.features]
     return np.bincount(columns, fit.gains, n_columns)
-
-
-def _joined(
-    widener: Widener,
-    members: list[Member],
-    weights: Sequence[float],
-    shares: Sequence[float],
-    base: np.ndarray,
-    objective: Objective,
-) -> tuple[Model, np.ndarray]:
-    """The weighted sum of all the trees, and its columns' importances."""
-    fits = [
-        (fit, weight * share)
-        for member, weight in zip(members, weights, strict=True)
-        for fit, share in zip(member.fits, shares, strict=True)
-        if weight
-    ]
-    if not fits:  # nothing was learnt, but a model needs a tree
-        first = members[0].fits[0]
-        fits = [(replace(first, forest=first.forest[:1]), 0.0)]
-    recipes = assembly.used_recipes([fit for fit, _ in fits])
-    schema, dataset = assembly.widened_schema(widener, recipes), widener.dataset
-    features: list[int | Recipe] = [*range(len(dataset.schema)), *recipes]
-    columns = {feature: number for number, feature in enumerate(features)}
-    forests = [assembly.on_columns(fit, columns, weight) for fit, weight in fits]
-    importances = np.zeros(len(schema))
-    for fit, weight in fits:
-        for feature, share in zip(fit.features, fit.gains / (fit.gains.sum() or 1.0), strict=True):
-            if feature in columns:
-                importances[columns[feature]] += share * weight
-    model = Model(
-        schema=schema,
-        classes=dataset.classes,
-        n_outputs=1,
-        combination="sum",
-        base=base,
-        link=objective.link,
-        shared_trees=len(base) > 1,
-        trees=as_trees(concatenate(forests), len(schema)),
-        backend=dataset.backend_names,
-    )
-    return model, importances / (importances.sum() or 1.0)
