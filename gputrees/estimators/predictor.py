@@ -181,12 +181,9 @@ class Predictor(Estimator):
             to an isolation forest it is new, unless it is NaN or empty text.
         """
         from gputrees.exports.onnx import to_onnx
-        from gputrees.exports.onnx_columns import with_column_inputs
 
         check_parameters({"inputs": inputs}, {"inputs": (words("matrix", "columns"),)}, "to_onnx")
-        model = self._fitted_model()
-        exported = to_onnx(model, type(self).__name__)
-        return exported if inputs == "matrix" else with_column_inputs(exported, model)
+        return to_onnx(self._fitted_model(), type(self).__name__, by_columns=inputs == "columns")
 
     def to_treelite(self) -> Any:
         """The model as a `treelite.Model`, with a column a class. It needs `gputrees[treelite]`.

@@ -5,12 +5,13 @@ the operator only finds each row's leaves. Standard operators then look up their
 them in tree order, in float64, which gives this library's sums to the last bit.
 """
 
-from itertools import count
 from typing import Any
 
 import numpy as np
 
 from gputrees.exports.common import listed_codes, lists_right, refuse_large_integers
+from gputrees.exports.onnx_columns import column_inputs
+from gputrees.exports.onnx_graph import DOUBLE, INT64, ML_DOMAIN, Graph, declared, onnx
 from gputrees.model import combining
 from gputrees.model.forest import (
     MISSING_LEFT,
@@ -20,59 +21,28 @@ from gputrees.model.forest import (
 )
 from gputrees.model.nodes import NO_NODE, Nodes
 from gputrees.model.record import Model
-from gputrees.optional import require
-
-onnx = require("onnx", extra="onnx")
 
 # onnx's defaults are newer than onnxruntime accepts, and older tree operators lack float64 output.
 _IR_VERSION = 10
-_ML_DOMAIN = "ai.onnx.ml"
-_OPSETS = {"": 21, _ML_DOMAIN: 5}
+_OPSETS = {"": 21, ML_DOMAIN: 5}
 _BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
-_DOUBLE, _INT64 = onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64
-_ROWS = "rows"  # the one axis whose length is free
 
 
-class _Graph:
-    """Collects operators, and names their results."""
-
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self.outputs: list[Any] = []
-        self._numbers = count()
-
-    def add(self, operator: str, *inputs: Any, n_results: int = 1, **attributes: Any) -> Any:
-        """The name of an operator's result, or a list of names. An input is a name or a value."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        results = [f"{operator}_{next(self._numbers)}" for _ in range(n_results)]
-        self.nodes.append(onnx.helper.make_node(operator, names, results, **attributes))
-        return results[0] if n_results == 1 else results
-
-    def output(self, name: str, result: str, dtype: Any, *widths: int) -> None:
-        """Make `result` an output with a row for each row of the input."""
-        self.nodes.append(onnx.helper.make_node("Identity", [result], [name]))
-        self.outputs.append(_declared(name, dtype, _ROWS, *widths))
-
-    def _constant(self, value: Any) -> str:
-        name = f"constant_{next(self._numbers)}"
-        self.constants.append(onnx.numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-
-def to_onnx(model: Model, name: str) -> Any:
-    """An `onnx.ModelProto` whose graph is called `name`."""
+def to_onnx(model: Model, name: str, *, by_columns: bool) -> Any:
+    """An `onnx.ModelProto` whose graph is called `name`. It takes a matrix, or each column."""
     refuse_large_integers(model, "ONNX")
-    graph = _Graph()
-    leaves = _find_leaves(graph, graph.add("Cast", "X", to=_DOUBLE), model)
+    graph = Graph(model.schema.given.labels if by_columns else ())
+    if by_columns:
+        rows = column_inputs(graph, model)
+    else:
+        dtype = np.float32 if model.schema.is_float32 else np.float64
+        rows = graph.add("Cast", graph.input("X", dtype, len(model.schema)), to=DOUBLE)
     combine = _weighted_median if model.combination == "median" else _scaled_sum
-    scores = combine(graph, leaves, model)
+    scores = combine(graph, _find_leaves(graph, rows, model), model)
     if model.has_offset:
-        scores = graph.add(
-            "Add",
-            scores,
-            "offset" if len(model.base) > 1 else graph.add("Unsqueeze", "offset", [1]),
-        )
+        widths = [len(model.base)] if len(model.base) > 1 else []
+        offset = graph.input(graph.free("offset"), np.float64, *widths)
+        scores = graph.add("Add", scores, offset if widths else graph.add("Unsqueeze", offset, [1]))
     if model.base.any():
         scores = graph.add("Add", scores, model.base)
     if model.link == "labels":
@@ -85,25 +55,15 @@ def to_onnx(model: Model, name: str) -> Any:
     else:
         graph.output("predictions", _linked(graph, scores, model), np.float64, model.n_outputs)
 
-    dtype = np.float32 if model.schema.is_float32 else np.float64
-    inputs = [_declared("X", dtype, _ROWS, len(model.schema))]
-    if model.has_offset:
-        widths = [len(model.base)] if len(model.base) > 1 else []
-        inputs.append(_declared("offset", np.float64, _ROWS, *widths))
     return onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, name, inputs, graph.outputs, graph.constants),
+        onnx.helper.make_graph(graph.nodes, name, graph.inputs, graph.outputs, graph.constants),
         ir_version=_IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         producer_name="gputrees",
     )
 
 
-def _declared(name: str, dtype: Any, *shape: int | str) -> Any:
-    element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return onnx.helper.make_tensor_value_info(name, element, shape)
-
-
-def _find_leaves(graph: _Graph, rows: str, model: Model) -> str:
+def _find_leaves(graph: Graph, rows: str, model: Model) -> str:
     """int64 (rows, trees): each row's leaves, counted through the whole forest."""
     forest = model.trees.forest
     nodes = Nodes(forest, model.trees.task)
@@ -124,7 +84,7 @@ def _find_leaves(graph: _Graph, rows: str, model: Model) -> str:
     found = graph.add(
         "TreeEnsemble",
         rows,
-        domain=_ML_DOMAIN,
+        domain=ML_DOMAIN,
         n_targets=forest.n_trees,
         tree_roots=root_splits.tolist(),
         nodes_truenodeids=number[if_true].tolist(),
@@ -135,7 +95,7 @@ def _find_leaves(graph: _Graph, rows: str, model: Model) -> str:
         leaf_weights=onnx.numpy_helper.from_array(number[leaves].astype(float)),
         **_tests(np.pad(forest.splits, ((0, len(lone_leaves)), (0, 0))), listed_codes(forest)),
     )
-    return graph.add("Cast", found, to=_INT64)
+    return graph.add("Cast", found, to=INT64)
 
 
 def _tests(splits: np.ndarray, subsets: dict[int, np.ndarray]) -> dict[str, Any]:
@@ -156,32 +116,30 @@ def _tests(splits: np.ndarray, subsets: dict[int, np.ndarray]) -> dict[str, Any]
     }
 
 
-def _scaled_sum(graph: _Graph, leaves: str, model: Model) -> str:
+def _scaled_sum(graph: Graph, leaves: str, model: Model) -> str:
     """float64 (rows, columns). A scan over the rounds holds only one round's values at a time."""
     addends, n_groups = combining.leaf_addends(model), model.n_groups
     sizes = n_groups, addends.shape[1]
+    leaf, value, total, new_total = map(graph.free, ("leaf", "value", "total", "new_total"))
     step = onnx.helper.make_graph(
         [
-            onnx.helper.make_node("Gather", [graph.add("Identity", addends), "leaf"], ["value"]),
-            onnx.helper.make_node("Add", ["total", "value"], ["new_total"]),
+            onnx.helper.make_node("Gather", [graph.add("Identity", addends), leaf], [value]),
+            onnx.helper.make_node("Add", [total, value], [new_total]),
         ],
         "add_round",
-        [
-            _declared("total", np.float64, _ROWS, *sizes),
-            _declared("leaf", np.int64, _ROWS, n_groups),
-        ],
-        [_declared("new_total", np.float64, _ROWS, *sizes)],
+        [declared(total, np.float64, *sizes), declared(leaf, np.int64, n_groups)],
+        [declared(new_total, np.float64, *sizes)],
     )
     shape = graph.add("Concat", graph.add("Shape", leaves, end=1), list(sizes), axis=0)
     by_round = graph.add("Reshape", leaves, [0, model.n_members // n_groups, n_groups])
     by_round = graph.add("Transpose", by_round, perm=[1, 0, 2])
-    total = graph.add(
+    sums = graph.add(
         "Scan", graph.add("Expand", 0.0, shape), by_round, body=step, num_scan_inputs=1
     )
-    return graph.add("Div", graph.add("Flatten", total, axis=1), combining.divisor(model))
+    return graph.add("Div", graph.add("Flatten", sums, axis=1), combining.divisor(model))
 
 
-def _linked(graph: _Graph, scores: str, model: Model) -> str:
+def _linked(graph: Graph, scores: str, model: Model) -> str:
     """One output's probabilities, from a score for each class; or its values."""
     if model.link == "identity":
         return scores
@@ -191,18 +149,18 @@ def _linked(graph: _Graph, scores: str, model: Model) -> str:
     return graph.add("Exp", scaled) if model.link == "exp" else graph.add("Softmax", scaled, axis=1)
 
 
-def _weighted_median(graph: _Graph, leaves: str, model: Model) -> str:
+def _weighted_median(graph: Graph, leaves: str, model: Model) -> str:
     """float64 (rows, 1): the least of a row's values with half the votes up to it."""
     votes = combining.integer_votes(model).astype(np.int64)
     values = graph.add("Gather", combining.leaf_addends(model)[:, 0], leaves)
     ascending, order = graph.add("TopK", values, [len(votes)], largest=0, n_results=2)
     cumulative = graph.add("CumSum", graph.add("Gather", votes, order), 1)
     has_half = graph.add("GreaterOrEqual", cumulative, (votes.sum() + 1) // 2)
-    middle = graph.add("ArgMax", graph.add("Cast", has_half, to=_DOUBLE), axis=1)
+    middle = graph.add("ArgMax", graph.add("Cast", has_half, to=DOUBLE), axis=1)
     return graph.add("GatherElements", ascending, middle, axis=1)
 
 
-def _classify(graph: _Graph, scores: str, model: Model) -> None:
+def _classify(graph: Graph, scores: str, model: Model) -> None:
     """Put out the labels, and then each output's probabilities."""
     spans, labels = model.class_spans, _labels(np.concatenate(model.classes))
     if model.link == "logistic":  # the first class scores zero
@@ -222,10 +180,10 @@ def _classify(graph: _Graph, scores: str, model: Model) -> None:
         graph.output(name, _linked(graph, part, model), np.float64, len(classes))
 
 
-def _label(graph: _Graph, scores: str, model: Model) -> None:
+def _label(graph: Graph, scores: str, model: Model) -> None:
     """Put out a booster's (rows, outputs) labels, and the probabilities of their second class."""
     labels = _labels(np.concatenate(model.classes))
-    is_second = graph.add("Cast", graph.add("Greater", scores, 0.0), to=_INT64)
+    is_second = graph.add("Cast", graph.add("Greater", scores, 0.0), to=INT64)
     best = graph.add("Add", is_second, np.arange(0, len(labels), 2, dtype=np.int64))
     graph.output("labels", graph.add("Gather", labels, best), labels.dtype, model.n_outputs)
     # onnxruntime's Sigmoid rounds small probabilities to zero.

@@ -68,6 +68,15 @@ def test_empty_text_cannot_be_both_a_category_and_a_gap():
     np.testing.assert_array_equal(found, alike.predict(X))
 
 
+def test_an_offset_follows_the_columns_and_yields_its_name_to_them():
+    cells, offset, y = np.random.default_rng(0).normal(size=(3, 80))
+    X = pd.DataFrame({"offset": cells})
+    model = gt.HistGradientBoostingRegressor(max_iter=2, early_stopping=False, backend="numpy")
+    model.fit(X, y, offset=offset)
+    (found,) = run_by_columns(model, {"offset": cells, "offset_": offset})
+    np.testing.assert_array_equal(found, model.predict(X, offset=offset))
+
+
 def test_a_graph_of_a_float32_array():
     X = np.random.default_rng(0).choice(np.float32([0.1, 0.2, 0.3, np.nan]), (50, 2))
     tree = gt.DecisionTreeRegressor(categorical_features=[1]).fit(X, np.arange(50))
