@@ -65,7 +65,7 @@ class ForestEmbedding(ForestTransformer):
                 min_samples_leaf=self.min_samples_leaf or leaf_rows,
             )
             seed = start.training.seed
-            lesson = against_shuffled(backend, table, seed) if y is None else (table, y)
+            lesson = against_shuffled(table, seed) if y is None else (table, y)
             self.forest_ = forest.fit(*lesson)
             trees = forest._fitted_model().trees
             members = memberships(leaf_matrix(backend, trees, table), trees.grown.leaf_offsets)

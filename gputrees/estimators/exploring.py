@@ -18,7 +18,6 @@ from gputrees.data.table import Table
 from gputrees.estimators.base import Estimator
 from gputrees.estimators.fitting import Start, seed_from
 from gputrees.estimators.forest import BaseForest, RandomForestClassifier, RandomForestRegressor
-from gputrees.prediction.blocks import map_rows
 from gputrees.storage import state
 
 _RANDOM_STATES = 2**32
@@ -88,11 +87,6 @@ def _forests_on(backend: str | None, attributes: dict[str, Any]) -> dict[str, An
     return {name: moved(attributes[name]) for name in {"forest_", "estimators_"} & set(attributes)}
 
 
-def host_matrix(backend: Backend, table: Table) -> np.ndarray:
-    """A dense copy of a table on the host."""
-    return np.array(to_host(map_rows(backend, table, lambda block: block, dense=True)))
-
-
 def holds_classes(y: Any, n_rows: int, owner: str) -> bool:
     """Whether a target is labels. Floats never are, even whole ones."""
     y = labels.read_target(y, n_rows, owner)
@@ -106,14 +100,14 @@ def holds_classes(y: Any, n_rows: int, owner: str) -> bool:
     return y.dtype.kind != "f"
 
 
-def against_shuffled(backend: Backend, table: Table, seed: int) -> tuple[Table, np.ndarray]:
+def against_shuffled(table: Table, seed: int) -> tuple[Table, np.ndarray]:
     """The table above a copy with each column shuffled, and labels that say which rows are real.
 
     The copy has each column's distribution and none of their relations, so those are what a
     classifier learns.
     """
-    real, n_rows = host_matrix(backend, table), len(table)
-    shuffled = np.empty_like(real)
+    real, n_rows = to_host(table.block()), len(table)
+    shuffled = np.empty(real.shape, real.dtype)
     for feature, key in enumerate(tree_keys(seed, range(real.shape[1]))[:, None]):
         order = draw_distinct_rows(np, key, n_rows, n_rows, None, SHUFFLE)[0]
         shuffled[:, feature] = real[order, feature]
@@ -138,5 +132,5 @@ def outlier_scores(X: Any, y: Any = None, **parameters: Any) -> np.ndarray:
     with device_of(X):
         backend = forest._resources().select()
         table = forest._reader().table(X, backend.asarray)
-        forest.fit(*against_shuffled(backend, table, seed_from(forest.random_state)))
+        forest.fit(*against_shuffled(table, seed_from(forest.random_state)))
         return forest.outlier_scores(table, np.ones(len(table), bool))

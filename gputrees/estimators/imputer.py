@@ -11,13 +11,12 @@ from sklearn.utils import Tags
 
 from gputrees.arrays import in_kind, on_device, to_host
 from gputrees.backends import device_of
-from gputrees.backends.protocol import Backend
 from gputrees.checks import check_array, check_integers, expect
 from gputrees.data.filling import fill_gaps
 from gputrees.data.schema import column_label
 from gputrees.data.steps import with_steps
 from gputrees.data.table import Table
-from gputrees.estimators.exploring import ForestTransformer, check_inner_forest, host_matrix
+from gputrees.estimators.exploring import ForestTransformer, check_inner_forest
 from gputrees.estimators.parameters import FLAG, count
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -51,7 +50,8 @@ class ForestImputer(OneToOneFeatureMixin, ForestTransformer):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each column from the others. `y` is ignored."""
         with self._fitting(X) as start:
-            cells = _cells(*self._learn_table(X, start))
+            _, table = self._learn_table(X, start)
+            cells = _cells(table)
             self._store(with_steps(self._schema, X, cells), start.training)
             is_gap = np.isnan(cells)
             self.initial_values_ = self._typical_values(cells)
@@ -74,7 +74,7 @@ class ForestImputer(OneToOneFeatureMixin, ForestTransformer):
         """`X` with its gaps filled. A frame comes back with the columns of `fit`, in order."""
         with device_of(X):
             backend, table = self._read(X)
-            cells = _cells(backend, table)
+            cells = _cells(table)
             is_gap = np.isnan(cells)
             cells = np.where(is_gap, self.initial_values_, cells)
             for _ in range(self.n_iter_):
@@ -160,7 +160,7 @@ class ForestImputer(OneToOneFeatureMixin, ForestTransformer):
         return tags
 
 
-def _cells(backend: Backend, table: Table) -> np.ndarray:
+def _cells(table: Table) -> np.ndarray:
     if sparse.issparse(table.matrix):
         raise TypeError("ForestImputer takes no sparse input; use `X.toarray()`.")
-    return host_matrix(backend, table).astype(np.float64, copy=False)
+    return np.array(to_host(table.block()), np.float64, order="C")
