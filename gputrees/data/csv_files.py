@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,9 @@ UNNAMED = re.compile(r"column\d+")
 _FORMAT_OPTIONS = {"date": "date_format", "timestamp": "timestamp_format"}
 _YEAR_FIRST, _YEAR_LAST = re.compile(r"\s*\d{4}"), re.compile(r"\s*\d\d?\D\d\d?\D\d{4}")
 _N_MONTHS = 12
+#: Left to guess, DuckDB takes the space in these for the start of the next cell.
+_SPACED_SEPARATORS = (", ", "; ")
+_GLANCE = 100  # rows
 
 
 class CsvFile:
@@ -37,6 +41,7 @@ class CsvFile:
         marks = options.get("na_values", [])
         marks = marks if isinstance(marks, list | tuple) else [marks]
         self._options["na_values"] = [*GAP_MARKS, *map(str, marks)]
+        self._guesses_separator = not options.keys() & {"sep", "delimiter"}
         if encoding := self._options.pop("encoding", None):  # DuckDB would need an extension
             self._path = str(Path(at_end.enter_context(tempfile.TemporaryDirectory()), "utf8.csv"))
             with (
@@ -50,6 +55,9 @@ class CsvFile:
         rows = self._read()
         if len(rows.columns) == 1:  # which is how DuckDB makes rows of different lengths agree
             self.check_rows()
+        elif self._guesses_separator and (separator := self._spaced_separator(rows)):
+            self._options["sep"] = separator
+            rows = self._read()
         types = zip(rows.columns, rows.types, strict=True)
         if kept := {name: "VARCHAR" for name, kind in types if is_text(name) and kind != "VARCHAR"}:
             return self._read(dtype=kept | self._options.get("dtype", {}))
@@ -90,6 +98,24 @@ class CsvFile:
                     f"show the order of day, month and year. Give the option `{option}`, such as "
                     f"'%d/%m/%Y{' %H:%M:%S' * (kind == 'timestamp')}'."
                 )
+
+    def indented_columns(self, rows: Any, positions: Iterable[int]) -> list[str]:
+        """Those whose first cells all start with a space, which may belong to the separator."""
+        texts = [at for at in positions if at and rows.types[at].id == "varchar"]
+        if not (texts and self._guesses_separator):
+            return []
+        tests = ", ".join(f"bool_and(starts_with(#{at + 1}, ' '))" for at in texts)
+        (found,) = rows.limit(_GLANCE).aggregate(tests).fetchall()
+        return [rows.columns[at] for at in compress(texts, found)]
+
+    def _spaced_separator(self, rows: Any) -> str | None:
+        """A separator with a space after it, if one gives the same columns and every row."""
+        for separator in _SPACED_SEPARATORS:
+            with suppress(require("duckdb", "files").Error):
+                is_likely = self._read(sep=separator, sample_size=_GLANCE).columns == rows.columns
+                if is_likely and self._read(sep=separator).shape == rows.shape:
+                    return separator
+        return None
 
     def _read(self, **more: Any) -> Any:
         read = partial(self._connection.read_csv, glob.escape(self._path), **self._options | more)

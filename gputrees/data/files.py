@@ -169,6 +169,13 @@ def _csv_batches(
         if unnamed := list(filter(UNNAMED.fullmatch, positions.keys() - selection.needed)):
             message = f"In {path}, {sorted(unnamed)[:3]} had no name. `drop` any saved index."
             warnings.warn(message, UserWarning, stacklevel=2)
+        if indented := file.indented_columns(rows, positions.values()):
+            message = (
+                f"In {path}, the cells of {indented[:3]} start with a space, which is read as part "
+                "of their text. Give every line the same separator, the header too. To keep the "
+                "spaces, give the option `sep`."
+            )
+            warnings.warn(message, UserWarning, stacklevel=2)
         yield from _batches(rows, path, positions, selection)
 
 
