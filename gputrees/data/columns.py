@@ -112,12 +112,12 @@ class Column:
         """Whether the categories have no order of their own, and are too many for subsets."""
         return not self.ordered and len(self.categories or ()) > MAX_SUBSET_LEVELS
 
-    @property
+    @cached_property
     def is_time(self) -> bool:
         """Whether it holds dates or durations."""
         return self.kind in ("date", "duration")
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether trees see the column's values as they are."""
         is_recoded = self.categories is not None or self.origin or self.missing_range

@@ -90,12 +90,26 @@ def read_short(frame: nw.DataFrame[Any], positions: Sequence[int]) -> list[Seque
     try:
         # pandas' public ways to a row either cast its cells, or take five times as long.
         if len(native) == 1 and hasattr(native, "_iter_column_arrays"):
-            row = [array[0] for array in native._iter_column_arrays()]
-            row = [cell.item() if type(cell) in _NUMPY_NUMBERS else cell for cell in row]
+            row = list(map(_first_cell, native._iter_column_arrays()))
             return [(row[position],) for position in positions]
         return (native if is_whole else native.take(positions, 1)).to_numpy(object).T.tolist()
     except NotImplementedError:  # Arrow's string views, which `read_series` can read
         return []
+
+
+def _first_cell(array: Any) -> Any:
+    """As a Python object. pandas' own arrays check an index for longer than they take to read."""
+    if hasattr(array, "_mask"):  # nullable numbers
+        return None if array._mask.item(0) else array._data.item(0)
+    position = 0
+    if hasattr(array, "_codes"):  # a categorical
+        array, position = array.dtype.categories.array, array._codes.item(0)
+        if position < 0:
+            return None
+    if type(array).__name__ == "ArrowStringArray":
+        return array.__arrow_array__()[position].as_py()
+    cell = array[position]
+    return cell.item() if type(cell) in _NUMPY_NUMBERS else cell
 
 
 def is_float32(frame: nw.DataFrame[Any]) -> bool:

@@ -122,6 +122,8 @@ def matching_positions(
     wanted, given = schema.names or schema.keys, names or keys
     if wanted is None or given is None:
         return None
+    if names and names == schema.names:
+        return list(range(len(wanted)))
     if not (schema.names and names):
         # A file turns the name 2021 into "2021", and a pivot table with a gap into 2021.0.
         wanted, given = (tuple(key.removesuffix(".0") for key in keys) for keys in (wanted, given))

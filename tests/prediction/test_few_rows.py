@@ -46,6 +46,19 @@ def test_rows_are_encoded_alone_as_in_a_table(form):
         np.testing.assert_array_equal(model.encode(form(X[rows])), whole[rows])
 
 
+@pytest.mark.parametrize("is_categorical", [False, True])
+@pytest.mark.parametrize(
+    "text", [object, "string[python]", "string[pyarrow]", pd.ArrowDtype(pa.string())], ids=str
+)
+def test_a_row_of_text_is_read_from_its_cells(text, is_categorical, monkeypatch):
+    X = pd.DataFrame({"word": pd.Series(["b", None, "c", "a"], dtype=text)})
+    X = X.astype("category") if is_categorical else X
+    model = gt.DecisionTreeRegressor(backend="numpy").fit(X, range(4))
+    monkeypatch.delattr("gputrees.data.frames.read_series")  # the slow way, a column at a time
+    codes = [model.encode(X[row : row + 1]).item() for row in range(4)]
+    np.testing.assert_array_equal(codes, [1, np.nan, 2, 0])
+
+
 @pytest.mark.parametrize("task", ["logistic", "softmax", "exp", "forest"])
 def test_rows_are_predicted_alone_as_in_a_table(task, backend):
     X, y = mixed()
