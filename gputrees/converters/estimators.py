@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,16 @@ KINDS = {
 }
 #: For each objective whose predictions we can match: the role, and our `loss` if we have it.
 Objectives = Mapping[str, tuple[str, str | None]]
+#: For the parameters that both libraries name alike, and that need only our name and type.
+RENAMED = {
+    "n_estimators": ("max_iter", int),
+    "learning_rate": ("learning_rate", float),
+    "min_child_weight": ("min_hessian_leaf", float),
+    "reg_alpha": ("l1_regularization", float),
+    "reg_lambda": ("l2_regularization", float),
+    "colsample_bytree": ("max_features_per_tree", float),
+    "colsample_bynode": ("max_features", float),
+}
 
 
 @dataclass
@@ -66,13 +76,19 @@ class Translation:
         value = int(self.theirs.pop(name))
         self.ours[own_name] = value if value > 0 else None
 
-    def seed(self, name: str) -> None:
-        """Their seeds may be negative, and may be generators."""
-        seed = self.theirs.pop(name, None)
+    def common(self, listed: Callable[[Any], Any]) -> None:
+        """Translate the others that both libraries name alike. `listed` reads a constraint."""
+        theirs, ours = self.theirs, self.ours
+        self.limit("max_depth", "max_depth")
+        ours["n_jobs"] = theirs.pop("n_jobs", None) or None
+        seed = theirs.pop("random_state", None)  # it may be negative, and may be a generator
         if isinstance(seed, np.random.Generator):
             seed = seed.integers(2**32)
-        is_number = isinstance(seed, int | np.integer)
-        self.ours["random_state"] = int(seed) % 2**32 if is_number else seed
+        ours["random_state"] = int(seed) % 2**32 if isinstance(seed, int | np.integer) else seed
+        if directions := listed(theirs.pop("monotone_constraints", ())):
+            ours["monotonic_cst"] = directions
+        if groups := listed(theirs.pop("interaction_constraints", ())):
+            ours["interaction_cst"] = groups
 
     def stopping(self, name: str) -> None:
         """They stop early only on request, and we by default."""

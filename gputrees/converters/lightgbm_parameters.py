@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from gputrees.converters.estimators import Objectives, Translation
+from gputrees.converters.estimators import RENAMED, Objectives, Translation
 
 #: By the name that LightGBM's estimators use, or else its main one: the other names.
 _ALIASES = {
@@ -34,16 +34,9 @@ _ALIASES = {
     "is_unbalance": "unbalance unbalanced_sets",
 }
 _MAIN_NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
-_RENAMED = {
-    "n_estimators": ("max_iter", int),
-    "learning_rate": ("learning_rate", float),
+_RENAMED = RENAMED | {
     "num_leaves": ("max_leaf_nodes", int),
-    "min_child_weight": ("min_hessian_leaf", float),
     "min_split_gain": ("min_split_gain", float),
-    "reg_alpha": ("l1_regularization", float),
-    "reg_lambda": ("l2_regularization", float),
-    "colsample_bytree": ("max_features_per_tree", float),
-    "colsample_bynode": ("max_features", float),
 }
 _NEUTRAL = {
     "alpha": (0.9,),
@@ -116,14 +109,12 @@ def translate(given: dict[str, Any], *, role: str, classes: Sequence[Any]) -> Tr
     ours, of_classes = found.ours, role == "classifier"
     _objective(found)
     found.rename(_RENAMED)
-    found.limit("max_depth", "max_depth")
+    found.common(_listed)
     ours["min_samples_leaf"] = max(int(theirs.pop("min_child_samples", 20)), 1)
     share = float(theirs.pop("subsample", 1.0))
     if theirs.get("subsample_freq", 0) > 0:  # or else LightGBM samples no rows
         ours["subsample"] = share
     ours["max_bins"] = min(int(theirs.pop("max_bin", 255)) + 1, 2**16)
-    ours["n_jobs"] = theirs.pop("n_jobs", None) or None
-    found.seed("random_state")
     found.stopping("early_stopping_round")
     found.metric("metric", _SCORERS, position=0)
     if of_classes and "class_weight" in theirs:
@@ -131,10 +122,6 @@ def translate(given: dict[str, Any], *, role: str, classes: Sequence[Any]) -> Tr
     elif of_classes and len(classes) == 2 and theirs.pop("is_unbalance", False):
         ours["class_weight"] = "balanced"
     found.positive_weight(classes)
-    if directions := _listed(theirs.pop("monotone_constraints", ())):
-        ours["monotonic_cst"] = directions
-    if groups := _listed(theirs.pop("interaction_constraints", ())):
-        ours["interaction_cst"] = groups
     found.drop_neutral(_NEUTRAL)
     return found
 

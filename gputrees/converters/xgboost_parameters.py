@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.converters.estimators import Objectives, Translation
+from gputrees.converters.estimators import RENAMED, Objectives, Translation
 
 _DEFAULTS = {
     "n_estimators": 100,
@@ -24,17 +24,7 @@ _ALIASES = {
     "seed": "random_state",
     "nthread": "n_jobs",
 }
-_RENAMED = {
-    "n_estimators": ("max_iter", int),
-    "learning_rate": ("learning_rate", float),
-    "min_child_weight": ("min_hessian_leaf", float),
-    "gamma": ("min_split_gain", float),
-    "reg_alpha": ("l1_regularization", float),
-    "reg_lambda": ("l2_regularization", float),
-    "subsample": ("subsample", float),
-    "colsample_bytree": ("max_features_per_tree", float),
-    "colsample_bynode": ("max_features", float),
-}
+_RENAMED = RENAMED | {"gamma": ("min_split_gain", float), "subsample": ("subsample", float)}
 _NEUTRAL = {
     "aft_loss_distribution": ("normal",),
     "booster": ("gbtree",),
@@ -115,24 +105,18 @@ def translate(*sources: dict[str, Any], role: str, classes: Sequence[Any]) -> Tr
     theirs, ours = found.theirs, found.ours
     _objective(found)
     found.rename(_RENAMED)
-    found.limit("max_depth", "max_depth")
+    found.common(_listed)
     found.limit("max_leaves", "max_leaf_nodes")
     ours["min_samples_leaf"] = 1
     policy = theirs.pop("grow_policy", "depthwise")
     if policy == "depthwise" and ours["max_leaf_nodes"]:  # we spend the leaves on the best splits
         theirs["grow_policy"] = policy
     ours["max_bins"] = min(max(int(theirs.pop("max_bin", 256)), 3), 2**16)
-    ours["n_jobs"] = theirs.pop("n_jobs", None) or None
-    found.seed("random_state")
     found.stopping("early_stopping_rounds")
     found.metric("eval_metric", _SCORERS, position=-1)
     found.positive_weight(classes)
     if "c" in (types := theirs.pop("feature_types", ())):
         ours["categorical_features"] = [each == "c" for each in types]
-    if directions := _listed(theirs.pop("monotone_constraints", ())):
-        ours["monotonic_cst"] = directions
-    if groups := _listed(theirs.pop("interaction_constraints", ())):
-        ours["interaction_cst"] = groups
     found.drop_neutral(_NEUTRAL)
     return found
 
