@@ -40,12 +40,6 @@ class Target:
     #: Other numbers that each row has, by their argument's name, as in "offset". See `read_extras`.
     extras: Mapping[str, Array] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, y: Array, sample_weight: Any, place: Place, *, of_classes: bool) -> "Target":
-        """Encode what `read_target` gave, and check the weights."""
-        classes, encoded = number_classes(y) if of_classes else ((), read_values(y))
-        return cls(place(encoded), classes, read_weights(sample_weight, len(y), place))
-
     def __len__(self) -> int:
         return len(self.encoded)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.exceptions import DataConversionWarning
 
-from gputrees.arrays import Place
+from gputrees.arrays import Array, Place
 from gputrees.data import labels
 from gputrees.data.files import as_files
 from gputrees.data.labels import Target
@@ -59,10 +59,14 @@ class Reader:
         if y.shape[1:] > (1,) and not self.takes_many_outputs:
             raise ValueError(f"y should be a 1d array, got an array of shape {y.shape} instead.")
         if y.shape[1:] > (1,) and self.takes_labels:
-            return self._labels(y, sample_weight, place)
-        return Target.of(y, sample_weight, place, of_classes=self.of_classes)
+            classes, encoded = self._number_labels(y)
+        elif self.of_classes:
+            classes, encoded = labels.number_classes(y)
+        else:
+            classes, encoded = (), labels.read_values(y)
+        return Target(place(encoded), classes, labels.read_weights(sample_weight, n_rows, place))
 
-    def _labels(self, y: Any, sample_weight: Any, place: Place) -> Target:
+    def _number_labels(self, y: Array) -> tuple[tuple[Array, ...], Array]:
         """All columns are numbered together, so that a label which no row has keeps two classes."""
         (classes,), codes = labels.number_classes(y.reshape(-1))
         if len(classes) != 2:
@@ -71,5 +75,4 @@ class Reader:
                 f"{len(classes)}. For outputs of more classes, wrap {self.owner} in scikit-learn's "
                 "MultiOutputClassifier."
             )
-        weights = labels.read_weights(sample_weight, len(y), place)
-        return Target(place(codes.reshape(y.shape)), (classes,) * y.shape[1], weights)
+        return (classes,) * y.shape[1], codes.reshape(y.shape)
