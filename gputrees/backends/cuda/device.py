@@ -95,8 +95,10 @@ class Device:
                         yield arrivals.pop(0)()
                 while arrivals:
                     yield arrivals.pop()()
-        except BaseException:
-            self.driver.await_copies()  # before the pool gets back the memory that they write
+        except BaseException as error:
+            # A caller that stops at the last block leaves no copy in flight.
+            if arrivals or not isinstance(error, GeneratorExit):
+                self.driver.await_copies()  # before the pool gets back the memory that they write
             raise
 
     def _send(self, block: Array, courier: Executor, n_threads: int) -> Callable[[], Array]:

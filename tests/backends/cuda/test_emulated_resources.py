@@ -109,6 +109,16 @@ def test_an_abandoned_stream_leaves_nothing_behind(cuda):
     assert (CARD.used_bytes, threading.active_count()) == before
 
 
+@pytest.mark.parametrize(("n_taken", "n_waits"), [(1, 1), (2, 0)])
+def test_a_closed_stream_waits_only_for_a_copy_in_flight(cuda, n_taken, n_waits):
+    driver, stream = cuda.device.driver, cuda.stream(np.ones((2, 4000, 2)))
+    with mock.patch.object(driver, "await_copies", wraps=driver.await_copies) as wait:
+        blocks = [next(stream) for _ in range(n_taken)]
+        stream.close()
+    assert wait.call_count == n_waits
+    assert float(blocks[-1].sum()) == 8000
+
+
 def test_a_kept_error_does_not_keep_the_stream(cuda, monkeypatch):
     X = np.random.default_rng(0).random((4000, 48), np.float32)
     monkeypatch.setattr("gputrees.builder.binning.find_bounds", lambda *_: 1 / 0)
