@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.arrays import Array
-from gputrees.backends.cuda.driver import address_of
 
 
 class Int64(NamedTuple):
@@ -66,7 +65,7 @@ def _by_value(value: Any) -> Any:
     if value is None:
         return np.uint64(0)
     if isinstance(value, Strided):
-        return np.uint64(address_of(value.array))
+        return np.uint64(value.array.data.ptr)
     if isinstance(value, np.ndarray) or not value.flags.c_contiguous:
         raise TypeError("A kernel takes only device arrays in C order.")
-    return np.uint64(address_of(value))
+    return np.uint64(value.data.ptr)

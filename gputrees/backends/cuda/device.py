@@ -18,15 +18,10 @@ from gputrees.backends.cuda.sources import OPTIONS, source_of
 from gputrees.backends.cuda.transfer import Uploader, download
 from gputrees.backends.cuda.tuning import Tuning
 
-
-class _Timing(NamedTuple):
-    stage: str
-    driver: Driver
-    start: Event
-    end: Event
-
-
+#: A stage's name, and what gives its seconds once the device has finished it.
+_Timing = tuple[str, Callable[[], float]]
 _timings: ContextVar[list[_Timing] | None] = ContextVar("timings", default=None)
+_THREADS_PER_MULTIPROCESSOR = 1024  # every card holds at least these
 
 
 @contextmanager
@@ -42,8 +37,8 @@ def stage_times() -> Iterator[dict[str, float]]:
         yield seconds
     finally:
         _timings.reset(token)
-    for stage, driver, start, end in timings:
-        seconds[stage] = seconds.get(stage, 0.0) + driver.seconds_between(start, end)
+    for stage, measure in timings:
+        seconds[stage] = seconds.get(stage, 0.0) + measure()
 
 
 class Device:
@@ -134,6 +129,12 @@ class Device:
         """Room for C++ structs, whose contents only kernels read."""
         return self.xp.empty((count, record_bytes), np.uint8)
 
+    def resident_blocks(self, n_items: int | None = None) -> int:
+        """The blocks that fill the device, without shared memory; or fewer, a thread an item."""
+        threads = self.tuning.threads
+        most = self.properties.multiprocessors * groups_of(_THREADS_PER_MULTIPROCESSOR, threads)
+        return most if n_items is None else min(groups_of(n_items, threads), most)
+
     def sequence(self, launches: "list[Launch]") -> Callable[[], None]:
         """One call that queues some launches in order. The caller must keep them alive."""
 
@@ -153,7 +154,8 @@ class Device:
             return
         start = self.driver.record(timed=True)
         yield
-        timings.append(_Timing(name, self.driver, start, self.driver.record(timed=True)))
+        end = self.driver.record(timed=True)
+        timings.append((name, functools.partial(self.driver.seconds_between, start, end)))
 
 
 class Launch(NamedTuple):
@@ -176,7 +178,7 @@ class Kernels:
     """
 
     def __init__(self, device: Device, source: str, defines: tuple[str, ...]) -> None:
-        self._device = device
+        self.device = device
         self._find = functools.cache(device.driver.compile(source, OPTIONS + defines))
 
     def launch(
@@ -190,15 +192,16 @@ class Kernels:
         self, name: str, blocks: int, *arguments: Any, threads: int = 0, shared_bytes: int = 0
     ) -> "Launch":
         """A launch of at least one block, which is cheap to queue again and again."""
-        device = self._device
+        device = self.device
         blocks = min(max(int(blocks), 1), device.properties.max_blocks)
-        shape = blocks, threads or device.tuning.threads, shared_bytes
-        start = functools.partial(self._find(name), *shape, tuple(map(to_argument, arguments)))
+        shape = (blocks,), (threads or device.tuning.threads,)
+        passed = tuple(map(to_argument, arguments))
+        start = functools.partial(self._find(name), *shape, passed, shared_mem=shared_bytes)
         return Launch(device, name, start, arguments)
 
     def spread(self, name: str, n_threads: int, *arguments: Any) -> None:
         """Queue a kernel with at least `n_threads` threads in all."""
-        self.launch(name, groups_of(n_threads, self._device.tuning.threads), *arguments)
+        self.launch(name, groups_of(n_threads, self.device.tuning.threads), *arguments)
 
 
 def groups_of(count: int, size: int) -> int:

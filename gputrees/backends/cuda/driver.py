@@ -1,4 +1,4 @@
-"""Every call into CuPy, apart from its NumPy-like array functions and those in `allocation.py`.
+"""One GPU's modules, streams, events and copies, through CuPy.
 
 All work goes to CuPy's current stream, so copies, kernels and the pool's reuse of memory happen
 in the order in which they were asked for. The one exception is `Driver.beside_the_kernels`.
@@ -15,7 +15,6 @@ import numpy as np
 
 from gputrees.arrays import Array, detached
 
-NOT_INITIALISED, NO_DEVICE = 3, 100  # CUDA's numbers for these errors
 FORK_ADVICE = (
     'Start processes with "spawn", as in multiprocessing.get_context("spawn"), or save the model '
     "and load it in the new process."
@@ -23,8 +22,6 @@ FORK_ADVICE = (
 
 #: Marks a point in the stream; `synchronize()` waits until the device has reached it.
 Event: TypeAlias = Any
-#: Takes the blocks, the threads in each, their dynamic shared bytes, and the kernel's arguments.
-Launcher: TypeAlias = Callable[[int, int, int, tuple[object, ...]], None]
 
 
 @dataclass(frozen=True)
@@ -57,24 +54,22 @@ class Driver:
             memory_bytes=self._device.mem_info[1],
         )
 
-    def compile(self, source: str, options: Sequence[str]) -> Callable[[str], Launcher]:
-        """Compile a module, or load it from CuPy's cache on disk. The result finds its kernels."""
+    def compile(self, source: str, options: Sequence[str]) -> Callable[[str], Any]:
+        """Compile a module, or load it from CuPy's disk cache. The result finds a `RawKernel`."""
         module = self.xp.RawModule(code=source, options=tuple(options))
         module.compile()
 
-        def find(name: str) -> Launcher:
+        def find(name: str) -> Any:
             kernel = module.get_function(name)
             # A kernel gets more than 48 KiB of shared memory only if it asks.
             most = self.properties.shared_bytes_per_block - kernel.shared_size_bytes
             kernel.max_dynamic_shared_size_bytes = most
-            return lambda blocks, threads, shared_bytes, arguments: kernel(
-                (blocks,), (threads,), arguments, shared_mem=shared_bytes
-            )
+            return kernel
 
         return find
 
     def gpu_of(self, array: Array) -> Any:
-        """The GPU that holds an array, as `gpu` gives it. A forked process cannot use it."""
+        """The CuPy `Device` that holds an array. A forked process cannot use it."""
         if self._process != os.getpid():
             problem = "This model or array is on a GPU, which a forked process cannot use."
             raise RuntimeError(f"{problem} {FORK_ADVICE}")
@@ -88,7 +83,7 @@ class Driver:
         """Any library's device array as CuPy's; a copy only if it is on another GPU."""
         if not isinstance(array, self.xp.ndarray):
             array = self.xp.from_dlpack(detached(array))
-        if (holder := self.gpu_of(array)).id == current_device_number(self.xp):
+        if (holder := self.gpu_of(array)).id == self.xp.cuda.runtime.getDevice():
             return array
         # Between GPUs, CuPy copies only contiguous arrays, and neither stream waits for the other.
         with holder:
@@ -149,28 +144,3 @@ class Driver:
         """The device's time from one timed event to another. It waits for the second."""
         end.synchronize()
         return self.xp.cuda.get_elapsed_time(start, end) / 1000
-
-
-def address_of(array: Array) -> int:
-    """Where a device array's first element is."""
-    return array.data.ptr
-
-
-def gpu(cupy: ModuleType, number: int) -> Any:
-    """A GPU by its number. It is a thread's current one inside `with`, or after `use()`."""
-    return cupy.cuda.Device(number)
-
-
-def count_devices(cupy: ModuleType) -> int:
-    """How many GPUs CUDA can see. It raises where the driver is missing or too old."""
-    try:
-        return cupy.cuda.runtime.getDeviceCount()
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        if error.status == NO_DEVICE:
-            return 0
-        raise
-
-
-def current_device_number(cupy: ModuleType) -> int:
-    """The GPU that this thread has selected."""
-    return cupy.cuda.runtime.getDevice()

@@ -4,10 +4,11 @@ import functools
 import glob
 import importlib
 import os
-import re
 import shutil
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
+
+from numpy.lib import NumpyVersion
 
 from gputrees.backends.cuda import driver
 from gputrees.backends.cuda.device import Device
@@ -18,14 +19,16 @@ _INSTALL = (
     "Take gputrees[cuda12] for a driver older than 580, or a GPU older than Turing."
 )
 _FORKED = f"CUDA was started before this process was forked. {driver.FORK_ADVICE}"
+_NO_GPU = "CUDA finds no GPU."
 _LEAST_CUPY = "14.1.1"
+_NOT_INITIALISED, _NO_DEVICE = 3, 100  # CUDA's numbers for these errors
 
 
 def current_device() -> Device:
     """CuPy's current GPU, or a `BackendUnavailableError` that says what is missing."""
     found = _usable_cupy()
     if isinstance(found, ModuleType):
-        opened = _open_device(found, driver.current_device_number(found))
+        opened = _open_device(found, found.cuda.runtime.getDevice())
         if isinstance(opened, Device):
             return opened
         found = opened
@@ -36,7 +39,7 @@ def current_device() -> Device:
 def selecting(number: int) -> AbstractContextManager[object]:
     """Inside, this GPU is the thread's current one. Without CuPy there is nothing to select."""
     found = _usable_cupy()
-    return driver.gpu(found, number) if isinstance(found, ModuleType) else nullcontext()
+    return found.cuda.Device(number) if isinstance(found, ModuleType) else nullcontext()
 
 
 def _usable_cupy() -> ModuleType | BackendUnavailableError:
@@ -60,18 +63,21 @@ def _find_cupy() -> ModuleType | BackendUnavailableError:
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         problem = "CuPy is not installed" if is_absent else f"CuPy fails to import ({error})"
         return _unavailable(f"{problem}. {_INSTALL}", _has_gpu())
-    if _release(cupy.__version__) < _release(_LEAST_CUPY):
+    if NumpyVersion(cupy.__version__) < _LEAST_CUPY:
         problem = f"CuPy {cupy.__version__} sorts wrongly when memory is short"
         return _unavailable(f"{problem}; {_LEAST_CUPY} or later is needed. {_INSTALL}", _has_gpu())
     try:
-        n_devices = driver.count_devices(cupy)
+        n_devices = cupy.cuda.runtime.getDeviceCount()
     except Exception as error:
-        if getattr(error, "status", None) == driver.NOT_INITIALISED:
+        status = getattr(error, "status", None)
+        if status == _NO_DEVICE:
+            return _unavailable(_NO_GPU, False)
+        if status == _NOT_INITIALISED:
             problem = f"CUDA does not start ({error}), as in a process forked after it has started."
             return _unavailable(f"{problem} {driver.FORK_ADVICE}", _has_gpu())
         advice = f"It needs an NVIDIA GPU and a driver as new as CuPy's CUDA. {_INSTALL}"
         return _unavailable(f"CUDA does not start ({error}). {advice}", _has_gpu())
-    return cupy if n_devices else _unavailable("CUDA finds no GPU.", False)
+    return cupy if n_devices else _unavailable(_NO_GPU, False)
 
 
 @functools.cache
@@ -86,10 +92,6 @@ def _open_device(cupy: ModuleType, number: int) -> Device | BackendUnavailableEr
     except Exception as error:
         return _unavailable(f"kernels fail to compile for GPU {number} ({error}). {_INSTALL}", True)
     return device
-
-
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
 def _unavailable(reason: str, hardware_present: bool) -> BackendUnavailableError:

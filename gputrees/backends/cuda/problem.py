@@ -1,10 +1,12 @@
 """The structs through which kernels read a fit. See common/forest.cuh and forest/level.cuh."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gputrees.arrays import Array
 from gputrees.backends.cuda.arguments import Int64, Struct
-from gputrees.backends.cuda.device import Device
+from gputrees.backends.cuda.device import Device, Kernels
 from gputrees.backends.cuda.forest.plan import MAX_ROWS, BlockShape, Plan
 from gputrees.backends.protocol import TreeParams
 from gputrees.data.bins import BinnedRows, Bins
@@ -88,13 +90,25 @@ def problem_struct(
     )
 
 
+class DeviceBatch(NamedTuple):
+    """A batch of trees as it grows, and the kernels that work on it."""
+
+    kernels: Kernels
+    plan: Plan
+    problem: Struct
+    #: `Growth`: every tree's entries, and the splits that are made among them.
+    growth: Struct
+    #: int64 (trees + 1,), on the host: where each tree's entries start.
+    tree_starts: np.ndarray
+
+
 class Searchers:
     """Blocks of one shape that search nodes, and their `Scratch` in kernels/forest/search.cuh."""
 
-    def __init__(self, shape: BlockShape, spilled: Array) -> None:
+    def __init__(self, kernels: Kernels, shape: BlockShape, spilled: Array) -> None:
         """`spilled` is the blocks' bytes of global memory; empty if they use shared memory."""
-        self.threads = shape.threads
-        self.shared_bytes = 0 if len(spilled) else shape.n_bytes
+        self._kernels, self._threads = kernels, shape.threads
+        self._shared_bytes = 0 if len(spilled) else shape.n_bytes
         self._most_blocks = len(spilled) // shape.n_bytes
         self.scratch = Struct(
             spilled=spilled if len(spilled) else None,
@@ -104,6 +118,9 @@ class Searchers:
             n_slots=shape.n_slots,
         )
 
-    def blocks_for(self, n_nodes: int) -> int:
-        """One for each node, as far as their memory goes."""
-        return min(n_nodes, self._most_blocks or n_nodes)
+    def launch(self, name: str, n_nodes: int, *arguments: object) -> None:
+        """Queue a kernel with a block for each node, as far as their memory goes."""
+        blocks = min(n_nodes, self._most_blocks or n_nodes)
+        self._kernels.launch(
+            name, blocks, *arguments, threads=self._threads, shared_bytes=self._shared_bytes
+        )

@@ -29,7 +29,6 @@ _MOST_FINISHED_BYTES = 64 * 2**20  # of trees that wait to be fetched
 _MOST_SORTERS = 256
 _MOST_TABLE_LEVELS = 512
 _WORK_AHEAD = 4  # best first, a tree may try this many times the splits that it can keep
-_THREADS_PER_MULTIPROCESSOR = 1024  # every card holds at least these
 
 
 class Plan(NamedTuple):
@@ -130,40 +129,29 @@ def _slot_bytes(bins: Bins, n_runs: int) -> int:
     return histogram_bytes(bins) + 2 * records.LIST.itemsize + 2 * choice_bytes + 4
 
 
-def resident_blocks(device: Device, threads: int = 0) -> int:
-    """How many blocks fill the device, if they need no shared memory."""
-    blocks = groups_of(_THREADS_PER_MULTIPROCESSOR, threads or device.tuning.threads)
-    return device.properties.multiprocessors * blocks
+def dense_counting(device: Device, n_rows: int, bins: Bins) -> tuple[Struct, int, int]:
+    """The `Counting`, the blocks and the shared bytes of a launch that counts dense cells.
 
-
-class Counting(NamedTuple):
-    """A launch that counts dense cells. See `Counting` in kernels/boosting/histogram.cuh."""
-
-    struct: Struct
-    blocks: int
-    shared_bytes: int
-
-    @classmethod
-    def of(cls, device: Device, n_rows: int, bins: Bins) -> "Counting":
-        """One large block to a multiprocessor: it holds the most features, and flushes least."""
-        # Rows seldom meet in a bin of a feature that has very many, so it needs no table.
-        is_tabled = ~bins.categorical | (bins.counts <= _MOST_TABLE_LEVELS)
-        n_bins = int(bins.counts.max(initial=2, where=is_tabled))
-        column_bytes, n_features = n_bins * N_SUMS * 4, len(bins.counts)
-        fitting = min(device.properties.shared_bytes_per_block // column_bytes, WARP_SIZE)
-        n_columns = 2 ** fitting.bit_length() // 2  # a power of two keeps columns in their banks
-        n_runs = groups_of(n_features, n_columns or WARP_SIZE)
-        n_slots = groups_of(n_features, n_runs)
-        n_runs, n_blocks = groups_of(n_features, n_slots), device.properties.multiprocessors
-        n_chunks = _even_chunks(n_runs, n_blocks, groups_of(n_rows, device.tuning.histogram_rows))
-        struct = counting_struct(device.tuning, n_chunks, n_slots, n_columns, n_bins)
-        return cls(struct, min(n_runs * n_chunks, n_blocks), n_columns * column_bytes)
+    One large block to a multiprocessor holds the most features, and flushes least.
+    """
+    # Rows seldom meet in a bin of a feature that has very many, so it needs no table.
+    is_tabled = ~bins.categorical | (bins.counts <= _MOST_TABLE_LEVELS)
+    n_bins = int(bins.counts.max(initial=2, where=is_tabled))
+    column_bytes, n_features = n_bins * N_SUMS * 4, len(bins.counts)
+    fitting = min(device.properties.shared_bytes_per_block // column_bytes, WARP_SIZE)
+    n_columns = 2 ** fitting.bit_length() // 2  # a power of two keeps columns in their banks
+    n_runs = groups_of(n_features, n_columns or WARP_SIZE)
+    n_slots = groups_of(n_features, n_runs)
+    n_runs, n_blocks = groups_of(n_features, n_slots), device.properties.multiprocessors
+    n_chunks = _even_chunks(n_runs, n_blocks, groups_of(n_rows, device.tuning.histogram_rows))
+    struct = counting_struct(device.tuning, n_chunks, n_slots, n_columns, n_bins)
+    return struct, min(n_runs * n_chunks, n_blocks), n_columns * column_bytes
 
 
 def counting_struct(
     tuning: Tuning, n_chunks: int, n_slots: int = 0, n_columns: int = 0, n_bins: int = 0
 ) -> Struct:
-    """`Counting`. Sparse cells have no table, and their blocks are small, as are their chunks."""
+    """`Counting`, in boosting/histogram.cuh. Sparse cells have no table, and small chunks."""
     return Struct(
         n_slots=n_slots,
         n_columns=n_columns,

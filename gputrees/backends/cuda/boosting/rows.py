@@ -9,10 +9,9 @@ from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.boosting import records
-from gputrees.backends.cuda.boosting.plan import Counting, Plan, counting_struct, resident_blocks
+from gputrees.backends.cuda.boosting.plan import Plan, counting_struct, dense_counting
 from gputrees.backends.cuda.boosting.records import GROWING, GROWN, LIST, NO_LIST, PROGRESS, ROUTE
 from gputrees.backends.cuda.device import Device, Launch, groups_of
-from gputrees.backends.cuda.driver import address_of
 from gputrees.backends.cuda.problem import bins_struct, sparse_struct
 from gputrees.backends.session import N_SUMS, BoosterParams, GradientScale
 from gputrees.data.bins import BinnedRows
@@ -50,9 +49,7 @@ class CudaRows:
 
     def over_rows(self, name: str, *arguments: Any) -> Launch:
         """A launch of kernels/boosting/scores.cuh."""
-        blocks = min(
-            groups_of(len(self.examples), self.device.tuning.threads), resident_blocks(self.device)
-        )
+        blocks = self.device.resident_blocks(len(self.examples))
         structs = self.rows_struct, self.params_struct, self.batch_struct
         return self.kernels.prepare(name, blocks, *structs, *arguments)
 
@@ -68,13 +65,13 @@ class CudaRows:
         device, prepare = self.device, self.kernels.prepare
         structs = self.rows_struct, self.batch_struct
         if data.is_sparse:
-            blocks = resident_blocks(device)
+            blocks = device.resident_blocks()
             chunks = counting_struct(device.tuning, blocks)
             return [
                 prepare("build_sparse_histograms", blocks, *structs, chunks),
                 prepare("fill_default_bins", blocks, *structs),
             ]
-        chunks, blocks, shared_bytes = Counting.of(device, len(self.examples), data.bins)
+        chunks, blocks, shared_bytes = dense_counting(device, len(self.examples), data.bins)
         shape = {"threads": device.tuning.large_threads, "shared_bytes": shared_bytes}
         return [prepare("build_histograms", blocks, *structs, chunks, **shape)]
 
@@ -140,7 +137,7 @@ class CudaRows:
         has_set = self._categorical[parents["feature"]]
         if has_set.any():
             self._sets = self.device.contiguous(sets, np.uint32)  # kept while routes point into it
-            places = address_of(self._sets) + sets[0].nbytes * np.flatnonzero(has_set)
+            places = self._sets.data.ptr + sets[0].nbytes * np.flatnonzero(has_set)
             routes["set"][parents["number"][has_set]] = places
         self.set_progress(phase=GROWING, has_routes=True)
         self.routing(records.send(self.device, routes))()
@@ -163,7 +160,7 @@ def sum_losses(device: Device, examples: Examples, params: BoosterParams, sums: 
     exact_sums = device.xp.zeros((len(sums), 2, BUCKETS), np.int64)
     rows = _rows_struct(device, None, examples, params, sums)
     structs = rows, records.params_struct(device, params)
-    blocks = min(groups_of(len(examples), device.tuning.threads), resident_blocks(device))
+    blocks = device.resident_blocks(len(examples))
     device.kernels("boost").prepare("sum_stage_losses", blocks, *structs, len(sums), exact_sums)()
     return exact_sums
 

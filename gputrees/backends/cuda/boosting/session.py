@@ -8,7 +8,7 @@ from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.arrays import spans, to_host
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.boosting import records
-from gputrees.backends.cuda.boosting.plan import Plan, long_features, resident_blocks
+from gputrees.backends.cuda.boosting.plan import Plan, long_features
 from gputrees.backends.cuda.boosting.refit import refitting
 from gputrees.backends.cuda.boosting.rows import CudaRows
 from gputrees.backends.cuda.device import Device, Launch
@@ -57,7 +57,7 @@ class CudaSession(CudaRows):
     def _searching(self, bins: Bins) -> list[Launch]:
         device, prepare, n_new = self.device, self.kernels.prepare, 2 * self.plan.schedule.width
         structs = self.params_struct, self.batch_struct, self._grower
-        scanners = min(n_new * self.plan.n_runs, resident_blocks(device))
+        scanners = min(n_new * self.plan.n_runs, device.resident_blocks())
         threads = min(device.tuning.large_threads, _MAX_SELECTING_THREADS)
         limiting = [prepare("limit_features", n_new, *structs)] * (self.params.feature_share < 1)
         return [

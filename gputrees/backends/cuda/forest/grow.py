@@ -8,11 +8,11 @@ import numpy as np
 
 from gputrees.arrays import Array, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
-from gputrees.backends.cuda.device import Device, Kernels, groups_of
+from gputrees.backends.cuda.device import Device, groups_of
 from gputrees.backends.cuda.forest import plan as sizes
 from gputrees.backends.cuda.forest.assemble import assemble, keep_best_first
 from gputrees.backends.cuda.forest.plan import NodeCounts, Plan, queue_capacities
-from gputrees.backends.cuda.problem import Searchers, problem_struct
+from gputrees.backends.cuda.problem import DeviceBatch, Searchers, problem_struct
 from gputrees.backends.cuda.transfer import start_download
 from gputrees.backends.cuda.tuning import WARP_SIZE
 from gputrees.backends.protocol import TreeBatch, TreeParams
@@ -32,25 +32,20 @@ def grow(
     if is_best_first:
         params = params._replace(max_depth=min(params.max_depth, params.max_leaves - 1))
     plan = Plan(device, data.bins, targets, params, batch.weights.dtype.itemsize, data.is_sparse)
-    kernels = device.kernels("grow", plan.variant.defines)
     root_weights = device.xp.zeros(len(batch.keys), np.int64)
     problem = problem_struct(device, plan, data, targets, params, batch.features, root_weights)
-    growth, tree_starts = _gather_entries(device, kernels, plan, problem, batch, is_best_first)
-    _Levels(device, kernels, plan, problem, growth, tree_starts).grow(batch.keys)
+    trees = _gather_entries(device, plan, problem, batch, with_gains=is_best_first)
+    _Levels(trees).grow(batch.keys)
     if is_best_first:
-        keep_best_first(device, kernels, growth, tree_starts, params.max_leaves)
-    return assemble(device, kernels, plan, problem, growth, tree_starts, targets, batch)
+        keep_best_first(trees, params.max_leaves)
+    return assemble(trees, targets, batch)
 
 
 def _gather_entries(
-    device: Device,
-    kernels: Kernels,
-    plan: Plan,
-    problem: Struct,
-    batch: TreeBatch,
-    with_gains: bool,
-) -> tuple[Struct, np.ndarray]:
-    """The `Growth` that holds each tree's rows, and the position where each tree starts."""
+    device: Device, plan: Plan, problem: Struct, batch: TreeBatch, with_gains: bool
+) -> DeviceBatch:
+    """The batch before any split: an entry for each row of each tree."""
+    kernels = device.kernels("grow", plan.variant.defines)
     xp, weights = device.xp, device.contiguous(batch.weights)
     n_trees, n_rows = len(batch.keys), weights.shape[1]
     rows = Struct(
@@ -78,21 +73,15 @@ def _gather_entries(
         gains=xp.empty(n_entries, np.float64) if with_gains else None,
     )
     kernels.spread("gather_entries", n_threads, rows, problem["targets"], strip_ends, growth)
-    return growth, tree_starts
+    return DeviceBatch(kernels, plan, problem, growth, tree_starts)
 
 
 class _Levels:
     """The queues and the working memory of a batch's levels."""
 
-    def __init__(
-        self,
-        device: Device,
-        kernels: Kernels,
-        plan: Plan,
-        problem: Struct,
-        growth: Struct,
-        tree_starts: np.ndarray,
-    ) -> None:
+    def __init__(self, trees: DeviceBatch) -> None:
+        kernels, plan, problem, growth, tree_starts = trees
+        device = kernels.device
         self._device, self._kernels, self._plan = device, kernels, plan
         self._problem, self._growth, self._tree_starts = problem, growth, tree_starts
         xp, tuning = device.xp, device.tuning
@@ -102,7 +91,7 @@ class _Levels:
 
         spilled = xp.empty(plan.spill_bytes(room.small), np.uint8)
         self._small, self._medium, self._large = (
-            Searchers(plan.block_shape(threads), spilled)
+            Searchers(kernels, plan.block_shape(threads), spilled)
             for threads in (tuning.small_threads, tuning.medium_threads, tuning.threads)
         )
 
@@ -158,25 +147,16 @@ class _Levels:
         )
         if self._subtracts:
             kernels.spread("subtract_siblings", stored.size, problem, *nodes, self._parents, stored)
-        self._search("choose_splits", self._large, *nodes, stored, self._choices)
+        searching = problem, growth, self._large.scratch, *nodes
+        self._large.launch("choose_splits", n_nodes, *searching, stored, self._choices)
         kernels.launch("partition_chunks", n_chunks, problem, growth, *chunks, self._choices)
         kernels.spread(
             "queue_children", n_nodes, problem, growth, *nodes, self._choices, self._next
         )
 
     def _split(self, searchers: Searchers, nodes: Array, n_nodes: int) -> None:
-        self._search("split_nodes", searchers, nodes, n_nodes, self._next)
-
-    def _search(
-        self, kernel: str, searchers: Searchers, nodes: Array, n_nodes: int, *results: object
-    ) -> None:
-        self._kernels.launch(
-            kernel,
-            searchers.blocks_for(n_nodes),
-            *(self._problem, self._growth, searchers.scratch, nodes, n_nodes, *results),
-            threads=searchers.threads,
-            shared_bytes=searchers.shared_bytes,
-        )
+        searching = self._problem, self._growth, searchers.scratch, nodes, n_nodes
+        searchers.launch("split_nodes", n_nodes, *searching, self._next)
 
     def _finish_tiny(self, n_nodes: int) -> None:
         self._kernels.launch(

@@ -7,8 +7,7 @@ import numpy as np
 
 from gputrees.arrays import Array, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
-from gputrees.backends.cuda.boosting.plan import resident_blocks
-from gputrees.backends.cuda.device import Device, groups_of
+from gputrees.backends.cuda.device import Device
 
 _LOSSES = ("linear", "square", "exponential")
 _TOTALS_BYTES = 40
@@ -20,7 +19,7 @@ def weigh_errors(
 ) -> tuple[float, Callable[[float], Array]]:
     """See `WeighsErrors`."""
     xp, n_rows = device.xp, len(weights)
-    blocks = min(groups_of(n_rows, device.tuning.threads), resident_blocks(device))
+    blocks = device.resident_blocks(n_rows)
     totals = xp.zeros((1, _TOTALS_BYTES), np.uint8)
     rows = Struct(weights=weights, losses=xp.empty(n_rows), totals=totals, n_rows=Int64(n_rows))
 

@@ -39,7 +39,7 @@ def boost_stumps(
     n_parts = min(groups_of(n_rows, threads), max(properties.multiprocessors // n_passes, 1))
 
     spilled = xp.empty(plan.spill_bytes(n_features), np.uint8)
-    scanners = Searchers(plan.layout(WARP_SIZE, n_slots=1), spilled)
+    scanners = Searchers(kernels, plan.layout(WARP_SIZE, n_slots=1), spilled)
     stored = xp.empty((n_features, plan.histogram_sums), np.int64)
     choices = device.records(n_features, sizes.CHOICE_BYTES)
     old_weights, weights = batch.weights, xp.empty(n_rows, np.int64)
@@ -53,12 +53,8 @@ def boost_stumps(
             threads=threads,
             shared_bytes=tile_bytes + counter.shared_bytes,
         )
-        kernels.launch(
-            "scan_features",
-            scanners.blocks_for(n_features),
-            *(problem, rounds, number, scanners.scratch, stored, choices),
-            threads=scanners.threads,
-            shared_bytes=scanners.shared_bytes,
+        scanners.launch(
+            "scan_features", n_features, problem, rounds, number, scanners.scratch, stored, choices
         )
         kernels.launch(
             "finish_round", 1, problem, rounds, number, choices, float(learning_rate), stored
