@@ -49,8 +49,8 @@ class ClusterDataset(Dataset):
         else:
             table = send_table(client, reader.table(X, to_host))
         at_end.callback(tasks.release, table.parts)
-        beside = list(targets.aligned(table, y, weights, extras, reader.owner))
-        at_end.callback(tasks.release, futures_of([list(each) for each in beside]))
+        beside = targets.aligned(table, y, weights, extras, reader.owner)
+        at_end.callback(tasks.release, futures_of(beside))
         self.schema, self.n_rows = table.schema, len(table)
         self.pool = WorkerPool(table, resources, beside)
         at_end.callback(self.pool.close)

@@ -8,13 +8,13 @@ are those of a fit on one machine. Otherwise each worker fetches all the binned 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from gputrees.arithmetic.hashing import tree_keys
-from gputrees.arrays import spans, to_host
+from gputrees.arrays import Array, spans, to_host
 from gputrees.backends import select_backend
 from gputrees.builder import binning
 from gputrees.builder.forest.trainer import ForestConfig, Trainer, room_to_grow
@@ -47,18 +47,6 @@ _WAYS_OUT = (
 )
 
 
-class Sample(NamedTuple):
-    """A few trees, with all that they need but the cells."""
-
-    keys: np.ndarray
-    #: int32, ascending: the rows that any of them drew.
-    rows: np.ndarray
-    #: int32 (trees, rows).
-    counts: np.ndarray
-    #: With the targets of just those rows.
-    config: ForestConfig
-
-
 def grow(
     pool: WorkerPool,
     schema: Schema,
@@ -85,7 +73,7 @@ def grow(
         pool.tell(_keep_config, config)
 
     def call_for(job: range) -> Call:
-        return (_grow_sample, (_draw(config, job),)) if is_sampled else (_grow_whole, (job,))
+        return _sample_call(config, job) if is_sampled else (_grow_whole, (job,))
 
     jobs, grown = [trees[run] for run in spans(len(trees), size)], {}
     for job, forest in pool.distribute(jobs, call_for):
@@ -128,14 +116,15 @@ def out_of_bag_sums(
     return sums, n_trees
 
 
-def _draw(config: ForestConfig, trees: range) -> Sample:
+def _sample_call(config: ForestConfig, trees: range) -> Call:
+    """Draw the samples of a few trees, for a worker to grow them on."""
     host, keys = select_backend("numpy"), tree_keys(config.seed, trees)
     drawn = [config.rows.indices(host, key)[0].astype(np.int32) for key in keys[:, None]]
     rows, places = np.unique(drawn, return_inverse=True)
     counts = np.empty((len(trees), len(rows)), np.int32)
     for own, sample in zip(counts, places.reshape(len(trees), -1), strict=True):
         own[:] = np.bincount(sample, minlength=len(rows))
-    return Sample(keys, rows, counts, _for_rows(config, rows))
+    return _grow_sample, (keys, rows, counts, _for_rows(config, rows))
 
 
 def _for_rows(config: ForestConfig, rows: np.ndarray) -> ForestConfig:
@@ -224,8 +213,11 @@ def _most_trees(worker: WorkerState, config: ForestConfig) -> int:
     return 1
 
 
-def _grow_sample(worker: WorkerState, sample: Sample) -> Forest:
-    backend, (keys, rows, counts, config) = worker.backend, sample
+def _grow_sample(
+    worker: WorkerState, keys: Array, rows: Array, counts: Array, config: ForestConfig
+) -> Forest:
+    """Trees with (trees, rows) `counts` of some ascending rows, whose targets `config` has."""
+    backend = worker.backend
     n_bytes = _sample_bytes(worker, config, len(keys), len(rows))
     budget = worker.budget.after(n_bytes, f"a sample of {len(rows):,} rows")
     trainer = Trainer(backend, config, _fetch(worker, rows, budget), budget)

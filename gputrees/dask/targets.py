@@ -1,8 +1,7 @@
 """Targets and weights, cut to match the partitions of `X` without being gathered."""
 
-from collections.abc import Iterator
-from itertools import pairwise, repeat
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import dask
 import numpy as np
@@ -15,35 +14,28 @@ from gputrees.data import labels
 from gputrees.data.reading import Reader
 from gputrees.model.forest import offsets_of
 
-
-class Given(NamedTuple):
-    """One partition's rows of `y`, the weights and the extras. Each is in consecutive runs."""
-
-    y: list[Any]
-    weights: list[Any] | None
-    extras: dict[str, list[Any]]
+#: One partition's rows of `y`, `sample_weight` and the extras, by name. Each is in runs of rows.
+Given = dict[str, list[Any]]
 
 
 def aligned(
     table: ClusterTable, y: Any, weights: Any, extras: labels.Extras, owner: str
-) -> Iterator[Given]:
+) -> list[Given]:
     """For each of a table's parts, arrays or their futures. Rows are matched by position."""
     if not dask.is_dask_collection(y):
         y = labels.read_target(y, len(table), owner)
     if not dask.is_dask_collection(weights):
         weights = labels.read_weights(weights, len(table))
-    by_part = repeat(None) if weights is None else _runs(table, weights, "sample_weight")
     lazy = {name: each for name, each in (extras or {}).items() if dask.is_dask_collection(each)}
     at_hand = {name: each for name, each in (extras or {}).items() if name not in lazy}
-    extras = lazy | labels.read_extras(at_hand, len(table))
-    runs = {name: _runs(table, values, name) for name, values in extras.items()}
-    extras_by_part = ({name: runs[name][part] for name in runs} for part in range(len(table.parts)))
-    return map(Given, _runs(table, y, "y"), by_part, extras_by_part)
+    given = {"y": y, "sample_weight": weights} | lazy | labels.read_extras(at_hand, len(table))
+    runs = {name: _runs(table, each, name) for name, each in given.items() if each is not None}
+    return [{name: runs[name][part] for name in runs} for part in range(len(table.parts))]
 
 
 def some_targets(partition: Partition, reader: Reader) -> np.ndarray:
     """Enough of a partition's `y` to show its shape and every class."""
-    y = _joined(partition.given.y, reader.owner)
+    y = _joined(partition.given["y"], reader.owner)
     if not reader.of_classes:
         return y[:1]
     firsts = [np.unique(codes, return_index=True)[1] for codes in labels.number_classes(y)[1].T]
@@ -52,13 +44,12 @@ def some_targets(partition: Partition, reader: Reader) -> np.ndarray:
 
 def encode(partition: Partition, classes: tuple, n_outputs: int, owner: str) -> bool:
     """Give a partition its checked `Target`. Returns whether any of its rows has weight."""
-    (y, runs, extras), n_rows, weights = partition.given, len(partition.table), None
-    if runs is not None:
-        weights = _concatenated(runs)
+    given, n_rows = partition.given, len(partition.table)
+    extras = {name: _concatenated(runs) for name, runs in given.items() if name != "y"}
+    if (weights := extras.pop("sample_weight", None)) is not None:
         weights = labels.read_weights(weights, n_rows) if weights.any() else np.zeros(n_rows)
-    encoded = labels.encode_like(classes, n_outputs, _joined(y, owner), n_rows, owner)
-    extras = labels.read_extras({name: _concatenated(extras[name]) for name in extras}, n_rows)
-    partition.target = labels.Target(encoded, classes, weights, extras)
+    encoded = labels.encode_like(classes, n_outputs, _joined(given["y"], owner), n_rows, owner)
+    partition.target = labels.Target(encoded, classes, weights, labels.read_extras(extras, n_rows))
     return weights is None or bool(weights.any())
 
 
