@@ -50,7 +50,7 @@ def select_backend(name: str = "auto", n_jobs: int | None = None) -> Backend:
         name = _first_available(os.getpid())
     if name not in BACKEND_NAMES:
         raise ValueError(f"{source} must be 'auto' or one of {BACKEND_NAMES}, not {name!r}.")
-    return _load(name, thread_count(n_jobs))
+    return _package(name).load(thread_count(n_jobs))
 
 
 def select_scan(name: str, bins: Bins, params: BoosterParams) -> Scan:
@@ -79,14 +79,10 @@ def device_of(data: object) -> Iterator[None]:
 def why_unavailable(name: str) -> BackendUnavailableError | None:
     """What keeps a backend from running here, or None if it can."""
     try:
-        _load(name, 1)
+        _package(name).load(1)
     except BackendUnavailableError as error:
         return error
     return None
-
-
-def _load(name: str, n_threads: int) -> Backend:
-    return _package(name).load(n_threads)
 
 
 @functools.cache

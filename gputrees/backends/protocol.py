@@ -1,7 +1,7 @@
 """What a backend does, and what it is told. `backends/numpy` defines the right answers."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
@@ -9,14 +9,19 @@ from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 import numpy as np
 
 from gputrees.arithmetic.criteria import Criterion
-from gputrees.arrays import Array
+from gputrees.arithmetic.elementary import exp
+from gputrees.arrays import Array, to_host
+from gputrees.backends import scores
+from gputrees.backends.lambdas import lambdas
 from gputrees.backends.session import UNLIMITED_LEAVES, BoosterParams, Session
+from gputrees.backends.shared import SharedSession
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries
 from gputrees.data.targets import Targets
+from gputrees.machine import free_host_bytes
 from gputrees.model.branches import Branches
-from gputrees.model.combining import Finish
+from gputrees.model.combining import Finish, divisor, scores_of_sums
 from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
 from gputrees.model.record import Model
@@ -90,39 +95,49 @@ class Workspace(NamedTuple):
 
 
 class Backend(Protocol):
-    """The stages that touch every row. Per-row arrays are in the backend's own memory."""
+    """The stages that touch every row. Per-row arrays are in the backend's own memory.
+
+    A backend derives from this. The methods that have a body suit the host's memory, or are array
+    code for any namespace, and a backend overrides those that it has a better way to do.
+    """
 
     #: The value of `backend=` that selects it.
     name: str
     #: The backend and its device. What is cached in a backend's memory is keyed by this.
-    place: tuple[str, int]
+    place: tuple[str, int] = ("host", 0)
     #: The array namespace, for steps that are written once for all backends.
-    xp: ModuleType
+    xp: ModuleType = np
     #: How many bytes of raw input it likes to sort, bin or predict at a time.
-    block_bytes: int
+    block_bytes: int = 16 * 2**20
     #: The same for input that `stream` brings from the host.
-    transit_bytes: int
+    transit_bytes: int = block_bytes
 
     def asarray(self, array: Array) -> Array:
         """A host array, or any library's device array, in this backend's memory."""
+        return np.asarray(to_host(array))
 
     def persist(self, array: Array) -> Array:
         """`asarray` for what a model holds on to. Any thread or stream may use the result at once.
 
         It does not tie up working memory.
         """
+        return self.asarray(array)
 
     def stream(self, blocks: Iterable[Array]) -> Generator[Array, None, None]:
         """`asarray` of each block in turn. A device fetches the next while one is in use."""
+        yield from map(self.asarray, blocks)
 
     def fetch(self, results: Iterable[Array]) -> Iterator[np.ndarray]:
         """Each result on the host, to be copied from. A device computes the next meanwhile."""
+        return iter(results)
 
     def device_lock(self) -> AbstractContextManager[object]:
         """Inside, a fit may use the free memory: other threads' fits on that device wait."""
+        return nullcontext()
 
     def free_bytes(self) -> int:
         """How much of this backend's memory is free."""
+        return free_host_bytes()
 
     def workspace(
         self,
@@ -165,6 +180,25 @@ class Backend(Protocol):
 
     def sum_losses(self, examples: Examples, params: BoosterParams, sums: Array) -> Array:
         """`scores.sum_losses` of rows in the backend's memory, by the objective's kernel."""
+        return scores.sum_losses(self.xp, examples, params, sums)
+
+    def write_gradients(
+        self, examples: Examples, params: BoosterParams, sums: Array, out: Array
+    ) -> None:
+        """Fill a `Session.gradients` from the rows' (groups, rows) sums."""
+        scores.write_gradients(examples, params, sums, out)
+
+    def shared_session(self, grower: Session, params: BoosterParams) -> SharedSession:
+        """A session of shared trees, which `grower` grows."""
+        return SharedSession(self.xp, grower, params)
+
+    def lambdas(self, queries: Queries, scores: Array) -> Array:
+        """float64 (2, rows): LambdaMART's gradients and hessians."""
+        return lambdas(queries, scores)
+
+    def exp(self, values: Array) -> Array:
+        """The project's own exponential of a vector, which is most of the cost of Cox's loss."""
+        return exp(values)
 
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:
         """int32 (rows, trees): the leaf that each row reaches, counted within its tree.
@@ -189,6 +223,7 @@ class Backend(Protocol):
 
     def finish(self, model: Model, sums: Array, step: Finish) -> Array:
         """`step` of the scores that follow from `accumulate`'s sums, which it may overwrite."""
+        return step(model, scores_of_sums(model, sums, divisor(model)))
 
     def leaf_spans(self, forest: Forest) -> Array:
         """int64 (3, splits): where each split's left leaves start, its right ones start, and end.
@@ -198,6 +233,7 @@ class Backend(Protocol):
 
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Each item's result, in order. Jobs of array operations run side by side if that pays."""
+        return [job(item) for item in items]
 
     def shap(self, branches: Branches, rows: Array) -> Array:
         """float64 (rows, features, width): the Shapley values of raw rows, summed over the trees.

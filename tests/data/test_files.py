@@ -184,7 +184,7 @@ def test_offsets_name_a_column():
 
 def test_the_raw_table_is_never_in_memory(monkeypatch):
     monkeypatch.setattr(files, "_LEAST_BATCH_ROWS", 2048)
-    monkeypatch.setattr("gputrees.backends.numpy.backend.HostMemory.block_bytes", 2**18)
+    monkeypatch.setattr("gputrees.backends.protocol.Backend.block_bytes", 2**18)
     X = np.random.default_rng(0).normal(size=(30_000, 40))
     pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] > 0).to_parquet("wide.parquet")
     backend = select_backend("numpy")

@@ -16,7 +16,7 @@ from gputrees.backends.cuda.forest import grow, plan, reweighting, stumps
 from gputrees.backends.cuda.predict import shap, traverse
 from gputrees.backends.cuda.predict.finish import finish
 from gputrees.backends.cuda.transfer import download_each
-from gputrees.backends.protocol import Item, Result, TreeBatch, TreeParams, Workspace
+from gputrees.backends.protocol import Backend, TreeBatch, TreeParams, Workspace
 from gputrees.backends.session import BoosterParams, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
@@ -28,7 +28,7 @@ from gputrees.model.layout import Layout
 from gputrees.model.record import Model
 
 
-class CudaBackend:
+class CudaBackend(Backend):
     """See `gputrees.backends.protocol.Backend`."""
 
     name = "cuda"
@@ -143,9 +143,6 @@ class CudaBackend:
 
     def leaf_spans(self, forest: Forest) -> Array:
         return traverse.leaf_spans(self.device, forest)
-
-    def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        return [job(item) for item in items]  # the device and the stream are this thread's
 
     def shap(self, branches: Branches, rows: Array) -> Array:
         return shap.shap(self.device, branches, rows)

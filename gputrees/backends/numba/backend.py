@@ -13,8 +13,7 @@ from gputrees.backends.numba.forest.state import ENTRY_SIZE, Problem, slot_bytes
 from gputrees.backends.numba.predict import by_row, finish, shap, traverse
 from gputrees.backends.numba.sparse import lists_bytes
 from gputrees.backends.numba.threads import Threads
-from gputrees.backends.numpy.backend import HostMemory
-from gputrees.backends.protocol import Item, Result, TreeBatch, TreeParams, Workspace
+from gputrees.backends.protocol import Backend, Item, Result, TreeBatch, TreeParams, Workspace
 from gputrees.backends.session import BoosterParams, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
@@ -30,14 +29,14 @@ from gputrees.model.record import Model
 _ROWS_PER_THREAD = 2**21  # rows × trees in a batch: enough that threads seldom wait for the last
 
 
-class NumbaBackend(HostMemory):
-    """See `Backend`, `BoostsStumps`, `DerivesCoupledRows` and `DerivesManyOutputs`."""
+class NumbaBackend(Backend):
+    """See `Backend` and `BoostsStumps`."""
 
     name = "numba"
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
-        self.block_bytes = max(HostMemory.block_bytes, n_threads * 2**22)
+        self.block_bytes = max(Backend.block_bytes, n_threads * 2**22)
 
     def finish(self, model: Model, sums: np.ndarray, step: Finish) -> np.ndarray:
         return finish.finish(model, sums, step)

@@ -1,62 +1,25 @@
 """The `Backend` protocol, in NumPy."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from types import ModuleType
-
 import numpy as np
 
 from gputrees.arithmetic.sampling import draw_rows
-from gputrees.arrays import Array, to_host
-from gputrees.backends import scores
+from gputrees.arrays import Array
 from gputrees.backends.numpy import binning
 from gputrees.backends.numpy.boosting import session
 from gputrees.backends.numpy.forest import grow, sparse
 from gputrees.backends.numpy.forest.histogram import CELLS_PER_PASS
 from gputrees.backends.numpy.predict import shap, traverse
-from gputrees.backends.protocol import Item, Result, TreeBatch, TreeParams, Workspace
+from gputrees.backends.protocol import Backend, TreeBatch, TreeParams, Workspace
 from gputrees.backends.session import BoosterParams, Session
 from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
-from gputrees.machine import free_host_bytes
 from gputrees.model.branches import Branches
-from gputrees.model.combining import Finish, divisor, scores_of_sums
 from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
-from gputrees.model.record import Model
 
 
-class HostMemory:
-    """What the backends that run on the CPU have in common."""
-
-    xp: ModuleType = np
-    place = ("host", 0)
-    block_bytes = transit_bytes = 16 * 2**20
-
-    def asarray(self, array: Array) -> np.ndarray:
-        return np.asarray(to_host(array))
-
-    def persist(self, array: Array) -> Array:
-        return self.asarray(array)
-
-    def stream(self, blocks: Iterable[Array]) -> Generator[np.ndarray, None, None]:
-        yield from map(self.asarray, blocks)
-
-    def fetch(self, results: Iterable[Array]) -> Iterator[np.ndarray]:
-        return iter(results)
-
-    def device_lock(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def free_bytes(self) -> int:
-        return free_host_bytes()
-
-    def finish(self, model: Model, sums: np.ndarray, step: Finish) -> np.ndarray:
-        return step(model, scores_of_sums(model, sums, divisor(model)))
-
-
-class NumpyBackend(HostMemory):
+class NumpyBackend(Backend):
     """See `gputrees.backends.protocol.Backend`."""
 
     name = "numpy"
@@ -82,9 +45,6 @@ class NumpyBackend(HostMemory):
     ) -> Session:
         return session.NumpySession(data, examples, params, spare_bytes)
 
-    def sum_losses(self, examples: Examples, params: BoosterParams, sums: np.ndarray) -> np.ndarray:
-        return scores.sum_losses(np, examples, params, sums)
-
     def apply(self, layout: Layout, rows: np.ndarray | BinnedRows) -> np.ndarray:
         return traverse.apply(layout, rows)
 
@@ -103,9 +63,6 @@ class NumpyBackend(HostMemory):
 
     def shap(self, branches: Branches, rows: np.ndarray) -> np.ndarray:
         return shap.shap(branches, rows)
-
-    def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        return [job(item) for item in items]
 
     def workspace(
         self,

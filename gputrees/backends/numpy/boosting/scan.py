@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic import newton, thresholds
+from gputrees.arithmetic import newton
 from gputrees.arithmetic.hashing import FEATURE_PRIORITY, draw
-from gputrees.backends.numpy.forest.scan import snap
+from gputrees.backends.numpy.forest.scan import centred_cuts
 from gputrees.backends.session import (
     GRADIENT,
     HESSIAN,
@@ -151,8 +151,7 @@ def _place_cut(node: np.void, left_bins: np.ndarray, right_bins: np.ndarray, bin
     """Write the threshold that parts the occupied bins, and say where it sends the empty ones."""
     feature = node["feature"]
     if len(right_bins):
-        gap, start = (left_bins[-1:], right_bins[:1]), bins.starts[feature]
-        middle = thresholds.midpoint(bins.upper[start + gap[0]], bins.lower[start + gap[1]])
-        (node["cut"],), (node["threshold"],) = snap(bins, np.array([feature]), middle, *gap)
+        gap = left_bins[-1:], right_bins[:1]
+        (node["cut"],), (node["threshold"],) = centred_cuts(bins, np.array([feature]), *gap)
     else:
         node["cut"], node["threshold"] = bins.counts[feature] - 1, np.inf

@@ -67,7 +67,7 @@ def scan(found: Histograms, level: Level, bins: Bins, params: TreeParams) -> Cut
         threshold[inner] = drawn_threshold[won[inner]]
     else:
         gap = found.bin[cut[inner]], found.bin[cut[inner] + 1]
-        threshold[inner] = _centred_thresholds(bins, feature[inner], *gap)
+        threshold[inner] = centred_cuts(bins, feature[inner], *gap)[1]
 
     left_is_heavier = left[WEIGHT, cut] > level.sums[WEIGHT, found.node[won]] - left[WEIGHT, cut]
     missing_side = np.where(has_missing[won], missing_left[cut], left_is_heavier)
@@ -115,16 +115,16 @@ def _gains(
     return np.where(allowed, np.maximum(gain, 0.0), NO_SPLIT)
 
 
-def _centred_thresholds(
+def centred_cuts(
     bins: Bins, feature: np.ndarray, left_bin: np.ndarray, right_bin: np.ndarray
-) -> np.ndarray:
-    """Thresholds midway across the gap between the nearest occupied bins on either side."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cuts midway across the gaps between occupied bins: their last left bins, and thresholds."""
     start = bins.starts[feature]
     middle = thresholds.midpoint(bins.upper[start + left_bin], bins.lower[start + right_bin])
-    return snap(bins, feature, middle, left_bin, right_bin)[1]
+    return _snap(bins, feature, middle, left_bin, right_bin)
 
 
-def snap(
+def _snap(
     bins: Bins, feature: np.ndarray, point: np.ndarray, first: np.ndarray, last: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The cut between bins `first` and `last` nearest to `point`: its left bin and threshold.
@@ -154,7 +154,7 @@ def _draw_cuts(
     span = bins.lower[bins.starts[feature] + low], bins.upper[bins.starts[feature] + high]
     point = thresholds.point_between(*span, uniform(bits[numeric]))
     cut_bin = np.zeros(len(first), np.int64)
-    cut_bin[numeric], threshold[numeric] = snap(bins, feature, point, low, high)
+    cut_bin[numeric], threshold[numeric] = _snap(bins, feature, point, low, high)
     n_left = np.bincount(found.search[found.bin <= cut_bin[found.search]], minlength=len(first))
     position[numeric] = (first + n_left - 1)[numeric]
     return position, threshold
