@@ -42,7 +42,6 @@ def join_blocks(backend: Backend, table: Table, results: Iterator[Array]) -> Arr
     """The results of a table's blocks, joined where the table is: on the host or the device."""
     first, place = next(results), backend.asarray if on_device(table.matrix) else to_host
     if len(first) == len(table):
-        next(results, None)  # a stream of blocks that is left unfinished waits for the device
         return place(first)
     results = chain([first], results)
     if on_device(table.matrix):
