@@ -185,7 +185,7 @@ class Backend(Protocol):
     def write_gradients(
         self, examples: Examples, params: BoosterParams, sums: Array, out: Array
     ) -> None:
-        """Fill a `Session.gradients` from the rows' (groups, rows) sums."""
+        """`scores.write_gradients`, for an objective of one output that has a kernel."""
         scores.write_gradients(examples, params, sums, out)
 
     def shared_session(self, grower: Session, params: BoosterParams) -> SharedSession:
@@ -283,14 +283,3 @@ class WeighsErrors(Protocol):
         self, predicted: Array, truth: Array, weights: Array, loss: str
     ) -> tuple[float, Callable[[float], Array]]:
         """Exactly `builder.adaboost.rounds.weigh_errors`."""
-
-
-@runtime_checkable
-class DerivesCoupledRows(Protocol):
-    """A backend that has kernels for the costly parts of LambdaMART's and Cox's gradients."""
-
-    def lambdas(self, queries: Queries, scores: Array) -> Array:
-        """Exactly `backends.lambdas.lambdas`."""
-
-    def exp(self, values: Array) -> Array:
-        """Exactly `arithmetic.elementary.exp` of a vector."""

@@ -7,14 +7,14 @@ the derivatives to whole units first, so no sum depends on the order of its addi
 
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.scores import in_sample, write_gradients
 from gputrees.backends.session import GRADIENT, HESSIAN, BoosterParams, Session
-from gputrees.data.examples import TRAINING, Examples
+from gputrees.data.examples import TRAINING
 from gputrees.objectives import HANDED
 
 _CELLS_AT_ONCE = 2**20  # rows × outputs
@@ -92,16 +92,3 @@ class SharedSession:
             derivatives = self.xp.empty((2, *sums.shape))
             write_gradients(self.examples[rows], self.params, sums, derivatives)
             yield rows, derivatives
-
-
-@runtime_checkable
-class DerivesManyOutputs(Protocol):
-    """A backend that has kernels for the passes over every output of every row."""
-
-    def write_gradients(
-        self, examples: Examples, params: BoosterParams, sums: Array, out: Array
-    ) -> None:
-        """Exactly `scores.write_gradients`, for an objective of one output that has a kernel."""
-
-    def shared_session(self, grower: Session, params: BoosterParams) -> SharedSession:
-        """A `SharedSession` that gives the same bits."""

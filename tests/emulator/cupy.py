@@ -1,4 +1,4 @@
-"""`CUPY` stands in for the `cupy` module: its array functions, and the calls in `driver.py`."""
+"""`CUPY` stands in for the `cupy` module: its array functions, and the backend's calls."""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputrees.arrays import Array, to_host
-from gputrees.backends.lambdas import lambdas
-from gputrees.backends.protocol import Backend, DerivesCoupledRows
+from gputrees.backends.protocol import Backend
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.coupling import PreparedObjective
 from gputrees.builder.boosting.metrics import METRICS, Metric, ScoredRows
@@ -34,8 +33,7 @@ class LambdaRank(PreparedObjective):
         return Queries.of(examples, max(self.ndcg_at, _TRAINED_RANKS))
 
     def derive(self, backend: Backend, prepared: Queries, raw: Array) -> tuple[Array, Array]:
-        derive = backend.lambdas if isinstance(backend, DerivesCoupledRows) else lambdas
-        gradients, hessians = derive(prepared, raw)
+        gradients, hessians = backend.lambdas(prepared, raw)
         return gradients, hessians
 
     def check_targets(self, low: float, high: float, name: str) -> None:

@@ -11,7 +11,6 @@ from gputrees.arrays import Array, spans, to_host
 from gputrees.backends import scores
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoosterParams, Boosts, GrownTree
-from gputrees.backends.shared import DerivesManyOutputs
 from gputrees.builder.boosting.assembly import assemble, outputs_of
 from gputrees.builder.boosting.coupling import Coupling, PreparedObjective
 from gputrees.builder.boosting.selection import select_quantiles
@@ -90,12 +89,12 @@ def shard_losses(backend: Backend, examples: Examples, params: BoosterParams, su
 def write_shard_gradients(
     backend: Backend, examples: Examples, params: BoosterParams, sums: Array, out: Array
 ) -> None:
-    """`scores.write_gradients`, by the objective's kernel if the backend has that for the job."""
+    """`scores.write_gradients`, by the objective's kernel if it has one for the job."""
     has_kernel = params.objective.has_kernel and params.objective.n_outputs == 1
     if params.objective.parts:
         for at, own in _by_part(examples, params):
             write_shard_gradients(backend, *own, sums[at], out[:, at])
-    elif has_kernel and isinstance(backend, DerivesManyOutputs):
+    elif has_kernel:
         backend.write_gradients(examples, params, sums, out)
     else:
         scores.write_gradients(examples, params, sums, out)

@@ -4,7 +4,7 @@ from typing import Any
 
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoosterParams, Session
-from gputrees.backends.shared import DerivesManyOutputs, SharedSession, shared_bytes
+from gputrees.backends.shared import shared_bytes
 from gputrees.builder import binning
 from gputrees.builder.boosting import features
 from gputrees.builder.boosting.assembly import as_trees
@@ -57,10 +57,8 @@ def start_session(shard: Shard, data: BinnedRows, params: BoosterParams, spare_b
     backend = shard.backend
     shard.examples = shard.examples.placed(backend.asarray)
     session: Any = backend.open_session(data, shard.examples, params.for_growth, spare_bytes)
-    if params.shared_trees and isinstance(backend, DerivesManyOutputs):
+    if params.shared_trees:
         session = backend.shared_session(session, params)
-    elif params.shared_trees:
-        session = SharedSession(backend.xp, session, params)
     if (offset := shard.examples.offset) is not None:
         session.raw_predictions[...] = offset
     shard.session = session

@@ -13,7 +13,7 @@ from gputrees.arithmetic.elementary import exp, log, select
 from gputrees.arithmetic.normal import NormalTail
 from gputrees.arithmetic.scans import running_sum
 from gputrees.arrays import Array, to_host
-from gputrees.backends.protocol import Backend, DerivesCoupledRows
+from gputrees.backends.protocol import Backend
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.coupling import PreparedObjective, joined
 from gputrees.builder.boosting.metrics import METRICS, Metric, ScoredRows
@@ -60,8 +60,7 @@ class Cox(Survival):
 
     def derive(self, backend: Backend, prepared: Any, raw: Array) -> tuple[Array, Array]:
         lifetimes, events = prepared
-        exponential = backend.exp if isinstance(backend, DerivesCoupledRows) else exp
-        rates = exponential(_log_rates(lifetimes, raw))
+        rates = backend.exp(_log_rates(lifetimes, raw))
         expected = np.zeros_like(raw)
         expected[lifetimes.rows] = rates * _cumulative_hazard(lifetimes, rates)[lifetimes.n_times]
         return expected - events, expected

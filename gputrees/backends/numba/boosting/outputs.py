@@ -22,7 +22,7 @@ _CELLS_PER_THREAD = 2**16  # rows × outputs; less than this is not worth a thre
 def write_gradients(
     n_threads: int, examples: Examples, params: BoosterParams, sums: np.ndarray, out: np.ndarray
 ) -> None:
-    """See `DerivesManyOutputs`."""
+    """See `Backend.write_gradients`."""
     scores = make_scores(examples, params, sums, False)._replace(is_weighted=False)
     with Threads(n_threads) as threads:
         _over_rows(threads, scores, _derive, out[GRADIENT, 0], out[HESSIAN, 0])
