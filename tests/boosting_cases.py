@@ -72,6 +72,7 @@ CASES = {
     "unlimited": {"loss": objectives.SQUARED, "max_leaves": UNLIMITED_LEAVES, "min_leaf_rows": 12},
     "long sets": {"loss": objectives.LOGISTIC, "n_levels": 150, "n_rows": 1200, "subsample": 0.9},
     "light rows": {"loss": objectives.POISSON, "weighted": True, "light": 1e-9, "max_leaves": 16},
+    "narrow": {"loss": objectives.SOFTMAX, "extra_bits": -10, "subsample": 0.9},
     "handed": {"loss": objectives.SOFTMAX, "weighted": True, "objective": HandedSoftmax(3)},
     "penalised": {
         "loss": objectives.SOFTMAX,

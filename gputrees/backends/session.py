@@ -111,8 +111,14 @@ class BoosterParams(NamedTuple):
     objective: Objective = Objective()
     #: float64 (groups,): a row's score is this plus the sum of its leaves' outputs, in tree order.
     base: np.ndarray = np.zeros(1)
-    #: How many more bits than usual the derivatives have, for the sake of light rows.
+    #: How many more bits than usual the derivatives have: more for the sake of light rows, or
+    #: fewer where that does no harm.
     extra_bits: int = 0
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a derivative needs more than 32 bits."""
+        return self.extra_bits > 0
 
     @property
     def n_groups(self) -> int:

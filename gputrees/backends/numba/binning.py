@@ -4,9 +4,10 @@ import numpy as np
 
 from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
-from gputrees.backends.numba.compiler import advance, kernel, on_stack, pointers
+from gputrees.backends.numba.compiler import kernel
 from gputrees.backends.numba.forest.state import constant
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import advance, on_stack, pointers
 from gputrees.backends.numba.sorting import sort_rows
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.numpy.binning import HostColumns

@@ -1,32 +1,27 @@
-"""How this backend's functions are compiled and cached.
+"""How this backend's functions are compiled and cached."""
 
-Kernels index flat arrays through raw pointers. That spares Numba's negative-index checks and
-reference counts, and makes a tuple of twenty arrays as cheap to pass as twenty integers.
-"""
-
+import gc
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.core.typing.templates import infer_global
+from numba.extending import intrinsic, models, register_model
 
 from gputrees.arithmetic import criteria, elementary, hashing, reweighting, thresholds
 from gputrees.backends.numba.cache import cached_njit
 from gputrees.backends.numba.threads import sheltered
 
-#: A C-ordered array outside compiled code, and a pointer to its first item inside.
-Pointer: TypeAlias = Any
-
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# Without Numba's runtime nothing can be allocated, but no references are counted either.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def _helper_options() -> dict[str, Any]:
-    """Helpers allocate nothing. Counting references would visit every field of every tuple."""
-    options = _OPTIONS | {"_nrt": False}
+    options = _OPTIONS | {"forceinline": False}  # or it would inherit its caller's
     with suppress(ImportError, AttributeError):  # a newer Numba has moved its private parts
         from gputrees.backends.numba import deferred
 
@@ -40,25 +35,61 @@ _SUBROUTINE = _helper_options()
 INLINED = _SUBROUTINE | {"forceinline": True}
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], *, allocates: bool = False) -> Callable[..., Any]:
     """An entry point: it releases the GIL, and is cached on disk.
 
     It may return numbers, or a plain tuple of them. To return an array or a named tuple, Numba
     runs Python code without checking for errors, and so crashes if Ctrl-C is pending.
     """
-    dispatcher = cached_njit(function, nogil=True, **_OPTIONS)
-    dispatcher.compile = partial(sheltered, dispatcher.compile)
+    dispatcher = cached_njit(function, nogil=True, **_OPTIONS | {"_nrt": allocates})
+    dispatcher.compile = partial(sheltered, _without_collection, dispatcher.compile)
     return dispatcher
+
+
+def allocating_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A `kernel` that makes lists or arrays of its own."""
+    return kernel(function, allocates=True)
+
+
+def _without_collection(compile_kernel: Callable[[Any], Any], signature: Any) -> Any:
+    """The compiler makes millions of objects, and Python's collector would visit them often."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return compile_kernel(signature)
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _HelperType(types.Dispatcher):
+    """A plain function as compiled code sees it. One compilation serves all of its callers."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        super().__init__(dispatcher)
+        self._kept = dispatcher  # Numba's own reference is weak
+
+    def get_call_type(self, context: Any, arguments: Any, keywords: Any) -> Any:
+        """Numba would otherwise compile it afresh for each constant that it is passed."""
+        return super().get_call_type(context, tuple(map(types.unliteral, arguments)), keywords)
+
+
+register_model(_HelperType)(models.OpaqueModel)
+
+
+def _helper(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    infer_global(function, _HelperType(njit(no_cpython_wrapper=True, **options)(function)))
+    return function
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper that is compiled into each of its callers."""
-    return register_jitable(**INLINED)(function)
+    return _helper(function, INLINED)
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper that is large or seldom run, and so stays a call."""
-    return register_jitable(**_SUBROUTINE)(function)
+    """A helper that is large or seldom run. LLVM may leave it as a call."""
+    return _helper(function, _SUBROUTINE)
 
 
 for _formula in (
@@ -85,53 +116,6 @@ for _formula in (
 
 
 @intrinsic
-def pointers(_: Any, value: Any) -> Any:
-    """An array, or a named tuple of arrays and numbers, with each array as a pointer."""
-
-    def retyped(kind: Any) -> Any:
-        if isinstance(kind, types.Array):
-            return types.CPointer(kind.dtype) if kind.layout == "C" else None
-        if isinstance(kind, types.BaseNamedTuple):
-            return types.BaseTuple.from_types(list(map(retyped, kind)), kind.instance_class)
-        return kind
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def converted(kind: Any, item: Any) -> Any:
-            if isinstance(kind, types.Array):
-                return context.make_array(kind)(context, builder, item).data
-            if isinstance(kind, types.BaseNamedTuple):
-                fields = map(converted, kind, cgutils.unpack_tuple(builder, item))
-                return context.make_tuple(builder, retyped(kind), list(fields))
-            return item
-
-        return converted(value, arguments[0])
-
-    return retyped(value)(value), generate
-
-
-@intrinsic
-def advance(_: Any, pointer: Any, items: Any) -> Any:
-    """The pointer that many items further on."""
-    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
-
-
-@intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
-    """Start to load the cache line that a pointer is in. Any address is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, keep_near, data_cache = word(0), word(3), word(1)
-        address = builder.bitcast(arguments[0], cgutils.voidptr_t)
-        builder.call(function, [address, for_reading, keep_near, data_cache])
-        return context.get_dummy_value()
-
-    return types.none(pointer), generate
-
-
-@intrinsic
 def as_mask(_: Any, flag: Any) -> Any:
     """All ones or all zeros, hidden from LLVM so that it cannot turn masking into a branch."""
 
@@ -140,25 +124,3 @@ def as_mask(_: Any, flag: Any) -> Any:
         return builder.asm(kind, "", "=r,0", [builder.sext(arguments[0], cgutils.intp_t)], False)
 
     return types.intp(types.boolean), generate
-
-
-@intrinsic
-def reinterpret(_: Any, pointer: Any, dtype: Any) -> Any:
-    """The same address, as a pointer to another NumPy scalar type."""
-    result = types.CPointer(dtype.instance_type)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(result))
-
-    return result(pointer, dtype), generate
-
-
-@intrinsic(prefer_literal=True)
-def on_stack(_: Any, size: Any, dtype: Any) -> Any:
-    """A pointer to a constant number of unset items, which last until the function returns."""
-    item = dtype.instance_type
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(item), size.literal_value)
-
-    return types.CPointer(item)(size, dtype), generate

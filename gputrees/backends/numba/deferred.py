@@ -8,12 +8,26 @@ private parts of Numba, and `compiler.py` does without it if those have moved.
 from types import SimpleNamespace
 from typing import Any
 
+from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+
+#: They serve closures, `with` blocks and array expressions, which no helper has.
+_IDLE_PASSES = (
+    untyped_passes.WithLifting,
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.InlineInlinables,
+    typed_passes.InlineOverloads,
+    typed_passes.NopythonRewrites,
+)
 
 
 class _HelperLibrary(JITCodeLibrary):
     """LLVM code that is only ever linked into other libraries."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Of this step, linking needs only the layout."""
+        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         """The kernel's library does it, once."""
@@ -33,6 +47,12 @@ class _HelperLibrary(JITCodeLibrary):
 
 class HelperCompiler(Compiler):
     """Numba's `pipeline_class` for a function that only compiled code calls."""
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in _IDLE_PASSES]
+        pipeline.finalize()
+        return [pipeline]
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)

@@ -4,7 +4,8 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
 from gputrees.arithmetic.elementary import select
-from gputrees.backends.numba.compiler import advance, inlined, kernel, on_stack, pointers
+from gputrees.backends.numba.compiler import inlined, kernel
+from gputrees.backends.numba.memory import advance, on_stack, pointers
 
 #: NumPy's AVX-512 sort leans on a compressing store, which Zen 4 runs in microcode. There it
 #: takes 32 ns for each float32 of 50,000, and the radix sort takes 11 ns.

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backends.numba.compiler import Pointer, inlined, subroutine
+from gputrees.backends.numba.compiler import inlined, subroutine
+from gputrees.backends.numba.memory import Pointer
 from gputrees.data.sparse import SparseRows
 
 END = -1  # of a linked list

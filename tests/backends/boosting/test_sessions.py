@@ -27,7 +27,6 @@ def reference(data, examples, params):
 def test_threads_and_memory_do_not_change_the_trees(case, n_threads, n_histograms, monkeypatch):
     monkeypatch.setattr(session, "_CELLS_PER_THREAD", 1)
     monkeypatch.setattr(session, "MOST_CHUNK_ROWS", 170)
-    monkeypatch.setattr(session, "_LEAST_SPACED_ROWS", 50)  # some runs are counted in each way
     _, data, examples, params = problem(**CASES[case])
     spare_bytes = n_histograms * histogram_bytes(data.bins)
     shard = opened(select_backend("numba", n_threads), data, examples, params, spare_bytes)
@@ -36,7 +35,8 @@ def test_threads_and_memory_do_not_change_the_trees(case, n_threads, n_histogram
 
 
 @pytest.mark.parametrize(
-    "case", ["softmax", "squared", "pinball", "poisson", "long sets", "light rows", "handed"]
+    "case",
+    ["softmax", "squared", "pinball", "poisson", "long sets", "light rows", "narrow", "handed"],
 )
 def test_steps_on_shards_give_the_same_trees(case, monkeypatch):
     monkeypatch.setattr(session, "_CELLS_PER_THREAD", 1)
@@ -51,9 +51,9 @@ def test_steps_on_shards_give_the_same_trees(case, monkeypatch):
     assert_same_arrays(outcome(pieces, pieces, data, params)[1], expected)
 
 
-def test_several_tiles_of_features_give_the_same_trees(monkeypatch):
-    monkeypatch.setattr(session, "_LEAST_SPACED_ROWS", 50)
-    _, data, examples, params = problem(**CASES["light rows"], max_bins=20)
+@pytest.mark.parametrize("case", ["light rows", "narrow"])
+def test_several_tiles_of_features_give_the_same_trees(case):
+    _, data, examples, params = problem(**CASES[case], max_bins=20)
     n_copies = 25
     cells = np.hstack([np.roll(data.cells, n_copies - 1 - n, axis=0) for n in range(n_copies)])
     data = BinnedRows(cells, join_bins([data.bins] * n_copies))

@@ -3,18 +3,21 @@
 When a new Numba breaks the backend, the test that fails here names the piece.
 """
 
+import gc
 import re
 import threading
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+import pytest
+from numba import TypingError, njit
 from numba.core.codegen import CPUCodeLibrary
 
 from gputrees.arithmetic.elementary import log, select
-from gputrees.backends.numba import cache, compiler, lanes, tolerant_cache
-from gputrees.backends.numba.compiler import advance, inlined, pointers
+from gputrees.backends.numba import cache, compiler, deferred, lanes, memory, tolerant_cache
+from gputrees.backends.numba.compiler import inlined
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import advance, pointers
 from tests.project.test_structure import MODULES, imports
 
 
@@ -28,18 +31,69 @@ def test_pointers_index_the_arrays_of_a_named_tuple():
     assert read(Pair(np.arange(9), 5)) == 4
 
 
+class Nest(NamedTuple):
+    pair: Pair
+    other: Pair
+
+
+def test_a_tuple_is_passed_by_pointer_and_never_read_stale():
+    def item(pair):
+        return pair.items[pair.at]
+
+    compiler.subroutine(item)
+
+    @compiler.kernel
+    def total(items):
+        found = 0
+        for at in range(len(items)):
+            nest = pointers(Nest(Pair(items, at), Pair(items, 0)))
+            found += item(nest.pair) * nest.pair.at + item(nest.other)
+        return found
+
+    assert total(np.array([1, 10, 100])) == 10 + 200 + 3
+
+
+def test_a_helper_is_compiled_once_for_all_its_callers_and_constants(monkeypatch):
+    def halve(value):
+        return value // 2
+
+    def quarter(value):
+        return halve(halve(value))
+
+    compiled, compile_extra = [], deferred.HelperCompiler.compile_extra
+    monkeypatch.setattr(
+        deferred.HelperCompiler,
+        "compile_extra",
+        lambda self, function: compiled.append(function) or compile_extra(self, function),
+    )
+    inlined(halve)
+    compiler.subroutine(quarter)
+    assert njit(lambda value: quarter(value) + halve(6) + halve(10))(8) == 10
+    assert compiled.count(halve) == 1
+
+
+@pytest.mark.parametrize("is_collecting", [True, False])
+def test_compiling_leaves_the_garbage_collector_as_it_was(is_collecting, request):
+    request.addfinalizer(gc.enable)
+    if not is_collecting:
+        gc.disable()
+    with pytest.raises(TypingError):
+        compiler.kernel(lambda number: number.missing)(1)
+    assert gc.isenabled() == is_collecting
+
+
 def test_on_stack_and_reinterpret_give_memory_of_any_type():
     @njit
     def bits(value):
-        memory = compiler.on_stack(1, np.float64)
-        memory[0] = value
-        return compiler.reinterpret(memory, np.int64)[0]
+        items = memory.on_stack(1, np.float64)
+        items[0] = value
+        return memory.reinterpret(items, np.int64)[0]
 
     assert bits(1.5) == np.float64(1.5).view(np.int64)
 
 
 def test_prefetch_accepts_any_address():
-    njit(lambda items: compiler.prefetch(advance(pointers(items), 2**40)))(np.zeros(1))
+    njit(lambda items: memory.prefetch(advance(pointers(items), 2**40)))(np.zeros(1))
 
 
 def test_as_mask_is_all_ones_or_all_zeros():

@@ -111,7 +111,7 @@ Dispatcher._cache = property(read, lambda self, cache: setattr(self, "moved", ca
 
 MOVED_EXTENSION = """
 import numba.extending
-del numba.extending.register_jitable
+del numba.extending.register_model
 """
 
 

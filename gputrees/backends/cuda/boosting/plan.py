@@ -88,7 +88,7 @@ def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, params: BoosterParams
     word_bytes = 8 * params.interactions.shape[1]
     node_bytes = 2 * records.ROUTE.itemsize + records.SEARCH_BYTES + 20 + word_bytes
     row_bytes = _ROW_BYTES + params.gradient_bytes + 8 * len(params.base)
-    row_bytes += _WIDE_BYTES * bool(params.extra_bits)
+    row_bytes += _WIDE_BYTES * params.is_wide
     refits = params.objective.quantile is not None
     return (
         n_rows * row_bytes

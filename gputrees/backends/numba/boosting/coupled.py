@@ -8,8 +8,9 @@ from gputrees.arithmetic import ranking
 from gputrees.arithmetic.elementary import exp
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting import derive  # noqa: F401  (it lets `exp` be compiled)
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, kernel, pointers
+from gputrees.backends.numba.compiler import inlined, kernel
 from gputrees.backends.numba.lanes import WIDTH, load, store
+from gputrees.backends.numba.memory import Pointer, advance, pointers
 from gputrees.backends.numba.threads import Threads
 from gputrees.data.queries import Queries
 

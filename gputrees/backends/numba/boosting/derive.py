@@ -9,15 +9,9 @@ from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting import fused
 from gputrees.backends.numba.boosting.state import Scores
-from gputrees.backends.numba.compiler import (
-    Pointer,
-    advance,
-    inlined,
-    on_stack,
-    reinterpret,
-    subroutine,
-)
+from gputrees.backends.numba.compiler import inlined, subroutine
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import Pointer, advance, on_stack, reinterpret
 from gputrees.backends.session import GRADIENT, HESSIAN, ROWS, SQUARES
 from gputrees.data.examples import IGNORED, TRAINING
 from gputrees.objectives import HANDED, SOFTMAX
@@ -57,7 +51,7 @@ def quantise(
     scores: Scores, tree: int, scale: tuple[float, float], start: int, end: int, sums: Pointer
 ) -> None:
     """Write a run's gradient pairs for a tree, and its part of what `Rows.init_root` returns."""
-    if scores.extra_bits:
+    if scores.extra_bits > 0:
         _quantise(scores, scores.wide_gpairs, tree, scale, (start, end), sums)
         sums[SQUARES] = _squares(scores, scores.wide_gpairs, start, end)
     else:

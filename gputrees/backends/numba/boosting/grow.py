@@ -12,7 +12,7 @@ import numpy as np
 from gputrees.arithmetic import hashing, newton
 from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.backends.numba import lanes
-from gputrees.backends.numba.boosting import derive, rows
+from gputrees.backends.numba.boosting import derive, histogram, rows
 from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.scan import beats, scan
 from gputrees.backends.numba.boosting.state import (
@@ -29,15 +29,9 @@ from gputrees.backends.numba.boosting.state import (
     histogram_in,
     own_chunks,
 )
-from gputrees.backends.numba.compiler import (
-    Pointer,
-    advance,
-    inlined,
-    kernel,
-    pointers,
-    subroutine,
-)
+from gputrees.backends.numba.compiler import inlined, kernel, subroutine
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import Pointer, advance, pointers
 from gputrees.backends.session import GRADIENT, HESSIAN, N_ROOT_SUMS, NODE, ROWS, SQUARES
 
 inlined(newton.gain_in_units)
@@ -105,6 +99,7 @@ def _init_root(state: _ThreadState, index: int, scale: Scale) -> None:
         run = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
         own = advance(sums, chunk * N_ROOT_SUMS)
         derive.quantise(state.scores, tree, scale, run[0], run[1], own)
+        histogram.pack_pairs(state.cells, state.scores, chunk, run[0], run[1])
         rows.gather_at_root(team, state.row_sets, chunk)
     barrier(team)
     for feature in range(state.job.n_drawable):
@@ -204,7 +199,7 @@ def _search(state: _ThreadState, node: Node, sibling: Node, subtracts: bool, sca
     """Count a leaf and find its split; and its sibling's, if that holds their parent's slot."""
     team, cells, search, scratch = state.team, state.cells, state.search, state.scratch
     for chunk in own_chunks(team, scratch.thread):
-        rows.build_histogram(cells, state.row_sets, state.scores, chunk, node.number)
+        histogram.build_histogram(cells, state.row_sets, state.scores, chunk, node.number)
     if not barrier(team):
         return
     features = team.feature_starts[scratch.thread], team.feature_starts[scratch.thread + 1]
@@ -241,7 +236,7 @@ def _merge(state: _ThreadState, features: tuple[int, int], slot: int, parent_slo
     parent = histogram_in(search, parent_slot, state.scratch.thread)
     gradient = hessian = n_rows = lanes.repeated(0, own)
     for start in range(cells.bin_starts[features[0]], cells.bin_starts[features[1]], WIDTH):
-        merged = rows.merged_bins(cells, state.team.n_chunks, start)
+        merged = histogram.merged_bins(cells, state.team.n_chunks, start)
         gradient = lanes.running_sum(merged[GRADIENT], gradient)
         hessian = lanes.running_sum(merged[HESSIAN], hessian)
         n_rows = lanes.running_sum(merged[ROWS], n_rows)

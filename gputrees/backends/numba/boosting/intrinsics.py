@@ -63,6 +63,16 @@ def load_pairs(_: Any, pointer: Any, low_bits: Any) -> Any:
 
 
 @intrinsic
+def bit_length(_: Any, number: Any) -> Any:
+    """`int.bit_length`, of a number that is not negative."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sub(_WORD(64), builder.ctlz(arguments[0], cgutils.false_bit))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
 def atomic_increment(_: Any, pointer: Any) -> Any:
     """Add one to an int64, and return what it was. All earlier writes are visible first."""
 

@@ -8,7 +8,8 @@ import numpy as np
 from gputrees.backends.numba.boosting.derive import TILE, derive_tile, normalise
 from gputrees.backends.numba.boosting.session import make_scores
 from gputrees.backends.numba.boosting.state import Scores
-from gputrees.backends.numba.compiler import advance, kernel, on_stack, pointers
+from gputrees.backends.numba.compiler import kernel
+from gputrees.backends.numba.memory import advance, on_stack, pointers
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.scores import in_sample
 from gputrees.backends.session import GRADIENT, HESSIAN, BoosterParams, Session

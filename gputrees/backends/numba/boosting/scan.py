@@ -14,9 +14,10 @@ from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.state import Cells, Node, Scale, Scratch, Search, histogram_in
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
+from gputrees.backends.numba.compiler import inlined, subroutine
 from gputrees.backends.numba.forest.cuts import snap
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import Pointer, advance
 from gputrees.backends.numba.sparse import first_not_below
 from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, ROWS
 from gputrees.data.bins import MISSING_BIN, SET_WORD_BITS

@@ -12,7 +12,8 @@ from gputrees.backends.numba.boosting.session import (
     make_team,
 )
 from gputrees.backends.numba.boosting.state import Cells, Scale, Scratch, Search, histogram_in
-from gputrees.backends.numba.compiler import kernel, pointers
+from gputrees.backends.numba.compiler import kernel
+from gputrees.backends.numba.memory import pointers
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.session import N_SUMS, BoosterParams, GradientScale
 from gputrees.data.bins import BinnedRows, Bins

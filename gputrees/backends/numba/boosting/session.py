@@ -47,7 +47,6 @@ _CELLS_PER_THREAD = 2**15  # less than this is not worth a thread
 _CELLS_AT_ONCE = 2**24  # × trees: enough to hide the start of the threads, and little to drop
 _MOST_ROUNDS_AT_ONCE = 16
 _SUMMED_ROWS = 2**16  # by one thread at a time
-_LEAST_SPACED_ROWS = 2000  # to pay for moving the counts to the table
 _LEAST_SLOTS = 2
 _DEPTH_FIRST_SLOTS = 34  # a waiting leaf has more rows than all those that are newer
 _MOST_SLOT_BYTES = 2**30
@@ -68,14 +67,14 @@ def session_bytes(
         + params.gradient_bytes
         + 8 * n_groups
         + column_bytes
-        + _WIDE_BYTES * bool(params.extra_bits)
+        + _WIDE_BYTES * params.is_wide
     )
     n_trees = n_threads + 2 * n_groups * _rounds_at_once(n_rows, bins, params)
     node_bytes = 2 * params.most_leaves(n_rows) * (n_trees * node_bytes_of(bins) + 16 * n_chunks)
-    n_histograms = n_chunks * (2 if params.extra_bits else 1) + _LEAST_SLOTS
+    n_histograms = n_chunks * (2 if params.is_wide else 1) + _LEAST_SLOTS
     level_bytes = n_threads * bins.set_words * SET_WORD_BITS * _LEVEL_BYTES
-    if n_stored is None and n_rows >= _LEAST_SPACED_ROWS:
-        node_bytes += n_chunks * min(TILE_FEATURES, len(bins.counts)) * SPACING * 16
+    if n_stored is None:
+        node_bytes += n_chunks * min(TILE_FEATURES, len(bins.counts)) * SPACING * 8
     return n_rows * row_bytes + node_bytes + n_histograms * histogram_bytes(bins) + level_bytes
 
 
@@ -152,7 +151,9 @@ class NumbaSession:
 
     def init_root(self, tree: int, scale: GradientScale) -> np.ndarray:
         sums = np.empty((self._team.n_chunks, N_ROOT_SUMS), np.int64)
-        self._step(steps.init_root, self._scores, self._row_sets, tree, tuple(scale), sums)
+        self._step(
+            steps.init_root, self._scores, self._row_sets, self._cells, tree, tuple(scale), sums
+        )
         self._n_nodes = 1
         return sums.sum(axis=0)
 
@@ -266,7 +267,7 @@ def make_team(n_threads: int, n_rows: int, bins: Bins) -> Team:
 def make_scores(
     examples: Examples, params: BoosterParams, sums: np.ndarray, has_sets: bool
 ) -> Scores:
-    n_wide = len(examples) if params.extra_bits else 0
+    n_wide = len(examples) if params.is_wide else 0
     return Scores(
         n_rows=len(examples),
         n_groups=len(params.base),
@@ -298,11 +299,9 @@ def make_cells(
 ) -> Cells:
     bins = data.bins
     table_size = 2 * (len(bins.upper) + WIDTH)  # the padding keeps chunks off each other's lines
-    table_size *= 2 if params.extra_bits else 1
-    has_room = (
-        not data.is_sparse and bins.width <= SPACING and len(data.cells) >= _LEAST_SPACED_ROWS
-    )
-    n_spaced = min(TILE_FEATURES, len(bins.counts)) * has_room
+    table_size *= 2 if params.is_wide else 1
+    may_pack = not data.is_sparse and not params.is_wide and bins.width <= SPACING
+    n_packed = min(TILE_FEATURES, len(bins.counts)) * may_pack
     if data.is_sparse:
         by_row, by_column = (np.empty(size, data.cells.dtype) for size in (0, len(data.cells)))
     elif copies:
@@ -322,11 +321,12 @@ def make_cells(
         bin_starts=np.append(bins.starts, len(bins.upper)),
         categorical=constant(bins.categorical.view(np.uint8)),
         set_words=bins.set_words,
-        is_wide=params.extra_bits > 0,
-        tables=np.empty((team.n_chunks, table_size), np.int64),
+        is_wide=params.is_wide,
+        tables=np.zeros((team.n_chunks, table_size), np.int64),
         table_size=table_size,
-        spaced=np.zeros((team.n_chunks, n_spaced, SPACING, 2), np.int64),
-        least_spaced_rows=_LEAST_SPACED_ROWS if has_room else len(data.cells) + 1,
+        may_pack=bool(may_pack),
+        packings=np.zeros((team.n_chunks, 2), np.int64),
+        packed_sums=np.zeros((team.n_chunks, n_packed, SPACING), np.int64),
     )
 
 

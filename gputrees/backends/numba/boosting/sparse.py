@@ -4,7 +4,8 @@ import numpy as np
 
 from gputrees.backends.numba.boosting.intrinsics import add_pair
 from gputrees.backends.numba.boosting.state import ROW_BITS, Cells
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, prefetch
+from gputrees.backends.numba.compiler import inlined
+from gputrees.backends.numba.memory import Pointer, advance, prefetch
 from gputrees.backends.numba.sparse import first_not_below, spread_column
 
 _AHEAD = 4  # rows between a prefetch and its use

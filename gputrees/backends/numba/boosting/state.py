@@ -8,8 +8,9 @@ whose counts it merges and scans.
 from typing import Any, NamedTuple, TypeAlias
 
 from gputrees.backends.numba.boosting.intrinsics import atomic_increment, atomic_load, yield_core
-from gputrees.backends.numba.compiler import Pointer, advance, inlined
+from gputrees.backends.numba.compiler import inlined
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import Pointer, advance
 from gputrees.backends.session import N_SUMS
 
 #: A `NODE` record, in place.
@@ -22,8 +23,8 @@ Scale: TypeAlias = tuple[float, float]
 ROW_BITS = 20
 MOST_CHUNK_ROWS = 2**ROW_BITS - 1
 
-TILE_FEATURES = 64  # their part of a table stays in the second-level cache
-SPACING = 260  # room for a byte's bins, and a line more so that features start in other cache sets
+TILE_FEATURES = 32  # their part of a table stays in the second-level cache
+SPACING = 264  # room for a byte's bins, and a line more so that features start in other cache sets
 
 #: Words of `Team.signals`, a cache line apart.
 ARRIVALS, ABANDONED, N_SIGNALS = 0, 8, 16
@@ -101,9 +102,10 @@ class Cells(NamedTuple):
     #: int64 (chunks, table_size): two words for each bin. If wide, as many follow for the hessians.
     tables: Pointer
     table_size: int
-    #: int64 (chunks, a tile's features, SPACING, 2), of zeros: where a long run is counted.
-    spaced: Pointer
-    least_spaced_rows: int
+    may_pack: bool  #: whether the cells are dense, and every feature's bins fit in `SPACING`
+    packings: Pointer  #: int64 (chunks, 2): how each chunk's gradient pairs are packed
+    #: int64 (chunks, a tile's features, SPACING), of zeros: where packed pairs are added up.
+    packed_sums: Pointer
 
 
 class Search(NamedTuple):

@@ -3,11 +3,12 @@
 import numpy as np
 
 from gputrees.backends.numba import lanes
-from gputrees.backends.numba.boosting import derive, rows
+from gputrees.backends.numba.boosting import derive, histogram, rows
 from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.state import Cells, RowSets, Scores, Team, barrier, own_chunks
-from gputrees.backends.numba.compiler import advance, kernel, on_stack, pointers
+from gputrees.backends.numba.compiler import kernel
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import advance, on_stack, pointers
 from gputrees.backends.session import N_SUMS
 
 
@@ -29,6 +30,7 @@ def init_root(
     team: Team,
     scores: Scores,
     row_sets: RowSets,
+    cells: Cells,
     tree: int,
     scale: tuple[float, float],
     out: np.ndarray,
@@ -37,6 +39,7 @@ def init_root(
     for chunk in own_chunks(team, thread):
         start, end = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
         derive.quantise(pointers(scores), tree, scale, start, end, pointers(out[chunk]))
+        histogram.pack_pairs(pointers(cells), pointers(scores), chunk, start, end)
         rows.gather_at_root(pointers(team), pointers(row_sets), chunk)
 
 
@@ -56,12 +59,12 @@ def build_histograms(
     spilled = on_stack(WIDTH, np.int64)
     for index in range(len(nodes)):
         for chunk in own_chunks(team, thread):
-            rows.build_histogram(
+            histogram.build_histogram(
                 pointers(cells), pointers(row_sets), pointers(scores), chunk, nodes[index]
             )
         barrier(pointers(team))
         for start in range(first, end, WIDTH):
-            merged = rows.merged_bins(pointers(cells), team.n_chunks, start)
+            merged = histogram.merged_bins(pointers(cells), team.n_chunks, start)
             sums = advance(pointers(out), (index * out.shape[1] + start) * N_SUMS)
             for kind in range(N_SUMS):
                 lanes.store(spilled, 0, merged[kind])

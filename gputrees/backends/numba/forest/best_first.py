@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backends.numba.compiler import advance, kernel, pointers
+from gputrees.backends.numba.compiler import allocating_kernel
 from gputrees.backends.numba.forest.state import (
     ENTRY_SIZE,
     FIRST_CHANNEL,
@@ -21,6 +21,7 @@ from gputrees.backends.numba.forest.state import (
     Tree,
 )
 from gputrees.backends.numba.forest.subtree import Output, Progress, grow_pending, write_leaf
+from gputrees.backends.numba.memory import advance, pointers
 from gputrees.backends.numba.threads import Threads
 from gputrees.model.forest import LEFT_SIZE_WORD, SPLIT_WORDS
 
@@ -69,7 +70,7 @@ def grow(
     return Progress(0, n_splits, n_splits + 1)
 
 
-@kernel
+@allocating_kernel
 def _accept_best(
     arrays: tuple[Problem, Tree, Scratch, Output],
     trials: _Trials,
@@ -117,7 +118,7 @@ def _accept_best(
         arrivals = range(1 + 2 * best, 3 + 2 * best)
 
 
-@kernel
+@allocating_kernel
 def _write_out(problem: Problem, tree: Tree, trials: _Trials, output: Output) -> int:
     """Write the accepted splits in pre-order, and their leaves. Returns how many splits."""
     n_splits = n_leaves = 0

@@ -2,7 +2,8 @@
 
 from gputrees.arithmetic import thresholds
 from gputrees.arithmetic.elementary import select
-from gputrees.backends.numba.compiler import Pointer, inlined
+from gputrees.backends.numba.compiler import inlined
+from gputrees.backends.numba.memory import Pointer
 
 
 @inlined

@@ -3,9 +3,10 @@
 import numpy as np
 
 from gputrees.arithmetic.hashing import FEATURE_PRIORITY, FEATURE_SUBSET, below, draw
-from gputrees.backends.numba.compiler import advance, inlined, subroutine
+from gputrees.backends.numba.compiler import inlined, subroutine
 from gputrees.backends.numba.forest.histogram import row_start
 from gputrees.backends.numba.forest.state import Node, Problem, Scratch, Tree
+from gputrees.backends.numba.memory import advance
 
 NO_FEATURE = -1
 

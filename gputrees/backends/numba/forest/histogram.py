@@ -7,7 +7,7 @@ running sum, with a position for each bin. A small one is left to `pairs.py`.
 
 from gputrees.arithmetic.elementary import select
 from gputrees.backends.numba import lanes
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, prefetch, subroutine
+from gputrees.backends.numba.compiler import inlined, subroutine
 from gputrees.backends.numba.forest.state import (
     CACHE_LINE,
     ENTRY_ROW,
@@ -26,6 +26,7 @@ from gputrees.backends.numba.forest.state import (
     term_count,
 )
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import Pointer, advance, prefetch
 from gputrees.data.bins import MAX_SUBSET_LEVELS
 
 _BLOCK_ROWS = 1024  # rows whose cells stay in cache from one term to the next

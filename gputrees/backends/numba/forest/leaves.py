@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputrees.arithmetic.criteria import LEAF_IMPURITY_SCALE, loss_bound, loss_fraction
-from gputrees.backends.numba.compiler import Pointer, inlined, subroutine
+from gputrees.backends.numba.compiler import inlined, subroutine
 from gputrees.backends.numba.forest.state import (
     ENTRY_ROW,
     ENTRY_SIZE,
@@ -16,6 +16,7 @@ from gputrees.backends.numba.forest.state import (
     is_regression,
     output_count,
 )
+from gputrees.backends.numba.memory import Pointer
 
 
 @inlined

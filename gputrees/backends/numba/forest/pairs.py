@@ -5,7 +5,7 @@ whose bins are not below its own. That needs no sorting, and visits no empty bin
 """
 
 from gputrees.backends.numba import lanes
-from gputrees.backends.numba.compiler import advance, inlined
+from gputrees.backends.numba.compiler import inlined
 from gputrees.backends.numba.forest.histogram import row_start, term_of, whole_vectors
 from gputrees.backends.numba.forest.state import (
     ENTRY_SIZE,
@@ -18,6 +18,7 @@ from gputrees.backends.numba.forest.state import (
     term_count,
 )
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import advance
 
 PAST_ALL_BINS = 2**16  # pads a small node's positions
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from gputrees.arithmetic.hashing import ROW_SAMPLE, below, draw, uniform
-from gputrees.backends.numba.compiler import kernel, on_stack, pointers
+from gputrees.backends.numba.compiler import kernel
 from gputrees.backends.numba.forest.state import constant
+from gputrees.backends.numba.memory import on_stack, pointers
 from gputrees.backends.numba.threads import Threads
 
 _DRAWS_PER_THREAD = 2**15  # fewer than this are not worth a thread

@@ -9,7 +9,7 @@ from gputrees.arithmetic.criteria import NO_SPLIT, QUADRATIC
 from gputrees.arithmetic.elementary import select
 from gputrees.arithmetic.hashing import RANDOM_CUT, below, draw, uniform
 from gputrees.backends.numba import lanes
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
+from gputrees.backends.numba.compiler import inlined, subroutine
 from gputrees.backends.numba.forest.cuts import snap
 from gputrees.backends.numba.forest.pairs import PAST_ALL_BINS
 from gputrees.backends.numba.forest.state import (
@@ -28,6 +28,7 @@ from gputrees.backends.numba.forest.state import (
     output_count,
 )
 from gputrees.backends.numba.lanes import WIDTH, as_floats
+from gputrees.backends.numba.memory import Pointer, advance
 from gputrees.data.bins import MISSING_BIN
 
 NOWHERE = -1

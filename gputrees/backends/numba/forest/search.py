@@ -4,7 +4,7 @@ import numpy as np
 
 from gputrees.arithmetic.criteria import NO_SPLIT
 from gputrees.arithmetic.elementary import select
-from gputrees.backends.numba.compiler import advance, inlined, subroutine
+from gputrees.backends.numba.compiler import inlined, subroutine
 from gputrees.backends.numba.forest import features, histogram, pairs
 from gputrees.backends.numba.forest.features import NO_FEATURE, priority
 from gputrees.backends.numba.forest.histogram import whole_vectors
@@ -17,6 +17,7 @@ from gputrees.backends.numba.forest.state import (
     Tree,
     is_categorical,
 )
+from gputrees.backends.numba.memory import advance
 from gputrees.data.bins import MAX_SUBSET_LEVELS
 
 

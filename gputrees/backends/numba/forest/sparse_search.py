@@ -11,7 +11,7 @@ import numpy as np
 
 from gputrees.arithmetic.criteria import NO_SPLIT
 from gputrees.arithmetic.elementary import select
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, subroutine
+from gputrees.backends.numba.compiler import inlined, subroutine
 from gputrees.backends.numba.forest import features, histogram, search
 from gputrees.backends.numba.forest.features import NO_FEATURE, priority
 from gputrees.backends.numba.forest.state import (
@@ -25,6 +25,7 @@ from gputrees.backends.numba.forest.state import (
     Tree,
     term_count,
 )
+from gputrees.backends.numba.memory import Pointer, advance
 from gputrees.backends.numba.sparse import END, LISTED_CELLS, bin_at, spread_column
 
 _COLUMN_COST = 6  # finding a column is as slow as reading this many stored cells

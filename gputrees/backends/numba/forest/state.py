@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.arithmetic.criteria import QUADRATIC
-from gputrees.backends.numba.compiler import Pointer, inlined
+from gputrees.backends.numba.compiler import inlined
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import Pointer
 from gputrees.backends.numba.sparse import Lists, SparseCells
 from gputrees.backends.protocol import TreeParams
 from gputrees.data.bins import MAX_SUBSET_LEVELS, BinnedRows, Bins

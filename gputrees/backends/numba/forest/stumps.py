@@ -7,7 +7,7 @@ import numpy as np
 from gputrees.arithmetic import reweighting
 from gputrees.arithmetic.criteria import NO_SPLIT
 from gputrees.arithmetic.elementary import select
-from gputrees.backends.numba.compiler import advance, kernel, pointers
+from gputrees.backends.numba.compiler import kernel
 from gputrees.backends.numba.forest import features, histogram, leaves
 from gputrees.backends.numba.forest.grow import SHARED_ROWS, Grower
 from gputrees.backends.numba.forest.search import best_cut
@@ -25,6 +25,7 @@ from gputrees.backends.numba.forest.state import (
     Tree,
 )
 from gputrees.backends.numba.forest.subtree import goes_left, write_split
+from gputrees.backends.numba.memory import advance, pointers
 from gputrees.model.forest import SPLIT_WORDS, Forest, offsets_of
 
 _BLOCK_ROWS = 512  # rows that stay in cache between their reweighting and their histograms

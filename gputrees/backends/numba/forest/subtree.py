@@ -6,15 +6,7 @@ import numpy as np
 
 from gputrees.arithmetic.elementary import select
 from gputrees.arithmetic.hashing import CHILD, draw
-from gputrees.backends.numba.compiler import (
-    Pointer,
-    advance,
-    inlined,
-    kernel,
-    pointers,
-    prefetch,
-    reinterpret,
-)
+from gputrees.backends.numba.compiler import inlined, kernel
 from gputrees.backends.numba.forest import features, histogram, leaves, search, sparse_search
 from gputrees.backends.numba.forest.state import (
     ENTRY_ROW,
@@ -34,6 +26,7 @@ from gputrees.backends.numba.forest.state import (
     is_regression,
     output_count,
 )
+from gputrees.backends.numba.memory import Pointer, advance, pointers, prefetch, reinterpret
 from gputrees.data.bins import MISSING_BIN
 from gputrees.model.forest import (
     CATEGORICAL,

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, kernel, pointers
+from gputrees.backends.numba.compiler import inlined, kernel
 from gputrees.backends.numba.forest.state import constant
+from gputrees.backends.numba.memory import Pointer, advance, pointers
 from gputrees.backends.numba.predict.splits import find_leaf, set_words
 from gputrees.backends.numba.threads import Threads
 from gputrees.data.bins import BinnedRows

@@ -4,8 +4,9 @@ import numpy as np
 
 from gputrees.arithmetic.elementary import exp
 from gputrees.backends.numba import lanes
-from gputrees.backends.numba.compiler import kernel, on_stack, pointers
+from gputrees.backends.numba.compiler import kernel
 from gputrees.backends.numba.lanes import WIDTH
+from gputrees.backends.numba.memory import on_stack, pointers
 from gputrees.model import combining
 from gputrees.model.record import Model
 

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backends.numba.compiler import Pointer, kernel
+from gputrees.backends.numba.compiler import allocating_kernel, kernel
 from gputrees.backends.numba.forest.state import constant
+from gputrees.backends.numba.memory import Pointer
 from gputrees.backends.numba.predict.splits import set_words
 from gputrees.backends.numba.threads import Threads
 from gputrees.model.forest import (
@@ -92,7 +93,7 @@ def _lay_out(forest: Forest, word_bytes: int, feature_bits: int, threads: Thread
     return LaidOut(*arrays, feature_bits, leaf_mask, has_categories, forest.sets is not None)
 
 
-@kernel
+@allocating_kernel
 def _fill(
     splits: np.ndarray,
     operands: np.ndarray,

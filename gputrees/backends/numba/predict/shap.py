@@ -9,14 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.arrays import spans
-from gputrees.backends.numba.compiler import (
-    Pointer,
-    advance,
-    inlined,
-    kernel,
-    pointers,
-)
+from gputrees.backends.numba.compiler import inlined, kernel
 from gputrees.backends.numba.forest.state import constant
+from gputrees.backends.numba.memory import Pointer, advance, pointers
 from gputrees.backends.numba.predict.splits import goes_right, set_words
 from gputrees.backends.numba.threads import Threads
 from gputrees.model.branches import DEPTH, EARLIER, LEAF, LINK_WORDS, PARENT, SPLIT, Branches

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, reinterpret
+from gputrees.backends.numba.compiler import inlined
 from gputrees.backends.numba.forest.state import constant
+from gputrees.backends.numba.memory import Pointer, advance, reinterpret
 from gputrees.data.bins import MAX_SUBSET_LEVELS
 from gputrees.model.forest import (
     CATEGORICAL,

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.arithmetic.elementary import select
-from gputrees.backends.numba.compiler import Pointer, advance, inlined, kernel, on_stack, pointers
+from gputrees.backends.numba.compiler import inlined, kernel
 from gputrees.backends.numba.forest.state import aligned
 from gputrees.backends.numba.lanes import WIDTH, load, repeated, store, transpose
+from gputrees.backends.numba.memory import Pointer, advance, on_stack, pointers
 from gputrees.backends.numba.predict.layout import LaidOut
 from gputrees.backends.numba.predict.walk import LaidOutTree, Rows, tree_of
 from gputrees.model.forest import FLAG_BITS, MISSING_LEFT

@@ -5,17 +5,16 @@ It takes them a panel at a time, and walks each tree in turn with all the tiles 
 
 import numpy as np
 
-from gputrees.backends.numba.compiler import (
+from gputrees.backends.numba.compiler import inlined, kernel
+from gputrees.backends.numba.forest.state import CACHE_LINE, constant
+from gputrees.backends.numba.memory import (
     Pointer,
     advance,
-    inlined,
-    kernel,
     on_stack,
     pointers,
     prefetch,
     reinterpret,
 )
-from gputrees.backends.numba.forest.state import CACHE_LINE, constant
 from gputrees.backends.numba.predict.layout import LaidOut, nodes_for, wide_nodes
 from gputrees.backends.numba.predict.sweep import is_worth_sweeping, sweep
 from gputrees.backends.numba.predict.walk import TILE_ROWS, Rows, tree_of, walk_tile

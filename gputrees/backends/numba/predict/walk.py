@@ -8,16 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.backends.numba.compiler import (
-    Pointer,
-    advance,
-    as_mask,
-    inlined,
-    kernel,
-    on_stack,
-    prefetch,
-    reinterpret,
-)
+from gputrees.backends.numba.compiler import as_mask, inlined, kernel
+from gputrees.backends.numba.memory import Pointer, advance, on_stack, prefetch, reinterpret
 from gputrees.backends.numba.predict.layout import LaidOut
 from gputrees.backends.numba.predict.splits import goes_right
 from gputrees.data.bins import MAX_SUBSET_LEVELS
