@@ -14,6 +14,7 @@ from gputrees.arrays import Array
 
 GRADIENT_BITS = 26  # a row's gradient is at most 2²⁶ units either way
 HESSIAN_BITS = 24  # and its hessian from 1 to 2²⁴, or 0 if the row is not counted
+NARROW_BITS = 16  # of a gradient that needs few; its hessian has two fewer, as above
 TOTAL_BITS = 61  # no sum is larger, even where light rows give both some extra bits
 SQUARED_BITS = 15  # of a gradient that is squared, so that the squares of 2³¹ rows add up
 SMALLEST_BOUND = 2.0**-400  # keeps the units, their inverses and their ratio normal numbers

@@ -120,6 +120,10 @@ class Objective:
         """The order of size of a hessian, if that depends on the targets' unit."""
         return 1.0
 
+    def least_typical_gradient(self, targets: TargetSummary) -> float:
+        """Most rows' first |gradient| for the faintest output, as a share of `bounds`; or zero."""
+        return 0.0
+
     def largest_step(self, learning_rate: float) -> float:
         """The bound on a leaf's value either way, before the learning rate."""
         step = math.inf if self.link == "identity" else _LARGEST_STEP

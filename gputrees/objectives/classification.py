@@ -6,15 +6,22 @@ import numpy as np
 
 from gputrees.arithmetic.elementary import exp, log, select
 from gputrees.arrays import Array, beside
-from gputrees.objectives.base import LOGISTIC, SOFTMAX, Objective
+from gputrees.objectives.base import LOGISTIC, SOFTMAX, Objective, TargetSummary
 
 
-class Logistic(Objective):
+class _LogLoss(Objective):
+    bounds = 1.0, 0.25
+
+    def least_typical_gradient(self, targets: TargetSummary) -> float:
+        """A class's probability starts at its share, which is the gradient of the other rows."""
+        return float(targets.class_shares().min())
+
+
+class Logistic(_LogLoss):
     """The log loss of two classes, whose one score is the second's log odds."""
 
     link = "logistic"
     kernel = LOGISTIC
-    bounds = 1.0, 0.25
 
     def gradients(self, y: Array, raw: Array) -> tuple[Array, Array]:
         odds = exp(select(raw > 0.0, 0.0 - raw, raw))  # of the less likely class
@@ -29,14 +36,13 @@ class Logistic(Objective):
 
 
 @dataclass(frozen=True)
-class Softmax(Objective):
+class Softmax(_LogLoss):
     """The log loss of any other number of classes, with a score for each."""
 
     n_outputs: int
 
     link = "softmax"
     kernel = SOFTMAX
-    bounds = 1.0, 0.25
 
     def gradients(self, y: Array, raw: Array) -> tuple[Array, Array]:
         probabilities = exp(self._log_probabilities(raw))

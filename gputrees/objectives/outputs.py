@@ -41,6 +41,9 @@ class EachOutput(Objective):
     def typical_hessian(self, targets: TargetSummary) -> float:
         return min(part.typical_hessian(own) for part, own in self._beside(targets))
 
+    def least_typical_gradient(self, targets: TargetSummary) -> float:
+        return min(part.least_typical_gradient(own) for part, own in self._beside(targets))
+
     def largest_step(self, learning_rate: float) -> float:
         return self.parts[0].largest_step(learning_rate)
 

@@ -17,6 +17,7 @@ from tests.files.models import mixed_frame, queries_or_events
 
 FINGERPRINTS = Path(__file__).with_name("fingerprints.json")
 N_ROWS = 160
+N_COPIES = 60  # of those rows, in a long table
 
 _tree, _regression_tree = gt.DecisionTreeClassifier, gt.DecisionTreeRegressor
 _booster, _regression_booster, _ranker, _survival = (
@@ -99,6 +100,7 @@ FITS = {
         _booster(subsample=0.7, max_features=0.5, early_stopping=True, class_weight="balanced"),
         "streets text real",
     ),
+    "booster, narrow derivatives": (_booster(), "long text none"),
     "booster, many levels": (_regression_booster(min_samples_leaf=2), "zones values none"),
     "booster, light rows": (_regression_booster(), "frame values light"),
     "booster, constrained": (
@@ -159,6 +161,8 @@ def _data(table, target, weighting, of_classes):
     }
     weights = {"none": None, "real": real_weights, "counts": rng.randint(4, size=N_ROWS)}
     weights["light"] = np.where(np.arange(N_ROWS) % 2, real_weights, 1e-9)
+    if table == "long":
+        return np.tile(numbers, (N_COPIES, 1)), np.tile(targets[target], N_COPIES), None
     return tables[table], targets[target], weights[weighting]
 
 

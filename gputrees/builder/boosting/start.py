@@ -13,7 +13,7 @@ import numpy as np
 
 from gputrees.arithmetic.exact_sums import MANTISSA_BITS, exact_sum, signed_sum, total_of
 from gputrees.arithmetic.hashing import HOLD_OUT, draw
-from gputrees.arithmetic.newton import spare_bits
+from gputrees.arithmetic.newton import GRADIENT_BITS, NARROW_BITS, spare_bits
 from gputrees.arrays import Array, to_host
 from gputrees.backends import scores
 from gputrees.backends.session import BoosterParams
@@ -26,6 +26,8 @@ from gputrees.objectives.custom import naming_round
 _LEAST_HESSIAN = 1e-3  # of a leaf, in typical rows
 _LIGHT_RANGE = 2.0**8  # a typical row counts there as at most this many light ones
 _WIDE_WEIGHT = 2.0**-16  # of the largest; the derivatives of lighter rows need extra bits
+#: The least weight, typical gradient and number of rows with which derivatives may be narrow.
+_NARROW_WEIGHT, _NARROW_GRADIENT, _NARROW_ROWS = 0.25, 2.0**-8, 2**13
 _FEWEST_LIGHT = 40  # rows; leaves of their own would only overfit a handful of light rows
 _EXPONENT_OF_ONE = 1023  # as float64 stores it
 _LEAST_IN_FOLD = 10  # queries or events
@@ -58,6 +60,7 @@ class TrainingTargets:
         """`n_classes` is that of one output. With `less_offset`, values are taken less offsets."""
         self.shards, self.n_classes, self.column = shards, n_classes, _Column(0, less_offset)
         self._means: dict[_Column, float] = {}
+        self._shares: dict[_Column, list[float]] = {}
         #: The total weight of the rows in each role.
         self.weights: list[Fraction] = [total_of(each) for each in total(shards, _role_weights)]
 
@@ -83,8 +86,11 @@ class TrainingTargets:
         return float(select_quantiles(self.shards, 1, 0.5, 32, _distances, self.column, centre)[0])
 
     def class_shares(self) -> np.ndarray:
-        totals = total(self.shards, _class_weights, self.column, self.n_classes)
-        return np.array([float(total_of(each) / self.weights[TRAINING]) for each in totals])
+        if self.column not in self._shares:
+            totals = total(self.shards, _class_weights, self.column, self.n_classes)
+            shares = [float(total_of(each) / self.weights[TRAINING]) for each in totals]
+            self._shares[self.column] = shares
+        return np.array(self._shares[self.column])
 
     def mean_hessians(self) -> np.ndarray:
         _, hessians = _derivative_totals(self.shards, self.params)
@@ -121,15 +127,23 @@ def prepare_rows(shards: Shards, n_classes: int, held_out: float, seed: int) -> 
 def with_precision(
     params: BoosterParams, targets: TrainingTargets, hessian: float
 ) -> BoosterParams:
-    """The parameters with the bits, and the least leaf, that let a leaf of light rows be learnt."""
+    """The parameters with the bits, and the least leaf, that let a leaf of light rows be learnt.
+
+    Where no row is light and no class is rare, a large table takes fewer bits, which is faster.
+    """
     n_rows = int(total(targets.shards, _stratum_sizes, 1, TRAINING)[0])
     lighter = np.cumsum(total(targets.shards, _weight_exponents))
     exponent = int(lighter.searchsorted(min(max(params.min_leaf_rows, _FEWEST_LIGHT), n_rows)))
     light = math.ldexp(1.0, exponent - _EXPONENT_OF_ONE)
     typical = min(float(targets.weights[TRAINING] / n_rows), light * _LIGHT_RANGE)
+    extra_bits = 0
+    if light < _WIDE_WEIGHT:
+        extra_bits = spare_bits(n_rows)
+    elif light >= _NARROW_WEIGHT and n_rows >= _NARROW_ROWS and not params.shared_trees:
+        is_narrow = params.objective.least_typical_gradient(targets) >= _NARROW_GRADIENT
+        extra_bits = NARROW_BITS - GRADIENT_BITS if is_narrow else 0
     return params._replace(
-        min_leaf_hessian=_LEAST_HESSIAN * (typical * hessian),
-        extra_bits=spare_bits(n_rows) if light < _WIDE_WEIGHT else 0,
+        min_leaf_hessian=_LEAST_HESSIAN * (typical * hessian), extra_bits=extra_bits
     )
 
 
