@@ -31,7 +31,7 @@ class ShortSteps(objectives.Logistic):
 
 
 class HandedSoftmax(objectives.Softmax):
-    kernel, bounds = objectives.HANDED, None
+    kernel, derivative_bounds = objectives.HANDED, None
 
 
 OBJECTIVES = {

@@ -37,9 +37,9 @@ def write_gradients(examples: Examples, params: BoosterParams, sums: Array, out:
 def row_losses(examples: Examples, params: BoosterParams, sums: Array) -> Array:
     """float64 (rows,): each row's loss at a weight of one, from its (groups, rows) sums."""
     losses = params.objective.loss_of(examples, _scores(params, sums))
-    if params.objective.may_be_negative:
+    if not params.objective.has_kernel:
         return losses
-    return np.where(losses > 0.0, losses, 0.0)  # rounding may leave one just under zero
+    return np.where(losses > 0.0, losses, 0.0)  # as in the kernels: only rounding takes one under 0
 
 
 def sum_losses(xp: ModuleType, examples: Examples, params: BoosterParams, sums: Array) -> Array:
@@ -48,7 +48,7 @@ def sum_losses(xp: ModuleType, examples: Examples, params: BoosterParams, sums: 
     `sums` is float64 (stages, groups, rows).
     """
     losses = (examples.weighted(row_losses(examples, params, stage)) for stage in sums)
-    add_up = signed_sum if params.objective.may_be_negative else exact_sum
+    add_up = exact_sum if params.objective.has_kernel else signed_sum
     return xp.stack([add_up(xp, each, examples.roles, N_ROLES)[:IGNORED] for each in losses])
 
 

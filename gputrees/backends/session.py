@@ -27,7 +27,7 @@ from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS, unit_for
 from gputrees.arrays import Array
 from gputrees.data.bins import SET_WORD_BITS, Bins
 from gputrees.data.examples import Examples
-from gputrees.objectives import HANDED, Objective
+from gputrees.objectives import Objective
 
 UNLIMITED_LEAVES = UNLIMITED_DEPTH = 2**31 - 1
 
@@ -140,7 +140,7 @@ class BoosterParams(NamedTuple):
     @property
     def gradient_bytes(self) -> int:
         """What a session keeps for each row, of the gradients that it is handed."""
-        return 16 * len(self.base) * (self.objective.kernel == HANDED)
+        return 16 * len(self.base) * (not self.objective.has_kernel)
 
     def drawn_features(self, trees: range) -> np.ndarray:
         """bool (trees, features): those that each tree allows, of all that `interactions` does."""
@@ -315,7 +315,7 @@ class Session(Rows, Boosts, Protocol):
     #: float64 (groups, rows), in the backend's memory: the sums of the trees so far. They start at
     #: zero, and may be written before the first step, to carry on from earlier trees.
     raw_predictions: Array
-    #: float64 (2, groups, rows), in the backend's memory, if the objective's kernel is `HANDED`.
+    #: float64 (2, groups, rows), in the backend's memory, if the objective has no kernel.
     #: Before each round, the caller writes the gradients and the hessians here, without weights.
     gradients: Array
 

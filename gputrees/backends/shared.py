@@ -15,7 +15,6 @@ from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.scores import in_sample, write_gradients
 from gputrees.backends.session import GRADIENT, HESSIAN, BoosterParams, Session
 from gputrees.data.examples import TRAINING
-from gputrees.objectives import HANDED
 
 _CELLS_AT_ONCE = 2**20  # rows × outputs
 _CELL_BYTES = 96  # the temporary arrays of one of them
@@ -85,7 +84,7 @@ class SharedSession:
         Those of many classes are worked out anew, since keeping them would triple a fit's memory.
         """
         for rows in self._runs():
-            if self.params.objective.kernel == HANDED:
+            if not self.params.objective.has_kernel:
                 yield rows, self.gradients[:, :, rows]
                 continue
             sums = self.raw_predictions[:, rows]

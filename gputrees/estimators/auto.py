@@ -32,13 +32,15 @@ from gputrees.explain.report import Report
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.objectives import REGRESSION_OBJECTIVES, Objective
+from gputrees.objectives.regression import needs_arguments
 from gputrees.prediction.scorers import score_by_name
 
 _SPLITS = Option(
     "a splitter or a list of splits",
     lambda x: not isinstance(x, str) and (hasattr(x, "split") or isinstance(x, Iterable)),
 )
-_LOSSES = ("squared_error", "absolute_error", "huber", "poisson", "gamma", "tweedie")
+#: It has no parameters for a loss, so it takes only those that need none.
+_LOSSES = [loss for loss in REGRESSION_OBJECTIVES if not needs_arguments(loss)]
 _OPTIONS = {
     "class_weight": BOOSTER_OPTIONS["class_weight"],
     "effort": (key_of(EFFORTS),),

@@ -47,6 +47,7 @@ from gputrees.estimators.losses import (
     classifier_objective,
     is_custom,
     regressor_objective,
+    warn_of_unused,
 )
 from gputrees.estimators.monitor import (
     Monitor,
@@ -64,6 +65,7 @@ from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model.record import Model
 from gputrees.objectives import Objective
+from gputrees.objectives.regression import arguments_of
 
 _AUTO_STOPPING_ROWS = 10_000
 #: Shared trees need more rounds than the default, and so are often behind. Beyond this many
@@ -413,7 +415,9 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
     _options = {**BOOSTER_OPTIONS, **REGRESSOR_OPTIONS}  # noqa: RUF012
 
     def _objective(self, dataset: Dataset) -> Objective:
-        return regressor_objective(vars(self), dataset)
+        objective = regressor_objective(vars(self), dataset)
+        warn_of_unused(self)
+        return objective
 
     def _check_fit(self, start: Start, validation: Rows) -> None:
         super()._check_fit(start, validation)
@@ -422,12 +426,15 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
 
     def _has_quantiles(self, model: Model) -> bool:
         """Whether the outputs are several quantiles. Those from XGBoost are not yet sorted."""
-        is_converted = model.backend == "xgboost" and self.loss == "quantile"
-        return model.link == "sorted" or (is_converted and np.size(self.quantile) > 1)
+        is_converted = model.backend == "xgboost" and self._lists_quantiles()
+        return model.link == "sorted" or (is_converted and len(self.quantile) > 1)
+
+    def _lists_quantiles(self) -> bool:
+        return np.ndim(self.quantile) > 0 and "quantile" in arguments_of(self.loss)
 
     def _metric_name(self, name: str | None) -> str:
-        has_no_r2 = self.loss == "quantile" and np.ndim(self.quantile) > 0
-        return super()._metric_name("loss" if name is None and has_no_r2 else name)
+        """Several quantiles have no R², so None stands for their loss."""
+        return super()._metric_name("loss" if name is None and self._lists_quantiles() else name)
 
     def _error_curve(self, X: Any, y: Any, out_of_bag: bool | None, offset: Any = None) -> Bunch:
         if self._has_quantiles(self._fitted_model()):

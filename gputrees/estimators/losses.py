@@ -1,8 +1,7 @@
 """From a booster's `loss` and the parameters beside it to an objective."""
 
-import inspect
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -13,7 +12,7 @@ from gputrees.estimators.parameters import NONE, Option, Options, key_of, real, 
 from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Softmax
 from gputrees.objectives.custom import Custom
 from gputrees.objectives.outputs import EachOutput
-from gputrees.objectives.regression import regression_objective
+from gputrees.objectives.regression import arguments_of, regression_objective
 
 #: What a file has in place of a user's own loss.
 LEFT_OUT = "custom"
@@ -56,7 +55,6 @@ def regressor_objective(parameters: Mapping[str, Any], dataset: Dataset) -> Obje
     """The objective that a regressor's parameters ask for, on each column of `y`."""
     loss = parameters["loss"]
     if _is_given(loss):
-        _warn_of_unused(parameters, used=())
         link = loss.link if isinstance(loss, Objective) else "identity"
         if link not in ("identity", "exp"):
             raise ValueError(
@@ -64,12 +62,26 @@ def regressor_objective(parameters: Mapping[str, Any], dataset: Dataset) -> Obje
             )
         return Custom(loss, link, dataset.n_outputs)
 
-    names = inspect.signature(REGRESSION_OBJECTIVES[loss]).parameters.keys() & parameters.keys()
+    names = arguments_of(loss).keys() & parameters.keys()
     objective = regression_objective(loss, **{name: parameters[name] for name in names})
-    _warn_of_unused(parameters, names)
     if objective.n_outputs > 1 and dataset.n_outputs > 1:
         raise ValueError("Several quantiles need a y of one column. Fit a model for each.")
     return objective if dataset.n_outputs == 1 else EachOutput((objective,) * dataset.n_outputs)
+
+
+def warn_of_unused(regressor: Any) -> None:
+    """Warn of each parameter that is not at its default, although only other losses take it."""
+    for name in REGRESSOR_OPTIONS:
+        value, default = getattr(regressor, name), regressor.__dataclass_fields__[name].default
+        takers = [f"loss={loss!r}" for loss in REGRESSION_OBJECTIVES if name in arguments_of(loss)]
+        is_unused = takers and name not in arguments_of(regressor.loss)
+        if is_unused and not np.array_equal(value, default):
+            warnings.warn(
+                f"{name}={value} has no effect with loss={regressor.loss!r}. Pass "
+                f"{' or '.join(takers)} to use it.",
+                UserWarning,
+                stacklevel=5,
+            )
 
 
 def can_be_watched(loss: Any) -> bool:
@@ -84,21 +96,3 @@ def _is_given(loss: Any) -> bool:
             "Objective itself, as in set_params(loss=my_loss)."
         )
     return is_custom(loss)
-
-
-def _warn_of_unused(parameters: Mapping[str, Any], used: Iterable[str]) -> None:
-    """Warn of each parameter that is set, although only another loss takes it."""
-    arguments: dict[str, tuple[str, Any]] = {
-        name: (loss, None if argument.default is argument.empty else argument.default)
-        for loss, kind in REGRESSION_OBJECTIVES.items()
-        for name, argument in inspect.signature(kind).parameters.items()
-        if name in parameters and name not in used
-    }
-    for name, (loss, default) in arguments.items():
-        if not np.array_equal(parameters[name], default):
-            warnings.warn(
-                f"{name}={parameters[name]} has no effect with loss={parameters['loss']!r}. Pass "
-                f"loss={loss!r} to use it.",
-                UserWarning,
-                stacklevel=6,
-            )

@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import ClassVar, Protocol, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -37,6 +37,15 @@ class TargetSummary(Protocol):
         """Each output's mean hessian at the base score. Only `typical_hessian` may ask for it."""
 
 
+class KernelArguments(NamedTuple):
+    """The losses' parameters, as the fused kernels take them. Each kernel reads only its own."""
+
+    quantile: float = 0.0
+    smoothing: float = 0.0
+    delta: float = 0.0
+    power: float = 0.0
+
+
 class Objective:
     """A loss for gradient boosting. Pass an instance of a subclass as a booster's `loss`.
 
@@ -53,7 +62,7 @@ class Objective:
     #: The fused kernel that gives the same bits as `gradients` and `loss`.
     kernel: ClassVar[int] = HANDED
     #: The largest |gradient| and hessian at a weight of one, if known. It saves a pass a tree.
-    bounds: tuple[float, float] | None = None
+    derivative_bounds: tuple[float, float] | None = None
     #: What `loss` is multiplied by when it is reported.
     loss_factor: int | Fraction = 1
     #: The most that one round may move a score. On a logarithmic scale, a Newton step can
@@ -61,19 +70,10 @@ class Objective:
     largest_change: ClassVar[float] = math.inf
     #: How many scores a row has.
     n_outputs: int = 1
-    #: If set, each output has one of these objectives to itself. See `EachOutput`.
-    parts: tuple["Objective", ...] = ()
     #: Whether a few wild targets leave the gradients of the others their digits.
     is_robust: bool = False
-    #: A user's loss may fall below zero.
-    may_be_negative: bool = False
     #: Whether `gradients` may move `base_score` to suit offsets. A bare function starts from zero.
     has_start: bool = True
-    #: If set, gradients only shape a tree, and each leaf takes this quantile of its residuals.
-    quantile: float | None = None
-    smoothing: float = 0.0  #: see `Quantile`
-    delta: float | None = None  #: see `Huber`
-    power: float = 0.0  #: see `Tweedie`
 
     @property
     def has_kernel(self) -> bool:
@@ -113,15 +113,19 @@ class Objective:
         return self
 
     def leaf_quantiles(self) -> list[float]:
-        """Each output's `quantile`, or none if leaves take Newton steps."""
-        return [part.quantile for part in self.parts or (self,) if part.quantile is not None]
+        """By output, the quantile of its residuals that a leaf takes; none for Newton steps."""
+        return []
+
+    def kernel_arguments(self) -> KernelArguments:
+        """What its `kernel` must know of its parameters."""
+        return KernelArguments()
 
     def typical_hessian(self, targets: TargetSummary) -> float:
         """The order of size of a hessian, if that depends on the targets' unit."""
         return 1.0
 
     def least_typical_gradient(self, targets: TargetSummary) -> float:
-        """Most rows' first |gradient| for the faintest output, as a share of `bounds`; or zero."""
+        """Most rows' first |gradient| for the faintest output, as a share of its bound; or zero."""
         return 0.0
 
     def largest_step(self, learning_rate: float) -> float:

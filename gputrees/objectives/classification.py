@@ -10,7 +10,7 @@ from gputrees.objectives.base import LOGISTIC, SOFTMAX, Objective, TargetSummary
 
 
 class _LogLoss(Objective):
-    bounds = 1.0, 0.25
+    derivative_bounds = 1.0, 0.25
 
     def least_typical_gradient(self, targets: TargetSummary) -> float:
         """A class's probability starts at its share, which is the gradient of the other rows."""

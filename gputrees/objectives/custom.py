@@ -27,10 +27,10 @@ def naming_round(number: int) -> Iterator[None]:
 class Custom(Objective):
     """A function of `(y, raw)`, or an `Objective` of which only the documented members are read.
 
-    So a user's own attribute, such as `quantile`, is never taken for one of ours.
+    So a user's own attribute, such as `kernel`, is never taken for one of ours.
     """
 
-    may_be_negative = is_robust = True
+    is_robust = True
 
     def __init__(self, given: Objective | Callable[..., Any], link: Link, n_outputs: int) -> None:
         self.given, self.link, self.n_outputs = given, link, n_outputs

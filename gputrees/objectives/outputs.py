@@ -18,7 +18,7 @@ class EachOutput(Objective):
 
     def __init__(self, parts: tuple[Objective, ...], link: Link | None = None) -> None:
         self.parts, self.n_outputs, self.link = parts, len(parts), link or parts[0].link
-        self.bounds, self.is_robust = parts[0].bounds, parts[0].is_robust
+        self.derivative_bounds, self.is_robust = parts[0].derivative_bounds, parts[0].is_robust
         self.loss_factor = Fraction(parts[0].loss_factor, len(parts))
 
     def loss(self, y: Array, raw: Array) -> Array:
@@ -37,6 +37,9 @@ class EachOutput(Objective):
 
     def base_score(self, targets: TargetSummary) -> np.ndarray:
         return np.concatenate([part.base_score(own) for part, own in self._beside(targets)])
+
+    def leaf_quantiles(self) -> list[float]:
+        return [quantile for part in self.parts for quantile in part.leaf_quantiles()]
 
     def typical_hessian(self, targets: TargetSummary) -> float:
         return min(part.typical_hessian(own) for part, own in self._beside(targets))

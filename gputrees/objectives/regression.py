@@ -1,5 +1,7 @@
 """The losses of values."""
 
+import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -15,6 +17,7 @@ from gputrees.objectives.base import (
     POISSON,
     SQUARED,
     TWEEDIE,
+    KernelArguments,
     Objective,
     TargetSummary,
 )
@@ -50,7 +53,7 @@ class Quantile(Objective):
     smoothing: float = 1.0
 
     kernel = PINBALL
-    bounds = 1.0, 1.0
+    derivative_bounds = 1.0, 1.0
     is_robust = True
 
     def gradients(self, y: Array, raw: Array) -> tuple[Array, Array]:
@@ -70,6 +73,12 @@ class Quantile(Objective):
 
     def base_score(self, targets: TargetSummary) -> np.ndarray:
         return np.array([targets.quantile(self.quantile)])
+
+    def leaf_quantiles(self) -> list[float]:
+        return [self.quantile]
+
+    def kernel_arguments(self) -> KernelArguments:
+        return KernelArguments(quantile=float(self.quantile), smoothing=float(self.smoothing))
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,9 @@ class Huber(Objective):
     def typical_hessian(self, targets: TargetSummary) -> float:
         assert self.delta is not None
         return self.delta / max(_spread(targets), self.delta)
+
+    def kernel_arguments(self) -> KernelArguments:
+        return KernelArguments(delta=float(self.delta or 0))
 
 
 @dataclass(frozen=True)
@@ -204,6 +216,9 @@ class Tweedie(_OfEvents):
     def typical_hessian(self, targets: TargetSummary) -> float:
         return float(exp(self.base_score(targets) * (2.0 - self.power))[0])
 
+    def kernel_arguments(self) -> KernelArguments:
+        return KernelArguments(power=float(self.power))
+
 
 #: The values that a regressor's `loss` takes. A class's arguments are that estimator's parameters.
 REGRESSION_OBJECTIVES: dict[str, type[Objective]] = {
@@ -215,6 +230,17 @@ REGRESSION_OBJECTIVES: dict[str, type[Objective]] = {
     "gamma": Gamma,
     "tweedie": Tweedie,
 }
+
+
+def arguments_of(loss: Any) -> Mapping[str, inspect.Parameter]:
+    """The arguments that the objective of this name takes. A user's own loss takes none."""
+    is_named = isinstance(loss, str) and loss in REGRESSION_OBJECTIVES
+    return inspect.signature(REGRESSION_OBJECTIVES[loss]).parameters if is_named else {}
+
+
+def needs_arguments(loss: str) -> bool:
+    """Whether the objective of this name has an argument with no default."""
+    return any(each.default is each.empty for each in arguments_of(loss).values())
 
 
 def regression_objective(loss: str, **arguments: Any) -> Objective:

@@ -17,7 +17,7 @@ from gputrees.objectives import REGRESSION_OBJECTIVES
 from tests.dask.support import assert_same_fit, dask_frame, use_backend
 from tests.estimators.test_boosted_categories import has_both_views, long_tail
 from tests.files.models import mixed_frame, numeric_data
-from tests.test_objectives import OwnSquaredError
+from tests.objectives.test_objectives import OwnSquaredError
 
 Classifier, Regressor = gd.HistGradientBoostingClassifier, gd.HistGradientBoostingRegressor
 SMALL = {"max_iter": 3, "min_samples_leaf": 5, "max_leaf_nodes": 8}

@@ -1,5 +1,6 @@
 """The members' weights, from their out-of-fold scores."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import permutations
@@ -53,7 +54,8 @@ def blend_weights(
         sums = shard_losses(backend, examples, params, blended(start, members, weights)[None])
         distance = sum((a - b) * (a - b) for a, b in zip(weights, usual, strict=True))
         loss = float(total_of(to_host(sums)[0, TRAINING]))
-        return loss * (1.0 + _PULL_ROWS * distance / len(examples))
+        pull = math.copysign(_PULL_ROWS * distance / len(examples), loss)  # a loss may be negative
+        return loss * (1.0 + pull)
 
     units = np.eye(len(members))
     moves = [*units, *-units, *(more - less for more, less in permutations(units, 2))]

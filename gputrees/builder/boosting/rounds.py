@@ -21,6 +21,7 @@ from gputrees.data.examples import Examples
 from gputrees.data.views import Views
 from gputrees.model.forest import Forest
 from gputrees.objectives.custom import naming_round
+from gputrees.objectives.outputs import EachOutput
 
 _LEAF_BITS = 32  # of a refitted leaf's value, which leaves it six significant digits
 
@@ -78,8 +79,8 @@ def loss_sums(shards: Shards, params: BoosterParams) -> np.ndarray:
 
 def shard_losses(backend: Backend, examples: Examples, params: BoosterParams, sums: Array) -> Array:
     """`scores.sum_losses`, by the objective's kernel if it has one."""
-    if params.objective.parts:
-        parts = _by_part(examples, params)
+    if isinstance(params.objective, EachOutput):
+        parts = _by_part(params.objective, examples, params)
         return reduce(add, (shard_losses(backend, *own, sums[:, at]) for at, own in parts))
     if not params.objective.has_kernel:
         return scores.sum_losses(backend.xp, examples, params, sums)
@@ -91,8 +92,8 @@ def write_shard_gradients(
 ) -> None:
     """`scores.write_gradients`, by the objective's kernel if it has one for the job."""
     has_kernel = params.objective.has_kernel and params.objective.n_outputs == 1
-    if params.objective.parts:
-        for at, own in _by_part(examples, params):
+    if isinstance(params.objective, EachOutput):
+        for at, own in _by_part(params.objective, examples, params):
             write_shard_gradients(backend, *own, sums[at], out[:, at])
     elif has_kernel:
         backend.write_gradients(examples, params, sums, out)
@@ -101,10 +102,10 @@ def write_shard_gradients(
 
 
 def _by_part(
-    examples: Examples, params: BoosterParams
+    objective: EachOutput, examples: Examples, params: BoosterParams
 ) -> Iterator[tuple[slice, tuple[Examples, BoosterParams]]]:
     """Each output's place among the scores, and the rows and parameters of it alone."""
-    for output, part in enumerate(params.objective.parts):
+    for output, part in enumerate(objective.parts):
         at = slice(output, output + 1)
         yield (
             at,

@@ -50,8 +50,8 @@ def _newton_steps(sums: np.ndarray, params: BoosterParams) -> np.ndarray:
 
 def _units(shards: Shards, params: BoosterParams) -> np.ndarray:
     """float64 (2, outputs): each output's `GradientScale`, with no extra bits."""
-    if params.objective.bounds is not None:
-        scales = [GradientScale.within(*params.objective.bounds, 0)] * len(params.base)
+    if params.objective.derivative_bounds is not None:
+        scales = [GradientScale.within(*params.objective.derivative_bounds, 0)] * len(params.base)
     else:
         largest = np.max(shards.each(_largest_by_output), axis=0)
         scales = [GradientScale.within(gradient, hessian, 0) for gradient, hessian in largest.T]

@@ -89,7 +89,7 @@ def session_bytes(tuning: Tuning, n_rows: int, bins: Bins, params: BoosterParams
     node_bytes = 2 * records.ROUTE.itemsize + records.SEARCH_BYTES + 20 + word_bytes
     row_bytes = _ROW_BYTES + params.gradient_bytes + 8 * len(params.base)
     row_bytes += _WIDE_BYTES * params.is_wide
-    refits = params.objective.quantile is not None
+    refits = bool(params.objective.leaf_quantiles())
     return (
         n_rows * row_bytes
         + len(bins.upper) * _BIN_BYTES

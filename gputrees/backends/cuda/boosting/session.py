@@ -39,13 +39,13 @@ class CudaSession(CudaRows):
         self._grower = grower = _grower_struct(device, data.bins, params, plan)
         self._exact_sums = device.xp.empty((plan.trees_at_once, 2, BUCKETS), np.int64)
 
-        measures = params.objective.bounds is None
+        measures = params.objective.derivative_bounds is None
         structs = self.rows_struct, self.params_struct, self.batch_struct, grower
         start = self.kernels.prepare("start_tree", 1, *structs, threads=WARP_SIZE)
         self._sequences: dict[tuple[int, int], Callable[[], None]] = {}
         self._starting = [self.measuring] * measures + [self.starting_root, start]
         self._batch = [*self.counting, *self._searching(data.bins), self.routing(grower["routes"])]
-        self._refitting = [] if params.objective.quantile is None else refitting(self, grower)
+        self._refitting = refitting(self, grower) if params.objective.leaf_quantiles() else []
         self._adding = self.over_rows("add_outputs", grower["outputs"])
         self._summing_losses = self.over_rows("sum_session_losses", self._exact_sums)
         self._ending = self.kernels.prepare(
@@ -111,7 +111,7 @@ class CudaSession(CudaRows):
 
     def _grow(self, trees: range, finishing: list[Launch]) -> list[GrownTree]:
         """Queue a tree's launches once for each tree, and again for those that are left over."""
-        self.set_progress(tree=trees.start, bounds=self.params.objective.bounds or 0.0)
+        self.set_progress(tree=trees.start, bounds=self.params.objective.derivative_bounds or 0.0)
         if (drawn := self._grower["drawn"]) is not None:
             drawn[: len(trees)] = self.device.asarray(self.params.drawn_features(trees))
         n_finished = 0

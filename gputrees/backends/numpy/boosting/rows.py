@@ -17,7 +17,6 @@ from gputrees.backends.session import (
 )
 from gputrees.data.bins import MISSING_BIN, BinnedRows
 from gputrees.data.examples import TRAINING, Examples
-from gputrees.objectives import HANDED
 
 
 class NumpyRows:
@@ -106,6 +105,6 @@ class NumpyRows:
     def _derivatives(self, tree: int) -> np.ndarray:
         """float64 (2, rows): every row's weighted gradient and hessian."""
         group = tree % len(self.raw_predictions)
-        if group == 0 and self.params.objective.kernel != HANDED:
+        if group == 0 and self.params.objective.has_kernel:
             write_gradients(self.examples, self.params, self.raw_predictions, self.gradients)
         return self.examples.weighted(self.gradients[:, group])

@@ -30,7 +30,7 @@ def grow_in_steps(
     rows: Rows, tree: int, params: BoosterParams, schedule: GrowthSchedule, scan: Scan
 ) -> GrownTree:
     """`Session.grow`."""
-    bounds = params.objective.bounds or rows.largest_derivatives(tree)
+    bounds = params.objective.derivative_bounds or rows.largest_derivatives(tree)
     scale = GradientScale.within(*bounds, params.extra_bits)
     grower = TreeGrower(tree, rows.init_root(tree, scale), scale, params, schedule, scan)
     while True:
