@@ -7,6 +7,7 @@ from typing import Any
 from sklearn.exceptions import DataConversionWarning
 
 from gputrees.arrays import Array, Place
+from gputrees.callers import caller_level
 from gputrees.data import labels
 from gputrees.data.files import as_files
 from gputrees.data.labels import Target
@@ -54,7 +55,7 @@ class Reader:
                 "A column-vector y was passed when a 1d array was expected. Please change the "
                 "shape of y to (n_samples,), for example using ravel().",
                 DataConversionWarning,
-                stacklevel=5,
+                stacklevel=caller_level(),
             )
         if y.shape[1:] > (1,) and not self.takes_many_outputs:
             raise ValueError(f"y should be a 1d array, got an array of shape {y.shape} instead.")

@@ -10,6 +10,7 @@ from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arrays import Array, beside, to_host
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
+from gputrees.callers import caller_level
 from gputrees.data.labels import Target
 from gputrees.data.pairwise import pairwise_sum
 from gputrees.data.table import MAX_ROWS
@@ -40,7 +41,7 @@ def draw_count(max_samples: Any, n_rows: int, weights: Array | None) -> int:
                 f"is {total} results in a low number ({n_draws}) of bootstrap samples. We "
                 "recommend passing `max_samples` as an integer.",
                 UserWarning,
-                stacklevel=2,
+                stacklevel=caller_level(),
             )
     if int(n_draws) > MAX_ROWS:
         raise ValueError(f"max_samples asks for {n_draws:,} draws; the limit is {MAX_ROWS:,}.")

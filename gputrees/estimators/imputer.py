@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 
 from gputrees.arrays import in_kind, on_device, to_host
 from gputrees.backends import device_of
+from gputrees.callers import caller_level
 from gputrees.checks import check_array, check_integers, expect
 from gputrees.data.filling import fill_gaps
 from gputrees.data.schema import column_label
@@ -93,7 +94,7 @@ class ForestImputer(OneToOneFeatureMixin, ForestTransformer):
             if not len(known):
                 label = column_label(self._schema.names, feature)
                 message = f"Column {label} has no value to learn from, so its gaps will stay."
-                warnings.warn(message, UserWarning, stacklevel=3)
+                warnings.warn(message, UserWarning, stacklevel=caller_level())
             elif self._is_categorical(feature):
                 typical[feature] = np.bincount(known.astype(np.int64)).argmax()
             else:

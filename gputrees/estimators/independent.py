@@ -12,6 +12,7 @@ from gputrees.builder.dataset import Dataset
 from gputrees.builder.foreign import ForeignDataset, train_bagging
 from gputrees.builder.forest.train import train_forest
 from gputrees.builder.sampling import ColumnSampler, RowSampler
+from gputrees.callers import caller_level
 from gputrees.checks import expect
 from gputrees.estimators.ensemble import Ensemble
 from gputrees.estimators.fitting import Start
@@ -44,7 +45,7 @@ class Independent(Ensemble):
             )
         if self.n_estimators == n_fitted:
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
-            warnings.warn(message, UserWarning, stacklevel=4)
+            warnings.warn(message, UserWarning, stacklevel=caller_level())
         return range(n_fitted, self.n_estimators)
 
     def _train(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.builder.dataset import Dataset
+from gputrees.callers import caller_level
 from gputrees.estimators.parameters import NONE, Option, Options, key_of, real, words
 from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Softmax
 from gputrees.objectives.custom import Custom
@@ -80,7 +81,7 @@ def warn_of_unused(regressor: Any) -> None:
                 f"{name}={value} has no effect with loss={regressor.loss!r}. Pass "
                 f"{' or '.join(takers)} to use it.",
                 UserWarning,
-                stacklevel=5,
+                stacklevel=caller_level(),
             )
 
 

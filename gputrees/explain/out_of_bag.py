@@ -16,6 +16,7 @@ from gputrees.backends import select_backend
 from gputrees.backends.protocol import Backend
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.training import Training, target_checksum
+from gputrees.callers import caller_level
 from gputrees.data.table import Table
 from gputrees.explain import errors
 from gputrees.explain.truth import Truth
@@ -89,7 +90,7 @@ def warn_of_unscored(training: Training, n_unscored: int, tool: str) -> None:
             f"The first {training.first_scored} members were fitted to other rows, so {tool} uses "
             "only the later ones. Fit again without warm_start to use them all.",
             UserWarning,
-            stacklevel=4,
+            stacklevel=caller_level(),
         )
     if not n_unscored:
         return
@@ -107,7 +108,7 @@ def warn_of_unscored(training: Training, n_unscored: int, tool: str) -> None:
         f"Some inputs do not have OOB scores. {remedy} {n_unscored:,} of "
         f"{training.rows.n_rows:,} rows are never out of bag, and {tool} leaves them out.",
         UserWarning,
-        stacklevel=4,
+        stacklevel=caller_level(),
     )
 
 
