@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -13,7 +14,10 @@ from gputrees.arithmetic.hashing import COLUMN_SAMPLE, tree_keys
 from gputrees.arithmetic.sampling import draw_distinct_rows, draw_rows
 from gputrees.arrays import Array, on_device, spans
 from gputrees.backends.protocol import Backend
+from gputrees.callers import caller_level
 from gputrees.data.fixed_point import Weights
+from gputrees.data.pairwise import pairwise_sum
+from gputrees.data.table import MAX_ROWS
 from gputrees.data.targets import DrawLimits
 from gputrees.model.record import Record
 
@@ -133,3 +137,33 @@ def feature_count(wanted: Any, n_features: int) -> int:
     elif not isinstance(wanted, Integral):
         wanted = int(n_features * (1 if wanted is None else wanted))
     return min(max(int(wanted), 1), n_features)
+
+
+def column_sampler(max_features: Any, n_features: int, *, replace: bool = False) -> ColumnSampler:
+    """How members that each get `max_features` of the columns draw them."""
+    if isinstance(max_features, Integral) and int(max_features) > n_features:
+        raise ValueError(
+            f"max_features is {max_features}, but X has {n_features} features: "
+            "max_features must be <= n_features."
+        )
+    size = feature_count(max_features, n_features)
+    return ColumnSampler(n_features, size if replace or size < n_features else None, replace)
+
+
+def draw_count(max_samples: Any, n_rows: int, weights: Array | None) -> int:
+    """How many rows a `max_samples` parameter asks for. A fraction is of the total weight."""
+    n_draws = n_rows if max_samples is None else max_samples
+    if not isinstance(n_draws, Integral):
+        total = n_rows if weights is None else pairwise_sum(weights)
+        n_draws = max(int(max_samples * total), 1)
+        if n_draws < max(10, n_rows ** (1 / 3)):
+            warnings.warn(
+                f"Using the fractional value {max_samples=} when the total sum of sample weights "
+                f"is {total} results in a low number ({n_draws}) of bootstrap samples. We "
+                "recommend passing `max_samples` as an integer.",
+                UserWarning,
+                stacklevel=caller_level(),
+            )
+    if int(n_draws) > MAX_ROWS:
+        raise ValueError(f"max_samples asks for {n_draws:,} draws; the limit is {MAX_ROWS:,}.")
+    return int(n_draws)

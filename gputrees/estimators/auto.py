@@ -3,27 +3,24 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import check_cv
 
-from gputrees.arrays import to_host
-from gputrees.builder.auto.blend import blended
-from gputrees.builder.auto.folds import Fold, make_folds
-from gputrees.builder.auto.plan import EFFORTS, Plan, plan_for
-from gputrees.builder.auto.train import Outcome, n_steps, train_auto
+from gputrees.builder.auto.folds import make_folds
+from gputrees.builder.auto.plan import EFFORTS, plan_for
+from gputrees.builder.auto.scoring import out_of_fold_scores
+from gputrees.builder.auto.train import Outcome, n_steps, train_auto, with_host_target
 from gputrees.builder.boosting.checks import check_targets
-from gputrees.builder.dataset import Dataset, LocalDataset
+from gputrees.builder.class_weights import weigh_classes
+from gputrees.builder.dataset import Dataset
 from gputrees.checks import check_finite, expect
 from gputrees.data.labels import Target
 from gputrees.data.reading import Reader
 from gputrees.data.schema import Schema
 from gputrees.estimators.constraints import monotonic_directions
-from gputrees.estimators.growth import weigh_classes
 from gputrees.estimators.losses import classifier_objective
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, Option, count, key_of, words
 from gputrees.estimators.predictor import Predictor
@@ -33,7 +30,6 @@ from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.objectives import REGRESSION_OBJECTIVES, Objective
 from gputrees.objectives.regression import needs_arguments
-from gputrees.prediction.scorers import score_by_name
 
 _SPLITS = Option(
     "a splitter or a list of splits",
@@ -75,17 +71,17 @@ class AutoTrees(Predictor):
         with self._fitting(X) as start:
             get_scorer(self._scoring())
             X, y, sample_weight, groups = self._reader().opened(X, y, sample_weight, groups)
-            dataset = _with_host_target(self._read_dataset(X, y, sample_weight, start))
+            dataset = with_host_target(self._read_dataset(X, y, sample_weight, start))
             target, objective = dataset.target, self._objective(dataset)
             weigh_classes(dataset, getattr(self, "class_weight", None))
             check_targets(dataset, objective)
             monotonic = monotonic_directions(self.monotonic_cst, dataset)
             plan = plan_for(self.effort, dataset.n_rows)
-            folds = self._folds(dataset, plan, groups, start.training.seed)
+            folds = make_folds(dataset, plan, self.cv, groups, start.training.seed)
             with self._progress_bar(n_steps(plan, folds), unit="fit") as bar:
                 outcome = train_auto(dataset, objective, monotonic, plan, folds, bar.update)
             self._store(outcome.model, start.training)
-            self._store_scores(outcome, target.take(outcome.rows))
+            self._store_scores(outcome, target)
         return self
 
     def fingerprint(self) -> str:
@@ -127,35 +123,11 @@ class AutoTrees(Predictor):
     def _scoring(self) -> Any:
         return self.scoring or ("accuracy" if is_classifier(self) else "r2")
 
-    def _folds(self, dataset: LocalDataset, plan: Plan, groups: Any, seed: int) -> list[Fold]:
-        numbers, splits = None, None
-        if groups is not None:
-            groups = np.asarray(to_host(groups))
-            numbers = _group_numbers(groups, dataset.n_rows)
-        if isinstance(self.cv, Integral):
-            plan = plan._replace(n_parts=int(self.cv), n_folds=int(self.cv))
-        elif self.cv is not None:
-            y = dataset.target.encoded[:, 0]
-            splits = check_cv(self.cv).split(np.empty((len(y), 1)), y, groups)
-        return make_folds(dataset, plan, splits, numbers, seed)
-
-    def _store_scores(self, outcome: Outcome, scored: Target) -> None:
-        scoring, labels, weights = self._scoring(), scored.encoded, scored.sample_weight
-        model = outcome.model
-        if self.scoring is None:  # scikit-learn's metrics refuse some labels that `score` takes
-            model = replace(model, classes=tuple(np.arange(len(each)) for each in model.classes))
-        # Scorers want every class, so one that is never held out gets a row of no weight.
-        absent = np.setdiff1d(np.arange(sum(map(len, scored.classes))), labels)
-        if len(absent):
-            weights = np.pad(np.ones(len(labels)) if weights is None else weights, (0, len(absent)))
-            labels = np.vstack([labels, absent[:, None]])
-
-        def score(scores: np.ndarray) -> float:
-            given = np.pad(scores.T, ((0, len(absent)), (0, 0))), labels, weights
-            return float(score_by_name(scoring, model, *given))
-
-        members = [member.scores for member in outcome.members]
-        self.cv_score_ = score(blended(outcome.start, members, outcome.weights))
+    def _store_scores(self, outcome: Outcome, target: Target) -> None:
+        scoring = self._scoring()
+        self.cv_score_, scores = out_of_fold_scores(
+            outcome, target, scoring, by_label=self.scoring is not None
+        )
         self._scoring_name = scoring if isinstance(scoring, str) else "score"
         self._importances_of_columns = outcome.importances
         self._members = [
@@ -163,9 +135,9 @@ class AutoTrees(Predictor):
                 "name": member.name,
                 "weight": weight,
                 "trees": sum(fit.forest.n_trees for fit in member.fits),
-                "score": score(outcome.start + member.scores),
+                "score": score,
             }
-            for member, weight in zip(outcome.members, outcome.weights, strict=True)
+            for member, weight, score in zip(outcome.members, outcome.weights, scores, strict=True)
         ]
 
     def _check_loaded(self) -> None:
@@ -205,18 +177,3 @@ class AutoTreesRegressor(Regressor, AutoTrees):
 
     def _objective(self, dataset: Dataset) -> Objective:
         return REGRESSION_OBJECTIVES[self.loss]()
-
-
-def _with_host_target(dataset: Dataset) -> LocalDataset:
-    """The host chooses the folds and the columns, so it needs the targets."""
-    rows = dataset.take()
-    encoded, weights = to_host(rows.target.encoded), to_host(rows.target.sample_weight)
-    target = replace(rows.target, encoded=encoded, sample_weight=weights)
-    return LocalDataset(rows.table, target, rows.resources)
-
-
-def _group_numbers(groups: np.ndarray, n_rows: int) -> np.ndarray:
-    if groups.shape != (n_rows,):
-        raise ValueError(f"groups needs a label for each of {n_rows} rows, not {groups.shape}.")
-    labels = groups.astype(str) if groups.dtype == object else groups
-    return np.unique(labels, return_inverse=True)[1]

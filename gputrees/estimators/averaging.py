@@ -3,11 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from sklearn.utils import Bunch
 from sklearn.utils.metaestimators import available_if
 
-from gputrees.arrays import Array, to_host
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.sampling import RowSampler
 from gputrees.builder.training import target_checksum
@@ -15,9 +13,6 @@ from gputrees.estimators.fitting import Start, seed_from
 from gputrees.estimators.independent import Independent
 from gputrees.estimators.predictor import has_own_trees
 from gputrees.explain import out_of_bag as oob
-from gputrees.explain.truth import Truth
-from gputrees.model import combining
-from gputrees.model.record import Record
 
 _OUT_OF_BAG_ATTRIBUTES = ("oob_score_", "oob_decision_function_", "oob_prediction_")
 
@@ -70,39 +65,17 @@ class Averaging(Independent):
 
     def _store_members(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
         super()._store_members(model, dataset, start, rows)
-        encoded = dataset.target.encoded
         if rows.n_draws is not None:
-            checksum = target_checksum(dataset.backend, encoded)
+            checksum = target_checksum(dataset.backend, dataset.target.encoded)
             self._training = replace(self._training, checksum=checksum)
         for name in _OUT_OF_BAG_ATTRIBUTES:
             self.__dict__.pop(name, None)
         if self.oob_score:
             model = self._fitted_record()
-            sums, n_members = dataset.out_of_bag_sums(model, self._training)
-            means, is_scored = sums / np.maximum(n_members, 1)[:, None], n_members > 0
-            self._store_predictions(model, to_host(means))
-            oob.warn_of_unscored(self._training, int((~is_scored).sum()), "oob_score_")
-            self.oob_score_ = _score(
-                self.oob_score, Truth(encoded[is_scored], model), means[is_scored]
+            predictions, self.oob_score_ = oob.evaluate(
+                dataset, model, self._training, self.oob_score
             )
-
-    def _store_predictions(self, model: Record, means: np.ndarray) -> None:
-        if not model.classes:
-            self.oob_prediction_ = means[:, 0] if model.n_outputs == 1 else means
-        elif model.n_outputs == 1:
-            self.oob_decision_function_ = means
-        else:
-            sizes = np.array([len(classes) for classes in model.classes])
-            padded = np.zeros((len(means), model.n_outputs, sizes.max()))
-            padded[:, np.arange(sizes.max()) < sizes[:, None]] = means
-            self.oob_decision_function_ = padded.swapaxes(1, 2)
-
-
-def _score(metric: Any, truth: Truth, means: Array) -> float:
-    """As in scikit-learn, a classifier's own `metric` is given class numbers."""
-    if not len(means):
-        return np.nan
-    if not callable(metric):
-        return truth.score(means)
-    pair = to_host(truth.encoded), to_host(combining.predicted(truth.model, means))
-    return metric(*(each[:, 0] if truth.model.n_outputs == 1 else each for each in pair))
+            if model.classes:
+                self.oob_decision_function_ = predictions
+            else:
+                self.oob_prediction_ = predictions

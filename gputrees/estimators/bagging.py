@@ -8,12 +8,11 @@ import numpy as np
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
-from gputrees.builder.sampling import RowSampler
+from gputrees.builder.sampling import RowSampler, column_sampler, draw_count
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.given import take
 from gputrees.data.labels import Target
 from gputrees.estimators.averaging import Averaging
-from gputrees.estimators.growth import column_sampler, draw_count
 from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
@@ -45,8 +44,8 @@ class Bagging(Averaging):
         with self._fitting(X) as start:
             self._choose_estimator()
             dataset = self._read_ordered(X, y, sample_weight, start)
-            rows = self._row_sampler(dataset.target)
-            columns = column_sampler(self.max_features, dataset, replace=self.bootstrap_features)
+            rows, n_features = self._row_sampler(dataset.target), len(dataset.schema)
+            columns = column_sampler(self.max_features, n_features, replace=self.bootstrap_features)
             self._store_members(self._train(dataset, start, rows, columns), dataset, start, rows)
         return self
 

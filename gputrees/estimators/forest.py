@@ -10,8 +10,9 @@ from scipy import sparse
 from gputrees.arrays import to_host
 from gputrees.backends import device_of
 from gputrees.backends.protocol import Backend
+from gputrees.builder.class_weights import class_factors, combined_weights
 from gputrees.builder.dataset import Dataset
-from gputrees.builder.sampling import RowSampler
+from gputrees.builder.sampling import RowSampler, draw_count
 from gputrees.builder.training import KeptTargets
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import Target
@@ -19,7 +20,6 @@ from gputrees.data.table import Table
 from gputrees.estimators import tree
 from gputrees.estimators.averaging import Averaging
 from gputrees.estimators.fitting import Start
-from gputrees.estimators.growth import class_factors, combined_weights, draw_count
 from gputrees.estimators.independent import Independent
 from gputrees.estimators.parameters import OPTIONS, check_parameters, real, words
 from gputrees.estimators.supervised import Classifier, Regressor

@@ -24,6 +24,7 @@ from gputrees.builder.boosting.callbacks import (
 from gputrees.builder.boosting.cross_validation import CrossValidation
 from gputrees.builder.boosting.train import train
 from gputrees.builder.boosting.watching import LOSS, TRAIN
+from gputrees.builder.class_weights import weigh_classes
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.builder.training import Training
 from gputrees.checks import check_finite, expect
@@ -38,7 +39,6 @@ from gputrees.estimators.boosted_answers import (
 )
 from gputrees.estimators.constraints import interaction_sets, monotonic_directions, paired_columns
 from gputrees.estimators.fitting import Start
-from gputrees.estimators.growth import weigh_classes
 from gputrees.estimators.losses import (
     CLASSIFIER_OPTIONS,
     LEFT_OUT,

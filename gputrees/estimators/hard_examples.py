@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gputrees.builder.adaboost.hard_examples import boost_hard_examples
+from gputrees.builder.sampling import draw_count
 from gputrees.estimators.boosted import AdaptiveBoosting
-from gputrees.estimators.growth import draw_count
 from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable

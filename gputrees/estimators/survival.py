@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from gputrees.arithmetic.elementary import exp, log
-from gputrees.arithmetic.normal import NormalTail
-from gputrees.arrays import Array, beside, to_host
+from gputrees.arrays import to_host
 from gputrees.builder.boosting import survival
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.watching import LOSS
@@ -24,9 +21,7 @@ from gputrees.estimators.ordinal import OrdinalBoosting
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, real, words
 from gputrees.glossary import documented
 from gputrees.loading import loadable
-from gputrees.objectives import capped_exp
-
-_LEAST_TIME, _MOST_TIME = 1e-300, 1e300  # `log` takes no zero, and no infinity
+from gputrees.prediction.survival import cox_curves, log_normal_curves
 
 
 @documented
@@ -99,11 +94,9 @@ class HistGradientBoostingSurvival(OrdinalBoosting):
                     "A Cox model from XGBoost has no baseline hazard. To learn one, set "
                     "warm_start=True and fit it to its training rows, which keeps its trees."
                 )
-            n_passed = self.event_times_.searchsorted(times, "right")
-            curves = partial(_cox_curves, np.append(-np.inf, self.log_baseline_hazard_)[n_passed])
+            curves = cox_curves(self.event_times_, self.log_baseline_hazard_, times)
         else:
-            log_times = np.where(times > 0, log(np.clip(times, _LEAST_TIME, _MOST_TIME)), -np.inf)
-            curves = partial(_log_normal_curves, log_times - self.location_, self.scale_)
+            curves = log_normal_curves(self.location_, self.scale_, times)
         return self._map_scores(curves, risks, len(times))
 
     def score(
@@ -163,14 +156,8 @@ class HistGradientBoostingSurvival(OrdinalBoosting):
     def _store_rounds(self, booster: Booster, training: Training, scoring: str) -> None:
         """It also fits the baseline of `predict_survival`."""
         super()._store_rounds(booster, training, scoring)
-        self.event_times_, self.log_baseline_hazard_ = np.zeros(0), np.zeros(0)
-        self.location_: Any = None
-        self.scale_: Any = None
-        dataset, objective, model = booster.dataset, booster.params.objective, self._fitted_model()
-        if isinstance(objective, survival.LogNormal):
-            self.location_, self.scale_ = objective.residuals(dataset, model)
-        else:
-            self.event_times_, self.log_baseline_hazard_ = survival.breslow(dataset, model)
+        baseline = survival.fit_baseline(booster, self._fitted_model())
+        self.event_times_, self.log_baseline_hazard_, self.location_, self.scale_ = baseline
 
     def _metric_name(self, name: str | None) -> str:
         if name == LOSS and self.loss == "cox":
@@ -202,12 +189,3 @@ def _read_times(times: Any) -> np.ndarray:
     if times.ndim != 1 or times.dtype.kind not in "iuf" or not (times >= 0).all():
         raise ValueError(f"times must be a list of numbers of at least zero, not {times!r}.")
     return times.astype(np.float64)
-
-
-def _cox_curves(log_hazards: np.ndarray, risks: Array) -> Array:
-    return exp(0.0 - capped_exp(risks[:, None] + beside(log_hazards, risks)))
-
-
-def _log_normal_curves(log_times: np.ndarray, scale: float, risks: Array) -> Array:
-    z = (risks[:, None] + beside(log_times, risks)) / scale
-    return exp(0.0 - NormalTail(risks).minus_log(z))

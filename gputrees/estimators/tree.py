@@ -13,9 +13,10 @@ from sklearn.utils import Bunch, metadata_routing
 from gputrees.arithmetic.criteria import CRITERIA, SYNONYMS
 from gputrees.backends.protocol import TreeParams
 from gputrees.backends.session import UNLIMITED_DEPTH, UNLIMITED_LEAVES
+from gputrees.builder.class_weights import class_factors, combined_weights
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.forest.pruning import ROUNDING_SLACK, Pruning, weakest_links
-from gputrees.builder.forest.train import train_forest
+from gputrees.builder.forest.train import fixed_targets, train_forest
 from gputrees.builder.forest.trainer import ForestConfig
 from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
 from gputrees.checks import expect
@@ -23,7 +24,6 @@ from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.table import MAX_ROWS
 from gputrees.data.targets import DrawLimits, Targets
 from gputrees.estimators.constraints import monotonic_directions
-from gputrees.estimators.growth import class_factors, combined_weights, fixed_targets
 from gputrees.estimators.parameters import warn_of_old_criterion
 from gputrees.estimators.predictor import Predictor
 from gputrees.estimators.supervised import Classifier, Regressor

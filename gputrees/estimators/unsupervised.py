@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,29 +11,22 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import OutlierMixin, TransformerMixin
 
-from gputrees.arithmetic.hashing import SHUFFLE, tree_keys, uniform
-from gputrees.arithmetic.sampling import random_bits
-from gputrees.arrays import Array, to_host
-from gputrees.backends.protocol import Backend
 from gputrees.builder.dataset import LocalDataset
-from gputrees.builder.forest.isolation import Census, as_isolation_forest
-from gputrees.builder.sampling import RowSampler
+from gputrees.builder.forest.isolation import normality, outlier_offset, train_isolation_forest
+from gputrees.builder.forest.train import with_random_target
+from gputrees.builder.sampling import RowSampler, column_sampler
 from gputrees.checks import expect
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.labels import Target, read_weights
-from gputrees.data.table import Table
 from gputrees.estimators.exploring import check_input_features
 from gputrees.estimators.fitting import Start
 from gputrees.estimators.forest import TreeEnsemble
-from gputrees.estimators.growth import column_sampler
 from gputrees.estimators.independent import Independent
 from gputrees.estimators.parameters import FLAG, OPTIONS, count, real, words
 from gputrees.estimators.tree import DecisionTree, ExtraTreeRegressor
 from gputrees.explain.leaves import one_hot_leaves
 from gputrees.glossary import documented
 from gputrees.loading import loadable
-from gputrees.model.record import Record
-from gputrees.prediction.predict import predict
 
 _USUAL_SAMPLE = 256  # rows for each isolation tree, as its authors advise
 _ISOLATION_BINS = 4096  # outliers lie where rows are rare, and there a bin is wide
@@ -40,13 +34,11 @@ _USUAL_OFFSET = -0.5
 
 
 def _with_noise(estimator: Independent, X: Any, sample_weight: Any, start: Start) -> LocalDataset:
-    """`X`, with a random target. A tree that tries one random cut then only needs it to vary."""
+    """The arguments of `fit`, checked and encoded, with noise in place of `y`."""
     backend = estimator._resources().select()
     table = estimator._reader(start.schema).table(X, backend.asarray)
-    key = tree_keys(start.training.seed, range(1))
-    noise = uniform(random_bits(backend.xp, key, SHUFFLE, len(table))).T
     weights = read_weights(sample_weight, len(table), backend.asarray)
-    return LocalDataset(table, Target(noise, (), weights), estimator._resources())
+    return with_random_target(table, weights, start.training.seed, estimator._resources())
 
 
 @documented
@@ -83,33 +75,28 @@ class IsolationForest(OutlierMixin, Independent):
         """Grow each tree on a small sample of `X`. `y` is ignored."""
         with self._fitting(X) as start:
             dataset = _with_noise(self, X, sample_weight, start)
-            backend, target = dataset.backend, dataset.target
-            table = dataset.table if start.model else _keeping_new_categories(dataset.table)
-            rows, self.estimator_ = self._row_sampler(target), self._template()
+            rows, self.estimator_ = self._row_sampler(dataset.target), self._template()
             self.estimator_.max_depth = math.ceil(math.log2(max(self.max_samples_, 2)))
-            census = Census(table, to_host(rows.weights.multiples), backend.asarray)
-            cut = LocalDataset(census.table, target, dataset.resources)
-            grown = self._train(cut, start, rows, column_sampler(self.max_features, dataset))
-            members = range(start.n_rounds, grown.n_members)
-            model = as_isolation_forest(grown, members, census, self.max_samples_)
+            columns = column_sampler(self.max_features, len(dataset.schema))
+            grow = partial(self._train, start=start, rows=rows, columns=columns)
+            model = train_isolation_forest(dataset, rows, start.n_rounds, grow)
             self._store_members(model, dataset, start, rows)
             self.offset_ = _USUAL_OFFSET
             if self.contamination != "auto":
-                scores = to_host(_normality(backend, model, table))
-                self.offset_ = _offset(scores, to_host(target.sample_weight), self.contamination)
+                self.offset_ = outlier_offset(dataset, model, float(self.contamination))
         return self
 
     def score_samples(self, X: Any) -> Any:
         """Minus each row's anomaly score, so the lower, the more unusual."""
-        return self._ask(_normality, X)
+        return self._ask(normality, X)
 
     def decision_function(self, X: Any) -> Any:
         """`score_samples` less `offset_`. It is negative for outliers."""
-        return self._ask(lambda *read: _normality(*read) - self.offset_, X)
+        return self._ask(lambda *read: normality(*read) - self.offset_, X)
 
     def predict(self, X: Any) -> Any:
         """1 for each usual row, and −1 for each outlier."""
-        return self._ask(lambda *read: np.where(_normality(*read) < self.offset_, -1, 1), X)
+        return self._ask(lambda *read: np.where(normality(*read) < self.offset_, -1, 1), X)
 
     @property
     def estimators_features_(self) -> list[np.ndarray]:
@@ -140,29 +127,6 @@ class IsolationForest(OutlierMixin, Independent):
     def _check_loaded(self) -> None:
         super()._check_loaded()
         expect(math.isfinite(self.offset_), "offset_ is wrong")
-
-
-def _keeping_new_categories(table: Table) -> Table:
-    """The same cells. Later, a new category will be told from a gap, which may be common."""
-    columns = tuple(
-        replace(column, keeps_new=True) if column.categories else column
-        for column in table.schema.columns
-    )
-    return Table(table.matrix, replace(table.schema, columns=columns))
-
-
-def _offset(scores: np.ndarray, weights: np.ndarray | None, contamination: Any) -> float:
-    """The score that has this share of the weight below it."""
-    percent = 100.0 * float(contamination)
-    if weights is not None:
-        scores, weights = scores[weights > 0], weights[weights > 0]
-        if weights.min() < weights.max():
-            return float(np.percentile(scores, percent, weights=weights, method="inverted_cdf"))
-    return float(np.percentile(scores, percent))
-
-
-def _normality(backend: Backend, model: Record, table: Table) -> Array:
-    return -predict(backend, model, table, "predict")
 
 
 @documented

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from gputrees.arithmetic.hashing import tree_keys
-from gputrees.arrays import to_host
+from gputrees.arrays import Array, to_host
 from gputrees.backends import select_backend
 from gputrees.backends.protocol import Backend
 from gputrees.builder.dataset import Dataset
@@ -20,10 +20,22 @@ from gputrees.callers import caller_level
 from gputrees.data.table import Table
 from gputrees.explain import errors
 from gputrees.explain.truth import Truth
+from gputrees.model import combining
 from gputrees.model.record import Model, Record
 from gputrees.model.trees import Trees
 from gputrees.prediction.leaves import leaf_matrix
 from gputrees.prediction.predict import member_answers
+
+
+def evaluate(
+    dataset: Dataset, model: Record, training: Training, metric: Any
+) -> tuple[np.ndarray, float]:
+    """The training rows' out-of-bag answers, and their score: by `metric`, if it is a function."""
+    sums, n_members = dataset.out_of_bag_sums(model, training)
+    means, is_scored = sums / np.maximum(n_members, 1)[:, None], n_members > 0
+    warn_of_unscored(training, int((~is_scored).sum()), "oob_score_")
+    truth = Truth(dataset.target.encoded[is_scored], model)
+    return _by_output(model, to_host(means)), _score(metric, truth, means[is_scored])
 
 
 def permutation_importance(
@@ -81,6 +93,28 @@ def has_earlier_rows(model: Any, training: Training, dataset: Dataset, digest: s
     return not isinstance(model, Model) or _refills_tree(
         dataset.backend, model, training, dataset.leaves, model.n_members - 1
     )
+
+
+def _by_output(model: Record, means: np.ndarray) -> np.ndarray:
+    """As scikit-learn shapes them: (rows,) or (rows, classes), and an axis for several outputs."""
+    if model.n_outputs == 1:
+        return means if model.classes else means[:, 0]
+    if not model.classes:
+        return means
+    sizes = np.array([len(classes) for classes in model.classes])
+    padded = np.zeros((len(means), model.n_outputs, sizes.max()))
+    padded[:, np.arange(sizes.max()) < sizes[:, None]] = means
+    return padded.swapaxes(1, 2)
+
+
+def _score(metric: Any, truth: Truth, means: Array) -> float:
+    """As in scikit-learn, a classifier's own `metric` is given class numbers."""
+    if not len(means):
+        return np.nan
+    if not callable(metric):
+        return truth.score(means)
+    pair = to_host(truth.encoded), to_host(combining.predicted(truth.model, means))
+    return metric(*(each[:, 0] if truth.model.n_outputs == 1 else each for each in pair))
 
 
 def warn_of_unscored(training: Training, n_unscored: int, tool: str) -> None:

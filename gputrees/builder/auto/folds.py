@@ -1,11 +1,13 @@
 """Which rows each fold trains on, and which it is scored on."""
 
-from collections.abc import Iterable
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.model_selection import check_cv
 
 from gputrees.arithmetic.hashing import FOLD, below, draw, tree_keys
+from gputrees.arrays import to_host
 from gputrees.builder.auto.plan import Plan
 from gputrees.builder.boosting.start import fold_numbers
 from gputrees.builder.dataset import LocalDataset
@@ -38,22 +40,23 @@ class Fold(NamedTuple):
         return below(bits, np.uint64(N_INNER_FOLDS)).astype(np.int64)
 
 
-def make_folds(
-    dataset: LocalDataset,
-    plan: Plan,
-    splits: Iterable[tuple[Any, Any]] | None,
-    groups: np.ndarray | None,
-    seed: int,
-) -> list[Fold]:
-    """The folds of some (training, held-out) `splits`, or else the plan's.
+def make_folds(dataset: LocalDataset, plan: Plan, cv: Any, labels: Any, seed: int) -> list[Fold]:
+    """The folds that `cv` asks for, or else the plan's. `labels` name the rows' groups, if any.
 
     If they leave rows that none trains on, as splits in time leave the latest, then a last fold
     trains on all the rows and holds out none.
     """
-    every_row = dataset.shard.examples.roles
-    if splits is None:
-        numbers = _numbers(dataset, plan.n_parts, groups, seed)
-        splits = ((numbers != fold, numbers == fold) for fold in range(plan.n_folds))
+    every_row, groups = dataset.shard.examples.roles, None
+    if labels is not None:
+        labels = np.asarray(to_host(labels))
+        groups = _group_numbers(labels, dataset.n_rows)
+    if cv is None or isinstance(cv, Integral):
+        n_parts, n_folds = (plan.n_parts, plan.n_folds) if cv is None else (int(cv), int(cv))
+        numbers = _numbers(dataset, n_parts, groups, seed)
+        splits = ((numbers != fold, numbers == fold) for fold in range(n_folds))
+    else:
+        y = dataset.target.encoded[:, 0]
+        splits = check_cv(cv).split(np.empty((len(y), 1)), y, labels)
     found = [_roles(every_row, *split) for split in splits]
     found = [roles for roles in found if (roles == TRAINING).any() and (roles == HELD_OUT).any()]
     if not found:
@@ -87,3 +90,10 @@ def _roles(every_row: np.ndarray, training: Any, held_out: Any) -> np.ndarray:
     roles[held_out] = HELD_OUT
     roles[every_row == IGNORED] = IGNORED
     return roles
+
+
+def _group_numbers(groups: np.ndarray, n_rows: int) -> np.ndarray:
+    if groups.shape != (n_rows,):
+        raise ValueError(f"groups needs a label for each of {n_rows} rows, not {groups.shape}.")
+    labels = groups.astype(str) if groups.dtype == object else groups
+    return np.unique(labels, return_inverse=True)[1]

@@ -18,7 +18,7 @@ from gputrees.builder.auto.plan import Plan
 from gputrees.builder.auto.screening import Screen
 from gputrees.builder.auto.widening import Recipe, Widener
 from gputrees.builder.boosting.assembly import as_trees
-from gputrees.builder.dataset import LocalDataset
+from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.data.examples import Examples
 from gputrees.machine import thread_count
 from gputrees.model.record import Model
@@ -51,6 +51,14 @@ class Outcome(NamedTuple):
     start: np.ndarray
     #: float64 (columns,): each given and added column's share of the gains.
     importances: np.ndarray
+
+
+def with_host_target(dataset: Dataset) -> LocalDataset:
+    """The host chooses the folds and the columns, so it needs the targets."""
+    rows = dataset.take()
+    encoded, weights = to_host(rows.target.encoded), to_host(rows.target.sample_weight)
+    target = replace(rows.target, encoded=encoded, sample_weight=weights)
+    return LocalDataset(rows.table, target, rows.resources)
 
 
 def n_steps(plan: Plan, folds: Sequence[Fold]) -> int:

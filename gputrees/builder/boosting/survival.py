@@ -225,6 +225,22 @@ def _likeliest(histogram: np.ndarray, guess: Normal) -> Normal:
     return Normal(float(centre + shift / precision), float(1.0 / precision))
 
 
+class Baseline(NamedTuple):
+    """What turns risks into survival curves: Cox's steps, or else a log-normal distribution."""
+
+    event_times: np.ndarray
+    log_hazards: np.ndarray
+    location: Any = None
+    scale: Any = None
+
+
+def fit_baseline(booster: Booster, model: Model) -> Baseline:
+    """The baseline that suits a finished booster's model, on its training rows."""
+    if isinstance(objective := booster.params.objective, LogNormal):
+        return Baseline(np.zeros(0), np.zeros(0), *objective.residuals(booster.dataset, model))
+    return Baseline(*breslow(booster.dataset, model))
+
+
 def has_events(shard: Shard) -> bool:
     """Whether any row that has weight ended in an event."""
     examples = shard.examples

@@ -9,7 +9,7 @@ set those apart. Two things make up for that, from counts over the whole table:
   trees set it apart at once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -17,7 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.arithmetic.elementary import LN2, log
-from gputrees.arrays import Place
+from gputrees.arrays import Array, Place, to_host
+from gputrees.backends.protocol import Backend
+from gputrees.builder.dataset import LocalDataset
+from gputrees.builder.sampling import RowSampler
 from gputrees.data import rarity
 from gputrees.data.bins import MAX_SUBSET_LEVELS
 from gputrees.data.columns import Column
@@ -26,8 +29,9 @@ from gputrees.data.table import Table
 from gputrees.model import forest as forests
 from gputrees.model.forest import CATEGORICAL, LEFT_SIZE_WORD, MISSING_LEFT, TEST_WORD, Forest
 from gputrees.model.nodes import Nodes
-from gputrees.model.record import Model
+from gputrees.model.record import Model, Record
 from gputrees.model.trees import Trees
+from gputrees.prediction.predict import predict
 
 #: A check sets apart the values whose usualness is under one of these. The last spares them all,
 #: so that the other columns still rank such rows.
@@ -36,6 +40,33 @@ _BOUNDS = (1 / 8, 1 / 32, 1 / 16, 1 / 256, 1 / 8, 1 / 128, 1 / 64, 0.0)
 _CATEGORY_TURNS, _NUMBER_TURNS = 4, 2
 #: Rounding must not lift the score of a row that nothing sets apart above a half.
 _ABOVE_ONE = 1.0 + 2.0**-32
+
+
+def train_isolation_forest(
+    dataset: LocalDataset, rows: RowSampler, n_earlier: int, grow: Callable[[LocalDataset], Model]
+) -> Model:
+    """`grow` gives the `n_earlier` finished trees, and then random ones that draw these `rows`."""
+    table = dataset.table if n_earlier else _keeping_new_categories(dataset.table)
+    census = Census(table, to_host(rows.weights.multiples), dataset.backend.asarray)
+    grown = grow(LocalDataset(census.table, dataset.target, dataset.resources))
+    members = range(n_earlier, grown.n_members)
+    return _as_isolation_forest(grown, members, census, rows.n_draws or rows.n_rows)
+
+
+def normality(backend: Backend, model: Record, table: Table) -> Array:
+    """Minus each row's anomaly score."""
+    return -predict(backend, model, table, "predict")
+
+
+def outlier_offset(dataset: LocalDataset, model: Model, contamination: float) -> float:
+    """The `normality` that has this share of the training rows' weight below it."""
+    scores = to_host(normality(dataset.backend, model, Table(dataset.table.matrix, model.schema)))
+    weights, percent = to_host(dataset.target.sample_weight), 100.0 * contamination
+    if weights is not None:
+        scores, weights = scores[weights > 0], weights[weights > 0]
+        if weights.min() < weights.max():
+            return float(np.percentile(scores, percent, weights=weights, method="inverted_cdf"))
+    return float(np.percentile(scores, percent))
 
 
 class Census:
@@ -76,7 +107,16 @@ def _cutting_order(codes: np.ndarray, n_levels: int) -> np.ndarray:
     return np.argsort(first_rows[:NEW], kind="stable")
 
 
-def as_isolation_forest(model: Model, members: range, census: Census, sample_size: int) -> Model:
+def _keeping_new_categories(table: Table) -> Table:
+    """The same cells. Later, a new category will be told from a gap, which may be common."""
+    columns = tuple(
+        replace(column, keeps_new=True) if column.categories else column
+        for column in table.schema.columns
+    )
+    return Table(table.matrix, replace(table.schema, columns=columns))
+
+
+def _as_isolation_forest(model: Model, members: range, census: Census, sample_size: int) -> Model:
     """The model whose leaves hold path lengths, and whose output is 2^(−mean length / the usual).
 
     The numbered trees have just been grown on the census's table. Any others are finished.

@@ -4,9 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gputrees.arrays import on_device
-from gputrees.builder.dataset import Dataset
+from gputrees.arithmetic.criteria import CRITERIA
+from gputrees.arithmetic.hashing import SHUFFLE, tree_keys, uniform
+from gputrees.arithmetic.sampling import random_bits
+from gputrees.arrays import Array, on_device
+from gputrees.backends import Resources
+from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.builder.forest.trainer import ForestConfig
+from gputrees.builder.sampling import RowSampler
+from gputrees.data.labels import Target
+from gputrees.data.table import Table
+from gputrees.data.targets import DrawLimits, Targets, class_targets, value_targets
 from gputrees.model.forest import Forest, concatenate
 from gputrees.model.record import Model
 from gputrees.model.task import Task
@@ -42,6 +50,33 @@ def model_of(
     return Model(
         **dataset.outline, member_features=features, trees=trees, backend=dataset.backend_names
     )
+
+
+def fixed_targets(
+    target: Target, criterion: str, rows: RowSampler, limits: DrawLimits | None
+) -> Targets:
+    """The target as the integers that trees add up, if the criterion allows its values."""
+    needs_positive, limits = CRITERIA[criterion].needs_positive, limits or rows.limits()
+    if target.classes:
+        return class_targets(target.encoded, tuple(map(len, target.classes)))
+    if needs_positive and (target.encoded < 0).any():
+        raise ValueError(
+            "Some value(s) of y are negative which is not allowed for Poisson regression."
+        )
+    if needs_positive and not target.encoded.any():
+        raise ValueError(
+            "Sum of y is not strictly positive which is necessary for Poisson regression."
+        )
+    return value_targets(target.encoded, rows.weights, limits, centred=not needs_positive)
+
+
+def with_random_target(
+    table: Table, weights: Array | None, seed: int, resources: Resources
+) -> LocalDataset:
+    """Rows that have no target. A tree that tries one random cut only needs one that varies."""
+    key = tree_keys(seed, range(1))
+    noise = uniform(random_bits(resources.select().xp, key, SHUFFLE, len(table))).T
+    return LocalDataset(table, Target(noise, (), weights), resources)
 
 
 def _check_resumable(old: Task, new: Task) -> None:

@@ -1,51 +1,12 @@
-"""What the parameters about samples and weights mean for one data set."""
+"""What `class_weight` means for the rows of one data set."""
 
-import warnings
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gputrees.arithmetic.criteria import CRITERIA
 from gputrees.arrays import Array, beside, to_host
 from gputrees.builder.dataset import Dataset
-from gputrees.builder.sampling import ColumnSampler, RowSampler, feature_count
-from gputrees.callers import caller_level
 from gputrees.data.labels import Target
-from gputrees.data.pairwise import pairwise_sum
-from gputrees.data.table import MAX_ROWS
-from gputrees.data.targets import DrawLimits, Targets, class_targets, value_targets
-
-
-def column_sampler(max_features: Any, dataset: Dataset, *, replace: bool = False) -> ColumnSampler:
-    """How members that each get `max_features` of the columns draw them."""
-    n_features = len(dataset.schema)
-    if isinstance(max_features, Integral) and int(max_features) > n_features:
-        raise ValueError(
-            f"max_features is {max_features}, but X has {n_features} features: "
-            "max_features must be <= n_features."
-        )
-    size = feature_count(max_features, n_features)
-    return ColumnSampler(n_features, size if replace or size < n_features else None, replace)
-
-
-def draw_count(max_samples: Any, n_rows: int, weights: Array | None) -> int:
-    """How many rows a `max_samples` parameter asks for. A fraction is of the total weight."""
-    n_draws = n_rows if max_samples is None else max_samples
-    if not isinstance(n_draws, Integral):
-        total = n_rows if weights is None else pairwise_sum(weights)
-        n_draws = max(int(max_samples * total), 1)
-        if n_draws < max(10, n_rows ** (1 / 3)):
-            warnings.warn(
-                f"Using the fractional value {max_samples=} when the total sum of sample weights "
-                f"is {total} results in a low number ({n_draws}) of bootstrap samples. We "
-                "recommend passing `max_samples` as an integer.",
-                UserWarning,
-                stacklevel=caller_level(),
-            )
-    if int(n_draws) > MAX_ROWS:
-        raise ValueError(f"max_samples asks for {n_draws:,} draws; the limit is {MAX_ROWS:,}.")
-    return int(n_draws)
 
 
 def class_factors(
@@ -118,21 +79,3 @@ def _named_weights(by_label: dict[Any, float], classes: np.ndarray) -> np.ndarra
     if unnamed and len(classes) - len(unnamed) != len(by_label):
         raise ValueError(f"The classes, {np.array(unnamed).tolist()}, are not in class_weight.")
     return np.array([by_label.get(label, 1.0) for label in classes], np.float64)
-
-
-def fixed_targets(
-    target: Target, criterion: str, rows: RowSampler, limits: DrawLimits | None
-) -> Targets:
-    """The target as the integers that trees add up, if the criterion allows its values."""
-    needs_positive, limits = CRITERIA[criterion].needs_positive, limits or rows.limits()
-    if target.classes:
-        return class_targets(target.encoded, tuple(map(len, target.classes)))
-    if needs_positive and (target.encoded < 0).any():
-        raise ValueError(
-            "Some value(s) of y are negative which is not allowed for Poisson regression."
-        )
-    if needs_positive and not target.encoded.any():
-        raise ValueError(
-            "Sum of y is not strictly positive which is necessary for Poisson regression."
-        )
-    return value_targets(target.encoded, rows.weights, limits, centred=not needs_positive)
