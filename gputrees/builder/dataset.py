@@ -18,8 +18,8 @@ from gputrees.builder.forest.trainer import ForestConfig, Trainer
 from gputrees.builder.shards import Answer, Shard, total
 from gputrees.builder.training import Training
 from gputrees.data import labels, ordering
-from gputrees.data.labels import Extras, Target
-from gputrees.data.reading import Reader
+from gputrees.data.labels import Target
+from gputrees.data.reading import Reader, Rows
 from gputrees.data.schema import Schema
 from gputrees.data.table import Table, digest_rows
 from gputrees.data.views import Views
@@ -51,21 +51,12 @@ class Dataset(ABC):
     @classmethod
     @abstractmethod
     def read(
-        cls,
-        given: tuple[Any, Any, Any],
-        reader: Reader,
-        resources: Resources,
-        at_end: ExitStack,
-        *,
-        for_booster: bool = False,
-        extras: Extras = None,
+        cls, rows: Rows, reader: Reader, resources: Resources, at_end: ExitStack, for_booster: bool
     ) -> Self:
-        """From `X`, `y` and `sample_weight`. What it holds elsewhere is freed `at_end`."""
+        """From the arguments of `fit`. What it holds elsewhere is freed `at_end`."""
 
     @abstractmethod
-    def read_validation(
-        self, given: tuple[Any, Any, Any], reader: Reader, extras: Extras = None
-    ) -> "Dataset":
+    def read_validation(self, rows: Rows, reader: Reader) -> "Dataset":
         """Other rows with this one's columns and classes. An unknown class is numbered −1."""
 
     @abstractmethod
@@ -181,28 +172,19 @@ class LocalDataset(Dataset):
 
     @classmethod
     def read(
-        cls,
-        given: tuple[Any, Any, Any],
-        reader: Reader,
-        resources: Resources,
-        at_end: ExitStack,
-        *,
-        for_booster: bool = False,
-        extras: Extras = None,
+        cls, rows: Rows, reader: Reader, resources: Resources, at_end: ExitStack, for_booster: bool
     ) -> Self:
-        (X, y, weights), place = given, resources.select().asarray
+        (X, y, weights, extras), place = rows, resources.select().asarray
         table = reader.table(X, place)
-        per_row = y, weights, *(extras or {}).values()
+        per_row = y, weights, *extras.values()
         if for_booster and len(table) <= _MOST_HOST_TARGETS and not any(map(on_device, per_row)):
             place = to_host
         target = reader.target(y, weights, len(table), place)
         extras = labels.read_extras(extras, len(table), place)
         return cls(table, replace(target, extras=extras), resources)
 
-    def read_validation(
-        self, given: tuple[Any, Any, Any], reader: Reader, extras: Extras = None
-    ) -> "LocalDataset":
-        X, y, weights = given
+    def read_validation(self, rows: Rows, reader: Reader) -> "LocalDataset":
+        X, y, weights, extras = rows
         table = reader.table(X, self.backend.asarray)
         encoded = labels.encode_like(self.classes, self.n_outputs, y, len(table), reader.owner)
         weights = labels.read_weights(weights, len(table))

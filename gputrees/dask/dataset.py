@@ -25,8 +25,8 @@ from gputrees.dask.pool import WorkerPool
 from gputrees.dask.session import ClusterSession
 from gputrees.dask.table import read_collection, send_table
 from gputrees.dask.worker import WorkerState, backend_name
-from gputrees.data.labels import Extras, Target
-from gputrees.data.reading import Reader
+from gputrees.data.labels import Target
+from gputrees.data.reading import Reader, Rows
 from gputrees.data.table import Table
 from gputrees.data.views import Views
 from gputrees.model.forest import Forest
@@ -37,11 +37,9 @@ _VALIDATION_DIVISOR = 8  # blocks of validation rows take one part in this many 
 class ClusterDataset(Dataset):
     """Each partition is a shard. A booster's client holds nothing that is as long as the table."""
 
-    def __init__(
-        self, given: tuple, reader: Reader, resources: Resources, at_end: ExitStack, extras: Extras
-    ) -> None:
+    def __init__(self, rows: Rows, reader: Reader, resources: Resources, at_end: ExitStack) -> None:
         """Encode `X` where it lies, and put `y`, the weights and the extras beside it."""
-        (X, y, weights), client = given, get_client()
+        X, client = rows.X, get_client()
         self.resources, self.backend, self._at_end = resources, select_backend("numpy"), at_end
         at_end.push(_let_go_after_ctrl_c)
         if dask.is_dask_collection(X):
@@ -49,7 +47,7 @@ class ClusterDataset(Dataset):
         else:
             table = send_table(client, reader.table(X, to_host))
         at_end.callback(tasks.release, table.parts)
-        beside = targets.aligned(table, y, weights, extras, reader.owner)
+        beside = targets.aligned(table, rows, reader.owner)
         at_end.callback(tasks.release, futures_of(beside))
         self.schema, self.n_rows = table.schema, len(table)
         self.pool = WorkerPool(table, resources, beside)
@@ -57,32 +55,23 @@ class ClusterDataset(Dataset):
 
     @classmethod
     def read(
-        cls,
-        given: tuple,
-        reader: Reader,
-        resources: Resources,
-        at_end: ExitStack,
-        *,
-        for_booster: bool = False,
-        extras: Extras = None,
+        cls, rows: Rows, reader: Reader, resources: Resources, at_end: ExitStack, for_booster: bool
     ) -> Self:
-        dataset = cls(given, reader, resources, at_end, extras)
+        dataset = cls(rows, reader, resources, at_end)
         dataset.pool.uses_idle_workers = not for_booster  # they can grow a forest's trees
         found = dataset.each(targets.some_targets, reader)
         few = np.concatenate(found * 2)  # labels that never repeat would be taken for values
         dataset._encode_targets(reader.target(few, None, len(few), to_host), reader)
         return dataset
 
-    def read_validation(
-        self, given: tuple, reader: Reader, extras: Extras = None
-    ) -> "ClusterDataset":
-        rows = ClusterDataset(given, reader, self.resources, self._at_end, extras)
-        rows._encode_targets(self, reader)
+    def read_validation(self, rows: Rows, reader: Reader) -> "ClusterDataset":
+        other = ClusterDataset(rows, reader, self.resources, self._at_end)
+        other._encode_targets(self, reader)
         most_rows = max(
-            sum(own.stop - own.start for own in each.rows) for each in rows.pool.workers
+            sum(own.stop - own.start for own in each.rows) for each in other.pool.workers
         )
         self.pool.tell(_reserve, most_rows * STEP_BYTES * (1 + max(self.n_classes, 1)))
-        return rows
+        return other
 
     def each(self, step: Callable[..., Answer], *arguments: Any) -> list[Answer]:
         return self.pool.each_partition(step, *arguments)

@@ -11,23 +11,22 @@ from gputrees.dask import tasks
 from gputrees.dask.table import ClusterTable, partitions
 from gputrees.dask.worker import Partition
 from gputrees.data import labels
-from gputrees.data.reading import Reader
+from gputrees.data.reading import Reader, Rows
 from gputrees.model.forest import offsets_of
 
 #: One partition's rows of `y`, `sample_weight` and the extras, by name. Each is in runs of rows.
 Given = dict[str, list[Any]]
 
 
-def aligned(
-    table: ClusterTable, y: Any, weights: Any, extras: labels.Extras, owner: str
-) -> list[Given]:
+def aligned(table: ClusterTable, rows: Rows, owner: str) -> list[Given]:
     """For each of a table's parts, arrays or their futures. Rows are matched by position."""
+    _, y, weights, extras = rows
     if not dask.is_dask_collection(y):
         y = labels.read_target(y, len(table), owner)
     if not dask.is_dask_collection(weights):
         weights = labels.read_weights(weights, len(table))
-    lazy = {name: each for name, each in (extras or {}).items() if dask.is_dask_collection(each)}
-    at_hand = {name: each for name, each in (extras or {}).items() if name not in lazy}
+    lazy = {name: each for name, each in extras.items() if dask.is_dask_collection(each)}
+    at_hand = {name: each for name, each in extras.items() if name not in lazy}
     given = {"y": y, "sample_weight": weights} | lazy | labels.read_extras(at_hand, len(table))
     runs = {name: _runs(table, each, name) for name, each in given.items() if each is not None}
     return [{name: runs[name][part] for name in runs} for part in range(len(table.parts))]

@@ -20,7 +20,7 @@ from gputrees.data.frames import as_frame, is_missing
 _COUNTABLE_RANGE = 2**16  # integer labels this close together are counted rather than sorted
 
 #: Arguments of `fit` that have a value for each row, by name.
-Extras = Mapping[str, Any] | None
+Extras = Mapping[str, Any]
 
 
 class SparseTargetError(TypeError, ValueError):
@@ -152,7 +152,7 @@ def read_weights(weights: Any, n_rows: int, place: Place = to_host) -> Array | N
 
 def read_extras(extras: Extras, n_rows: int, place: Place = to_host) -> dict[str, Array]:
     """Those that are not None, as finite numbers of their own type: (rows,) or (rows, columns)."""
-    given = {name: values for name, values in (extras or {}).items() if values is not None}
+    given = {name: values for name, values in extras.items() if values is not None}
     return {name: _read_extra(values, name, n_rows, place) for name, values in given.items()}
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.exceptions import DataConversionWarning
 
@@ -14,6 +14,16 @@ from gputrees.data.labels import Target
 from gputrees.data.schema import Schema
 from gputrees.data.streaming import read_files
 from gputrees.data.table import Table, read_table, read_training_table
+
+
+class Rows(NamedTuple):
+    """One set of rows, as `fit` was given it."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
+    #: The other arguments that have a value for each row, by name.
+    extras: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,12 @@ class Reader:
             return X, *beside
         settings = self.schema, self.categorical_features, self.owner
         return read_files(files, beside, *settings, classes)
+
+    def opened_rows(self, rows: Rows, classes: tuple[Any, ...]) -> Rows:
+        """`opened`, for a whole set of rows."""
+        X, y, weights, extras = rows
+        X, y, weights, *values = self.opened(X, y, weights, *extras.values(), classes=classes)
+        return Rows(X, y, weights, dict(zip(extras, values, strict=True)))
 
     def table(self, X: Any, place: Place) -> Table:
         (X,) = self.opened(X)

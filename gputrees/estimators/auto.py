@@ -18,7 +18,7 @@ from gputrees.builder.class_weights import weigh_classes
 from gputrees.builder.dataset import Dataset
 from gputrees.checks import check_finite, expect
 from gputrees.data.labels import Target
-from gputrees.data.reading import Reader
+from gputrees.data.reading import Reader, Rows
 from gputrees.data.schema import Schema
 from gputrees.estimators.constraints import monotonic_directions
 from gputrees.estimators.losses import classifier_objective
@@ -71,7 +71,7 @@ class AutoTrees(Predictor):
         with self._fitting(X) as start:
             get_scorer(self._scoring())
             X, y, sample_weight, groups = self._reader().opened(X, y, sample_weight, groups)
-            dataset = with_host_target(self._read_dataset(X, y, sample_weight, start))
+            dataset = with_host_target(self._read_dataset(Rows(X, y, sample_weight, {}), start))
             target, objective = dataset.target, self._objective(dataset)
             weigh_classes(dataset, getattr(self, "class_weight", None))
             check_targets(dataset, objective)

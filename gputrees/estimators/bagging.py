@@ -4,7 +4,6 @@ import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-import numpy as np
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
@@ -13,13 +12,14 @@ from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.given import take
 from gputrees.data.labels import Target
 from gputrees.estimators.averaging import Averaging
+from gputrees.estimators.independent import OnSampledColumns
 from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 
 
 @dataclass(repr=False, eq=False)
-class Bagging(Averaging):
+class Bagging(Averaging, OnSampledColumns):
     """What the two bagging ensembles share."""
 
     estimator: Any = None
@@ -48,12 +48,6 @@ class Bagging(Averaging):
             columns = column_sampler(self.max_features, n_features, replace=self.bootstrap_features)
             self._store_members(self._train(dataset, start, rows, columns), dataset, start, rows)
         return self
-
-    @property
-    def estimators_features_(self) -> list[np.ndarray]:
-        """The ascending columns that each member takes."""
-        model = self._fitted_record()
-        return model.member_features or [np.arange(len(model.schema), dtype=np.int32)] * len(self)
 
     def _row_sampler(self, target: Target) -> RowSampler:
         n_rows, weights = len(target), target.sample_weight

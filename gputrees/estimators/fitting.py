@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.training import Training
 from gputrees.data.schema import Schema
-from gputrees.model.record import Record
+from gputrees.model.record import Model, Record
 
 
 @dataclass
@@ -18,9 +18,14 @@ class Start:
     """What a fit begins with: a seed and, in a warm start, all that earlier fits left."""
 
     training: Training
-    model: Any
+    model: Record | None
     #: Frees what a dataset holds outside this process, which Ctrl-C's traceback would keep.
     at_end: ExitStack
+
+    @property
+    def tree_model(self) -> Model | None:
+        """`model`, for an estimator whose members are our own trees."""
+        return self.model if isinstance(self.model, Model) else None
 
     @property
     def schema(self) -> Schema | None:

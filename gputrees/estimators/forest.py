@@ -194,7 +194,7 @@ class ForestRegressor(Regressor, BaseForest):
         """Earlier trees hold on to their own targets or, if they kept none, take these."""
         super()._store_members(model, dataset, start, rows)
         kept = start.training.kept if self.keep_targets else None
-        first = 0 if kept is None else start.model.n_members
+        first = 0 if kept is None else start.n_rounds
         if self.keep_targets and first < model.n_members:
             trees, target = Trees(model.trees.grown[first:], model.trees.task), dataset.target
             weights = to_host(fixed_weights(target.sample_weight, len(target)).multiples)

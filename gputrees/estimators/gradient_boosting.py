@@ -29,7 +29,7 @@ from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.builder.training import Training
 from gputrees.checks import check_finite, expect
 from gputrees.data.examples import HELD_OUT
-from gputrees.data.reading import Reader
+from gputrees.data.reading import Reader, Rows
 from gputrees.data.schema import Schema
 from gputrees.estimators.base import Estimator
 from gputrees.estimators.boosted_answers import (
@@ -51,7 +51,6 @@ from gputrees.estimators.losses import (
 )
 from gputrees.estimators.monitor import (
     Monitor,
-    Rows,
     ScorerFunction,
     checked_callbacks,
     history_by_set,
@@ -198,7 +197,7 @@ class HistGradientBoosting(GradientBoosted):
             objective = self._objective(dataset)
             params = self._params(dataset, objective, start)
             callbacks = self._callbacks(monitor, dataset, params, start)
-            booster = train(dataset, objective, params, callbacks, start.model)
+            booster = train(dataset, objective, params, callbacks, start.tree_model)
 
             training = replace(start.training, digest=_held_out_digest(booster, start))
             self._store_rounds(booster, training, monitor.rule.name)
@@ -247,8 +246,7 @@ class HistGradientBoosting(GradientBoosted):
     def _read_sets(self, sets: dict[str, Rows], start: Start) -> Dataset:
         """The training rows, which watch the other sets."""
         others = {name: self._with_plain_y(rows, name) for name, rows in sets.items()}
-        X, y, weights, extras = others.pop(TRAIN)
-        dataset = self._read_dataset(X, y, weights, start, for_booster=True, extras=extras)
+        dataset = self._read_dataset(others.pop(TRAIN), start, for_booster=True)
         for name, rows in others.items():
             read_set(dataset, name, rows, self._reader(dataset.schema))
         weigh_classes(dataset, getattr(self, "class_weight", None))
@@ -421,7 +419,7 @@ class HistGradientBoostingRegressor(GradientBoostedRegressor, HistGradientBoosti
 
     def _check_fit(self, start: Start, validation: Rows) -> None:
         super()._check_fit(start, validation)
-        if start.model is not None and self._has_quantiles(start.model):
+        if start.model is not None and self._has_quantiles(self._fitted_model()):
             start.model = replace(start.model, link="sorted")
 
     def _has_quantiles(self, model: Model) -> bool:

@@ -58,16 +58,16 @@ class Independent(Ensemble):
         balance_samples: bool = False,
     ) -> Any:
         """The model of the earlier members and the new ones, which draw these rows and columns."""
-        members, seed, earlier = self._new_members(start), start.training.seed, start.model
+        members, seed = self._new_members(start), start.training.seed
         with self._progress_bar(len(members)) as bar:
             if isinstance(dataset, ForeignDataset):
                 samplers = rows, columns or ColumnSampler(len(dataset.schema))
                 return train_bagging(
-                    dataset, self.estimator_, samplers, seed, members, earlier, bar.update
+                    dataset, self.estimator_, samplers, seed, members, start.model, bar.update
                 )
             config = self.estimator_._forest_config(dataset, seed, rows, columns)
             config = replace(config, balance_samples=balance_samples)
-            return train_forest(dataset, config, members, earlier, bar.update)
+            return train_forest(dataset, config, members, start.tree_model, bar.update)
 
     def _store_members(self, model: Any, dataset: Dataset, start: Start, rows: RowSampler) -> None:
         """Keep a model whose new members drew `rows`."""
@@ -79,3 +79,13 @@ class Independent(Ensemble):
     def _check_loaded(self) -> None:
         super()._check_loaded()
         expect(self._training.lots, "the row sampler is missing")
+
+
+class OnSampledColumns(Independent):
+    """Each member gets its own sample of the columns."""
+
+    @property
+    def estimators_features_(self) -> list[np.ndarray]:
+        """The ascending columns that each member takes."""
+        model = self._fitted_record()
+        return model.member_features or [np.arange(len(model.schema), dtype=np.int32)] * len(self)

@@ -18,19 +18,9 @@ from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.builder.training import Training
 from gputrees.data.examples import HELD_OUT, TRAINING
 from gputrees.data.files import as_files
-from gputrees.data.reading import Reader
+from gputrees.data.reading import Reader, Rows
 from gputrees.estimators.boosted_answers import GradientBoosted
 from gputrees.prediction.responses import labelled
-
-
-class Rows(NamedTuple):
-    """One set of rows, as `fit` was given it."""
-
-    X: Any
-    y: Any
-    sample_weight: Any
-    #: The other arguments that have a value for each row, by name.
-    extras: dict[str, Any]
 
 
 class Monitor(NamedTuple):
@@ -120,11 +110,9 @@ def named_sets(eval_set: Any, extras: Iterable[str]) -> dict[str, Rows]:
 
 def read_set(dataset: Dataset, name: str, rows: Rows, reader: Reader) -> None:
     """Add a set to `Dataset.watched`."""
-    X, y, weights, extras = rows
     try:
-        given = reader.opened(X, y, weights, *extras.values(), classes=dataset.classes)
-        extras = dict(zip(extras, given[3:], strict=True))
-        dataset.watched[name] = dataset.read_validation(given[:3], reader, extras)
+        rows = reader.opened_rows(rows, dataset.classes)
+        dataset.watched[name] = dataset.read_validation(rows, reader)
     except (TypeError, ValueError) as error:
         error.add_note(
             "This is about the validation rows: X_val, y_val and sample_weight_val."

@@ -11,9 +11,9 @@ from gputrees.builder.boosting.watching import TRAIN
 from gputrees.builder.dataset import VALIDATION
 from gputrees.data import labels
 from gputrees.data.examples import Examples
+from gputrees.data.reading import Rows
 from gputrees.estimators.boosted_answers import GradientBoostedRegressor
 from gputrees.estimators.gradient_boosting import HistGradientBoosting
-from gputrees.estimators.monitor import Rows
 
 
 class OrdinalBoosting(GradientBoostedRegressor, HistGradientBoosting):

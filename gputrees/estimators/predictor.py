@@ -20,6 +20,7 @@ from gputrees.checks import expect
 from gputrees.data.files import as_files
 from gputrees.data.given import take_rows
 from gputrees.data.ordering import warn_of_shared_bins
+from gputrees.data.reading import Rows
 from gputrees.data.table import Table, exported_matrix, read_table
 from gputrees.estimators.base import Estimator
 from gputrees.estimators.fitting import Start, check_same_outputs
@@ -237,22 +238,18 @@ class Predictor(Estimator):
         is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
         return self._fitted_record() if is_warm else None
 
-    def _read_dataset(
-        self, X: Any, y: Any, sample_weight: Any, start: Start, **more: Any
-    ) -> Dataset:
-        """Check and encode the arguments of `fit`. `Dataset.read` takes any `more`."""
-        reader, extras = self._reader(start.schema), more.get("extras") or {}
-        classes = () if start.model is None else start.model.classes
-        given = reader.opened(X, y, sample_weight, *extras.values(), classes=classes)
-        if extras:
-            more["extras"] = dict(zip(extras, given[3:], strict=True))
-        settings = reader, self._resources(), start.at_end
-        dataset = self._dataset_kind.read(given[:3], *settings, **more)
+    def _read_dataset(self, rows: Rows, start: Start, *, for_booster: bool = False) -> Dataset:
+        """Check and encode the arguments of `fit`."""
+        reader = self._reader(start.schema)
+        rows = reader.opened_rows(rows, () if start.model is None else start.model.classes)
+        dataset = self._dataset_kind.read(
+            rows, reader, self._resources(), start.at_end, for_booster
+        )
         return check_same_outputs(dataset, start.model)
 
     def _read_ordered(self, X: Any, y: Any, sample_weight: Any, start: Start) -> Dataset:
         """`_read_dataset`, with any columns of many categories as `many_categories` asks."""
-        dataset, tree = self._read_dataset(X, y, sample_weight, start), self._base()
+        dataset, tree = self._read_dataset(Rows(X, y, sample_weight, {}), start), self._base()
         if not isinstance(X, Table):  # a table that another estimator has encoded stays as it is
             warn_of_shared_bins(dataset.schema, tree.many_categories, tree.max_bins)
             settings = tree.many_categories, start.training.seed

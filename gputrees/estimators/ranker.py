@@ -12,7 +12,7 @@ from gputrees.builder.boosting.watching import LOSS
 from gputrees.builder.dataset import Dataset
 from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries
-from gputrees.estimators.monitor import Rows
+from gputrees.data.reading import Rows
 from gputrees.estimators.ordinal import OrdinalBoosting
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, count, words
 from gputrees.glossary import documented

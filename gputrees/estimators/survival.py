@@ -15,8 +15,8 @@ from gputrees.builder.training import Training
 from gputrees.checks import check_finite, expect
 from gputrees.data.examples import Examples
 from gputrees.data.lifetimes import Lifetimes
+from gputrees.data.reading import Rows
 from gputrees.estimators.fitting import Start
-from gputrees.estimators.monitor import Rows
 from gputrees.estimators.ordinal import OrdinalBoosting
 from gputrees.estimators.parameters import BOOSTER_OPTIONS, NONE, real, words
 from gputrees.glossary import documented

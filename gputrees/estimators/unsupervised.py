@@ -21,7 +21,7 @@ from gputrees.data.labels import Target, read_weights
 from gputrees.estimators.exploring import check_input_features
 from gputrees.estimators.fitting import Start
 from gputrees.estimators.forest import TreeEnsemble
-from gputrees.estimators.independent import Independent
+from gputrees.estimators.independent import Independent, OnSampledColumns
 from gputrees.estimators.parameters import FLAG, OPTIONS, count, real, words
 from gputrees.estimators.tree import DecisionTree, ExtraTreeRegressor
 from gputrees.explain.leaves import one_hot_leaves
@@ -44,7 +44,7 @@ def _with_noise(estimator: Independent, X: Any, sample_weight: Any, start: Start
 @documented
 @loadable
 @dataclass(kw_only=True, repr=False, eq=False)
-class IsolationForest(OutlierMixin, Independent):
+class IsolationForest(OutlierMixin, OnSampledColumns):
     """An outlier detector: a row is unusual if random cuts part it from the others quickly.
 
     Rare categories, new categories and gaps in a column that seldom had any are unusual too.
@@ -97,12 +97,6 @@ class IsolationForest(OutlierMixin, Independent):
     def predict(self, X: Any) -> Any:
         """1 for each usual row, and −1 for each outlier."""
         return self._ask(lambda *read: np.where(normality(*read) < self.offset_, -1, 1), X)
-
-    @property
-    def estimators_features_(self) -> list[np.ndarray]:
-        """The ascending columns that each member takes."""
-        model = self._fitted_record()
-        return model.member_features or [np.arange(len(model.schema), dtype=np.int32)] * len(self)
 
     def _row_sampler(self, target: Target) -> RowSampler:
         """It also sets `max_samples_`."""
