@@ -11,10 +11,13 @@ from gputrees.builder.dataset import Dataset
 from gputrees.dask.dataset import ClusterDataset
 from gputrees.dask.predict import predict_lazily
 from gputrees.dask.table import gathered, take_rows
+from gputrees.data.given import GivenTable
+from gputrees.data.table import Table
 from gputrees.estimators import bagging, forest, gradient_boosting, ranker, survival
 from gputrees.estimators.ensemble import Ensemble
 from gputrees.estimators.fitting import Start
 from gputrees.glossary import documented
+from gputrees.model.record import Record
 
 
 class OnCluster(Ensemble):
@@ -45,7 +48,7 @@ class OnCluster(Ensemble):
             self._fitted_model(), X, method, self._resources(), type(self).__name__, offset
         )
 
-    def _read(self, X: Any) -> tuple[Backend, Any, Any]:
+    def _read(self, X: Any) -> tuple[Backend, Record, Table | GivenTable]:
         if dask.is_dask_collection(X):
             raise TypeError(
                 "Only fit, score and the predict methods for classes and values take Dask "

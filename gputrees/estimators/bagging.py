@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 
 from gputrees.builder.sampling import RowSampler, column_sampler, draw_count
 from gputrees.data.fixed_point import fixed_weights
-from gputrees.data.given import take
+from gputrees.data.given import read_given, take
 from gputrees.data.labels import Target
 from gputrees.estimators.averaging import Averaging
 from gputrees.estimators.independent import OnSampledColumns
@@ -82,7 +82,8 @@ class BaggingClassifier(Classifier, Bagging):
     @available_if(lambda self: self._base().decision_function)
     def decision_function(self, X: Any) -> Any:
         """The mean of the members' decision functions, where they have one."""
-        _, model, table = self._read(X)
+        model = self._fitted_record()
+        table = read_given(X, model.schema, self)
         total = sum(
             member.decision_function(take(table.X, columns=model.features_of(number)))
             for number, member in enumerate(self.estimators_)

@@ -15,11 +15,12 @@ from gputrees.builder.foreign import ForeignDataset
 from gputrees.builder.sampling import feature_count
 from gputrees.builder.training import Training
 from gputrees.checks import expect
-from gputrees.data.given import read_given
+from gputrees.data.given import GivenTable, read_given
+from gputrees.data.table import Table
 from gputrees.estimators.fitting import Start, check_same_outputs
 from gputrees.estimators.predictor import Predictor
 from gputrees.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gputrees.model.record import ForeignModel
+from gputrees.model.record import ForeignModel, Record
 
 
 class Ensemble(Predictor):
@@ -115,7 +116,7 @@ class Ensemble(Predictor):
         target = self._reader().target(y, sample_weight, len(table), np.asarray)
         return check_same_outputs(ForeignDataset(table, target, self._resources()), start.model)
 
-    def _read(self, X: Any) -> tuple[Backend, Any, Any]:
+    def _read(self, X: Any) -> tuple[Backend, Record, Table | GivenTable]:
         if isinstance(model := self._fitted_record(), ForeignModel):
             return self._resources().select(), model, read_given(X, model.schema, self)
         return super()._read(X)

@@ -18,7 +18,7 @@ from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.builder.forest.importances import feature_importances
 from gputrees.checks import expect
 from gputrees.data.files import as_files
-from gputrees.data.given import take_rows
+from gputrees.data.given import GivenTable, take_rows
 from gputrees.data.ordering import warn_of_shared_bins
 from gputrees.data.reading import Rows
 from gputrees.data.table import Table, exported_matrix, read_table
@@ -164,7 +164,9 @@ class Predictor(Estimator):
         """
         self._fitted_model()
         with device_of(X):
-            return exported_matrix(self._read(X)[2])
+            _, _, table = self._read(X)
+            assert isinstance(table, Table)
+            return exported_matrix(table)
 
     def to_onnx(self, inputs: str = "matrix") -> Any:
         """The model as an `onnx.ModelProto`. It needs `gputrees[onnx]`.
@@ -267,13 +269,13 @@ class Predictor(Estimator):
         with device_of(X):
             return in_kind(question(*self._read(X), *more), X)
 
-    def _read(self, X: Any) -> tuple[Backend, Any, Any]:
+    def _read(self, X: Any) -> tuple[Backend, Record, Table | GivenTable]:
         """The backend, the fitted model, and `X` as that takes it."""
         model, backend = self._fitted_record(), self._resources().select()
         (X,) = self._opened(X)
         return backend, model, read_table(X, model.schema, backend.asarray, type(self).__name__)
 
-    def _read_to_predict(self, X: Any) -> tuple[Backend, Any, Any]:
+    def _read_to_predict(self, X: Any) -> tuple[Backend, Record, Table | GivenTable]:
         """`_read`, with NumPy for as long as that is quicker than loading any kernel."""
         if WARMING.is_over or not self._resources().is_automatic:
             return self._read(X)
