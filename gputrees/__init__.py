@@ -41,7 +41,7 @@ from gputrees.explain.plots import plot_importances, plot_learning_curve, plot_t
 from gputrees.explain.text import export_graphviz, export_text
 from gputrees.inspection import partial_dependence, plot_partial_dependence
 from gputrees.loading import load
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 
 __version__ = "0.1.0"
 

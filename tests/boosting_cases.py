@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from gputrees import objectives
 from gputrees.backends import select_backend, select_scan
 from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
 from gputrees.backends.session import UNLIMITED_LEAVES, BoosterParams
@@ -19,63 +18,76 @@ from gputrees.data.sparse import SparseRows
 from gputrees.data.sparse_bins import without_rare_columns
 from gputrees.data.views import Views
 from gputrees.model.forest import concatenate, sets_of
+from gputrees.objectives.base import (
+    GAMMA,
+    HANDED,
+    HUBER,
+    LOGISTIC,
+    PINBALL,
+    POISSON,
+    SOFTMAX,
+    SQUARED,
+    TWEEDIE,
+)
+from gputrees.objectives.classification import Logistic, Softmax
+from gputrees.objectives.regression import Gamma, Huber, Poisson, Quantile, SquaredError, Tweedie
 
 N_FEATURES = 6
 _RISING = np.array([1, -1, 0, 0, 0, 0], np.int8)
 _TWO_SETS = np.array([[1], [3], [1], [2], [2], [2]], np.uint64)
 
 
-class ShortSteps(objectives.Logistic):
+class ShortSteps(Logistic):
     def largest_step(self, learning_rate):
         return 1.5
 
 
-class HandedSoftmax(objectives.Softmax):
-    kernel, derivative_bounds = objectives.HANDED, None
+class HandedSoftmax(Softmax):
+    kernel, derivative_bounds = HANDED, None
 
 
 OBJECTIVES = {
     each.kernel: each
     for each in (
-        *(objectives.SquaredError(), objectives.Quantile(0.8), objectives.Poisson()),
-        *(objectives.Gamma(), objectives.Logistic(), objectives.Softmax(3)),
-        *(objectives.Huber(), objectives.Tweedie(1.3)),
+        *(SquaredError(), Quantile(0.8), Poisson()),
+        *(Gamma(), Logistic(), Softmax(3)),
+        *(Huber(), Tweedie(1.3)),
     )
 }
 
 #: Between them, these reach every loss and every rule.
 CASES = {
-    "logistic": {"loss": objectives.LOGISTIC, "objective": ShortSteps()},
-    "softmax": {"loss": objectives.SOFTMAX, "weighted": True, "max_leaves": 6, "l2": 2.0},
+    "logistic": {"loss": LOGISTIC, "objective": ShortSteps()},
+    "softmax": {"loss": SOFTMAX, "weighted": True, "max_leaves": 6, "l2": 2.0},
     "squared": {
-        "loss": objectives.SQUARED,
+        "loss": SQUARED,
         "max_leaves": UNLIMITED_LEAVES,
         "max_depth": 4,
         "subsample": 0.6,
     },
-    "pinball": {"loss": objectives.PINBALL, "weighted": True, "monotonic": _RISING},
+    "pinball": {"loss": PINBALL, "weighted": True, "monotonic": _RISING},
     "poisson": {
-        "loss": objectives.POISSON,
+        "loss": POISSON,
         "feature_share": 0.5,
         "interactions": _TWO_SETS,
         "max_depth": 4,
     },
     "gamma": {
-        "loss": objectives.GAMMA,
+        "loss": GAMMA,
         "weighted": True,
         "monotonic": _RISING,
         "l2": 0.5,
         "max_bins": 400,
     },
-    "huber": {"loss": objectives.HUBER, "weighted": True},
-    "tweedie": {"loss": objectives.TWEEDIE, "weighted": True},
-    "unlimited": {"loss": objectives.SQUARED, "max_leaves": UNLIMITED_LEAVES, "min_leaf_rows": 12},
-    "long sets": {"loss": objectives.LOGISTIC, "n_levels": 150, "n_rows": 1200, "subsample": 0.9},
-    "light rows": {"loss": objectives.POISSON, "weighted": True, "light": 1e-9, "max_leaves": 16},
-    "narrow": {"loss": objectives.SOFTMAX, "extra_bits": -10, "subsample": 0.9},
-    "handed": {"loss": objectives.SOFTMAX, "weighted": True, "objective": HandedSoftmax(3)},
+    "huber": {"loss": HUBER, "weighted": True},
+    "tweedie": {"loss": TWEEDIE, "weighted": True},
+    "unlimited": {"loss": SQUARED, "max_leaves": UNLIMITED_LEAVES, "min_leaf_rows": 12},
+    "long sets": {"loss": LOGISTIC, "n_levels": 150, "n_rows": 1200, "subsample": 0.9},
+    "light rows": {"loss": POISSON, "weighted": True, "light": 1e-9, "max_leaves": 16},
+    "narrow": {"loss": SOFTMAX, "extra_bits": -10, "subsample": 0.9},
+    "handed": {"loss": SOFTMAX, "weighted": True, "objective": HandedSoftmax(3)},
     "penalised": {
-        "loss": objectives.SOFTMAX,
+        "loss": SOFTMAX,
         "monotonic": _RISING,
         "l1": 1.5,
         "min_gain": 1.0,
@@ -83,7 +95,7 @@ CASES = {
         "tree_feature_share": 0.6,
         "feature_share": 0.7,
     },
-    "empty sample": {"loss": objectives.SQUARED, "subsample": 1e-9},
+    "empty sample": {"loss": SQUARED, "subsample": 1e-9},
 }
 
 
@@ -96,11 +108,11 @@ def problem(loss, n_rows=600, weighted=False, max_bins=256, n_levels=30, light=1
     signal = X[:, 0] - X[:, 1] * X[:, 2] + np.sin(X[:, 5]) + rng.normal(size=n_rows) / 2
     X[signal + rng.normal(size=n_rows) > 2, 1] = X[::17, 5] = np.nan
     y, n_classes = {
-        objectives.LOGISTIC: (signal > 0, 2),
-        objectives.SOFTMAX: (np.digitize(signal, [-1, 1]), 3),
-        objectives.POISSON: (rng.poisson(np.exp(signal / 3)), 0),
-        objectives.TWEEDIE: (np.maximum(signal, 0), 0),
-        objectives.GAMMA: (np.exp(signal / 3), 0),
+        LOGISTIC: (signal > 0, 2),
+        SOFTMAX: (np.digitize(signal, [-1, 1]), 3),
+        POISSON: (rng.poisson(np.exp(signal / 3)), 0),
+        TWEEDIE: (np.maximum(signal, 0), 0),
+        GAMMA: (np.exp(signal / 3), 0),
     }.get(loss, (signal, 0))
     weights = rng.uniform(0, 3, n_rows) * (rng.random(n_rows) > 0.1) if weighted else None
     if weighted:

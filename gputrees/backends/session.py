@@ -27,7 +27,7 @@ from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS, unit_for
 from gputrees.arrays import Array
 from gputrees.data.bins import SET_WORD_BITS, Bins
 from gputrees.data.examples import Examples
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 
 UNLIMITED_LEAVES = UNLIMITED_DEPTH = 2**31 - 1
 

@@ -20,7 +20,7 @@ from gputrees.estimators.gradient_boosting import (
 from gputrees.estimators.ranker import HistGradientBoostingRanker
 from gputrees.estimators.survival import HistGradientBoostingSurvival
 from gputrees.model.record import Link, Model
-from gputrees.objectives import REGRESSION_OBJECTIVES
+from gputrees.objectives.regression import REGRESSION_OBJECTIVES
 
 #: Our estimator for each *role*.
 KINDS = {

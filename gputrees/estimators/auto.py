@@ -28,8 +28,8 @@ from gputrees.estimators.supervised import Classifier, Regressor
 from gputrees.explain.report import Report
 from gputrees.glossary import documented
 from gputrees.loading import loadable
-from gputrees.objectives import REGRESSION_OBJECTIVES, Objective
-from gputrees.objectives.regression import needs_arguments
+from gputrees.objectives.base import Objective
+from gputrees.objectives.regression import REGRESSION_OBJECTIVES, needs_arguments
 
 _SPLITS = Option(
     "a splitter or a list of splits",

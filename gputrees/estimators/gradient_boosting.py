@@ -63,7 +63,7 @@ from gputrees.estimators.tree import DecisionTree, DecisionTreeRegressor
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model.record import Model
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 from gputrees.objectives.regression import arguments_of
 
 _AUTO_STOPPING_ROWS = 10_000

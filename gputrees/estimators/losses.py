@@ -10,10 +10,11 @@ import numpy as np
 from gputrees.builder.dataset import Dataset
 from gputrees.callers import caller_level
 from gputrees.estimators.parameters import NONE, Option, Options, key_of, real, words
-from gputrees.objectives import REGRESSION_OBJECTIVES, Logistic, Objective, Softmax
+from gputrees.objectives.base import Objective
+from gputrees.objectives.classification import Logistic, Softmax
 from gputrees.objectives.custom import Custom
 from gputrees.objectives.outputs import EachOutput
-from gputrees.objectives.regression import arguments_of, regression_objective
+from gputrees.objectives.regression import REGRESSION_OBJECTIVES, arguments_of, regression_objective
 
 #: What a file has in place of a user's own loss.
 LEFT_OUT = "custom"

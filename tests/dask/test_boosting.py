@@ -13,7 +13,7 @@ from sklearn.base import clone, is_classifier
 import gputrees as gt
 import gputrees.dask as gd
 from gputrees.dask import pool
-from gputrees.objectives import REGRESSION_OBJECTIVES
+from gputrees.objectives.regression import REGRESSION_OBJECTIVES
 from tests.dask.support import assert_same_fit, dask_frame, use_backend
 from tests.estimators.test_boosted_categories import has_both_views, long_tail
 from tests.files.models import mixed_frame, numeric_data

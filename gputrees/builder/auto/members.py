@@ -37,7 +37,7 @@ from gputrees.data.views import Views
 from gputrees.model.forest import Forest
 from gputrees.model.record import Model
 from gputrees.model.task import Task
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 
 _SUBSAMPLE = 0.8
 #: A booster's most rounds, and those that it waits for a better one, times its learning rate.

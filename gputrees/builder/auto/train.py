@@ -22,7 +22,7 @@ from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.data.examples import Examples
 from gputrees.machine import thread_count
 from gputrees.model.record import Model
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 from gputrees.prediction.predict import sum_over_trees
 
 _SMALL_CELLS = 2**22  # the folds of a table with no more run side by side

@@ -18,7 +18,7 @@ from gputrees.data.examples import TRAINING
 from gputrees.data.views import Views, learn_views
 from gputrees.model.forest import Forest, concatenate, features_of
 from gputrees.model.record import Model, Record
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 
 _LARGEST_OUTPUT = 1e120  # far beyond any target, and far from overflowing when squared
 _IN_WEIGHTS = ("l1", "l2", "min_gain", "min_leaf_hessian")

@@ -15,7 +15,7 @@ from gputrees.builder.boosting.booster import Booster, Key, Score
 from gputrees.builder.boosting.metrics import MetricKind
 from gputrees.builder.boosting.watching import LOSS, TRAIN, Watch, tolerance_unit
 from gputrees.builder.dataset import VALIDATION
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 
 
 class Callback:

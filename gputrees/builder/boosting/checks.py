@@ -11,7 +11,7 @@ from gputrees.builder.dataset import Dataset
 from gputrees.builder.shards import Shard, total
 from gputrees.data.examples import IGNORED, check_offset_shape
 from gputrees.model.record import Model
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 
 _LARGEST_TARGET = 1e100  # and its inverse the smallest: squares and sums of them stay normal
 _SURVEYED_ROWS = 256  # of each shard

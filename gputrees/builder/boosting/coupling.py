@@ -15,7 +15,7 @@ from gputrees.backends.protocol import Backend
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.shards import Shard, total
 from gputrees.data.examples import IGNORED, TRAINING, Examples
-from gputrees.objectives import Objective, TargetSummary
+from gputrees.objectives.base import Objective, TargetSummary
 
 
 class PreparedObjective(Objective):

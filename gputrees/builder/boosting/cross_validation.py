@@ -19,7 +19,7 @@ from gputrees.builder.boosting.callbacks import (
 from gputrees.builder.boosting.watching import LOSS, Watch, tolerance_unit
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.data.examples import HELD_OUT
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 
 N_FOLDS = 3
 _LEAST_ROWS, _LEAST_LEAVES = 80, 4  # a table needs more rows than these, and than so many leaves

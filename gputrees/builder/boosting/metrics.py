@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees import objectives
 from gputrees.arithmetic.exact_sums import exact_sum, total_of
 from gputrees.arrays import Array, to_host
 from gputrees.backends.protocol import Backend
@@ -22,6 +21,9 @@ from gputrees.data.examples import N_ROLES, TRAINING, Examples
 from gputrees.data.labels import Target
 from gputrees.data.table import Table
 from gputrees.model.record import Record
+from gputrees.objectives.base import Objective
+from gputrees.objectives.classification import Logistic, Softmax
+from gputrees.objectives.regression import AbsoluteError, Gamma, Poisson, SquaredError, capped_exp
 from gputrees.prediction.scorers import score_by_name
 
 _TOTAL_BITS = 61  # of the sum of a set's whole weights, which leaves room to double it
@@ -194,7 +196,7 @@ class AveragePrecision(_OfOrder):
 class _MeanLoss(Metric):
     """Minus a multiple of the mean of some objective's loss, which its kernel adds up."""
 
-    objective: objectives.Objective
+    objective: Objective
     factor = 1
 
     def __init__(self, rows: ScoredRows, booster: Booster) -> None:
@@ -213,7 +215,7 @@ class _MeanLoss(Metric):
 
     def measure(self, stages: Array) -> Array:
         if self.record.link == "exp" and self._params.objective.link == "identity":
-            stages = objectives.capped_exp(stages)
+            stages = capped_exp(stages)
         return shard_losses(self.backend, self._placed, self._params, stages)[:, TRAINING]
 
     def score(self, measured: np.ndarray) -> float:
@@ -223,7 +225,7 @@ class _MeanLoss(Metric):
 class LogLoss(_MeanLoss):
     def __init__(self, rows: ScoredRows, booster: Booster) -> None:
         is_binary, n_scores = booster.record.link == "logistic", len(booster.record.base)
-        self.objective = objectives.Logistic() if is_binary else objectives.Softmax(n_scores)
+        self.objective = Logistic() if is_binary else Softmax(n_scores)
         super().__init__(rows, booster)
 
     @classmethod
@@ -232,12 +234,12 @@ class LogLoss(_MeanLoss):
 
 
 class MeanAbsoluteError(_MeanLoss):
-    objective = objectives.AbsoluteError()
+    objective = AbsoluteError()
     factor = 2
 
 
 class MeanSquaredError(_MeanLoss):
-    objective = objectives.SquaredError()
+    objective = SquaredError()
     factor = 2
 
 
@@ -259,7 +261,7 @@ class R2(MeanSquaredError):
 
 
 class PoissonDeviance(_MeanLoss):
-    objective: objectives.Objective = objectives.Poisson()
+    objective: Objective = Poisson()
     factor = 2
 
     @classmethod
@@ -268,7 +270,7 @@ class PoissonDeviance(_MeanLoss):
 
 
 class GammaDeviance(PoissonDeviance):
-    objective = objectives.Gamma()
+    objective = Gamma()
 
 
 #: The names are those of scikit-learn's scorers, where it has one.

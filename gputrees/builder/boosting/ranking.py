@@ -12,7 +12,7 @@ from gputrees.builder.boosting.metrics import METRICS, Metric, ScoredRows
 from gputrees.builder.boosting.start import TrainingTargets, query_hashes
 from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries
-from gputrees.objectives import TargetSummary
+from gputrees.objectives.base import TargetSummary
 
 _HIGHEST_GRADE = 31
 _TRAINED_RANKS = 32  # more than are scored, so that rows learn their way up to those

@@ -22,7 +22,7 @@ from gputrees.builder.shards import Shard, Shards, total
 from gputrees.data.examples import TRAINING, Examples
 from gputrees.data.lifetimes import Lifetimes
 from gputrees.model.record import Model
-from gputrees.objectives import TargetSummary
+from gputrees.objectives.base import TargetSummary
 from gputrees.prediction.predict import predict
 
 _LEAST_LOG_RATE = -200.0  # of the highest, so that the rates at risk never add up to zero

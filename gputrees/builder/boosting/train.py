@@ -9,7 +9,7 @@ from gputrees.builder.boosting.callbacks import Callback
 from gputrees.builder.dataset import Dataset
 from gputrees.data.ordering import warn_of_shared_bins
 from gputrees.model.record import Model
-from gputrees.objectives import Objective
+from gputrees.objectives.base import Objective
 
 
 def train(

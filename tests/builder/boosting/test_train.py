@@ -11,7 +11,7 @@ from gputrees.builder.boosting.train import train
 from gputrees.builder.dataset import LocalDataset
 from gputrees.data.reading import Reader
 from gputrees.estimators.fitting import seed_from
-from gputrees.objectives import SquaredError
+from gputrees.objectives.regression import SquaredError
 from tests.support import noisy
 
 

@@ -16,7 +16,7 @@ from gputrees.backends.cuda.problem import bins_struct, sparse_struct
 from gputrees.backends.session import N_SUMS, BoosterParams, GradientScale
 from gputrees.data.bins import BinnedRows
 from gputrees.data.examples import Examples
-from gputrees.objectives import SOFTMAX
+from gputrees.objectives.base import SOFTMAX
 
 _ROUTED_ROWS = 4  # as in kernels/boosting/route.cuh
 

@@ -14,7 +14,7 @@ from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.numba.memory import Pointer, advance, on_stack, reinterpret
 from gputrees.backends.session import GRADIENT, HESSIAN, ROWS, SQUARES
 from gputrees.data.examples import IGNORED, TRAINING
-from gputrees.objectives import HANDED, SOFTMAX
+from gputrees.objectives.base import HANDED, SOFTMAX
 
 for _formula in (
     newton.squared_scale,

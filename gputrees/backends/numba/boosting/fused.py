@@ -5,27 +5,37 @@ A method's `self` is the `Scores`, which has the objective's parameters under th
 
 from typing import Any
 
-from gputrees import objectives
 from gputrees.arithmetic.elementary import exp, select
 from gputrees.backends.numba.compiler import inlined
-from gputrees.objectives import GAMMA, HUBER, LOGISTIC, PINBALL, POISSON, SQUARED, TWEEDIE
+from gputrees.objectives.base import GAMMA, HUBER, LOGISTIC, PINBALL, POISSON, SQUARED, TWEEDIE
+from gputrees.objectives.classification import Logistic
+from gputrees.objectives.regression import (
+    Gamma,
+    Huber,
+    Poisson,
+    Quantile,
+    SquaredError,
+    Tweedie,
+    capped_exp,
+    without_cancellation,
+)
 
-inlined(objectives.capped_exp)
-inlined(objectives.without_cancellation)
-_squared_gradients = inlined(objectives.SquaredError.gradients)
-_squared_loss = inlined(objectives.SquaredError.loss)
-_pinball_gradients = inlined(objectives.Quantile.gradients)
-_pinball_loss = inlined(objectives.Quantile.loss)
-_poisson_gradients = inlined(objectives.Poisson.gradients)
-_poisson_loss = inlined(objectives.Poisson.loss)
-_gamma_gradients = inlined(objectives.Gamma.gradients)
-_gamma_loss = inlined(objectives.Gamma.loss)
-_huber_gradients = inlined(objectives.Huber.gradients)
-_huber_loss = inlined(objectives.Huber.loss)
-_tweedie_gradients = inlined(objectives.Tweedie.gradients)
-_tweedie_loss = inlined(objectives.Tweedie.loss)
-_logistic_gradients = inlined(objectives.Logistic.gradients)
-_logistic_loss = inlined(objectives.Logistic.loss)
+inlined(capped_exp)
+inlined(without_cancellation)
+_squared_gradients = inlined(SquaredError.gradients)
+_squared_loss = inlined(SquaredError.loss)
+_pinball_gradients = inlined(Quantile.gradients)
+_pinball_loss = inlined(Quantile.loss)
+_poisson_gradients = inlined(Poisson.gradients)
+_poisson_loss = inlined(Poisson.loss)
+_gamma_gradients = inlined(Gamma.gradients)
+_gamma_loss = inlined(Gamma.loss)
+_huber_gradients = inlined(Huber.gradients)
+_huber_loss = inlined(Huber.loss)
+_tweedie_gradients = inlined(Tweedie.gradients)
+_tweedie_loss = inlined(Tweedie.loss)
+_logistic_gradients = inlined(Logistic.gradients)
+_logistic_loss = inlined(Logistic.loss)
 
 
 @inlined

@@ -15,7 +15,7 @@ from gputrees.backends.scores import in_sample
 from gputrees.backends.session import GRADIENT, HESSIAN, BoosterParams, Session
 from gputrees.backends.shared import SharedSession
 from gputrees.data.examples import Examples
-from gputrees.objectives import SOFTMAX
+from gputrees.objectives.base import SOFTMAX
 
 _CELLS_PER_THREAD = 2**16  # rows × outputs; less than this is not worth a thread
 

@@ -41,7 +41,7 @@ from gputrees.backends.session import (
 )
 from gputrees.data.bins import SET_WORD_BITS, BinnedRows, Bins
 from gputrees.data.examples import Examples
-from gputrees.objectives import SOFTMAX
+from gputrees.objectives.base import SOFTMAX
 
 _CELLS_PER_THREAD = 2**15  # less than this is not worth a thread
 _CELLS_AT_ONCE = 2**24  # × trees: enough to hide the start of the threads, and little to drop
