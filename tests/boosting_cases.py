@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from gputrees.arrays import spans
 from gputrees.backends import select_backend, select_scan
 from gputrees.backends.numpy.boosting.session import boost_in_steps, grow_in_steps
 from gputrees.backends.session import UNLIMITED_LEAVES, BoosterParams
@@ -182,11 +183,11 @@ def views_of(bins):
     return replace(Views.of(Schema(columns, None, is_float32=False)), sets=sets)
 
 
-def outcome(grower, shards, data, params, n_rounds=3):
+def outcome(session, shards, data, params, n_rounds=3):
     """The forest of a few rounds, and every array that they yield."""
-    found = list(
-        rounds.grow_batches(grower, shards, params, views_of(data.bins), range(n_rounds), True)
-    )
+    grower = rounds.RoundGrower(session, shards, params, views_of(data.bins))
+    runs = spans(n_rounds, grower.rounds_at_once)
+    found = [grower.grow(range(n_rounds)[run], with_losses=True) for run in runs]
     forest = concatenate([each.forest for each in found])
     arrays = [forest.split_offsets, forest.splits, forest.leaf_rows, forest.leaf_moments]
     arrays += sets_of(forest).values()

@@ -284,7 +284,7 @@ class Rows(Protocol):
 class Boosts(Protocol):
     """What a fit needs of a `Session`, or of a cluster that stands in for one."""
 
-    #: How many rounds it likes to be asked for at a time. A fit may lower it.
+    #: How many rounds it can be asked for at a time. A fit may ask for fewer.
     rounds_at_once: int
     #: Whether `boost` gives each leaf the objective's `quantile` of its residuals, if it has one.
     #: `builder.boosting.rounds` does that for other sessions, and defines the right answer.

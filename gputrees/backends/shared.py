@@ -7,13 +7,19 @@ the derivatives to whole units first, so no sum depends on the order of its addi
 
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.scores import in_sample, write_gradients
-from gputrees.backends.session import GRADIENT, HESSIAN, BoosterParams, Session
+from gputrees.backends.session import (
+    GRADIENT,
+    HESSIAN,
+    BoosterParams,
+    GradientScale,
+    GrownTree,
+    Session,
+)
 from gputrees.data.examples import TRAINING
 
 _CELLS_AT_ONCE = 2**20  # rows × outputs
@@ -33,14 +39,37 @@ class SharedSession:
     are multiplied by before they are rounded.
     """
 
+    rounds_at_once, refits_leaves = 1, False
+
     def __init__(self, xp: ModuleType, grower: Session, params: BoosterParams) -> None:
         self.xp, self.grower, self.params, self.examples = xp, grower, params, grower.examples
         n_outputs, n_rows = len(params.base), len(self.examples)
         self.raw_predictions = xp.zeros((n_outputs, n_rows))
         self.gradients = xp.empty((2, n_outputs, n_rows if params.gradient_bytes else 0))
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.grower, name)
+    def grow(self, tree: int) -> GrownTree:
+        return self.grower.grow(tree)
+
+    def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], None]:
+        raise TypeError("A shared tree's nodes hold no outputs, so call `grow` and then `add`.")
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        self.grower.set_learning_rate(learning_rate)
+
+    def largest_derivatives(self, tree: int) -> tuple[float, float]:
+        return self.grower.largest_derivatives(tree)
+
+    def init_root(self, tree: int, scale: GradientScale) -> np.ndarray:
+        return self.grower.init_root(tree, scale)
+
+    def build_histograms(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
+        return self.grower.build_histograms(nodes, onto)
+
+    def partition(self, parents: np.ndarray, sets: np.ndarray) -> None:
+        self.grower.partition(parents, sets)
+
+    def node_of_rows(self) -> Array:
+        return self.grower.node_of_rows()
 
     def largest_by_output(self) -> np.ndarray:
         """float64 (2, outputs): the training rows' largest |gradients| and hessians, unweighted."""

@@ -13,7 +13,7 @@ from gputrees.arrays import Array, beside, on_device, to_host
 from gputrees.backends import Resources
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoosterParams, Boosts
-from gputrees.builder.boosting.session import open_session
+from gputrees.builder.boosting.session import bin_and_open
 from gputrees.builder.forest.trainer import ForestConfig, Trainer
 from gputrees.builder.shards import Answer, Shard, total
 from gputrees.builder.training import Training
@@ -83,7 +83,7 @@ class Dataset(ABC):
         """Each row's summed answers by the members that left it out, and how many those are."""
 
     @abstractmethod
-    def open_session(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
+    def start_boosting(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
         """Bin the views of the table, and take up boosting after any `earlier` trees."""
 
     @cached_property
@@ -223,8 +223,8 @@ class LocalDataset(Dataset):
         values, draws = member_leaves(self.backend, model), training.draws(self.backend)
         return sum_out_of_bag(self.backend, model.trees, values, self.table, draws)
 
-    def open_session(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
-        return open_session(self.shard, views, params, earlier, self.resources.memory_limit)
+    def start_boosting(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
+        return bin_and_open(self.shard, views, params, earlier, self.resources.memory_limit)
 
 
 def _leaves(shard: Shard, trees: Trees) -> np.ndarray:

@@ -97,7 +97,7 @@ class ClusterDataset(Dataset):
     def out_of_bag_sums(self, model: Any, training: Training) -> tuple[np.ndarray, np.ndarray]:
         return forest.out_of_bag_sums(self.pool, model, training)
 
-    def open_session(
+    def start_boosting(
         self, views: Views, params: BoosterParams, earlier: Forest | None
     ) -> ClusterSession:
         return ClusterSession(self.pool, views, params, earlier)

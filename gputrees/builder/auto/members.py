@@ -19,7 +19,7 @@ from gputrees.builder.auto.plan import SHAPES
 from gputrees.builder.auto.widening import MAX_BINS, FoldTable, Recipe, Widener
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.callbacks import Callback
-from gputrees.builder.boosting.session import session_on
+from gputrees.builder.boosting.session import open_on_bins
 from gputrees.builder.boosting.train import train
 from gputrees.builder.dataset import LocalDataset
 from gputrees.builder.forest.importances import feature_importances
@@ -83,12 +83,14 @@ class FoldDataset(LocalDataset):
     def learn_ordering(self, *_: Any, **__: Any) -> None:
         return None
 
-    def open_session(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
+    def start_boosting(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
         data = self.binned.data
         if data.is_sparse:
             data = without_rare_columns(data.placed(to_host), params.min_leaf_rows)
         with self.backend.device_lock():
-            return session_on(self.shard, data.placed(self.backend.asarray), params, self._budget())
+            return open_on_bins(
+                self.shard, data.placed(self.backend.asarray), params, self._budget()
+            )
 
     def trainer(self, config: ForestConfig) -> Trainer:
         with self.backend.device_lock():

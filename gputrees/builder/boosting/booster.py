@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
 
 from gputrees.arrays import spans
-from gputrees.backends.session import BoosterParams, Boosts
+from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting import start
 from gputrees.builder.boosting.assembly import as_trees, empty_round
 from gputrees.builder.boosting.features import params_for_views
-from gputrees.builder.boosting.rounds import RoundBatch, grow_batches, loss_sums
+from gputrees.builder.boosting.rounds import RoundBatch, RoundGrower, loss_sums
 from gputrees.builder.boosting.running_sums import Checkpoint
 from gputrees.builder.dataset import Dataset
 from gputrees.data.examples import TRAINING
@@ -63,12 +62,10 @@ class Booster:
         )
         #: Each watched score before the first round, and after each that has run.
         self.history: dict[Key, list[Score]] = {}
-        #: The watched rows, whose running sums take in each batch as it arrives.
-        self.followers: list[Dataset] = []
-        #: The most rounds in a batch, if the session would take more.
-        self.most_at_once = params.n_rounds
-        #: That of the next round. A callback that changes it must first set `may_change_rate`.
-        self.learning_rate, self.may_change_rate = params.learning_rate, False
+        #: That of the next round, which a callback may change.
+        self.learning_rate = params.learning_rate
+        self._tracked: list[Dataset] = []
+        self._most_at_once = params.n_rounds
         self._rounds: list[tuple[Forest, np.ndarray]] = []
 
     @property
@@ -76,27 +73,47 @@ class Booster:
         """How many rounds the model has, with those of earlier fits."""
         return self.n_earlier + len(self._rounds)
 
-    def boost(self, with_losses: bool) -> Iterator[None]:
+    def track(self, rows: Dataset, most_at_once: int | None = None) -> None:
+        """Note other rows that add up each batch, so that a batch can be taken back from them too.
+
+        No batch will have over `most_at_once` rounds.
+        """
+        self._tracked.append(rows)
+        self._most_at_once = min(self._most_at_once, most_at_once or self._most_at_once)
+
+    def boost(self, with_losses: bool, may_change_rate: bool = False) -> Iterator[None]:
         """Bin the rows, and pause as the fit starts and after each round that it gains.
 
-        A session grows a batch of rounds at a time, so that a GPU need not wait for the host.
+        A session grows a batch of rounds at a time, so that a GPU need not wait for the host. If
+        `learning_rate` changes during a pause, the rest of that batch is taken back.
         """
-        session = self.dataset.open_session(self.views, self.params, self.earlier)
+        session = self.dataset.start_boosting(self.views, self.params, self.earlier)
         # All that there is before the first new round counts as the latest round.
         losses = loss_sums(self.dataset, self.params) if with_losses else None
         self.batch, self.index = RoundBatch(self._forest(), np.zeros(0), 1, losses), 0
         yield
-        usual = min(session.rounds_at_once, self.most_at_once)
-        if self.may_change_rate and self.dataset.resources.memory_limit is not None:
+        grower = RoundGrower(session, self.dataset, self.params, self.views)
+        usual = min(grower.rounds_at_once, self._most_at_once)
+        if may_change_rate and self.dataset.resources.memory_limit is not None:
             usual = 1  # the limit has no room for a `Checkpoint`
-        session.rounds_at_once = usual
-        while (first := self.n_rounds) < self.params.n_rounds:
-            yield from self._boost_at_one_rate(session, with_losses)
-            if self.learning_rate != self.params.learning_rate:
-                self.params = self.params._replace(learning_rate=self.learning_rate)
-                session.set_learning_rate(self.learning_rate)
-                # The next rate is likely to last as long as this one did.
-                session.rounds_at_once = min(usual, self.n_rounds - first)
+        may_take_back = may_change_rate and usual > 1
+        checkpoint = Checkpoint(self.dataset, self._tracked) if may_take_back else None
+        at_once, last_change = usual, self.n_rounds
+        while rounds := range(self.n_rounds, self.params.n_rounds)[:at_once]:
+            if checkpoint and len(rounds) > 1:
+                checkpoint.save()
+            batch = grower.grow(rounds, with_losses)
+            for index in range(batch.n_rounds):
+                self._add(batch, index)
+                yield
+                if self.learning_rate != self.params.learning_rate:
+                    if checkpoint and self.n_rounds < rounds.stop:
+                        checkpoint.replay(grower, rounds[: index + 1])
+                    grower.set_learning_rate(self.learning_rate)
+                    self.params = grower.params
+                    # The next rate is likely to last as long as this one did.
+                    at_once, last_change = min(usual, self.n_rounds - last_change), self.n_rounds
+                    break
 
     def truncate(self, n_rounds: int) -> None:
         """Drop the rounds after this many."""
@@ -115,23 +132,6 @@ class Booster:
         features = np.concatenate([features_of(forest.splits) for forest, _ in self._rounds])
         gains = np.concatenate([gains for _, gains in self._rounds])
         return np.bincount(features, gains, n_features) / float(self.weights[TRAINING])
-
-    def _boost_at_one_rate(self, session: Boosts, with_losses: bool) -> Iterator[None]:
-        """The rounds until a callback changes the rate. The rest of that batch is taken back."""
-        grow = partial(grow_batches, session, self.dataset, self.params, self.views)
-        may_take_back = self.may_change_rate and session.rounds_at_once > 1
-        checkpoint = Checkpoint(self.dataset, self.followers) if may_take_back else None
-        for batch in grow(range(self.n_rounds, self.params.n_rounds), with_losses):
-            first = self.n_rounds
-            for index in range(batch.n_rounds):
-                self._add(batch, index)
-                yield
-                if self.learning_rate != self.params.learning_rate:
-                    if checkpoint and index + 1 < batch.n_rounds:
-                        checkpoint.replay(grow(range(first, self.n_rounds), False))
-                    return
-            if checkpoint:
-                checkpoint.save()
 
     def _add(self, batch: RoundBatch, index: int) -> None:
         """Add one of a batch's rounds to the model."""

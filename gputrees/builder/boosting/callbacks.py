@@ -23,6 +23,8 @@ class Callback:
 
     #: Whether the session must add up the losses of its rows after each round.
     needs_losses = False
+    #: Whether `after_round` may set `Booster.learning_rate`.
+    may_change_rate = False
 
     def choose_rounds(self, objective: Objective, params: BoosterParams) -> int:
         """The most rounds that the model may have. Called before any row is held out."""
@@ -175,11 +177,10 @@ class Round:
 class UserCallbacks(Callback):
     """Calls functions of a `Round`. If one returns True, the fit ends."""
 
+    may_change_rate = True
+
     def __init__(self, functions: Sequence[Callable[[Round], object]]) -> None:
         self.functions = functions
-
-    def before_training(self, booster: Booster) -> None:
-        booster.may_change_rate = True
 
     def after_round(self, booster: Booster) -> bool:
         if booster.n_rounds == booster.n_earlier:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import Array, spans, to_host
+from gputrees.arrays import Array, to_host
 from gputrees.backends import scores
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoosterParams, Boosts, GrownTree
@@ -38,38 +38,45 @@ class RoundBatch(NamedTuple):
     exact_sums: np.ndarray | None
 
 
-def grow_batches(
-    session: Boosts,
-    shards: Dataset,
-    params: BoosterParams,
-    views: Views,
-    rounds: range,
-    with_losses: bool,
-) -> Iterator[RoundBatch]:
-    """The numbered rounds. To stop early, ask for no more."""
-    is_handed = not params.objective.has_kernel
-    refits_here = bool(params.objective.leaf_quantiles()) and (
-        is_handed or not session.refits_leaves
-    )
-    in_steps = refits_here or params.shared_trees
-    coupling = None
-    if isinstance(params.objective, PreparedObjective):
-        coupling = Coupling(shards, params.objective, float(params.base[0]))
-    for run in spans(len(rounds), 1 if is_handed or in_steps else session.rounds_at_once):
-        numbers, exact_sums = rounds[run], None
-        with naming_round(numbers.start + 1):
-            if coupling is not None:
-                coupling.hand_gradients()
-            elif is_handed:
+class RoundGrower:
+    """Asks a session for rounds, and does the steps that the session has no kernel for."""
+
+    def __init__(
+        self, session: Boosts, shards: Dataset, params: BoosterParams, views: Views
+    ) -> None:
+        self.session, self.shards, self.params, self.views = session, shards, params, views
+        self._is_handed = not params.objective.has_kernel
+        refits_here = bool(params.objective.leaf_quantiles()) and (
+            self._is_handed or not session.refits_leaves
+        )
+        self._in_steps = refits_here or params.shared_trees
+        #: The most rounds that `grow` takes.
+        self.rounds_at_once = 1 if self._is_handed or self._in_steps else session.rounds_at_once
+        self._coupling = None
+        if isinstance(params.objective, PreparedObjective):
+            self._coupling = Coupling(shards, params.objective, float(params.base[0]))
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Change that parameter, between two batches."""
+        self.params = self.params._replace(learning_rate=learning_rate)
+        self.session.set_learning_rate(learning_rate)
+
+    def grow(self, rounds: range, with_losses: bool) -> RoundBatch:
+        """The numbered rounds."""
+        session, shards, params, exact_sums = self.session, self.shards, self.params, None
+        with naming_round(rounds.start + 1):
+            if self._coupling is not None:
+                self._coupling.hand_gradients()
+            elif self._is_handed:
                 shards.each(_hand_gradients, params)
-            if in_steps:
-                trees, outputs = _round_in_steps(session, shards, params, numbers.start)
+            if self._in_steps:
+                trees, outputs = _round_in_steps(session, shards, params, rounds.start)
             else:
-                trees, exact_sums = session.boost(numbers, with_losses and not is_handed)
+                trees, exact_sums = session.boost(rounds, with_losses and not self._is_handed)
                 outputs = outputs_of(trees, params.learning_rate)
-            if with_losses and (is_handed or exact_sums is None):
+            if with_losses and (self._is_handed or exact_sums is None):
                 exact_sums = loss_sums(shards, params)
-        yield RoundBatch(*assemble(trees, views, outputs), len(numbers), exact_sums)
+        return RoundBatch(*assemble(trees, self.views, outputs), len(rounds), exact_sums)
 
 
 def loss_sums(shards: Shards, params: BoosterParams) -> np.ndarray:

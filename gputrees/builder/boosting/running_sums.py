@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from gputrees.arrays import Array
 from gputrees.backends.scores import starting_sums
 from gputrees.builder.boosting.assembly import as_trees
-from gputrees.builder.boosting.rounds import RoundBatch
+from gputrees.builder.boosting.rounds import RoundGrower
 from gputrees.builder.shards import Shard, Shards
 from gputrees.data.table import Table
 from gputrees.model.forest import Forest
@@ -74,11 +74,11 @@ class Checkpoint:
         for copy, sums in zip(self._copies, self._sums, strict=True):
             copy[...] = sums
 
-    def replay(self, batches: Iterable[RoundBatch]) -> None:
-        """Go back to it, and take in some batches that the session grows from there."""
+    def replay(self, grower: RoundGrower, rounds: range) -> None:
+        """Go back to it, and grow some rounds again from there."""
         for copy, sums in zip(self._copies, self._sums, strict=True):
             sums[...] = copy
-        for batch in batches:
-            for shard in self._shards:
-                for _ in add_rounds(shard, batch.forest, batch.n_rounds, limit=None):
-                    pass
+        batch = grower.grow(rounds, with_losses=False)
+        for shard in self._shards:
+            for _ in add_rounds(shard, batch.forest, batch.n_rounds, limit=None):
+                pass

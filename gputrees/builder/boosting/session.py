@@ -1,7 +1,5 @@
 """Opening a backend's boosting session on a shard's rows, within the memory budget."""
 
-from typing import Any
-
 from gputrees.backends.protocol import Backend
 from gputrees.backends.session import BoosterParams, Session
 from gputrees.backends.shared import shared_bytes
@@ -22,10 +20,10 @@ CANDIDATE_BYTES = 20  # its key, group and weight in a selection
 STEP_BYTES = 28  # its part of a step's other temporary arrays
 
 
-def open_session(
+def bin_and_open(
     shard: Shard, views: Views, params: BoosterParams, earlier: Forest | None, limit: float | None
 ) -> Session:
-    """See `Dataset.open_session`. `limit` is the user's `memory_limit`."""
+    """Bin a shard, and give it a session. `limit` is the user's `memory_limit`."""
     backend, counted = shard.backend, shard.examples.counted
     table = shard.recoded(views.for_training)
     with backend.device_lock():
@@ -35,14 +33,14 @@ def open_session(
         data = binning.bin_table(
             backend, table, params.max_bins, counted, budget, params.min_leaf_rows
         )
-        session_on(shard, data, params, budget)
+        open_on_bins(shard, data, params, budget)
     if earlier is not None:
         table, forest = shard.recoded(views.for_replay), features.for_replay(earlier, views)
         add_trees(shard, forest, table, slice(None))
     return shard.session
 
 
-def session_on(shard: Shard, data: BinnedRows, params: BoosterParams, budget: Budget) -> Session:
+def open_on_bins(shard: Shard, data: BinnedRows, params: BoosterParams, budget: Budget) -> Session:
     """Give a shard a session on its binned rows. `budget` is what is left beside them."""
     if len(suspects := features.suspect_features(data.bins, params)):
         sizes = features.bin_sizes(data, shard.examples, suspects)
@@ -56,7 +54,7 @@ def start_session(shard: Shard, data: BinnedRows, params: BoosterParams, spare_b
     """Move a shard's examples to its backend, and give it a session on its binned rows."""
     backend = shard.backend
     shard.examples = shard.examples.placed(backend.asarray)
-    session: Any = backend.open_session(data, shard.examples, params.for_growth, spare_bytes)
+    session = backend.open_session(data, shard.examples, params.for_growth, spare_bytes)
     if params.shared_trees:
         session = backend.shared_session(session, params)
     if (offset := shard.examples.offset) is not None:

@@ -30,7 +30,9 @@ def train(
     booster = prepare(dataset, objective, params, earlier)
     for callback in callbacks:
         callback.before_training(booster)
-    for _ in booster.boost(with_losses=any(callback.needs_losses for callback in callbacks)):
+    with_losses = any(callback.needs_losses for callback in callbacks)
+    may_change_rate = any(callback.may_change_rate for callback in callbacks)
+    for _ in booster.boost(with_losses, may_change_rate):
         verdicts = [callback.after_round(booster) for callback in callbacks]
         if any(verdicts):
             break

@@ -69,9 +69,7 @@ class Watch:
         self._keeps_stages = any(metric.reads_scores for metric in self._metrics.values())
         if self._keeps_stages or self._sums_losses:
             self._rows.each(running_sums.start_sums, len(booster.record.base))
-            booster.followers.append(self._rows)
-        if self._keeps_stages:
-            self._bound_batches(booster)
+            booster.track(self._rows, self._most_at_once(booster) if self._keeps_stages else None)
 
     def measure(self, booster: Booster) -> dict[str, Array]:
         """For each name, what `score` needs of each round of `booster.batch`.
@@ -105,11 +103,11 @@ class Watch:
         assert isinstance(self._rows, LocalDataset)
         return self._rows.shard
 
-    def _bound_batches(self, booster: Booster) -> None:
+    def _most_at_once(self, booster: Booster) -> int:
         """Metrics get all the scores of a batch at once, so a large set takes short batches."""
         shard, limit = self._shard(), booster.dataset.resources.memory_limit
         room = running_sums.block_bytes(shard.backend.block_bytes, limit)
-        booster.most_at_once = min(booster.most_at_once, room // shard.raw_predictions.nbytes or 1)
+        return max(room // shard.raw_predictions.nbytes, 1)
 
 
 def tolerance_unit(booster: Booster, name: str) -> float:
