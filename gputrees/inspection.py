@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from gputrees.arrays import Array, to_host
+from gputrees.arrays import to_host
 from gputrees.backends.protocol import Backend
 from gputrees.data.labels import read_weights
 from gputrees.data.schema import marked_columns
@@ -17,8 +17,7 @@ from gputrees.explain.dependence import dependence, grid_of
 from gputrees.explain.dependence_plots import draw_dependence
 from gputrees.explain.display import as_given, as_text
 from gputrees.explain.wording import described
-from gputrees.model import combining
-from gputrees.model.record import Model, Record
+from gputrees.model.record import Model
 
 
 def _are_percentiles(pair: Any) -> bool:
@@ -82,12 +81,6 @@ def partial_dependence(
     if response_method != "auto" and not hasattr(model, response_method):
         raise ValueError(f"{type(model).__name__} has no {response_method} method.")
 
-    def response(record: Record, scores: Array) -> Array:
-        if response_method == "decision_function" and record.classes:
-            return combining.decision(record, scores).reshape(len(scores), -1)
-        answers = combining.linked(record, scores)
-        return answers[:, 1:] if [len(each) for each in record.classes] == [2] else answers
-
     def compute(backend: Backend, record: Model, table: Table) -> Bunch:
         schema, chosen = record.schema, _chosen_features(record, features)
         values = np.hstack([to_host(table.block(columns=slice(f, f + 1))) for f in chosen])
@@ -98,7 +91,7 @@ def partial_dependence(
         weights = read_weights(sample_weight, len(table), backend.asarray)
         keeps_rows = kind != "average"
         average, individual = dependence(
-            backend, record, table, grids, response, weights, keeps_rows
+            backend, record, table, grids, response_method, weights, keeps_rows
         )
         return Bunch(
             grid_values=[as_given(schema.columns[at], grid) for at, grid in grids.items()],

@@ -20,11 +20,11 @@ from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries
 from gputrees.data.targets import Targets
 from gputrees.machine import free_host_bytes
+from gputrees.model import combining
 from gputrees.model.branches import Branches
-from gputrees.model.combining import Finish, divisor, scores_of_sums
 from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
-from gputrees.model.record import Model
+from gputrees.model.record import Model, Record
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -221,9 +221,17 @@ class Backend(Protocol):
         rows) `chosen`, it walks only the rows that have bit t % 8 of `chosen[t // 8]` set.
         """
 
-    def finish(self, model: Model, sums: Array, step: Finish) -> Array:
-        """`step` of the scores that follow from `accumulate`'s sums, which it may overwrite."""
-        return step(model, scores_of_sums(model, sums, divisor(model)))
+    def scores(self, model: Model, sums: Array) -> Array:
+        """The scores that follow from `accumulate`'s sums, which it may overwrite."""
+        return combining.scores_of_sums(model, sums, combining.divisor(model))
+
+    def link(self, model: Record, scores: Array) -> Array:
+        """(rows, classes or outputs): the probabilities, or the values."""
+        return combining.linked(model, scores)
+
+    def best_classes(self, model: Record, scores: Array) -> Array:
+        """int64 (rows, outputs): the number of each output's best class."""
+        return combining.predicted(model, scores)
 
     def leaf_spans(self, forest: Forest) -> Array:
         """int64 (3, splits): where each split's left leaves start, its right ones start, and end.

@@ -12,9 +12,9 @@ from gputrees.data.columns import Column
 from gputrees.data.fixed_point import fixed_point_sum
 from gputrees.data.sparse import with_full_columns
 from gputrees.data.table import Table, with_added_columns
-from gputrees.model.combining import Finish
+from gputrees.model import combining
 from gputrees.model.record import Model
-from gputrees.prediction.predict import predict_scores
+from gputrees.prediction.predict import scores_by_block
 
 # The same on every backend, because each block's sum is rounded.
 _CELLS_PER_BLOCK = 2**25
@@ -45,11 +45,11 @@ def dependence(
     model: Model,
     table: Table,
     grids: dict[int, np.ndarray],
-    response: Finish,
+    method: str,
     weights: Array | None,
     keeps_rows: bool,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The (outputs, *grid sizes) mean `response` and, if asked, (outputs, rows, *grid sizes)."""
+    """The (outputs, *grid sizes) mean response and, if asked, (outputs, rows, *grid sizes)."""
     offset = 0.0 if model.has_offset else None
     totals, curves, sizes = [], [], [len(grid) for grid in grids.values()]
     for rows in spans(len(table), _CELLS_PER_BLOCK // len(table.schema)):
@@ -58,7 +58,8 @@ def dependence(
             changed = Table(block, table.schema)
             if table.schema.added and max(grids) < len(table.schema.given):
                 changed = with_added_columns(block, table.schema, backend.asarray)
-            answers = backend.asarray(predict_scores(backend, model, changed, response, offset))
+            scores = np.concatenate(list(scores_by_block(backend, model, changed, offset)))
+            answers = _response(backend, model, method, scores)
             kept += [to_host(answers).T] if keeps_rows else []
             weighted = answers if weights is None else answers * weights[rows, None]
             sums.append([fixed_point_sum(output) for output in weighted.T])
@@ -67,6 +68,14 @@ def dependence(
     means = np.sum(totals, axis=0) / (len(table) if weights is None else fixed_point_sum(weights))
     individual = np.hstack(curves).reshape(-1, len(table), *sizes) if keeps_rows else None
     return means.reshape(-1, *sizes), individual
+
+
+def _response(backend: Backend, model: Model, method: str, scores: Array) -> Array:
+    """(rows, outputs): what `partial_dependence` averages under this `response_method`."""
+    if method == "decision_function" and model.classes:
+        return combining.decision(model, scores).reshape(len(scores), -1)
+    linked = backend.link(model, scores)
+    return linked[:, 1:] if [len(each) for each in model.classes] == [2] else linked
 
 
 def _at_each_point(

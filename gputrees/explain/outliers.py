@@ -11,10 +11,9 @@ from gputrees.backends.protocol import Backend
 from gputrees.data import labels
 from gputrees.data.table import Table
 from gputrees.explain.leaves import count_meetings, meetings_by_block, memberships
-from gputrees.model import combining
 from gputrees.model.record import Model
 from gputrees.prediction.leaves import leaf_matrix
-from gputrees.prediction.predict import predict_scores
+from gputrees.prediction.predict import predict
 
 #: Grouping a row by its leaves in two trees takes about as long as listing this many meetings.
 MEETINGS_PER_TREE_PAIR = 4
@@ -29,7 +28,7 @@ def outlier_scores(backend: Backend, model: Model, table: Table, y: Any) -> np.n
     """
     classes = np.zeros((len(table), 1), np.int64)
     if model.classes and y is None:
-        classes = to_host(predict_scores(backend, model, table, combining.predicted))
+        classes = to_host(predict(backend, model, table, "encoded"))
     elif model.classes:
         classes = labels.number_classes(labels.read_target(y, len(table), "outlier_scores"))[1]
     groups = np.unique(classes, axis=0, return_inverse=True)[1]

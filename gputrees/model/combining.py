@@ -15,9 +15,6 @@ from gputrees.arrays import Array, to_host
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.model.record import Model, Record
 
-#: Turns a block's scores into its result, as `linked`, `decision` and `predicted` do.
-Finish = Callable[[Record, Array], Array]
-
 
 def member_leaves(model: Model) -> Array:
     """float64 (leaves, width): what each leaf answers. It may be on a device."""

@@ -1,7 +1,7 @@
 """A model's predictions for a table: leaves are summed into scores, which a link finishes."""
 
 from collections.abc import Iterable, Iterator
-from itertools import starmap
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,46 +12,42 @@ from gputrees.data.examples import check_offset_shape
 from gputrees.data.labels import read_extras
 from gputrees.data.table import Table
 from gputrees.model import combining
-from gputrees.model.combining import Finish
 from gputrees.model.record import Model, Record
 from gputrees.model.trees import Trees
 from gputrees.prediction import foreign, leaves
 from gputrees.prediction.blocks import join_blocks, row_blocks
-from gputrees.prediction.responses import RESPONSES
+from gputrees.prediction.responses import finish_block, present, respond
 
 _MEDIAN_BYTES = 40  # what finding a weighted median takes for each answer
 
 
 def predict(backend: Backend, model: Record, table: Any, method: str, offset: Any = None) -> Any:
     """What the estimator's method of this name gives, where the table is."""
-    finish, present = RESPONSES[method]
-    return present(model, predict_scores(backend, model, table, finish, offset))
-
-
-def predict_scores(
-    backend: Backend, model: Record, table: Any, finish: Finish, offset: Any = None
-) -> Array:
-    """`finish` of each row's scores, where the table is. Only a block's scores exist at a time."""
     if not isinstance(model, Model):
-        return finish(model, combining.final_scores(model, foreign.member_answers(model, table)))
+        scores = combining.final_scores(model, foreign.member_answers(model, table))
+        return respond(model, method, scores)
+    blocks = scores_by_block(backend, model, table, offset)
+    finished = map(partial(finish_block, backend, model, method), blocks)
+    return present(model, method, join_blocks(backend, table, finished))
+
+
+def scores_by_block(
+    backend: Backend, model: Model, table: Table, offset: Any = None
+) -> Iterator[Array]:
+    """The scores of each block of rows in turn, in the backend's memory."""
     forest, values = leaves.placed_forest(backend, model.trees), leaves.leaf_addends(backend, model)
     if model.combination == "median":
         votes = backend.asarray(combining.integer_votes(model))
-        blocks = row_blocks(backend, table, _MEDIAN_BYTES * model.n_members)
-        answers = (values[:, 0][leaves.find_leaves(backend, forest, block)] for _, block in blocks)
-        results: Iterator[Array] = (
-            finish(model, combining.weighted_median(each, votes)) for each in answers
-        )
-    else:
-        blocks = row_blocks(backend, table, model.n_groups * values.shape[1] * values.itemsize)
-        offset = read_offset(model, offset, len(table), backend.asarray)
-
-        def answer(rows: slice, block: Array) -> Array:
-            sums = backend.accumulate(forest, values, block, model.n_groups)
-            return backend.finish(model, sums if offset is None else sums + offset[rows], finish)
-
-        results = starmap(answer, blocks)
-    return join_blocks(backend, table, results)
+        for _, block in row_blocks(backend, table, _MEDIAN_BYTES * model.n_members):
+            answers = values[:, 0][leaves.find_leaves(backend, forest, block)]
+            yield combining.weighted_median(answers, votes)
+        return
+    blocks = row_blocks(backend, table, model.n_groups * values.shape[1] * values.itemsize)
+    offset = read_offset(model, offset, len(table), backend.asarray)
+    for rows, block in blocks:
+        sums = backend.accumulate(forest, values, block, model.n_groups)
+        yield backend.scores(model, sums if offset is None else sums + offset[rows])
+        del sums  # before the next block's are made
 
 
 def staged_predict(
@@ -62,7 +58,7 @@ def staged_predict(
     offset = read_offset(model, offset, len(table), place)
     answers = member_answers(backend, model, table)
     for scores in combining.staged_scores(model, answers, place, offset=offset):
-        yield RESPONSES[method].of(model, scores)
+        yield respond(model, method, scores)
 
 
 def read_offset(model: Record, offset: Any, n_rows: int, place: Place) -> Array | None:

@@ -1,25 +1,46 @@
-"""What each predicting method makes of a model's scores."""
+"""What each predicting method makes of a model's scores.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+A `method` is the name of an estimator's method, or "encoded" for `predict` with class numbers in
+place of labels.
+"""
+
+from typing import Any
 
 import numpy as np
 
 from gputrees.arrays import Array, beside, to_host
+from gputrees.backends.numpy.backend import NumpyBackend
+from gputrees.backends.protocol import Backend
 from gputrees.model import combining
-from gputrees.model.combining import Finish
 from gputrees.model.record import Record
 
+_ARRAY_CODE = NumpyBackend()  # its links leave scores where they are, on the host or a device
 
-class Response(NamedTuple):
-    """Two steps from scores to a result: one on each block of rows, and one on the whole."""
 
-    finish: Finish
-    present: Callable[[Record, Array], Any] = lambda _, result: result
+def finish_block(backend: Backend, model: Record, method: str, scores: Array) -> Array:
+    """A method's numbers, from the scores of a block of rows in the backend's memory."""
+    if method == "decision_function":
+        return combining.decision(model, scores)
+    if method == "predict_log_proba":
+        with np.errstate(divide="ignore"):
+            return np.log(backend.link(model, scores))
+    if method == "predict_proba" or not model.classes:
+        return backend.link(model, scores)
+    return backend.best_classes(model, scores)
 
-    def of(self, model: Record, scores: Array) -> Any:
-        """Both steps at once."""
-        return self.present(model, self.finish(model, scores))
+
+def present(model: Record, method: str, finished: Array) -> Any:
+    """All the rows' numbers, in the form that the method returns."""
+    if method == "predict":
+        return labelled(model, finished)
+    if method in ("predict_proba", "predict_log_proba"):
+        return _by_output(model, finished)
+    return finished
+
+
+def respond(model: Record, method: str, scores: Array) -> Any:
+    """Both steps at once, where the scores are."""
+    return present(model, method, finish_block(_ARRAY_CODE, model, method, scores))
 
 
 def labelled(model: Record, predicted: Array) -> Array:
@@ -40,17 +61,3 @@ def _by_output(model: Record, columns: Array) -> Any:
     if model.link == "labels":
         return columns[:, 1::2].copy()
     return [columns[:, span] for span in model.class_spans] if model.n_outputs > 1 else columns
-
-
-@np.errstate(divide="ignore")
-def _log_probabilities(model: Record, scores: Array) -> Array:
-    return np.log(combining.linked(model, scores))
-
-
-RESPONSES = {
-    "predict": Response(combining.predicted, labelled),
-    "predict_proba": Response(combining.linked, _by_output),
-    "predict_log_proba": Response(_log_probabilities, _by_output),
-    "decision_function": Response(combining.decision),
-    "encoded": Response(combining.predicted),  # class numbers in place of labels
-}

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from gputrees.arrays import Array, to_host
 from gputrees.model.record import Record
-from gputrees.prediction.responses import RESPONSES, labelled
+from gputrees.prediction.responses import labelled, respond
 
 _scorer = cache(get_scorer)
 
@@ -37,15 +37,15 @@ class _Answered(BaseEstimator):
             self.classes_ = list(model.classes) if model.n_outputs > 1 else model.classes[0]
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return RESPONSES["predict"].of(self.model, X)
+        return respond(self.model, "predict", X)
 
     def predict_proba(self, X: np.ndarray) -> Any:
-        return RESPONSES["predict_proba"].of(self.model, X)
+        return respond(self.model, "predict_proba", X)
 
     @available_if(lambda self: self.model.combination == "sum")
     def decision_function(self, X: np.ndarray) -> np.ndarray:
         """A booster's, which scorers of rank prefer to its probabilities."""
-        return RESPONSES["decision_function"].of(self.model, X)
+        return respond(self.model, "decision_function", X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -10,7 +10,7 @@ from gputrees.data.table import read_training_table
 from gputrees.model.layout import Layout
 from gputrees.model.trees import Trees
 from gputrees.prediction.leaves import find_leaves
-from gputrees.prediction.predict import predict_scores, sum_out_of_bag, sum_over_trees
+from gputrees.prediction.predict import predict, sum_out_of_bag, sum_over_trees
 from tests.cuda_cases import REFERENCE, make_case
 
 
@@ -38,12 +38,13 @@ def test_wide_sums_are_finished_a_few_rows_at_a_time(backend, monkeypatch):
     backend, table = select_backend(backend), read_training_table(X[:70], None, np.asarray)
     expected, sizes = forest.predict(X[:70]), []
 
-    def best(_, scores):
+    def best_classes(_, scores):
         sizes.append(scores.nbytes)
-        return scores.argmax(axis=1)
+        return scores.argmax(axis=1)[:, None]
 
     monkeypatch.setattr(backend, "block_bytes", 8000)
-    found = predict_scores(backend, forest._model, table, best)
+    monkeypatch.setattr(backend, "best_classes", best_classes)
+    found = predict(backend, forest._model, table, "predict")
     np.testing.assert_array_equal(found, expected)
     assert sizes == [8000] * 7
 

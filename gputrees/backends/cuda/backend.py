@@ -13,8 +13,7 @@ from gputrees.backends.cuda.boosting.rows import sum_losses
 from gputrees.backends.cuda.boosting.session import CudaSession
 from gputrees.backends.cuda.device import Device
 from gputrees.backends.cuda.forest import grow, plan, reweighting, stumps
-from gputrees.backends.cuda.predict import shap, traverse
-from gputrees.backends.cuda.predict.finish import finish
+from gputrees.backends.cuda.predict import finish, shap, traverse
 from gputrees.backends.cuda.transfer import download_each
 from gputrees.backends.protocol import Backend, TreeBatch, TreeParams, Workspace
 from gputrees.backends.session import BoosterParams, Session
@@ -22,10 +21,9 @@ from gputrees.data.bins import BinnedRows, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
-from gputrees.model.combining import Finish
 from gputrees.model.forest import Forest
 from gputrees.model.layout import Layout
-from gputrees.model.record import Model
+from gputrees.model.record import Model, Record
 
 
 class CudaBackend(Backend):
@@ -138,8 +136,14 @@ class CudaBackend(Backend):
     ) -> Array:
         return traverse.accumulate(self.device, layout, leaf_values, rows, n_groups, chosen)
 
-    def finish(self, model: Model, sums: Array, step: Finish) -> Array:
-        return finish(self.device, model, sums, step)
+    def scores(self, model: Model, sums: Array) -> Array:
+        return finish.scores_of_sums(self.device, model, sums)
+
+    def link(self, model: Record, scores: Array) -> Array:
+        return finish.link(self.device, model, scores)
+
+    def best_classes(self, model: Record, scores: Array) -> Array:
+        return finish.best_classes(self.device, model, scores)
 
     def leaf_spans(self, forest: Forest) -> Array:
         return traverse.leaf_spans(self.device, forest)

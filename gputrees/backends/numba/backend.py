@@ -21,10 +21,9 @@ from gputrees.data.queries import Queries
 from gputrees.data.sparse import SparseRows
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
-from gputrees.model.combining import Finish
 from gputrees.model.forest import SPLIT_WORDS, Forest
 from gputrees.model.layout import Layout
-from gputrees.model.record import Model
+from gputrees.model.record import Record
 
 _ROWS_PER_THREAD = 2**21  # rows × trees in a batch: enough that threads seldom wait for the last
 
@@ -38,8 +37,8 @@ class NumbaBackend(Backend):
         self.n_threads = n_threads
         self.block_bytes = max(Backend.block_bytes, n_threads * 2**22)
 
-    def finish(self, model: Model, sums: np.ndarray, step: Finish) -> np.ndarray:
-        return finish.finish(model, sums, step)
+    def link(self, model: Record, scores: np.ndarray) -> np.ndarray:
+        return finish.link(model, scores)
 
     def workspace(
         self,

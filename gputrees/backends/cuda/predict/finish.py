@@ -9,22 +9,13 @@ from gputrees.arrays import Array
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device
 from gputrees.model import combining
-from gputrees.model.record import Model
+from gputrees.model.record import Model, Record
 
 _LINKS = ("exp", "logistic", "softmax")
 
 
-def finish(device: Device, model: Model, sums: Array, step: combining.Finish) -> Array:
-    """`step` of the scores, which take the place of the sums."""
-    scores = _scores_of_sums(device, model, sums)
-    if step is combining.linked or (step is combining.predicted and not model.classes):
-        return _linked(device, model, scores)
-    if step is combining.predicted and model.n_outputs == 1:
-        return _best_classes(device, model, scores)
-    return step(model, scores)
-
-
-def _scores_of_sums(device: Device, model: Model, sums: Array) -> Array:
+def scores_of_sums(device: Device, model: Model, sums: Array) -> Array:
+    """See `Backend.scores`. They take the place of the sums."""
     base = None
     if model.base.any():
         key = "base", device.driver.number, model.base.tobytes()
@@ -35,7 +26,8 @@ def _scores_of_sums(device: Device, model: Model, sums: Array) -> Array:
     return sums
 
 
-def _linked(device: Device, model: Model, scores: Array) -> Array:
+def link(device: Device, model: Record, scores: Array) -> Array:
+    """See `Backend.link`."""
     if model.link not in _LINKS:
         return combining.linked(model, scores)
     n_columns = 2 if model.link == "logistic" else scores.shape[1]
@@ -45,7 +37,10 @@ def _linked(device: Device, model: Model, scores: Array) -> Array:
     return answers
 
 
-def _best_classes(device: Device, model: Model, scores: Array) -> Array:
+def best_classes(device: Device, model: Record, scores: Array) -> Array:
+    """See `Backend.best_classes`."""
+    if model.n_outputs > 1:
+        return combining.predicted(model, scores)
     classes = device.xp.empty((len(scores), 1), np.int64)
     arguments = _matrix(scores), int(model.link == "logistic"), classes
     device.kernels("predict").spread("choose_classes", len(scores), *arguments)

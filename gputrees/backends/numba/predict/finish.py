@@ -8,22 +8,20 @@ from gputrees.backends.numba.compiler import kernel
 from gputrees.backends.numba.lanes import WIDTH
 from gputrees.backends.numba.memory import on_stack, pointers
 from gputrees.model import combining
-from gputrees.model.record import Model
+from gputrees.model.record import Record
 
 
-def finish(model: Model, sums: np.ndarray, step: combining.Finish) -> np.ndarray:
-    """See `Backend.finish`."""
-    scores = combining.scores_of_sums(model, sums, combining.divisor(model))
-    is_linked = step is combining.linked or (step is combining.predicted and not model.classes)
-    if is_linked and model.link == "exp":
+def link(model: Record, scores: np.ndarray) -> np.ndarray:
+    """See `Backend.link`."""
+    if model.link == "exp":
         values = np.divide(scores, model.temperature, order="C")
         _exponentiate(values)
         return values
-    if is_linked and model.link in ("logistic", "softmax"):
+    if model.link in ("logistic", "softmax"):
         shares = np.empty((len(scores), scores.shape[1] + (model.link == "logistic")))
         _softmax(scores, model.temperature, shares)
         return shares
-    return step(model, scores)
+    return combining.linked(model, scores)
 
 
 @kernel
