@@ -15,7 +15,7 @@ from gputrees.backends import scores
 from gputrees.backends.lambdas import lambdas
 from gputrees.backends.session import UNLIMITED_LEAVES, BoosterParams, Session
 from gputrees.backends.shared import SharedSession
-from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.bins import BinnedRows, BinnedShape, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries
 from gputrees.data.targets import Targets
@@ -139,15 +139,8 @@ class Backend(Protocol):
         """How much of this backend's memory is free."""
         return free_host_bytes()
 
-    def workspace(
-        self,
-        n_rows: int,
-        bins: Bins,
-        targets: Targets,
-        params: TreeParams,
-        n_stored: int | None = None,
-    ) -> Workspace:
-        """An upper estimate of what growing trees takes. `n_stored` is as in `BinnedRows`."""
+    def workspace(self, shape: BinnedShape, targets: Targets, params: TreeParams) -> Workspace:
+        """An upper estimate of what growing trees takes."""
 
     def sort(self, block: Array) -> SortedColumns:
         """Sort each column of a float32 or float64 (rows, columns) block of any strides."""
@@ -168,9 +161,7 @@ class Backend(Protocol):
     ) -> Forest:
         """Grow whole trees, with `leaf_weights` of the same type as the batch's weights."""
 
-    def session_bytes(
-        self, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
-    ) -> int:
+    def session_bytes(self, shape: BinnedShape, params: BoosterParams) -> int:
         """An upper estimate of the least that a session takes beside its arguments."""
 
     def open_session(

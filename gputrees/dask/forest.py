@@ -24,7 +24,7 @@ from gputrees.dask.bins import find_bins
 from gputrees.dask.pool import Call, Reply, WorkerPool
 from gputrees.dask.sparse import bin_partitions, stored_by_column
 from gputrees.dask.worker import Partition, WorkerState, reserve_cells
-from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.bins import BinnedRows, BinnedShape, Bins
 from gputrees.data.fixed_point import Weights
 from gputrees.data.schema import Schema
 from gputrees.data.sparse import SparseRows
@@ -206,7 +206,7 @@ def _most_trees(worker: WorkerState, config: ForestConfig) -> int:
         try:
             budget = worker.budget.after(n_bytes, "a few trees")
             n_stored = worker.n_stored and worker.n_stored * n_rows // config.rows.n_rows
-            room_to_grow(worker.backend, config, n_rows, worker.bins, budget, n_stored)
+            room_to_grow(worker.backend, config, BinnedShape(n_rows, worker.bins, n_stored), budget)
         except MemoryError:
             continue
         return n_trees

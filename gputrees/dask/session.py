@@ -35,7 +35,7 @@ from gputrees.dask.bins import find_bins
 from gputrees.dask.pool import FAN_IN, WorkerPool
 from gputrees.dask.sparse import bin_partitions, stored_by_column
 from gputrees.dask.worker import WorkerState, reserve_cells
-from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.bins import BinnedRows, BinnedShape, Bins
 from gputrees.data.table import Table
 from gputrees.data.views import Views
 from gputrees.machine import free_host_bytes
@@ -148,8 +148,8 @@ def _open(worker: WorkerState, bins: Bins, params: BoosterParams) -> int:
     sizes = [len(partition.table) for partition in worker.partitions]
     is_sparse = worker.n_stored is not None
     stored = [len(each.cells.stored) if is_sparse else None for each in worker.partitions]
-    pairs = zip(sizes, stored, strict=True)
-    n_bytes = sum(session_bytes(backend, size, bins, params, n_stored) for size, n_stored in pairs)
+    shapes = [BinnedShape(size, bins, own) for size, own in zip(sizes, stored, strict=True)]
+    n_bytes = sum(session_bytes(backend, shape, params) for shape in shapes)
     n_bytes += sum(partition.examples.nbytes for partition in worker.partitions)
     n_bytes += max(sizes) * STEP_BYTES  # shards take turns
     if params.objective.leaf_quantiles():  # other selections end before a session starts

@@ -8,7 +8,7 @@ the sorted columns are: host memory, a device or a cluster.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -61,6 +61,14 @@ class Bins:
         return cell_dtype(self.width)
 
 
+class BinnedShape(NamedTuple):
+    """All that a plan for memory needs to know of some `BinnedRows`, which need not exist yet."""
+
+    n_rows: int
+    bins: Bins
+    n_stored: int | None = None
+
+
 @dataclass(frozen=True)
 class BinnedRows:
     """The training rows as bin numbers."""
@@ -78,6 +86,10 @@ class BinnedRows:
     def n_stored(self) -> int | None:
         """How many cells are stored if they are sparse, or else None."""
         return len(self.cells.stored) if self.is_sparse else None
+
+    @property
+    def binned_shape(self) -> BinnedShape:
+        return BinnedShape(self.cells.shape[0], self.bins, self.n_stored)
 
     def placed(self, place: Callable[[Array], Array]) -> "BinnedRows":
         """The same rows, with their cells moved by `place`."""

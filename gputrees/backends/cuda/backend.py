@@ -17,7 +17,7 @@ from gputrees.backends.cuda.predict import finish, shap, traverse
 from gputrees.backends.cuda.transfer import download_each
 from gputrees.backends.protocol import Backend, TreeBatch, TreeParams, Workspace
 from gputrees.backends.session import BoosterParams, Session
-from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.bins import BinnedRows, BinnedShape, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
@@ -56,14 +56,8 @@ class CudaBackend(Backend):
         with self.device.lock:  # what another fit takes under the lock is soon free again
             return allocation.free_bytes(self.device.driver)
 
-    def workspace(
-        self,
-        n_rows: int,
-        bins: Bins,
-        targets: Targets,
-        params: TreeParams,
-        n_stored: int | None = None,
-    ) -> Workspace:
+    def workspace(self, shape: BinnedShape, targets: Targets, params: TreeParams) -> Workspace:
+        n_rows, bins, n_stored = shape
         return plan.workspace(self.device, n_rows, bins, targets, params, n_stored is not None)
 
     def sort(self, block: Array) -> SortedColumns:
@@ -110,10 +104,8 @@ class CudaBackend(Backend):
     ) -> tuple[float, Callable[[float], Array]]:
         return reweighting.weigh_errors(self.device, predicted, truth, weights, loss)
 
-    def session_bytes(
-        self, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
-    ) -> int:
-        return session_bytes(self.device.tuning, n_rows, bins, params)
+    def session_bytes(self, shape: BinnedShape, params: BoosterParams) -> int:
+        return session_bytes(self.device.tuning, shape.n_rows, shape.bins, params)
 
     def open_session(
         self, data: BinnedRows, examples: Examples, params: BoosterParams, spare_bytes: int

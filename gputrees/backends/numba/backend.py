@@ -15,7 +15,7 @@ from gputrees.backends.numba.sparse import lists_bytes
 from gputrees.backends.numba.threads import Threads
 from gputrees.backends.protocol import Backend, Item, Result, TreeBatch, TreeParams, Workspace
 from gputrees.backends.session import BoosterParams, Session
-from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.bins import BinnedRows, BinnedShape, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries
 from gputrees.data.sparse import SparseRows
@@ -40,14 +40,8 @@ class NumbaBackend(Backend):
     def link(self, model: Record, scores: np.ndarray) -> np.ndarray:
         return finish.link(model, scores)
 
-    def workspace(
-        self,
-        n_rows: int,
-        bins: Bins,
-        targets: Targets,
-        params: TreeParams,
-        n_stored: int | None = None,
-    ) -> Workspace:
+    def workspace(self, shape: BinnedShape, targets: Targets, params: TreeParams) -> Workspace:
+        n_rows, bins, n_stored = shape
         n_leaves = params.most_leaves(n_rows)
         leaf_bytes = 4 * (SPLIT_WORDS + 1) + 8 * (targets.n_channels + 2)
         scratch_bytes = min(params.max_features * slot_bytes(bins, targets), 2 * SHARED_TABLE_BYTES)
@@ -83,10 +77,10 @@ class NumbaBackend(Backend):
         with Threads(self.n_threads) as threads:
             return Grower(Problem.of(data, targets, params), batch, threads).grow()
 
-    def session_bytes(
-        self, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
-    ) -> int:
-        return session.session_bytes(self.n_threads, n_rows, bins, params, n_stored)
+    def session_bytes(self, shape: BinnedShape, params: BoosterParams) -> int:
+        return session.session_bytes(
+            self.n_threads, shape.n_rows, shape.bins, params, shape.n_stored
+        )
 
     def open_session(
         self, data: BinnedRows, examples: Examples, params: BoosterParams, spare_bytes: int

@@ -11,7 +11,7 @@ from gputrees.backends.numpy.forest.histogram import CELLS_PER_PASS
 from gputrees.backends.numpy.predict import shap, traverse
 from gputrees.backends.protocol import Backend, TreeBatch, TreeParams, Workspace
 from gputrees.backends.session import BoosterParams, Session
-from gputrees.data.bins import BinnedRows, Bins, SortedColumns
+from gputrees.data.bins import BinnedRows, BinnedShape, Bins, SortedColumns
 from gputrees.data.examples import Examples
 from gputrees.data.targets import Targets
 from gputrees.model.branches import Branches
@@ -35,10 +35,8 @@ class NumpyBackend(Backend):
     ) -> Forest:
         return grow.grow(data, targets, batch, params)
 
-    def session_bytes(
-        self, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
-    ) -> int:
-        return session.session_bytes(n_rows, bins, params, n_stored)
+    def session_bytes(self, shape: BinnedShape, params: BoosterParams) -> int:
+        return session.session_bytes(shape, params)
 
     def open_session(
         self, data: BinnedRows, examples: Examples, params: BoosterParams, spare_bytes: int
@@ -64,14 +62,8 @@ class NumpyBackend(Backend):
     def shap(self, branches: Branches, rows: np.ndarray) -> np.ndarray:
         return shap.shap(branches, rows)
 
-    def workspace(
-        self,
-        n_rows: int,
-        bins: Bins,
-        targets: Targets,
-        params: TreeParams,
-        n_stored: int | None = None,
-    ) -> Workspace:
+    def workspace(self, shape: BinnedShape, targets: Targets, params: TreeParams) -> Workspace:
+        n_rows, bins, n_stored = shape
         entry_bytes, bin_bytes = 200, 48 * targets.n_channels
         cells_per_pass = CELLS_PER_PASS // (2 + targets.n_channels)
         cells_per_tree = max(n_rows, min(n_rows * params.max_features, cells_per_pass))

@@ -8,7 +8,7 @@ from gputrees.builder.boosting import features
 from gputrees.builder.boosting.assembly import as_trees
 from gputrees.builder.memory import Budget
 from gputrees.builder.shards import Shard
-from gputrees.data.bins import BinnedRows, Bins, coarsest_bins
+from gputrees.data.bins import BinnedRows, BinnedShape, coarsest_bins
 from gputrees.data.table import Table
 from gputrees.data.views import Views
 from gputrees.model.forest import Forest
@@ -29,7 +29,8 @@ def bin_and_open(
     with backend.device_lock():
         budget = binning.reserve_table(Budget.of(backend, limit), table, params.max_bins)
         if not table.stays_sparse:  # refuses a hopeless fit before the sort
-            _reserve(budget, shard, coarsest_bins(len(table.schema)), params, None)
+            coarsest = BinnedShape(len(table), coarsest_bins(len(table.schema)))
+            _reserve(budget, shard, coarsest, params)
         data = binning.bin_table(
             backend, table, params.max_bins, counted, budget, params.min_leaf_rows
         )
@@ -45,7 +46,7 @@ def open_on_bins(shard: Shard, data: BinnedRows, params: BoosterParams, budget: 
     if len(suspects := features.suspect_features(data.bins, params)):
         sizes = features.bin_sizes(data, shard.examples, suspects)
         params = features.without_idle_features(params, data.bins, sizes)
-    budget = _reserve(budget, shard, data.bins, params, data.n_stored)
+    budget = _reserve(budget, shard, data.binned_shape, params)
     start_session(shard, data, params, budget.spare)
     return shard.session
 
@@ -62,12 +63,10 @@ def start_session(shard: Shard, data: BinnedRows, params: BoosterParams, spare_b
     shard.session = session
 
 
-def session_bytes(
-    backend: Backend, n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
-) -> int:
+def session_bytes(backend: Backend, shape: BinnedShape, params: BoosterParams) -> int:
     """`Backend.session_bytes`, with what shared trees take beyond that."""
-    needed = backend.session_bytes(n_rows, bins, params.for_growth, n_stored)
-    return needed + (shared_bytes(n_rows, params) if params.shared_trees else 0)
+    needed = backend.session_bytes(shape, params.for_growth)
+    return needed + (shared_bytes(shape.n_rows, params) if params.shared_trees else 0)
 
 
 def add_trees(shard: Shard, forest: Forest, table: Table, rows: slice) -> None:
@@ -84,13 +83,10 @@ def add_trees(shard: Shard, forest: Forest, table: Table, rows: slice) -> None:
         sums[first : first + width] += values[leaves].T
 
 
-def _reserve(
-    budget: Budget, shard: Shard, bins: Bins, params: BoosterParams, n_stored: int | None
-) -> Budget:
+def _reserve(budget: Budget, shard: Shard, shape: BinnedShape, params: BoosterParams) -> Budget:
     """What is left of a budget beside a shard's rows and the least that its session takes."""
-    n_rows = len(shard.examples)
-    needed = session_bytes(shard.backend, n_rows, bins, params, n_stored)
-    needed += n_rows * (_EXAMPLE_BYTES + CANDIDATE_BYTES + STEP_BYTES)
+    needed = session_bytes(shard.backend, shape, params)
+    needed += shape.n_rows * (_EXAMPLE_BYTES + CANDIDATE_BYTES + STEP_BYTES)
     wide = shard.examples.outputs, shard.examples.extras.get("offset")
     needed += sum(array.nbytes for array in wide if array is not None)
     if len(params.base) == 1:

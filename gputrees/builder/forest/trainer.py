@@ -14,7 +14,7 @@ from gputrees.builder import binning
 from gputrees.builder.forest.pruning import Pruning, prune
 from gputrees.builder.memory import Budget, check_model_fits, shrinking
 from gputrees.builder.sampling import ColumnSampler, RowSampler
-from gputrees.data.bins import BinnedRows, Bins, coarsest_bins
+from gputrees.data.bins import BinnedRows, BinnedShape, coarsest_bins
 from gputrees.data.fixed_point import TOTAL_BITS, round_weights
 from gputrees.data.table import Table
 from gputrees.data.targets import Targets
@@ -59,9 +59,7 @@ class Trainer:
     ) -> None:
         """`budget` is what is left beside `data`."""
         self.backend, self.config, self.data = backend, config, data
-        spare, tree_bytes, useful_trees = room_to_grow(
-            backend, config, data.cells.shape[0], data.bins, budget, data.n_stored
-        )
+        spare, tree_bytes, useful_trees = room_to_grow(backend, config, data.binned_shape, budget)
         self._finished_bytes = spare // _FINISHED_DIVISOR
         self.batch_size = min(useful_trees, 1 + (spare - 2 * self._finished_bytes) // tree_bytes)
         self.targets = config.targets.placed(backend.asarray)
@@ -77,7 +75,7 @@ class Trainer:
             coarsest = coarsest_bins(len(table.schema))
             n_stored = 0 if table.stays_sparse else None
             # This refuses a hopeless fit before the sort.
-            room_to_grow(backend, config, len(table), coarsest, budget, n_stored)
+            room_to_grow(backend, config, BinnedShape(len(table), coarsest, n_stored), budget)
             data = binning.bin_table(backend, table, config.max_bins, config.counted_rows, budget)
             return cls(backend, config, data, budget)
 
@@ -148,16 +146,11 @@ def _balancing_factors(xp: ModuleType, counts: Array, labels: Array, n_classes: 
 
 
 def room_to_grow(
-    backend: Backend,
-    config: ForestConfig,
-    n_rows: int,
-    bins: Bins,
-    budget: Budget,
-    n_stored: int | None = None,
+    backend: Backend, config: ForestConfig, shape: BinnedShape, budget: Budget
 ) -> tuple[int, int, int]:
     """The bytes left beside one growing tree, those that another takes, and the useful batch."""
-    targets = config.targets
-    workspace = backend.workspace(n_rows, bins, targets, config.params, n_stored)
+    targets, n_rows = config.targets, shape.n_rows
+    workspace = backend.workspace(shape, targets, config.params)
     per_row = targets.labels, targets.values, targets.amounts
     row_bytes = sum(array[:1].nbytes for array in per_row)
     row_bytes += _SAMPLING_BYTES if config.rows.replace else _SHUFFLING_BYTES

@@ -185,7 +185,9 @@ def test_the_workspace_bounds_the_peak(tuning, options):
     gc.collect()
     with cuda_backend(tuning) as cuda:
         arguments = case.arguments(cuda)
-        workspace = cuda.workspace(n_rows, case.data.bins, case.targets, case.params)
+        workspace = cuda.workspace(
+            case.data.binned_shape._replace(n_rows=n_rows), case.targets, case.params
+        )
         CARD.peak_bytes = before = CARD.used_bytes
         cuda.grow(*arguments)
     estimate = workspace.fixed_bytes + 2 * workspace.bytes_per_tree
@@ -195,7 +197,7 @@ def test_the_workspace_bounds_the_peak(tuning, options):
 def test_the_workspace_bounds_boosting_on_wide_rows(cuda):
     case = make_case(n_features=100, classes=(9,), weights="real", max_depth=1, max_features=100)
     arguments = case.arguments(cuda)
-    workspace = cuda.workspace(len(case.values), case.data.bins, case.targets, case.params)
+    workspace = cuda.workspace(case.data.binned_shape, case.targets, case.params)
     CARD.peak_bytes = before = CARD.used_bytes
     cuda.boost_stumps(*arguments, 1.0)
     assert CARD.peak_bytes - before <= workspace.fixed_bytes + workspace.bytes_per_tree
@@ -206,7 +208,9 @@ def test_the_workspace_bounds_boosting_on_wide_rows(cuda):
 def test_deep_trees_on_many_rows_fit_a_budget(task, n_rows, budget):
     case = make_case(n_rows=300, n_features=28, max_depth=16, **task)
     cuda = CudaBackend(Device(Driver(CUPY)))
-    workspace = cuda.workspace(n_rows, case.data.bins, case.targets, case.params)
+    workspace = cuda.workspace(
+        case.data.binned_shape._replace(n_rows=n_rows), case.targets, case.params
+    )
     cells_targets_and_weights = n_rows * (28 + 16 + 8)
     assert cells_targets_and_weights + workspace.fixed_bytes + 2 * workspace.bytes_per_tree < budget
 

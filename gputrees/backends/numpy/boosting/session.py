@@ -16,7 +16,7 @@ from gputrees.backends.session import (
     histogram_bytes,
     node_bytes_of,
 )
-from gputrees.data.bins import BinnedRows, Bins
+from gputrees.data.bins import BinnedRows, BinnedShape
 from gputrees.data.examples import Examples
 
 _ROW_BYTES = 140  # a row's gradient pair and place, and the temporary arrays of making them
@@ -52,10 +52,9 @@ def boost_in_steps(session: Boosts, rounds: range, params: BoosterParams) -> lis
     return trees
 
 
-def session_bytes(
-    n_rows: int, bins: Bins, params: BoosterParams, n_stored: int | None = None
-) -> int:
+def session_bytes(shape: BinnedShape, params: BoosterParams) -> int:
     """See `Backend.session_bytes`."""
+    n_rows, bins, n_stored = shape
     row_bytes = n_rows * (_ROW_BYTES + _GROUP_BYTES * len(params.base))
     n_cells = n_rows * len(bins.counts) if n_stored is None else 2 * n_stored
     cell_bytes = min(n_cells, CELLS_PER_PASS) * _CELL_BYTES + len(bins.counts) * _FEATURE_BYTES
