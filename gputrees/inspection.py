@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from gputrees.arrays import to_host
 from gputrees.backends.protocol import Backend
 from gputrees.data.labels import read_weights
 from gputrees.data.schema import marked_columns
@@ -83,10 +82,9 @@ def partial_dependence(
 
     def compute(backend: Backend, record: Model, table: Table) -> Bunch:
         schema, chosen = record.schema, _chosen_features(record, features)
-        values = np.hstack([to_host(table.block(columns=slice(f, f + 1))) for f in chosen])
         grids = {
-            feature: grid_of(schema.columns[feature], own, grid_resolution, percentiles)
-            for feature, own in zip(chosen, values.astype(np.float64).T, strict=True)
+            at: grid_of(schema.columns[at], table.column(at), grid_resolution, percentiles)
+            for at in chosen
         }
         weights = read_weights(sample_weight, len(table), backend.asarray)
         keeps_rows = kind != "average"

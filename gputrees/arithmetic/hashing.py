@@ -50,3 +50,9 @@ def uniform(bits: Array) -> Array:
 def tree_keys(seed: int, trees: range) -> np.ndarray:
     """The root key of each numbered tree."""
     return draw(np.uint64(seed), TREE + np.arange(trees.start, trees.stop, dtype=np.uint64))
+
+
+def folds_of(seed: int, rows: np.ndarray, n_folds: int) -> np.ndarray:
+    """int64: the fold of each numbered row."""
+    bits = draw(np.uint64(seed), FOLD + rows.astype(np.uint64))
+    return below(bits, np.uint64(n_folds)).astype(np.int64)

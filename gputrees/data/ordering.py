@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputrees.arithmetic.hashing import FOLD, FOLD_TIE, below, draw
-from gputrees.arrays import Place, to_host
+from gputrees.arithmetic.hashing import FOLD_TIE, below, draw, folds_of
+from gputrees.arrays import Place
 from gputrees.data.level_sums import N_FOLDS, Extent, LevelSums, statistics_of
 from gputrees.data.schema import Schema, column_label
 from gputrees.data.table import Table
@@ -61,7 +61,7 @@ class Ordering:
 
     def training_codes(self, part: Part, feature: int, rows: Any = slice(None)) -> np.ndarray:
         """One recoded column, in a run or a list of a part's rows."""
-        codes = _codes(part.table, self.sources.get(feature, feature), rows)
+        codes = part.table.column(self.sources.get(feature, feature), rows)
         plain = _looked_up(self.new_codes[feature][None], 0, codes)
         if feature not in self.fold_codes:
             return plain
@@ -122,7 +122,7 @@ def with_fold_codes(
 ) -> Table:
     """The training rows as the trees saw them, from the same rows as read for a prediction."""
     columns = {
-        feature: _folded(_codes(table, feature), by_fold, seed, np.arange(len(table)), counted)
+        feature: _folded(table.column(feature), by_fold, seed, np.arange(len(table)), counted)
         for feature, by_fold in fold_codes.items()
     }
     return table.with_columns(columns, table.schema, place)
@@ -144,7 +144,7 @@ def warn_of_shared_bins(schema: Schema, many_categories: str, max_bins: int) -> 
 
 def level_rows(part: Part, feature: int) -> np.ndarray:
     """int64 (levels,): how many of a part's rows with weight each category has."""
-    codes, n_levels = _codes(part.table, feature), len(part.table.schema.columns[feature].levels)
+    codes, n_levels = part.table.column(feature), len(part.table.schema.columns[feature].levels)
     codes = codes if part.weights is None else codes[part.weights > 0]
     return np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=n_levels)
 
@@ -159,21 +159,17 @@ def _sums(
     part: Part, feature: int, extent: Extent, n_classes: tuple[int, ...], seed: int
 ) -> list[LevelSums]:
     """Each output's sums over one column."""
-    codes, n_levels = _codes(part.table, feature), len(part.table.schema.columns[feature].levels)
+    codes, n_levels = part.table.column(feature), len(part.table.schema.columns[feature].levels)
     weights = np.ones(len(codes)) if part.weights is None else part.weights
     rows = np.flatnonzero((weights > 0) & ~np.isnan(codes))
-    strata = _folds(seed, rows + part.first_row) * n_levels + codes[rows].astype(np.int64)
+    folds = folds_of(seed, rows + part.first_row, N_FOLDS)
+    strata = folds * n_levels + codes[rows].astype(np.int64)
     units, found = extent.units(weights[rows]), []
     for output, target in enumerate(part.targets[rows].T):
         count = n_classes[output] if n_classes else 0
         target = target if count else extent.shares(target, output)
         found.append(LevelSums.of(strata, n_levels, target, units, count))
     return found
-
-
-def _folds(seed: int, rows: np.ndarray) -> np.ndarray:
-    bits = draw(np.uint64(seed), FOLD + rows.astype(np.uint64))
-    return below(bits, np.uint64(N_FOLDS)).astype(np.int64)
 
 
 def _nearest_codes(overall: np.ndarray, out_of_fold: np.ndarray, seed: int) -> np.ndarray:
@@ -194,7 +190,7 @@ def _folded(
     codes: np.ndarray, by_fold: np.ndarray, seed: int, rows: np.ndarray, counted: np.ndarray | None
 ) -> np.ndarray:
     """Some numbered rows' plain codes, with fold codes in the `counted` ones (None: all)."""
-    found = _looked_up(by_fold, _folds(seed, rows), codes)
+    found = _looked_up(by_fold, folds_of(seed, rows, N_FOLDS), codes)
     return found if counted is None else np.where(counted, found, codes)
 
 
@@ -203,7 +199,3 @@ def _looked_up(table: np.ndarray, rows: np.ndarray | int, codes: np.ndarray) -> 
     is_missing = np.isnan(codes)
     found = table[rows, np.where(is_missing, 0, codes).astype(int)]
     return np.where(is_missing | (found == NO_CODE), np.nan, found)
-
-
-def _codes(table: Table, feature: int, rows: Any = slice(None)) -> np.ndarray:
-    return to_host(table.block(rows, slice(feature, feature + 1)))[:, 0]

@@ -27,7 +27,7 @@ class Rarity(NamedTuple):
 
 def codes_of(table: Table, feature: int) -> np.ndarray:
     """int64 (rows,), on the host: each cell's place in its categorical column's `Rarity`."""
-    codes = to_host(table.block(columns=slice(feature, feature + 1)))[:, 0]
+    codes = table.column(feature)
     gap = len(table.schema.columns[feature].levels) + 1
     return np.where(np.isnan(codes), gap, codes).astype(np.int64)
 

@@ -56,6 +56,10 @@ class Table:
             return SparseRows.of(part.tocsr(), defaults).toarray()
         return part.astype(self.dtype, copy=False)
 
+    def column(self, feature: int, rows: Any = slice(None)) -> np.ndarray:
+        """float64 (rows,), on the host: one column, in a run or a list of the rows."""
+        return to_host(self.block(rows, slice(feature, feature + 1)))[:, 0].astype(np.float64)
+
     @property
     def stays_sparse(self) -> bool:
         """Whether to read it as `sparse_rows`, rather than in dense blocks."""
@@ -204,7 +208,7 @@ def with_added_columns(matrix: Array, schema: Schema, place: Place) -> Table:
     """The table of a matrix that starts with the given columns. The host works out the others."""
     given = Table(matrix[:, : len(schema.given)], schema.given)
     sources = {source for column in schema.added for source in column.sources}
-    cells = {i: to_host(as_float64(given.block(columns=slice(i, i + 1))))[:, 0] for i in sources}
+    cells = {source: given.column(source) for source in sources}
     added = np.array([column.compute(cells) for column in schema.added])
     if sparse.issparse(matrix):
         return Table(

@@ -15,7 +15,7 @@ from gputrees.model import combining
 from gputrees.model.record import Model, Record
 from gputrees.model.trees import Trees
 from gputrees.prediction import foreign, leaves
-from gputrees.prediction.blocks import join_blocks, row_blocks
+from gputrees.prediction.blocks import join_blocks, map_rows, row_blocks
 from gputrees.prediction.responses import finish_block, present, respond
 
 _MEDIAN_BYTES = 40  # what finding a weighted median takes for each answer
@@ -91,9 +91,8 @@ def sum_over_trees(
 ) -> Array:
     """float64 (rows, n_groups × width): the sums of any (leaves, width) values that rows reach."""
     forest = leaves.placed_forest(backend, trees)
-    blocks = row_blocks(backend, table, n_groups * leaf_values.shape[1] * leaf_values.itemsize)
-    sums = (backend.accumulate(forest, leaf_values, block, n_groups) for _, block in blocks)
-    return join_blocks(backend, table, sums)
+    add_up = partial(backend.accumulate, forest, leaf_values, n_groups=n_groups)
+    return map_rows(backend, table, add_up, n_groups * leaf_values.shape[1] * leaf_values.itemsize)
 
 
 def sum_out_of_bag(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from gputrees.arithmetic.hashing import FOLD, below, draw, tree_keys
+from gputrees.arithmetic.hashing import folds_of, tree_keys
 from gputrees.arrays import to_host
 from gputrees.builder.auto.plan import Plan
 from gputrees.builder.boosting.start import fold_numbers
@@ -36,8 +36,7 @@ class Fold(NamedTuple):
     def inner_folds(self) -> np.ndarray:
         """int64 (rows,): a further split, so that no training row need see its group's targets."""
         units = np.arange(len(self.roles)) if self.groups is None else self.groups
-        bits = draw(np.uint64(self.seed), FOLD + units.astype(np.uint64))
-        return below(bits, np.uint64(N_INNER_FOLDS)).astype(np.int64)
+        return folds_of(self.seed, units, N_INNER_FOLDS)
 
 
 def make_folds(dataset: LocalDataset, plan: Plan, cv: Any, labels: Any, seed: int) -> list[Fold]:

@@ -32,7 +32,7 @@ class Screen:
         step = -(-len(rows) // _MOST_ROWS)
         self.widener, self.rows = widener, rows[::step]
         self.residuals = residuals[:, ::step] / (np.abs(residuals).max() or 1.0)
-        self._cells = cache(lambda column: widener.cells(column)[self.rows])
+        self._cells = cache(lambda column: widener.dataset.table.column(column)[self.rows])
         self._levels = cache(self._find_levels)
 
     def choose(self, fold: Fold, gains: np.ndarray) -> list[Recipe]:

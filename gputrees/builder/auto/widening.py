@@ -79,11 +79,6 @@ class Widener:
         data = self._bin(table, self._counted)
         self._given = [_selected(data, self.shown) if replaced else data] if self.shown else []
 
-    def cells(self, column: int) -> np.ndarray:
-        """float64 (rows,), on the host: a given column."""
-        block = self.dataset.table.block(columns=slice(column, column + 1))
-        return to_host(block)[:, 0].astype(np.float64)
-
     def first_recipes(self) -> list[Recipe]:
         """The columns that need no screening: those of many categories, and of dates."""
         recipes = []
@@ -141,7 +136,9 @@ class Widener:
         return replace(column, keys=keys, values=values[: len(keys)])
 
     def _training_cells(self, recipe: Recipe) -> np.ndarray:
-        cells = self.learnt(recipe).compute({each: self.cells(each) for each in recipe.sources})
+        cells = self.learnt(recipe).compute(
+            {each: self.dataset.table.column(each) for each in recipe.sources}
+        )
         if recipe.operation != COUNT:
             return cells
         # A later row was not counted, and nor was its group, so a training row leaves out its own.
@@ -154,7 +151,7 @@ class Widener:
 
     def _find_levels(self, sources: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The keys that the model keeps, and each row's place among them, or else their number."""
-        of_rows = level_keys([self.cells(source) for source in sources])
+        of_rows = level_keys([self.dataset.table.column(source) for source in sources])
         keys, levels = np.unique(of_rows, return_inverse=True)
         if len(sources) == 1 or len(keys) <= _MOST_PAIR_LEVELS:
             return keys, levels.astype(np.int32)
