@@ -32,12 +32,12 @@ class Targets:
     #: float64 (rows, outputs): the targets as given, which decide purity.
     values: Array
     #: int64 (rows, outputs): (value − centre) / unit, which a tree multiplies by the row's weight.
-    amounts: Array
+    quantised: Array
     #: float64 (outputs,), on the host.
     centres: np.ndarray
     unit: float = 1.0
-    #: Real weights are multiplied in before rounding; a tree then adds `amounts` as they are.
-    amounts_are_weighted: bool = False
+    #: Real weights are multiplied in before rounding; a tree then adds `quantised` as they are.
+    is_premultiplied: bool = False
 
     @property
     def n_outputs(self) -> int:
@@ -52,7 +52,10 @@ class Targets:
     def placed(self, place: Callable[[Array], Array]) -> "Targets":
         """The same targets, with `place` applied to each per-row array."""
         return replace(
-            self, labels=place(self.labels), values=place(self.values), amounts=place(self.amounts)
+            self,
+            labels=place(self.labels),
+            values=place(self.values),
+            quantised=place(self.quantised),
         )
 
 
@@ -94,11 +97,11 @@ def value_targets(
         exponent = scale_exponent(sizes.max(keepdims=True), limits.total)
         if limits.per_row is not None:
             exponent = max(exponent, scale_exponent(sizes, limits.per_row))
-    amounts = np.sign(offsets).astype(np.int64) * round_weights(sizes, exponent)
+    quantised = np.sign(offsets).astype(np.int64) * round_weights(sizes, exponent)
     mean_multiple = 2.0**TOTAL_BITS / len(values) if premultiply else 1.0
     _warn_of_lost_detail(values, plain, 2.0**-exponent / mean_multiple)
     labels = values[:, :0].astype(np.int32)
-    return Targets((), labels, values, amounts, np.array(centres), 2.0**-exponent, premultiply)
+    return Targets((), labels, values, quantised, np.array(centres), 2.0**-exponent, premultiply)
 
 
 def _warn_of_lost_detail(values: Array, offsets: Array, unit: float) -> None:

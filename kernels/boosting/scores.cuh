@@ -57,7 +57,7 @@ DEVICE bool in_sample(const Rows& rows, const BoosterParams& params, i64 row, u6
 // A diverged fit is reported only at the next wait. Until then, its sums must not overflow.
 DEVICE i64 whole_scale(double amount) { return fabs(amount) < infinity() ? i64(rint(amount)) : 0; }
 
-// `Rows.init_root`, into root sums that start at zero. It also clears the root's histogram.
+// `RowSide.init_root`, into root sums that start at zero. It also clears the root's histogram.
 KERNEL void init_root(Rows rows, BoosterParams params, NodeBatch batch) {
   if (batch.progress->phase != WAITING) return;
   const int group = batch.progress->tree % params.n_groups;

@@ -174,7 +174,7 @@ struct Rows {
   }
 };
 
-// Where the row side and the tree side meet.
+// What the row side and the tree side exchange.
 struct NodeBatch {
   Progress* progress;
   List* lists;

@@ -38,19 +38,19 @@ KERNEL void unite_buffers(Growth growth, LeafIndex index, const u8* leaf_buffers
 
 // A leaf that could be split: its option, how many options lie under it, and its first entry.
 // Options and entries are counted within the tree.
-struct Bud {
+struct OpenLeaf {
   int option;
   int size;
   int begin;
 };
 
-static_assert(sizeof(Bud) == BUD_BYTES, "the host allocates heaps");
+static_assert(sizeof(OpenLeaf) == OPEN_LEAF_BYTES, "the host allocates heaps");
 
-// The best bud is first. Of two leaves, the left one is earlier in pre-order.
-struct BudOrder {
+// The best leaf is first. Of two leaves, the left one is earlier in pre-order.
+struct LeafOrder {
   const Option* options;
 
-  DEVICE bool operator()(Bud a, Bud b) const {
+  DEVICE bool operator()(OpenLeaf a, OpenLeaf b) const {
     const double a_gain = options[a.option].gain;
     const double b_gain = options[b.option].gain;
     return a_gain > b_gain || (a_gain == b_gain && a.option < b.option);
@@ -62,18 +62,18 @@ struct BudOrder {
 //   tree_starts, split_offsets  (trees + 1,)
 //   heaps                       (trees, max_leaves)
 KERNEL void mark_best_first(Growth growth, const i64* tree_starts, const i64* split_offsets,
-                            int n_trees, const Option* options, int max_leaves, Bud* heaps) {
+                            int n_trees, const Option* options, int max_leaves, OpenLeaf* heaps) {
   if (threadIdx.x != 0) return;
   for (i64 tree = blockIdx.x; tree < n_trees; tree += gridDim.x) {
     const Option* own_options = options + split_offsets[tree];
-    Heap<Bud, BudOrder> buds = {heaps + tree * max_leaves, 0, {own_options}};
-    const auto offer = [&](Bud bud) {
-      if (bud.size > 0) buds.push(bud);
+    Heap<OpenLeaf, LeafOrder> frontier = {heaps + tree * max_leaves, 0, {own_options}};
+    const auto offer = [&](OpenLeaf leaf) {
+      if (leaf.size > 0) frontier.push(leaf);
     };
     offer({0, int(split_offsets[tree + 1] - split_offsets[tree]), 0});
     growth.mark_leaf(tree_starts[tree], 0);
-    for (int n_leaves = 1; n_leaves < max_leaves && buds.count > 0; ++n_leaves) {
-      const Bud best = buds.pop();
+    for (int n_leaves = 1; n_leaves < max_leaves && frontier.count > 0; ++n_leaves) {
+      const OpenLeaf best = frontier.pop();
       const Option split = own_options[best.option];
       const int middle = best.begin + split.left_rows;
       growth.mark_leaf(tree_starts[tree] + middle, 0);

@@ -78,25 +78,25 @@ DEVICE void reset(const Problem& problem, const Channels& channels, Histogram hi
 
 enum class Memory { SHARED, GLOBAL };
 
-// Calls `add(plane, amount)` for all that an entry adds to its bin.
+// Calls `add(plane, addend)` for all that an entry adds to its bin.
 template <class Add>
-DEVICE void for_each_amount(const Problem& problem, Entry entry, Sum first_amount, Add add) {
+DEVICE void for_each_addend(const Problem& problem, Entry entry, Sum first_target, Add add) {
   const Targets& targets = problem.targets;
   if (targets.are_classes()) {
     add(entry.label(), entry.weight);
   } else {
-    add(0, first_amount);
+    add(0, first_target);
     add(weight_plane(problem), entry.weight);
   }
 #pragma unroll 1
   for (int output = 1; output < targets.n_outputs(); ++output) {
     if (targets.are_classes()) add(targets.label(entry, output), entry.weight);
-    if (!targets.are_classes()) add(output, targets.amount(entry, output));
+    if (!targets.are_classes()) add(output, targets.weighted_target(entry, output));
   }
   if (problem.params.min_leaf_rows > 1) add(rows_plane(problem), entry.weight > 0);
 }
 
-// A thread calls `add(plane, bin, amount)` for one feature of one in every `n_teams` entries.
+// A thread calls `add(plane, bin, addend)` for one feature of one in every `n_teams` entries.
 template <class Add>
 DEVICE void count_strided(const Problem& problem, const Entry* entries, int n_entries, int feature,
                           int team, int n_teams, Add add) {
@@ -104,18 +104,18 @@ DEVICE void count_strided(const Problem& problem, const Entry* entries, int n_en
   for (int first = team; first < n_entries; first += ENTRIES_IN_FLIGHT * n_teams) {
     Entry held[ENTRIES_IN_FLIGHT];
     int bins[ENTRIES_IN_FLIGHT];
-    Sum amounts[ENTRIES_IN_FLIGHT];
+    Sum addends[ENTRIES_IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < ENTRIES_IN_FLIGHT; ++i) {
       held[i] = load_whole(entries + lesser(first + i * n_teams, n_entries - 1));
       bins[i] = problem.bin(held[i], feature);
-      amounts[i] = problem.targets.are_classes() ? 0 : problem.targets.amount(held[i], 0);
+      addends[i] = problem.targets.are_classes() ? 0 : problem.targets.weighted_target(held[i], 0);
     }
 #pragma unroll
     for (int i = 0; i < ENTRIES_IN_FLIGHT; ++i) {
       if (first + i * n_teams >= n_entries) break;
-      const auto add_to_bin = [&](int plane, Sum amount) { add(plane, bins[i], amount); };
-      for_each_amount(problem, held[i], amounts[i], add_to_bin);
+      const auto add_to_bin = [&](int plane, Sum addend) { add(plane, bins[i], addend); };
+      for_each_addend(problem, held[i], addends[i], add_to_bin);
     }
   }
 }
@@ -132,9 +132,9 @@ DEVICE void fill(const Problem& problem, const Entry* entries, int n_entries, co
   const int n_teams = blockDim.x / n_slots;
   if (team == n_teams) return;  // the threads left over
   const Histogram histogram = histogram_at(problem, table, slot);
-  const auto add = [&](int plane, int bin, Sum amount) {
-    if (memory == Memory::SHARED) add_shared(&histogram.at(plane, bin), amount);
-    if (memory == Memory::GLOBAL) add_global(&histogram.at(plane, bin), amount);
+  const auto add = [&](int plane, int bin, Sum addend) {
+    if (memory == Memory::SHARED) add_shared(&histogram.at(plane, bin), addend);
+    if (memory == Memory::GLOBAL) add_global(&histogram.at(plane, bin), addend);
   };
   count_strided(problem, entries, n_entries, features[slot], team, n_teams, add);
 }

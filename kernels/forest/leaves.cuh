@@ -72,7 +72,7 @@ KERNEL void weigh_leaves(Targets targets, Leaves leaves, int* leaf_rows, Sum* le
 
 // One regression output in one leaf. All zeros describe no entries.
 struct LeafSums {
-  i64 amount;
+  i64 targets;
   i64 loss;          // in units of the leaf's range, over LEAF_IMPURITY_SCALE
   u64 largest_key;   // the `ordered_key` of the largest value
   u64 smallest_key;  // that of the smallest, inverted so that it too is a maximum
@@ -95,7 +95,7 @@ struct Output {
   // Clipped, so that a pure leaf predicts its value exactly.
   DEVICE double mean(i64 leaf) const {
     const LeafSums& exact_sum = exact_sums[leaf];
-    const double mean = centre + double(exact_sum.amount) / double(leaf_weights[leaf]) * unit;
+    const double mean = centre + double(exact_sum.targets) / double(leaf_weights[leaf]) * unit;
     return lesser(greater(mean, exact_sum.smallest()), exact_sum.largest());
   }
 };
@@ -103,10 +103,10 @@ struct Output {
 KERNEL void sum_values(Targets targets, Leaves leaves, Output output) {
   for (i64 word = grid_warp(); word < leaves.index.n_words(); word += grid_warps()) {
     const LeafLane lane = leaf_lane(leaves, word);
-    const i64 amount = targets.amount(lane.entry, output.number);
+    const i64 addend = targets.weighted_target(lane.entry, output.number);
     const u64 key = ordered_key(targets.value(lane.entry, output.number));
     LeafSums& exact_sum = output.exact_sums[lane.leaf];
-    lane.add_to(&exact_sum.amount, amount);
+    lane.add_to(&exact_sum.targets, addend);
     lane.raise(&exact_sum.largest_key, key);
     lane.raise(&exact_sum.smallest_key, ~key);
   }

@@ -55,11 +55,11 @@ DEVICE Entry make_entry(u32 row, int label, Sum weight) { return {row, label, we
 struct Targets {
   const int* labels;
   const double* values;
-  const i64* amounts;
+  const i64* quantised;
   int output_count;
   int channel_count;
   int first_output_classes;  // zero for regression
-  int amounts_are_weighted;
+  int is_premultiplied;
 
   DEVICE bool are_classes() const { return ANY_TASK ? first_output_classes > 0 : TWO_CLASSES; }
   DEVICE int n_outputs() const { return ANY_TASK ? output_count : 1; }
@@ -72,9 +72,9 @@ struct Targets {
   }
 
   // What a regression entry adds to an output's channel: nothing, if it is weightless.
-  DEVICE Sum amount(Entry entry, int output) const {
-    const Sum copies = amounts_are_weighted ? entry.weight > 0 : entry.weight;
-    return Sum(amounts[index(entry.row(), output)] * copies);
+  DEVICE Sum weighted_target(Entry entry, int output) const {
+    const Sum copies = is_premultiplied ? entry.weight > 0 : entry.weight;
+    return Sum(quantised[index(entry.row(), output)] * copies);
   }
 
   DEVICE bool differ(Entry a, Entry b) const {

@@ -18,7 +18,7 @@ struct Member {
   Node& node;  // the lane's own copy, in shared memory to spare registers
   Lanes group;
   bool active;
-  Sum first_amount;      // for regression: what the entry adds to the first channel
+  Sum first_target;      // for regression: what the entry adds to the first channel
   int first_class_rank;  // for classes: `class_rank` in the first output
 };
 
@@ -64,7 +64,8 @@ struct SortedSides {
   }
 
   DEVICE Parts output_sum(int output) const {
-    return add_up(output == 0 ? member.first_amount : targets.amount(member.entry, output));
+    return add_up(output == 0 ? member.first_target
+                              : targets.weighted_target(member.entry, output));
   }
 
   DEVICE Parts rows() const { return {lane_index() - first_left + 1, member.group.size()}; }
@@ -96,8 +97,8 @@ struct SortedSides {
 };
 
 // What the lane's entry adds to the channel whose mean orders categories.
-DEVICE Sum ordering_amount(const Targets& targets, const Member& member) {
-  if (!targets.are_classes()) return member.first_amount;
+DEVICE Sum ordering_addend(const Targets& targets, const Member& member) {
+  if (!targets.are_classes()) return member.first_target;
   const int label = member.entry.label();
   const Sum class_weight = sum_over(compare_labels(targets, member, 0).equal, member.entry.weight);
   const bool is_heaviest = class_weight == greatest_of(member.group, class_weight);
@@ -109,9 +110,9 @@ DEVICE Sum ordering_amount(const Targets& targets, const Member& member) {
 // ties by bin. Missing values stay first.
 DEVICE u32 lanes_of_earlier_categories(const Targets& targets, const Member& member, int bin,
                                        Comparison by_bin) {
-  const double amount = sum_over(by_bin.equal, ordering_amount(targets, member));
+  const double sum = sum_over(by_bin.equal, ordering_addend(targets, member));
   const double weight = sum_over(by_bin.equal, member.entry.weight);
-  const double mean = bin == MISSING_BIN ? -infinity() : amount / weight;
+  const double mean = bin == MISSING_BIN ? -infinity() : sum / weight;
   u32 earlier = 0;
   for (int other = member.group.first; any_lane(other <= member.group.last); ++other) {
     const double other_mean = shuffle(mean, other);
@@ -196,7 +197,7 @@ DEVICE int stand_in_for_group(const Problem& problem, const Member& member) {
 DEVICE const Choice& search_groups(const Problem& problem, Member member) {
   __shared__ Choice best_by_lane[SUBTREE_THREADS];
   const Targets& targets = problem.targets;
-  if (!targets.are_classes()) member.first_amount = targets.amount(member.entry, 0);
+  if (!targets.are_classes()) member.first_target = targets.weighted_target(member.entry, 0);
   if (ANY_TASK && targets.are_classes()) member.first_class_rank = class_rank(targets, member, 0);
 
   // The slot after the last drawn feature is for a stand-in, in the nodes that need one.

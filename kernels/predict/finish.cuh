@@ -1,4 +1,4 @@
-// From sums of leaf values to answers, as `gputrees/model/combining.py` has it, bit for bit.
+// From sums of leaf values to predictions, as `gputrees/model/combining.py` has it, bit for bit.
 #pragma once
 #include "common/arithmetic.cuh"
 
@@ -55,13 +55,13 @@ DEVICE void write_softmax(const Scores& scores, i64 row, double temperature,
 }
 
 // Apply a link, a thread to a row.
-//   answers  (n_rows, n_columns), or (n_rows, 2) for the logistic link's one score
-KERNEL void link_scores(Scores scores, int link, double temperature, Scores answers) {
+//   linked   (n_rows, n_columns), or (n_rows, 2) for the logistic link's one score
+KERNEL void link_scores(Scores scores, int link, double temperature, Scores linked) {
   for (i64 row = grid_thread(); row < scores.n_rows; row += grid_threads()) {
-    if (link == LOGISTIC_LINK) write_logistic(*scores.row(row), temperature, answers.row(row));
-    if (link == SOFTMAX_LINK) write_softmax(scores, row, temperature, answers.row(row));
+    if (link == LOGISTIC_LINK) write_logistic(*scores.row(row), temperature, linked.row(row));
+    if (link == SOFTMAX_LINK) write_softmax(scores, row, temperature, linked.row(row));
     for (int column = 0; link == EXP_LINK && column < scores.n_columns; ++column) {
-      answers.row(row)[column] = portable_exp(scores.row(row)[column] / temperature);
+      linked.row(row)[column] = portable_exp(scores.row(row)[column] / temperature);
     }
   }
 }

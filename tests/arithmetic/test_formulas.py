@@ -45,11 +45,11 @@ def test_a_positive_weight_never_rounds_to_zero():
 def test_an_outlier_leaves_the_other_targets_their_precision():
     values = np.append(np.linspace(0, 1, 100_000), 1e12)[:, None]
     targets = value_targets(values, fixed_weights(None, len(values)), None, centred=True)
-    assert np.abs(targets.amounts * targets.unit + targets.centres - values)[:-1].max() < 1e-6
+    assert np.abs(targets.quantised * targets.unit + targets.centres - values)[:-1].max() < 1e-6
 
 
 def test_no_sample_can_overflow_a_sum():
     values = np.array([[0.0], [1.0], [1e9]])
     draws = 2**31 - 1
     targets = value_targets(values, fixed_weights(None, 3), DrawLimits(draws), centred=True)
-    assert 2**59 < int(np.abs(targets.amounts).max()) * draws < 2**62
+    assert 2**59 < int(np.abs(targets.quantised).max()) * draws < 2**62

@@ -7,7 +7,7 @@ import numpy as np
 from gputrees.arrays import Array
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device, Kernels
-from gputrees.backends.cuda.forest.plan import MAX_ROWS, BlockShape, Plan
+from gputrees.backends.cuda.forest.plan import MAX_ROWS, BlockShape, ForestPlan
 from gputrees.backends.protocol import TreeParams
 from gputrees.data.bins import BinnedRows, Bins
 from gputrees.data.sparse import SparseRows
@@ -39,11 +39,11 @@ def targets_struct(device: Device, targets: Targets) -> Struct:
     return Struct(
         labels=device.contiguous(targets.labels, np.int32),
         values=device.contiguous(targets.values, np.float64),
-        amounts=device.contiguous(targets.amounts, np.int64),
+        quantised=device.contiguous(targets.quantised, np.int64),
         output_count=targets.n_outputs,
         channel_count=targets.n_channels,
         first_output_classes=targets.n_classes[0] if targets.n_classes else 0,
-        amounts_are_weighted=targets.amounts_are_weighted,
+        is_premultiplied=targets.is_premultiplied,
     )
 
 
@@ -64,7 +64,7 @@ def params_struct(device: Device, params: TreeParams) -> Struct:
 
 def problem_struct(
     device: Device,
-    plan: Plan,
+    plan: ForestPlan,
     data: BinnedRows,
     targets: Targets,
     params: TreeParams,
@@ -94,7 +94,7 @@ class DeviceBatch(NamedTuple):
     """A batch of trees as it grows, and the kernels that work on it."""
 
     kernels: Kernels
-    plan: Plan
+    plan: ForestPlan
     problem: Struct
     #: `Growth`: every tree's entries, and the splits that are made among them.
     growth: Struct

@@ -195,7 +195,7 @@ def as_floats(_: Any, integers: Any) -> Any:
 
 
 @intrinsic
-def running_sum(_: Any, integers: Any, before: Any) -> Any:
+def prefix_sum(_: Any, integers: Any, before: Any) -> Any:
     """Each lane's sum with all earlier lanes, and with the last lane of `before`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -151,7 +151,7 @@ def room_to_grow(
     """The bytes left beside one growing tree, those that another takes, and the useful batch."""
     targets, n_rows = config.targets, shape.n_rows
     workspace = backend.workspace(shape, targets, config.params)
-    per_row = targets.labels, targets.values, targets.amounts
+    per_row = targets.labels, targets.values, targets.quantised
     row_bytes = sum(array[:1].nbytes for array in per_row)
     row_bytes += _SAMPLING_BYTES if config.rows.replace else _SHUFFLING_BYTES
     fixed_bytes = workspace.fixed_bytes + n_rows * row_bytes

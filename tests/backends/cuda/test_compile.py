@@ -14,7 +14,7 @@ from gputrees.backends.cuda.forest.plan import (
     ONE_VALUE,
     STATIC_SHARED_BYTES,
     TWO_CLASSES,
-    Plan,
+    ForestPlan,
     Variant,
 )
 from gputrees.backends.cuda.sources import OPTIONS, kernels_folder, source_of
@@ -80,5 +80,7 @@ def test_the_variants_above_are_all_that_a_fit_can_ask_for():
     for task, max_bins, logarithmic in product(tasks, (256, 300), (False, True)):
         case = make_case(n_rows=300, max_bins=max_bins, logarithmic=logarithmic, **task)
         for options in product((4, 8), (False, True)):
-            asked.add(Plan(device, case.data.bins, case.targets, case.params, *options).variant)
+            asked.add(
+                ForestPlan(device, case.data.bins, case.targets, case.params, *options).variant
+            )
     assert asked == set(VARIANTS_OF["grow"])

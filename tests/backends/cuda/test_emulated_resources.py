@@ -21,7 +21,7 @@ from gputrees.backends.cuda.backend import CudaBackend
 from gputrees.backends.cuda.device import Device, Kernels
 from gputrees.backends.cuda.driver import Driver
 from gputrees.backends.cuda.forest import grow
-from gputrees.backends.cuda.forest.plan import Plan
+from gputrees.backends.cuda.forest.plan import ForestPlan
 from gputrees.backends.cuda.tuning import Tuning
 from gputrees.data.bins import BinnedRows, join_bins, make_bins
 from gputrees.model.layout import Layout
@@ -334,7 +334,7 @@ def test_a_histogram_too_large_to_index_is_refused(cuda):
     case = make_case()
     bins = replace(case.data.bins, counts=np.full(6, 2**16, np.int32))
     with pytest.raises(MemoryError, match="max_bins"):
-        Plan(cuda.device, bins, replace(case.targets, n_classes=(40_000,)), case.params, 4)
+        ForestPlan(cuda.device, bins, replace(case.targets, n_classes=(40_000,)), case.params, 4)
 
 
 # The arrays below are many gigabytes of zeros, of which only a few pages are ever touched. The

@@ -142,7 +142,7 @@ def test_lanes_add_up_and_search_across_themselves():
     @njit
     def summarise(counts):
         each = lanes.load(pointers(counts), 0)
-        sums = lanes.running_sum(lanes.where_set(each > 2, 5), lanes.repeated(1, pointers(counts)))
+        sums = lanes.prefix_sum(lanes.where_set(each > 2, 5), lanes.repeated(1, pointers(counts)))
         return lanes.smallest(sums), lanes.largest(lanes.as_floats(sums)), lanes.first_set(sums > 6)
 
     assert summarise(np.arange(WIDTH)) == (1, 1 + 5 * (WIDTH - 3), 4)

@@ -31,7 +31,7 @@ _MOST_TABLE_LEVELS = 512
 _WORK_AHEAD = 4  # best first, a tree may try this many times the splits that it can keep
 
 
-class Plan(NamedTuple):
+class SessionPlan(NamedTuple):
     """How much of each thing a session has room for. None of it changes a tree."""
 
     schedule: GrowthSchedule
@@ -48,7 +48,7 @@ class Plan(NamedTuple):
     @classmethod
     def within(
         cls, spare_bytes: int, tuning: Tuning, n_rows: int, bins: Bins, params: BoosterParams
-    ) -> "Plan":
+    ) -> "SessionPlan":
         """The fastest plan that takes at most `spare_bytes` more than the one for none."""
         most_splits = params.most_leaves(n_rows) - 1
         possible_splits = params._replace(max_leaves=UNLIMITED_LEAVES).most_leaves(n_rows) - 1

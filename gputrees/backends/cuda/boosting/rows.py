@@ -9,7 +9,7 @@ from gputrees.arithmetic.newton import GRADIENT_BITS, HESSIAN_BITS
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.boosting import records
-from gputrees.backends.cuda.boosting.plan import Plan, counting_struct, dense_counting
+from gputrees.backends.cuda.boosting.plan import SessionPlan, counting_struct, dense_counting
 from gputrees.backends.cuda.boosting.records import GROWING, GROWN, LIST, NO_LIST, PROGRESS, ROUTE
 from gputrees.backends.cuda.device import Device, Launch, groups_of
 from gputrees.backends.cuda.problem import bins_struct, sparse_struct
@@ -30,7 +30,7 @@ class CudaRows:
         data: BinnedRows,
         examples: Examples,
         params: BoosterParams,
-        plan: Plan,
+        plan: SessionPlan,
     ) -> None:
         self.device, self.examples, self.params, self.plan = device, examples, params, plan
         self.kernels = device.kernels("boost")
@@ -189,7 +189,7 @@ def _rows_struct(
     )
 
 
-def _batch_struct(device: Device, data: BinnedRows, plan: Plan) -> Struct:
+def _batch_struct(device: Device, data: BinnedRows, plan: SessionPlan) -> Struct:
     bins = data.bins
     return Struct(
         progress=device.records(1, PROGRESS.itemsize),

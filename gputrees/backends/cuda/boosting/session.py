@@ -8,7 +8,7 @@ from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.arrays import spans, to_host
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.boosting import records
-from gputrees.backends.cuda.boosting.plan import Plan, long_features
+from gputrees.backends.cuda.boosting.plan import SessionPlan, long_features
 from gputrees.backends.cuda.boosting.refit import refitting
 from gputrees.backends.cuda.boosting.rows import CudaRows
 from gputrees.backends.cuda.device import Device, Launch
@@ -33,7 +33,7 @@ class CudaSession(CudaRows):
         params: BoosterParams,
         spare_bytes: int,
     ) -> None:
-        plan = Plan.within(spare_bytes, device.tuning, len(examples), data.bins, params)
+        plan = SessionPlan.within(spare_bytes, device.tuning, len(examples), data.bins, params)
         super().__init__(device, data, examples, params, plan)
         self.rounds_at_once = max(plan.trees_at_once // len(params.base), 1)
         self._grower = grower = _grower_struct(device, data.bins, params, plan)
@@ -144,7 +144,7 @@ class CudaSession(CudaRows):
         ]
 
 
-def _grower_struct(device: Device, bins: Bins, params: BoosterParams, plan: Plan) -> Struct:
+def _grower_struct(device: Device, bins: Bins, params: BoosterParams, plan: SessionPlan) -> Struct:
     xp, n_nodes, (width, subtracts) = device.xp, plan.most_nodes, plan.schedule
     n_choices = plan.n_runs + len(long_features(bins))
     draws = params.tree_feature_share < 1

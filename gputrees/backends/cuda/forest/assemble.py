@@ -5,7 +5,7 @@ import numpy as np
 from gputrees.arrays import Array, to_host
 from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Kernels, groups_of
-from gputrees.backends.cuda.forest.plan import BUD_BYTES, OPTION_BYTES, SUM_BYTES
+from gputrees.backends.cuda.forest.plan import OPEN_LEAF_BYTES, OPTION_BYTES, SUM_BYTES
 from gputrees.backends.cuda.problem import DeviceBatch
 from gputrees.backends.cuda.tuning import WARP_SIZE
 from gputrees.backends.protocol import TreeBatch
@@ -52,7 +52,7 @@ def keep_best_first(trees: DeviceBatch, max_leaves: int) -> None:
     kernels.spread("list_options", n_entries, growth, index, options, buffers)
     kernels.spread("unite_buffers", n_entries, growth, index, buffers)
     growth["leaf_marks"].fill(0)
-    heaps = device.records(n_trees * max_leaves, BUD_BYTES)
+    heaps = device.records(n_trees * max_leaves, OPEN_LEAF_BYTES)
     bounds = starts, offsets, n_trees
     kernels.launch(
         "mark_best_first", n_trees, growth, *bounds, options, max_leaves, heaps, threads=WARP_SIZE

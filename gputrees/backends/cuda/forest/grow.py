@@ -11,7 +11,7 @@ from gputrees.backends.cuda.arguments import Int64, Struct
 from gputrees.backends.cuda.device import Device, groups_of
 from gputrees.backends.cuda.forest import plan as sizes
 from gputrees.backends.cuda.forest.assemble import assemble, keep_best_first
-from gputrees.backends.cuda.forest.plan import NodeCounts, Plan, queue_capacities
+from gputrees.backends.cuda.forest.plan import ForestPlan, NodeCounts, queue_capacities
 from gputrees.backends.cuda.problem import DeviceBatch, Searchers, problem_struct
 from gputrees.backends.cuda.transfer import start_download
 from gputrees.backends.cuda.tuning import WARP_SIZE
@@ -31,7 +31,9 @@ def grow(
     is_best_first = params.is_best_first(batch.weights.shape[1])
     if is_best_first:
         params = params._replace(max_depth=min(params.max_depth, params.max_leaves - 1))
-    plan = Plan(device, data.bins, targets, params, batch.weights.dtype.itemsize, data.is_sparse)
+    plan = ForestPlan(
+        device, data.bins, targets, params, batch.weights.dtype.itemsize, data.is_sparse
+    )
     root_weights = device.xp.zeros(len(batch.keys), np.int64)
     problem = problem_struct(device, plan, data, targets, params, batch.features, root_weights)
     trees = _gather_entries(device, plan, problem, batch, with_gains=is_best_first)
@@ -42,7 +44,7 @@ def grow(
 
 
 def _gather_entries(
-    device: Device, plan: Plan, problem: Struct, batch: TreeBatch, with_gains: bool
+    device: Device, plan: ForestPlan, problem: Struct, batch: TreeBatch, with_gains: bool
 ) -> DeviceBatch:
     """The batch before any split: an entry for each row of each tree."""
     kernels = device.kernels("grow", plan.variant.defines)

@@ -18,7 +18,7 @@ CHOICE_BYTES = 56
 CHUNK_BYTES = 8
 SUM_BYTES = 32
 OPTION_BYTES = 16
-BUD_BYTES = 12
+OPEN_LEAF_BYTES = 12
 OUTCOME_BYTES = 88
 SPLIT_BYTES = 16
 
@@ -69,7 +69,7 @@ class Variant(NamedTuple):
             "CHUNK_BYTES": CHUNK_BYTES,
             "SUM_BYTES": SUM_BYTES,
             "OPTION_BYTES": OPTION_BYTES,
-            "BUD_BYTES": BUD_BYTES,
+            "OPEN_LEAF_BYTES": OPEN_LEAF_BYTES,
             "OUTCOME_BYTES": OUTCOME_BYTES,
         }
         return tuple(f"-D{name}={value}" for name, value in values.items())
@@ -105,7 +105,7 @@ class NodeCounts(NamedTuple):
     chunks: int
 
 
-class Plan:
+class ForestPlan:
     """The layout of one kind of problem, whatever its rows."""
 
     def __init__(
@@ -230,7 +230,7 @@ def workspace(
     device: Device, n_rows: int, bins: Bins, targets: Targets, params: TreeParams, is_sparse: bool
 ) -> Workspace:
     """An upper bound on `grow` with its forest, or on `boost_stumps`, for any weights."""
-    plans = [Plan(device, bins, targets, params, size, is_sparse) for size in (4, 8)]
+    plans = [ForestPlan(device, bins, targets, params, size, is_sparse) for size in (4, 8)]
     useful_trees = max(1, _USEFUL_ENTRIES // n_rows)
     n_features = len(bins.counts)
     tables_bytes = bins.lower.nbytes + bins.upper.nbytes + 14 * n_features
@@ -246,7 +246,7 @@ def workspace(
     )
 
 
-def _tree_bytes(plan: Plan, n_rows: int, targets: Targets, params: TreeParams) -> int:
+def _tree_bytes(plan: ForestPlan, n_rows: int, targets: Targets, params: TreeParams) -> int:
     """Entries last throughout. The queues are freed before the forest is assembled."""
     entries = n_rows * (2 * plan.variant.entry_bytes + SPLIT_BYTES + 4 + 1)  # ancestry, and marks
 
@@ -258,7 +258,7 @@ def _tree_bytes(plan: Plan, n_rows: int, targets: Targets, params: TreeParams) -
     n_leaves, selection = params.most_leaves(n_rows), 0
     if params.is_best_first(n_rows):
         entries += 8 * n_rows  # the gains
-        selection = n_rows * (OPTION_BYTES + 1) + n_leaves * BUD_BYTES
+        selection = n_rows * (OPTION_BYTES + 1) + n_leaves * OPEN_LEAF_BYTES
     leaf_bytes = SPLIT_BYTES + 4 + 1  # its rows, and its buffer's number
     if targets.n_classes:
         leaf_bytes += plan.variant.sum_bytes * targets.n_channels

@@ -6,7 +6,7 @@ from gputrees.arrays import to_host
 from gputrees.backends.cuda.arguments import Struct
 from gputrees.backends.cuda.device import Device, groups_of
 from gputrees.backends.cuda.forest import plan as sizes
-from gputrees.backends.cuda.forest.plan import Plan
+from gputrees.backends.cuda.forest.plan import ForestPlan
 from gputrees.backends.cuda.problem import Searchers, problem_struct
 from gputrees.backends.cuda.tuning import WARP_SIZE
 from gputrees.backends.protocol import TreeBatch, TreeParams
@@ -26,7 +26,7 @@ def boost_stumps(
     """See `gputrees.backends.protocol.BoostsStumps`. The stumps come back on the host."""
     xp, n_rounds, (n_rows, n_features) = device.xp, len(batch.keys), data.cells.shape
     threads, properties = device.tuning.stump_threads, device.properties
-    plan = Plan(device, data.bins, targets, params, weight_bytes=8)
+    plan = ForestPlan(device, data.bins, targets, params, weight_bytes=8)
     kernels = device.kernels("stumps", plan.variant.defines)
     rounds = _rounds_struct(device, batch, n_rows, targets.n_channels)
     totals = rounds["total_weights"]

@@ -1,7 +1,7 @@
 """Whole rounds in one kernel, which every thread runs.
 
-A batch is one node. Each thread partitions and counts its own rows; they meet; each merges and
-scans its own features; they meet again; and each enters the best split in its own copy of the tree.
+A batch is one node. Each thread partitions and counts its own rows. After a barrier it merges and
+scans its own features, and after another it enters the best split in its own copy of the tree.
 Without a limit on leaves the order is depth first, so few histograms are kept at a time.
 """
 
@@ -141,9 +141,9 @@ def _grow(state: _ThreadState, scale: Scale) -> int:
                 _search(state, larger, larger, False, scale)
         if n_free < 2 and n_nodes > 1:  # the larger leaf would take longer to count again
             n_free = _free_slot(scratch, smaller, n_free)
-        n_free, n_waiting = _put_by(scratch, larger, n_free, n_waiting)
+        n_free, n_waiting = _enqueue(scratch, larger, n_free, n_waiting)
         if n_nodes > 1:
-            n_free, n_waiting = _put_by(scratch, smaller, n_free, n_waiting)
+            n_free, n_waiting = _enqueue(scratch, smaller, n_free, n_waiting)
         if not n_waiting:
             break
 
@@ -161,7 +161,7 @@ def _may_split(search: Search, node: Node) -> bool:
 
 
 @inlined
-def _put_by(scratch: Scratch, leaf: Node, n_free: int, n_waiting: int) -> tuple[int, int]:
+def _enqueue(scratch: Scratch, leaf: Node, n_free: int, n_waiting: int) -> tuple[int, int]:
     """Let a leaf wait if it has a split. It keeps its slot only if two are free for the next."""
     if leaf.gain > 0.0:
         scratch.waiting[n_waiting] = leaf.number
@@ -237,9 +237,9 @@ def _merge(state: _ThreadState, features: tuple[int, int], slot: int, parent_slo
     gradient = hessian = n_rows = lanes.repeated(0, own)
     for start in range(cells.bin_starts[features[0]], cells.bin_starts[features[1]], WIDTH):
         merged = histogram.merged_bins(cells, state.team.n_chunks, start)
-        gradient = lanes.running_sum(merged[GRADIENT], gradient)
-        hessian = lanes.running_sum(merged[HESSIAN], hessian)
-        n_rows = lanes.running_sum(merged[ROWS], n_rows)
+        gradient = lanes.prefix_sum(merged[GRADIENT], gradient)
+        hessian = lanes.prefix_sum(merged[HESSIAN], hessian)
+        n_rows = lanes.prefix_sum(merged[ROWS], n_rows)
         _enter(own, parent, parent_slot, GRADIENT * search.stride + start, gradient)
         _enter(own, parent, parent_slot, HESSIAN * search.stride + start, hessian)
         _enter(own, parent, parent_slot, ROWS * search.stride + start, n_rows)

@@ -236,7 +236,7 @@ def _find_gains(
     limits = l2, node.low, node.high, direction, unsplit_gain
     missing_rows = _sum_at(running, ROWS, MISSING_BIN)
     one = lanes.repeated(1, running.sums)
-    lane_numbers = lanes.running_sum(one, one - 2)
+    lane_numbers = lanes.prefix_sum(one, one - 2)
 
     best = lanes.repeated(0.0, gains)
     for missing_left in range(1 + (missing_rows > 0)):

@@ -1,4 +1,4 @@
-"""What a session's kernels share, and how its threads meet.
+"""What a session's kernels share, and its threads' barrier.
 
 The rows are cut into *chunks*, which are runs that one thread derives, partitions and counts for
 the whole fit. Thread t has chunks t, t + threads, and so on. It also has a run of the features,

@@ -49,21 +49,21 @@ def term_of(problem: Problem, entry: Pointer, term: int) -> tuple[int, int]:
     """Which sum an entry adds to, and how much: each output, then its weight, then its row."""
     weight = entry[ENTRY_WEIGHT]
     if term == 0:
-        target, is_amount = entry[ENTRY_TARGET], is_regression(problem)
-        return select(is_amount, FIRST_CHANNEL, target), select(is_amount, target, weight)
+        target, is_value = entry[ENTRY_TARGET], is_regression(problem)
+        return select(is_value, FIRST_CHANNEL, target), select(is_value, target, weight)
     if term >= output_count(problem):
         is_weight = is_regression(problem) & (term == output_count(problem))
         return select(is_weight, WEIGHT, ROWS), select(is_weight, weight, 1)
     cell = entry[ENTRY_ROW] * output_count(problem) + term
     if is_regression(problem):
-        return FIRST_CHANNEL + term, weighted_amount(problem, cell, weight)
+        return FIRST_CHANNEL + term, weighted_target(problem, cell, weight)
     return FIRST_CHANNEL + problem.labels[cell], weight
 
 
 @inlined
-def weighted_amount(problem: Problem, cell: int, weight: int) -> int:
+def weighted_target(problem: Problem, cell: int, weight: int) -> int:
     """What a regression target adds to its sum."""
-    return problem.amounts[cell] * select(problem.amounts_are_weighted, 1, weight)
+    return problem.quantised[cell] * select(problem.is_premultiplied, 1, weight)
 
 
 @inlined
@@ -71,8 +71,8 @@ def add_totals(problem: Problem, entries: Pointer, n_rows: int, totals: Pointer)
     """Add entries to a node's sums. For classes, `list_present` fills in the weight."""
     for term in range(output_count(problem) + is_regression(problem)):
         for index in range(n_rows):
-            which, amount = term_of(problem, advance(entries, index * ENTRY_SIZE), term)
-            totals[which] += amount
+            which, addend = term_of(problem, advance(entries, index * ENTRY_SIZE), term)
+            totals[which] += addend
 
 
 @inlined
@@ -148,14 +148,14 @@ def _add_to_four(
             prefetch(advance(ahead, second))
             prefetch(advance(ahead, third))
             prefetch(advance(ahead, fourth))
-        which, amount = term_of(problem, entry, term)
+        which, addend = term_of(problem, entry, term)
         cells = advance(problem.cells, row_start(problem, entry, 0))
         bins = cells[first], cells[second], cells[third], cells[fourth]
         sums = advance(table, which * stride)
-        sums[bins[0]] += amount
-        sums[bins[1] + slot_size] += amount
-        sums[bins[2] + 2 * slot_size] += amount
-        sums[bins[3] + 3 * slot_size] += amount
+        sums[bins[0]] += addend
+        sums[bins[1] + slot_size] += addend
+        sums[bins[2] + 2 * slot_size] += addend
+        sums[bins[3] + 3 * slot_size] += addend
         entry = advance(entry, ENTRY_SIZE)
 
 
@@ -171,8 +171,8 @@ def _add_to_one(
 ) -> None:
     column = advance(problem.cells, feature)
     for _ in range(n_rows):
-        which, amount = term_of(problem, entry, term)
-        table[which * stride + column[row_start(problem, entry, 0)]] += amount
+        which, addend = term_of(problem, entry, term)
+        table[which * stride + column[row_start(problem, entry, 0)]] += addend
         entry = advance(entry, ENTRY_SIZE)
 
 
@@ -183,7 +183,7 @@ def accumulate(node: Node, scratch: Scratch, table: Pointer, size: int) -> None:
         sums = advance(table, scratch.present[index] * scratch.stride)
         running = lanes.repeated(0, sums)
         for position in range(0, size, WIDTH):
-            running = lanes.running_sum(lanes.load(sums, position), running)
+            running = lanes.prefix_sum(lanes.load(sums, position), running)
             lanes.store(sums, position, running)
 
 

@@ -36,9 +36,9 @@ def compare_pairs(problem: Problem, node: Node, count: int, scratch: Scratch) ->
         for slot in range(count):
             bins[slot * size + index] = cells[scratch.group[slot]]
         for term in range(term_count(problem)):
-            which, amount = term_of(problem, advance(node.entries, index * ENTRY_SIZE), term)
+            which, addend = term_of(problem, advance(node.entries, index * ENTRY_SIZE), term)
             member = which * PAIRWISE_ROWS + scratch.member_counts[which]
-            scratch.members[member], scratch.member_amounts[member] = index, amount
+            scratch.members[member], scratch.member_addends[member] = index, addend
             scratch.member_counts[which] += 1
 
     if is_regression(problem):
@@ -54,7 +54,7 @@ def compare_pairs(problem: Problem, node: Node, count: int, scratch: Scratch) ->
 def _add_class(problem: Problem, size: int, count: int, scratch: Scratch, which: int) -> None:
     """A class visits only its own rows, so many classes cost about the same as two."""
     members = advance(scratch.members, which * PAIRWISE_ROWS)
-    amounts = advance(scratch.member_amounts, which * PAIRWISE_ROWS)
+    addends = advance(scratch.member_addends, which * PAIRWISE_ROWS)
     n_members = scratch.member_counts[which]
     sums, slot_size = advance(scratch.table, which * size), problem.n_sums * size
     for first in range(0, count, 2):  # two slots share the loop's own work
@@ -66,9 +66,9 @@ def _add_class(problem: Problem, size: int, count: int, scratch: Scratch, which:
             second_cuts = lanes.load(second_bins, position)
             first_sum = second_sum = lanes.repeated(0, sums)
             for member in range(n_members):
-                index, amount = members[member], amounts[member]
-                first_sum += lanes.where_set(first_cuts >= first_bins[index], amount)
-                second_sum += lanes.where_set(second_cuts >= second_bins[index], amount)
+                index, addend = members[member], addends[member]
+                first_sum += lanes.where_set(first_cuts >= first_bins[index], addend)
+                second_sum += lanes.where_set(second_cuts >= second_bins[index], addend)
             lanes.store(sums, first * slot_size + position, first_sum)
             lanes.store(sums, second * slot_size + position, second_sum)
 
@@ -79,8 +79,8 @@ def _add_two_sums(
 ) -> None:
     """In regression every row adds to every sum, so two sums share each comparison."""
     size = whole_vectors(node.n_rows)
-    first_amounts = advance(scratch.member_amounts, first * PAIRWISE_ROWS)
-    second_amounts = advance(scratch.member_amounts, second * PAIRWISE_ROWS)
+    first_addends = advance(scratch.member_addends, first * PAIRWISE_ROWS)
+    second_addends = advance(scratch.member_addends, second * PAIRWISE_ROWS)
     for slot in range(count):
         bins = advance(scratch.row_bins, slot * size)
         sums = advance(scratch.table, slot * problem.n_sums * size)
@@ -89,8 +89,8 @@ def _add_two_sums(
             first_sum = second_sum = lanes.repeated(0, sums)
             for index in range(node.n_rows):
                 is_left = cuts >= bins[index]
-                first_sum += lanes.where_set(is_left, first_amounts[index])
-                second_sum += lanes.where_set(is_left, second_amounts[index])
+                first_sum += lanes.where_set(is_left, first_addends[index])
+                second_sum += lanes.where_set(is_left, second_addends[index])
             lanes.store(sums, first * size + position, first_sum)
             lanes.store(sums, second * size + position, second_sum)
 

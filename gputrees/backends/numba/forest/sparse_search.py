@@ -173,9 +173,9 @@ def _move(
     problem: Problem, entry: Pointer, table: Pointer, stride: int, source: int, target: int
 ) -> None:
     for term in range(term_count(problem)):
-        which, amount = histogram.term_of(problem, entry, term)
-        table[which * stride + source] -= amount
-        table[which * stride + target] += amount
+        which, addend = histogram.term_of(problem, entry, term)
+        table[which * stride + source] -= addend
+        table[which * stride + target] += addend
 
 
 @subroutine

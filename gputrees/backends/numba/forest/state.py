@@ -16,7 +16,7 @@ from gputrees.data.targets import Targets
 # An entry is one distinct row of one tree, as three integers of the type that sums have.
 ENTRY_ROW = 0
 ENTRY_WEIGHT = 1
-ENTRY_TARGET = 2  # the first output's sum number (for a class) or its weighted amount
+ENTRY_TARGET = 2  # the first output's sum number (for a class) or its weighted target
 ENTRY_SIZE = 3
 PREFETCH_ROWS = 48  # how far ahead loops over entries look; the buffers end with as many spare
 
@@ -56,10 +56,10 @@ class Problem(NamedTuple):
     categorical: Pointer
     labels: Pointer  # (rows, n_outputs), like the next two
     values: Pointer
-    amounts: Pointer
+    quantised: Pointer
     centres: Pointer
     unit: float
-    amounts_are_weighted: bool
+    is_premultiplied: bool
     # These two are None or True, so that the kernels are compiled apart for each.
     regression: bool | None
     extras: bool | None
@@ -91,10 +91,10 @@ class Problem(NamedTuple):
             categorical=constant(bins.categorical.view(np.uint8)),
             labels=constant(targets.labels),
             values=constant(targets.values),
-            amounts=constant(targets.amounts),
+            quantised=constant(targets.quantised),
             centres=constant(targets.centres),
             unit=float(targets.unit),
-            amounts_are_weighted=bool(targets.amounts_are_weighted),
+            is_premultiplied=bool(targets.is_premultiplied),
             regression=is_regression or None,
             extras=extras or None,
             n_outputs=targets.n_outputs,
@@ -125,7 +125,7 @@ class Scratch(NamedTuple):
     gains: Pointer  # (n_slots, 2, stride): with any missing values on the left, and on the right
     row_bins: Pointer  # (n_slots, stride): the bins of a small node's rows
     members: Pointer  # (n_sums, PAIRWISE_ROWS): which of those rows add to each sum
-    member_amounts: Pointer  # (n_sums, PAIRWISE_ROWS): and how much
+    member_addends: Pointer  # (n_sums, PAIRWISE_ROWS): and how much
     member_counts: Pointer  # (n_sums,)
     squares: Pointer  # (stride,): Σ left², over the classes, for the slot being scanned
     products: Pointer  # (stride,): Σ left × total
@@ -156,7 +156,7 @@ class Scratch(NamedTuple):
             gains=aligned(n_slots * 2 * stride, np.dtype(np.float64)),
             row_bins=aligned(n_slots * stride, sum_dtype),
             members=np.empty(n_sums * PAIRWISE_ROWS, np.uint8),
-            member_amounts=np.empty(n_sums * PAIRWISE_ROWS, sum_dtype),
+            member_addends=np.empty(n_sums * PAIRWISE_ROWS, sum_dtype),
             member_counts=np.empty(n_sums, np.int64),
             squares=aligned(stride, sum_dtype),
             products=aligned(stride, sum_dtype),

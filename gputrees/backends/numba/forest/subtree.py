@@ -63,7 +63,7 @@ def list_entries(problem: Problem, weights: np.ndarray, entries: np.ndarray) -> 
         cell = row * shared.n_outputs
         entry[ENTRY_ROW], entry[ENTRY_WEIGHT] = row, weights[row]
         if is_regression(shared):
-            entry[ENTRY_TARGET] = histogram.weighted_amount(shared, cell, weights[row])
+            entry[ENTRY_TARGET] = histogram.weighted_target(shared, cell, weights[row])
         else:
             entry[ENTRY_TARGET] = FIRST_CHANNEL + shared.labels[cell]
         entry = advance(entry, ENTRY_SIZE * (weights[row] != 0))

@@ -14,7 +14,7 @@ from gputrees.backends.numba.forest.state import aligned
 from gputrees.backends.numba.lanes import WIDTH, load, repeated, store, transpose
 from gputrees.backends.numba.memory import Pointer, advance, on_stack, pointers
 from gputrees.backends.numba.predict.layout import LaidOut
-from gputrees.backends.numba.predict.walk import LaidOutTree, Rows, tree_of
+from gputrees.backends.numba.predict.walk import LaidOutTree, RowBlock, tree_of
 from gputrees.model.forest import FLAG_BITS, MISSING_LEFT
 from gputrees.model.layout import LINK_WORD, NODE_WORDS, THRESHOLD_WORD, Layout
 
@@ -35,7 +35,7 @@ class _Splits(NamedTuple):
     thresholds: Pointer
 
 
-def is_worth_sweeping(layout: Layout, nodes: LaidOut, rows: Rows) -> bool:
+def is_worth_sweeping(layout: Layout, nodes: LaidOut, rows: RowBlock) -> bool:
     """Whether the trees are small, and test enough columns to pay for transposing the rows."""
     if rows.n_rows < _LEAST_ROWS or nodes.has_categories:
         return False
@@ -43,7 +43,9 @@ def is_worth_sweeping(layout: Layout, nodes: LaidOut, rows: Rows) -> bool:
     return rows.n_features <= n_splits <= _MOST_MEAN_SPLITS * layout.n_trees
 
 
-def sweep(layout: Layout, nodes: LaidOut, rows: Rows, values: np.ndarray, sums: np.ndarray) -> None:
+def sweep(
+    layout: Layout, nodes: LaidOut, rows: RowBlock, values: np.ndarray, sums: np.ndarray
+) -> None:
     """Add each tree's leaf values to `sums`."""
     room, dtype = int(layout.forest.split_offsets[-1]) + 1, nodes.floats.dtype
     splits = _Splits._make([*np.empty((4, room), np.int32), np.empty(room, dtype)])
@@ -56,7 +58,7 @@ def _sweep(
     nodes: LaidOut,
     first_tree: int,
     n_trees: int,
-    rows: Rows,
+    rows: RowBlock,
     unpacked: _Splits,
     copies: np.ndarray,
     values: np.ndarray,
@@ -89,7 +91,7 @@ def _sweep(
 
 
 @inlined
-def _transpose(rows: Rows, top: int, size: int, columns: Pointer) -> None:
+def _transpose(rows: RowBlock, top: int, size: int, columns: Pointer) -> None:
     """Fill the first copy of the (copies, features, held rows) columns."""
     n_features, cells = rows.n_features, advance(rows.cells, top * rows.n_features)
     in_squares = size & -WIDTH if n_features >= WIDTH else 0

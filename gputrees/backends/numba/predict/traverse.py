@@ -17,7 +17,7 @@ from gputrees.backends.numba.memory import (
 )
 from gputrees.backends.numba.predict.layout import LaidOut, nodes_for, wide_nodes
 from gputrees.backends.numba.predict.sweep import is_worth_sweeping, sweep
-from gputrees.backends.numba.predict.walk import TILE_ROWS, Rows, tree_of, walk_tile
+from gputrees.backends.numba.predict.walk import TILE_ROWS, RowBlock, tree_of, walk_tile
 from gputrees.backends.numba.threads import Threads
 from gputrees.data.bins import BinnedRows
 from gputrees.model.layout import NODE_WORDS, Layout
@@ -72,18 +72,18 @@ def accumulate(
     return sums.reshape(len(rows), n_groups * leaf_values.shape[1])
 
 
-def _chunk_of(rows: np.ndarray | BinnedRows, part: slice, nodes: LaidOut) -> Rows:
+def _chunk_of(rows: np.ndarray | BinnedRows, part: slice, nodes: LaidOut) -> RowBlock:
     if isinstance(rows, BinnedRows):
         cells, bins = rows.cells[part], (constant(rows.bins.upper), constant(rows.bins.starts))
-        return Rows(constant(cells), len(cells), cells.shape[1], *bins, True)
+        return RowBlock(constant(cells), len(cells), cells.shape[1], *bins, True)
     cells = rows[part]
     if cells.dtype != nodes.floats.dtype:
         with np.errstate(over="ignore", under="ignore"):  # infinity takes a huge value's branches
             cells = cells.astype(nodes.floats.dtype)
-    return Rows(constant(cells), len(cells), cells.shape[1], *_NO_BINS, False)
+    return RowBlock(constant(cells), len(cells), cells.shape[1], *_NO_BINS, False)
 
 
-def _panel_rows(layout: Layout, rows: Rows) -> int:
+def _panel_rows(layout: Layout, rows: RowBlock) -> int:
     """All the rows, so that a tree stays cached; or one tile, where that saves more loads."""
     is_wide = rows.n_features * rows.cells.itemsize > _NARROW_ROW_BYTES
     return TILE_ROWS if is_wide or layout.forest.splits.nbytes < _CACHED_BYTES else rows.n_rows
@@ -91,7 +91,12 @@ def _panel_rows(layout: Layout, rows: Rows) -> int:
 
 @kernel
 def _apply(
-    nodes: LaidOut, first_tree: int, rows: Rows, panel_rows: int, out: np.ndarray, first_row: int
+    nodes: LaidOut,
+    first_tree: int,
+    rows: RowBlock,
+    panel_rows: int,
+    out: np.ndarray,
+    first_row: int,
 ) -> None:
     tile, walked = on_stack(TILE_ROWS, np.int64), pointers(rows)
     for top in range(0, rows.n_rows, panel_rows):
@@ -111,7 +116,7 @@ def _accumulate(
     nodes: LaidOut,
     first_tree: int,
     n_trees: int,
-    rows: Rows,
+    rows: RowBlock,
     panel_rows: int,
     chosen: np.ndarray,
     values: np.ndarray,
@@ -185,7 +190,7 @@ def _add(
 
 
 @kernel
-def _count_missing(rows: Rows, top: int, bottom: int) -> int:
+def _count_missing(rows: RowBlock, top: int, bottom: int) -> int:
     count = 0
     for cell in range(top * rows.n_features, bottom * rows.n_features):
         count += np.isnan(rows.cells[cell])

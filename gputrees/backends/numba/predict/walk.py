@@ -29,7 +29,7 @@ MASKS = 1  # anything but sets
 SETS = 2
 
 
-class Rows(NamedTuple):
+class RowBlock(NamedTuple):
     """A block of raw or binned rows."""
 
     cells: Pointer  # (n_rows, n_features): floats like the nodes' or, if `is_binned`, bins
@@ -65,7 +65,7 @@ def tree_of(nodes: LaidOut, number: int) -> LaidOutTree:
 def walk_tile(
     nodes: LaidOut,
     number: int,
-    rows: Rows,
+    rows: RowBlock,
     tile: Pointer,
     size: int,
     may_be_missing: bool,
@@ -103,7 +103,7 @@ def walk_tile(
 @inlined
 def _burst(
     tree: LaidOutTree,
-    rows: Rows,
+    rows: RowBlock,
     starts: Pointer,
     places: Pointer,
     n_walking: int,
@@ -127,7 +127,7 @@ def _burst(
 
 
 @inlined
-def step(tree: LaidOutTree, place: int, rows: Rows, cells: Pointer, kind: int) -> int:
+def step(tree: LaidOutTree, place: int, rows: RowBlock, cells: Pointer, kind: int) -> int:
     """A row's next place. `kind` is `PLAIN`, `MASKS` or `SETS`."""
     link = np.int64(tree.words[place * NODE_WORDS + LINK_WORD])
     threshold = tree.floats[place * NODE_WORDS + THRESHOLD_WORD]

@@ -89,8 +89,8 @@ def add_up(entries: Entries, targets: Targets, group: np.ndarray, n_groups: int)
     for labels in targets.labels[entries.row].T:
         first_sum = (FIRST_CHANNEL + labels.astype(np.int64)) * n_groups
         np.add.at(sums.reshape(-1), (first_sum[:, None] + group).ravel(), weight)
-    for output, amounts in enumerate(targets.amounts[entries.row].T):
-        weighted = amounts if targets.amounts_are_weighted else amounts * entries.weight
+    for output, quantised in enumerate(targets.quantised[entries.row].T):
+        weighted = quantised if targets.is_premultiplied else quantised * entries.weight
         np.add.at(sums[FIRST_CHANNEL + output], flat, np.repeat(weighted, repeats))
     return sums
 

@@ -9,7 +9,7 @@ import pytest
 import gputrees as gt
 from gputrees.arrays import spans
 from gputrees.backends.cuda import stage_times
-from gputrees.backends.cuda.forest.plan import Plan
+from gputrees.backends.cuda.forest.plan import ForestPlan
 from gputrees.backends.cuda.predict import traverse
 from tests.backends import ON_REAL_GPU, SMALL_SIZES, cuda_backend
 from tests.cuda_cases import REFERENCE, assert_same_forest, make_case
@@ -39,7 +39,7 @@ def test_banked_counts_grow_the_same_trees(options):
 def test_a_banked_table_that_is_too_large_is_not_used():
     case = make_case(n_rows=300, classes=(9,), max_features=6)
     with cuda_backend(BANKED) as cuda:
-        plan = Plan(cuda.device, case.data.bins, case.targets, case.params, weight_bytes=8)
+        plan = ForestPlan(cuda.device, case.data.bins, case.targets, case.params, weight_bytes=8)
     assert plan.chunk_counter(searches_all=True)[0].suffix == ""
 
 
