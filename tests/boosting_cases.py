@@ -207,7 +207,7 @@ class Pieces:
 
     def __init__(self, shards, bins=None, params=None, schedule=None, scan="numpy"):
         self.shards, self.params = shards, params
-        self.pace = params, schedule, bins and select_scan(scan, bins, params)
+        self.growth = params, schedule, bins and select_scan(scan, bins, params)
 
     def each(self, step, *arguments):
         return [step(shard, *arguments) for shard in self.shards]
@@ -228,7 +228,7 @@ class Pieces:
         return total
 
     def grow(self, tree):
-        return grow_in_steps(self, tree, *self.pace)
+        return grow_in_steps(self, tree, *self.growth)
 
     def boost(self, rounds, with_losses):
         return boost_in_steps(self, rounds, self.params), None

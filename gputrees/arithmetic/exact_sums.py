@@ -32,20 +32,20 @@ def bucket_and_amount(bits: Array) -> tuple[Array, Array]:
     return exponent >> BUCKET_SHIFT, rounded << (exponent & ((1 << BUCKET_SHIFT) - 1))
 
 
-def exact_sum(xp: ModuleType, values: Array, groups: Array, n_groups: int) -> Array:
-    """int64 (groups, BUCKETS): the exact sum of each group's float64 values. None may be −0."""
-    exact_sums = xp.zeros(n_groups * BUCKETS, np.int64)
+def exact_sum(xp: ModuleType, values: Array, strata: Array, n_strata: int) -> Array:
+    """int64 (strata, BUCKETS): the exact sum of each stratum's float64 values. None may be −0."""
+    exact_sums = xp.zeros(n_strata * BUCKETS, np.int64)
     for rows in spans(len(values), _ROWS_AT_ONCE):
         bucket, amount = bucket_and_amount(values[rows].view(np.int64))
-        place = groups[rows].astype(np.int64) * BUCKETS + bucket
+        place = strata[rows].astype(np.int64) * BUCKETS + bucket
         xp.add.at(exact_sums, place, amount)  # CuPy's `bincount` would wait for the device twice
     exact_sums[::BUCKETS] = 0
-    return exact_sums.reshape(n_groups, BUCKETS)
+    return exact_sums.reshape(n_strata, BUCKETS)
 
 
-def signed_sum(xp: ModuleType, values: Array, groups: Array, n_groups: int) -> Array:
+def signed_sum(xp: ModuleType, values: Array, strata: Array, n_strata: int) -> Array:
     """`exact_sum` of values of either sign."""
-    sums = exact_sum(xp, np.abs(values), 2 * groups.astype(np.int64) + (values < 0.0), 2 * n_groups)
+    sums = exact_sum(xp, np.abs(values), 2 * strata.astype(np.int64) + (values < 0.0), 2 * n_strata)
     return sums[::2] - sums[1::2]
 
 

@@ -169,15 +169,15 @@ class Backend(Protocol):
     ) -> Session:
         """Start gradient boosting, with `spare_bytes` beyond `session_bytes` for histograms."""
 
-    def sum_losses(self, examples: Examples, params: BoosterParams, sums: Array) -> Array:
+    def sum_losses(self, examples: Examples, params: BoosterParams, raw: Array) -> Array:
         """`scores.sum_losses` of rows in the backend's memory, by the objective's kernel."""
-        return scores.sum_losses(self.xp, examples, params, sums)
+        return scores.sum_losses(self.xp, examples, params, raw)
 
     def write_gradients(
-        self, examples: Examples, params: BoosterParams, sums: Array, out: Array
+        self, examples: Examples, params: BoosterParams, raw: Array, out: Array
     ) -> None:
         """`scores.write_gradients`, for an objective of one output that has a kernel."""
-        scores.write_gradients(examples, params, sums, out)
+        scores.write_gradients(examples, params, raw, out)
 
     def shared_session(self, grower: Session, params: BoosterParams) -> SharedSession:
         """A session of shared trees, which `grower` grows."""

@@ -1,7 +1,7 @@
 """What a backend does for gradient boosting. `backends/numpy/boosting` defines the right answers.
 
 A *session* keeps the rows' scores, derivatives and order in the backend's memory for a whole fit.
-Growing a tree has a row side (`Rows`) and a tree side, which meet once a *node batch*:
+Growing a tree has a row side (`RowSide`) and a tree side, which take turns on a *node batch*:
 
     row side                                  tree side
     largest_derivatives  -- two maxima -->    choose the scale
@@ -198,7 +198,7 @@ class GrownTree(NamedTuple):
 
 
 class GrowthSchedule(NamedTuple):
-    """How a tree's growth is paced. It never changes the tree."""
+    """The order and the batches in which a tree grows. It never changes the tree."""
 
     #: The most nodes that a batch splits. Best-first growth works ahead if it is more than one.
     width: int
@@ -208,7 +208,7 @@ class GrowthSchedule(NamedTuple):
 
     @classmethod
     def within(cls, n_bytes: int, bins: Bins, most_leaves: int, width: int) -> "GrowthSchedule":
-        """The fastest pace, up to `width`, whose histograms fit in `n_bytes`; at least two do."""
+        """The fastest, up to `width`, whose histograms fit in `n_bytes`; at least two do."""
         n_histograms = n_bytes // histogram_bytes(bins)
         if n_histograms >= most_leaves:
             return cls(min(width, most_leaves), subtracts=True)
@@ -253,7 +253,7 @@ class Scan(Protocol):
         """Write one node's best split, if any has a gain, to a tree's `NODE` records and sets."""
 
 
-class Rows(Protocol):
+class RowSide(Protocol):
     """The row side. Arguments and answers are on the host, unless they have an item a row."""
 
     def largest_derivatives(self, tree: int) -> tuple[float, float]:
@@ -278,10 +278,10 @@ class Rows(Protocol):
         """Send the rows of some leaves, given as `NODE` records and sets, to their children."""
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
-        """Add to each row's sum the float64 (nodes,) output of the node that it is in."""
+        """Add to each row's raw prediction the float64 (nodes,) output of its node."""
 
 
-class Boosts(Protocol):
+class Updater(Protocol):
     """What a fit needs of a `Session`, or of a cluster that stands in for one."""
 
     #: How many rounds it can be asked for at a time. A fit may ask for fewer.
@@ -294,7 +294,7 @@ class Boosts(Protocol):
         """Every step of a tree but `add`. Nodes may be numbered in any order, parents first."""
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
-        """See `Rows`."""
+        """See `RowSide`."""
 
     def set_learning_rate(self, learning_rate: float) -> None:
         """Change that parameter, between two rounds."""
@@ -307,7 +307,7 @@ class Boosts(Protocol):
         """
 
 
-class Session(Rows, Boosts, Protocol):
+class Session(RowSide, Updater, Protocol):
     """Both sides, for rows that one backend holds."""
 
     #: The rows, in the backend's memory.
@@ -320,7 +320,7 @@ class Session(Rows, Boosts, Protocol):
     gradients: Array
 
     def build_histograms(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
-        """See `Rows`. Shards add `onto` one array, as fresh memory costs more than a small node."""
+        """See `RowSide`. Shards add `onto` one array, as new memory costs more than a small node."""
 
     def node_of_rows(self) -> Array:
         """int32 (rows,), in the backend's memory: the number of the node that each row is in."""

@@ -92,14 +92,14 @@ class SharedSession:
         sums = xp.zeros((2, n_outputs * n_nodes), np.int64)
         for rows, derivatives in self._derivatives():
             counted = np.where(is_counted[rows], self.examples[rows].weighted(derivatives), 0.0)
-            amounts = np.rint(counted * factors).astype(np.int64)
+            rounded = np.rint(counted * factors).astype(np.int64)
             places = (first_places[:, None] + nodes[rows]).ravel()
             for kind in (GRADIENT, HESSIAN):
-                xp.add.at(sums[kind], places, amounts[kind].ravel())
+                xp.add.at(sums[kind], places, rounded[kind].ravel())
         return to_host(sums).reshape(2, n_outputs, n_nodes)
 
     def add(self, tree: int, outputs: np.ndarray) -> None:
-        """Add to each row's sums the float64 (nodes, outputs) outputs of the node that it is in."""
+        """Add to each row's raw predictions the float64 (nodes, outputs) outputs of its node."""
         by_output, nodes = self.xp.asarray(outputs.T.copy()), self.grower.node_of_rows()
         for rows in self._runs():
             self.raw_predictions[:, rows] += by_output[:, nodes[rows]]
@@ -116,7 +116,7 @@ class SharedSession:
             if not self.params.objective.has_kernel:
                 yield rows, self.gradients[:, :, rows]
                 continue
-            sums = self.raw_predictions[:, rows]
-            derivatives = self.xp.empty((2, *sums.shape))
-            write_gradients(self.examples[rows], self.params, sums, derivatives)
+            raw = self.raw_predictions[:, rows]
+            derivatives = self.xp.empty((2, *raw.shape))
+            write_gradients(self.examples[rows], self.params, raw, derivatives)
             yield rows, derivatives

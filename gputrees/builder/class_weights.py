@@ -34,13 +34,13 @@ def class_factors(
 
 
 def weigh_classes(dataset: Dataset, class_weight: Any) -> None:
-    """Multiply the weights of a booster's rows, and of those it watches, by their classes'."""
+    """Multiply the weights of a booster's rows, and of its eval sets, by their classes'."""
     if class_weight is None:
         return
     if dataset.n_outputs > 1:
         raise ValueError("class_weight needs a y of one column. Weigh rows by sample_weight.")
     factors = _class_weights(class_weight, dataset.classes[0], dataset.class_sizes())
-    for rows in (dataset, *dataset.watched.values()):
+    for rows in (dataset, *dataset.eval_sets.values()):
         rows.weigh_classes(factors)
 
 

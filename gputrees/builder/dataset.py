@@ -12,7 +12,7 @@ import numpy as np
 from gputrees.arrays import Array, beside, on_device, to_host
 from gputrees.backends import Resources
 from gputrees.backends.protocol import Backend
-from gputrees.backends.session import BoosterParams, Boosts
+from gputrees.backends.session import BoosterParams, Updater
 from gputrees.builder.boosting.session import bin_and_open
 from gputrees.builder.forest.trainer import ForestConfig, Trainer
 from gputrees.builder.shards import Answer, Shard, total
@@ -32,7 +32,7 @@ from gputrees.prediction.predict import sum_out_of_bag
 # than a fit. CuPy keeps them on disk, though, and with more rows than this the host would be slow.
 _MOST_HOST_TARGETS = 2**18
 
-#: The name of the watched set that early stopping goes by.
+#: The name of the eval set that early stopping goes by.
 VALIDATION = "validation"
 
 
@@ -83,23 +83,25 @@ class Dataset(ABC):
         """Each row's summed answers by the members that left it out, and how many those are."""
 
     @abstractmethod
-    def start_boosting(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
+    def start_boosting(
+        self, views: Views, params: BoosterParams, earlier: Forest | None
+    ) -> Updater:
         """Bin the views of the table, and take up boosting after any `earlier` trees."""
 
     @cached_property
-    def watched(self) -> dict[str, "Dataset"]:
+    def eval_sets(self) -> dict[str, "Dataset"]:
         """Other sets of rows, by name, which a booster scores after each round."""
         return {}
 
     @property
     def validation(self) -> "Dataset | None":
         """The rows of `X_val`, if there are any."""
-        return self.watched.get(VALIDATION)
+        return self.eval_sets.get(VALIDATION)
 
     @staticmethod
-    def target_name(watched: str) -> str:
-        """What an error calls the targets of a watched set."""
-        return "y_val" if watched == VALIDATION else f"the y of {watched!r} in eval_set"
+    def target_name(eval_set: str) -> str:
+        """What an error calls the targets of an eval set."""
+        return "y_val" if eval_set == VALIDATION else f"the y of {eval_set!r} in eval_set"
 
     @property
     def backend_names(self) -> str:
@@ -223,7 +225,9 @@ class LocalDataset(Dataset):
         values, draws = member_leaves(self.backend, model), training.draws(self.backend)
         return sum_out_of_bag(self.backend, model.trees, values, self.table, draws)
 
-    def start_boosting(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
+    def start_boosting(
+        self, views: Views, params: BoosterParams, earlier: Forest | None
+    ) -> Updater:
         return bin_and_open(self.shard, views, params, earlier, self.resources.memory_limit)
 
 

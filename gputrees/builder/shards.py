@@ -34,7 +34,7 @@ class Shard:
 
     target: Target
     session: Session
-    #: What a selection keeps between its passes: keys, their groups and their weights.
+    #: What a selection keeps between its passes: keys, their strata and their weights.
     candidates: tuple[Array, ...] = ()
     #: float64 (outputs, rows): what a booster's trees add up to, for rows that have no session.
     raw_predictions: Array

@@ -49,7 +49,7 @@ _SUMMED_COPIES = 4  # of a run of rows and their sums, as earlier trees are adde
 
 
 class ClusterSession:
-    """`Boosts`, and the `Rows` that it grows on."""
+    """`Updater`, and the `RowSide` that it grows on."""
 
     rounds_at_once, refits_leaves = 1, False
 
@@ -78,17 +78,17 @@ class ClusterSession:
         n_bytes = free_host_bytes() // _CLIENT_DIVISOR
         schedule = GrowthSchedule.within(n_bytes, bins, most_leaves, _WIDEST_BATCH)
         params = params.for_growth
-        self._pace = params, schedule, select_scan(pool.resources.backend, bins, params)
+        self._growth = params, schedule, select_scan(pool.resources.backend, bins, params)
         self._root = np.empty(0)
 
     def grow(self, tree: int) -> GrownTree:
-        self._latest = grow_in_steps(self, tree, *self._pace)
+        self._latest = grow_in_steps(self, tree, *self._growth)
         return self._latest
 
     def set_learning_rate(self, learning_rate: float) -> None:
         """Workers are sent finished outputs, so only the tree side needs it."""
         self.params = self.params._replace(learning_rate=learning_rate)
-        self._pace = self._pace[0]._replace(learning_rate=learning_rate), *self._pace[1:]
+        self._growth = self._growth[0]._replace(learning_rate=learning_rate), *self._growth[1:]
 
     def boost(self, rounds: range, with_losses: bool) -> tuple[list[GrownTree], None]:
         return boost_in_steps(self, rounds, self.params), None

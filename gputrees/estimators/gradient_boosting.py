@@ -22,8 +22,8 @@ from gputrees.builder.boosting.callbacks import (
     UserCallbacks,
 )
 from gputrees.builder.boosting.cross_validation import CrossValidation
+from gputrees.builder.boosting.evaluation import LOSS, TRAIN
 from gputrees.builder.boosting.train import train
-from gputrees.builder.boosting.watching import LOSS, TRAIN
 from gputrees.builder.class_weights import weigh_classes
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.builder.training import Training
@@ -43,7 +43,7 @@ from gputrees.estimators.losses import (
     CLASSIFIER_OPTIONS,
     LEFT_OUT,
     REGRESSOR_OPTIONS,
-    can_be_watched,
+    can_be_evaluated,
     classifier_objective,
     is_custom,
     regressor_objective,
@@ -244,7 +244,7 @@ class HistGradientBoosting(GradientBoosted):
         )
 
     def _read_sets(self, sets: dict[str, Rows], start: Start) -> Dataset:
-        """The training rows, which watch the other sets."""
+        """The training rows, with the others as their `eval_sets`."""
         others = {name: self._with_plain_y(rows, name) for name, rows in sets.items()}
         dataset = self._read_dataset(others.pop(TRAIN), start, for_booster=True)
         for name, rows in others.items():
@@ -272,7 +272,9 @@ class HistGradientBoosting(GradientBoosted):
             (TRAIN, rule.name): getattr(self, "train_score_", ()),
             (VALIDATION, rule.name): getattr(self, "validation_score_", ()),
         }
-        history = History(monitor.watches(dataset, params, stops=self.do_early_stopping_), earlier)
+        history = History(
+            monitor.evaluators(dataset, params, stops=self.do_early_stopping_), earlier
+        )
         callbacks: list[Callback] = [history]
         if self.do_early_stopping_:
             callbacks.append(folds or EarlyStopping(history, rule))
@@ -290,7 +292,7 @@ class HistGradientBoosting(GradientBoosted):
         return has_rows and self._can_stop()
 
     def _can_stop(self) -> bool:
-        return self.scoring != "loss" or can_be_watched(self.loss)
+        return self.scoring != "loss" or can_be_evaluated(self.loss)
 
     def _shares_trees(self, objective: Objective, monotonic: np.ndarray, start: Start) -> bool:
         """Whether a round is one tree for all the outputs."""
@@ -336,7 +338,7 @@ class HistGradientBoosting(GradientBoosted):
 
     def _metric_name(self, name: str | None) -> str:
         """The metric that a name in `scoring` or `metrics` stands for. None is that of `score`."""
-        if name is None or (name == "loss" and not can_be_watched(self.loss)):
+        if name is None or (name == "loss" and not can_be_evaluated(self.loss)):
             return "accuracy" if is_classifier(self) else "r2"
         return name
 

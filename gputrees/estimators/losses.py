@@ -86,7 +86,7 @@ def warn_of_unused(regressor: Any) -> None:
             )
 
 
-def can_be_watched(loss: Any) -> bool:
+def can_be_evaluated(loss: Any) -> bool:
     """Whether `loss` has values, and not only gradients."""
     return not is_custom(loss) or Custom(loss, "identity", 1).has_loss
 

@@ -1,4 +1,4 @@
-"""What a booster's `fit` is asked to watch: its sets of rows, its metrics and its callbacks."""
+"""What a booster's `fit` is asked to evaluate: its sets of rows, its metrics and its callbacks."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -12,8 +12,8 @@ from gputrees.arrays import Array, to_host
 from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.callbacks import StoppingRule, reported
+from gputrees.builder.boosting.evaluation import LOSS, TRAIN, Evaluator, Metrics
 from gputrees.builder.boosting.metrics import METRICS, Metric, ScoredRows, metric_named
-from gputrees.builder.boosting.watching import LOSS, TRAIN, Metrics, Watch
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.builder.training import Training
 from gputrees.data.examples import HELD_OUT, TRAINING
@@ -32,19 +32,21 @@ class Monitor(NamedTuple):
     for_bar: Metrics
     functions: list[Callable[..., Any]]
 
-    def watches(self, dataset: Dataset, params: BoosterParams, *, stops: bool) -> dict[str, Watch]:
+    def evaluators(
+        self, dataset: Dataset, params: BoosterParams, *, stops: bool
+    ) -> dict[str, Evaluator]:
         """What the history records. A fit that `stops` early also records its rule's metric."""
         scoring = {self.rule.name: self.rule.metric}
-        others = [name for name in dataset.watched if name != VALIDATION]
+        others = [name for name in dataset.eval_sets if name != VALIDATION]
         shown = self.metrics or scoring
         if stops:
             own = scoring | self.metrics
         else:
             own = shown if others or self.metrics or self.functions else self.for_bar
-        watches = {TRAIN: Watch(TRAINING, own)} if own else {}
+        evaluators = {TRAIN: Evaluator(TRAINING, own)} if own else {}
         if params.held_out or dataset.validation is not None:
-            watches[VALIDATION] = Watch(HELD_OUT if params.held_out else VALIDATION, own)
-        return watches | {name: Watch(name, shown) for name in others}
+            evaluators[VALIDATION] = Evaluator(HELD_OUT if params.held_out else VALIDATION, own)
+        return evaluators | {name: Evaluator(name, shown) for name in others}
 
 
 class ScorerFunction(Metric):
@@ -109,10 +111,10 @@ def named_sets(eval_set: Any, extras: Iterable[str]) -> dict[str, Rows]:
 
 
 def read_set(dataset: Dataset, name: str, rows: Rows, reader: Reader) -> None:
-    """Add a set to `Dataset.watched`."""
+    """Add a set to `Dataset.eval_sets`."""
     try:
         rows = reader.opened_rows(rows, dataset.classes)
-        dataset.watched[name] = dataset.read_validation(rows, reader)
+        dataset.eval_sets[name] = dataset.read_validation(rows, reader)
     except (TypeError, ValueError) as error:
         error.add_note(
             "This is about the validation rows: X_val, y_val and sample_weight_val."
@@ -120,7 +122,7 @@ def read_set(dataset: Dataset, name: str, rows: Rows, reader: Reader) -> None:
             else f"This is about the set {name!r} of eval_set."
         )
         raise
-    if dataset.watched[name].has_unknown_classes():
+    if dataset.eval_sets[name].has_unknown_classes():
         known, labels = dataset.classes[0].tolist(), dataset.target_name(name)
         raise ValueError(f"{labels} holds a label that is not among y's classes, {known}.")
 
@@ -154,7 +156,7 @@ def checked_callbacks(callbacks: Any) -> list[Callable[..., Any]]:
 
 
 def history_by_set(booster: Booster, earlier: Mapping[str, Any]) -> dict[str, Any]:
-    """`history_`, after an `earlier` one. Earlier rounds that were not watched have NaN."""
+    """`history_`, after an `earlier` one. Earlier rounds that were not scored have NaN."""
     history: dict[str, dict[str, np.ndarray]] = {}
     unknown = np.full(booster.n_earlier, np.nan)
     for (rows, name), scores in booster.history.items():

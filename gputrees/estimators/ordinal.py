@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.arrays import Array, as_float64, in_kind, to_host
 from gputrees.backends import device_of
-from gputrees.builder.boosting.watching import TRAIN
+from gputrees.builder.boosting.evaluation import TRAIN
 from gputrees.builder.dataset import VALIDATION
 from gputrees.data import labels
 from gputrees.data.examples import Examples

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from gputrees.builder.boosting.evaluation import LOSS
 from gputrees.builder.boosting.ranking import LambdaRank, check_grades, ndcg
 from gputrees.builder.boosting.start import query_hashes
-from gputrees.builder.boosting.watching import LOSS
 from gputrees.builder.dataset import Dataset
 from gputrees.data.examples import Examples
 from gputrees.data.queries import Queries

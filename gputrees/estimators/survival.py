@@ -9,7 +9,7 @@ import numpy as np
 from gputrees.arrays import to_host
 from gputrees.builder.boosting import survival
 from gputrees.builder.boosting.booster import Booster
-from gputrees.builder.boosting.watching import LOSS
+from gputrees.builder.boosting.evaluation import LOSS
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.training import Training
 from gputrees.checks import check_finite, expect

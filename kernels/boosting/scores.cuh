@@ -108,9 +108,9 @@ KERNEL void init_root(Rows rows, BoosterParams params, NodeBatch batch) {
 //   outputs  (nodes,)
 KERNEL void add_outputs(Rows rows, BoosterParams params, NodeBatch batch, const double* outputs) {
   if (batch.progress->phase != GROWN) return;
-  double* sums = rows.raw_predictions + batch.progress->tree % params.n_groups * rows.count;
+  double* raw = rows.raw_predictions + batch.progress->tree % params.n_groups * rows.count;
   for (i64 row = grid_thread(); row < rows.count; row += grid_threads()) {
-    sums[row] += outputs[rows.nodes[row]];
+    raw[row] += outputs[rows.nodes[row]];
   }
 }
 

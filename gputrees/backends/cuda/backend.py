@@ -112,8 +112,8 @@ class CudaBackend(Backend):
     ) -> Session:
         return CudaSession(self.device, data, examples, params, spare_bytes)
 
-    def sum_losses(self, examples: Examples, params: BoosterParams, sums: Array) -> Array:
-        return sum_losses(self.device, examples, params, sums)
+    def sum_losses(self, examples: Examples, params: BoosterParams, raw: Array) -> Array:
+        return sum_losses(self.device, examples, params, raw)
 
     def apply(self, layout: Layout, rows: Array | BinnedRows) -> Array:
         return traverse.apply(self.device, layout, rows)

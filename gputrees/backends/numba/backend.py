@@ -87,13 +87,13 @@ class NumbaBackend(Backend):
     ) -> Session:
         return session.NumbaSession(self.n_threads, data, examples, params, spare_bytes)
 
-    def sum_losses(self, examples: Examples, params: BoosterParams, sums: np.ndarray) -> np.ndarray:
-        return session.sum_losses(self.n_threads, examples, params, sums)
+    def sum_losses(self, examples: Examples, params: BoosterParams, raw: np.ndarray) -> np.ndarray:
+        return session.sum_losses(self.n_threads, examples, params, raw)
 
     def write_gradients(
-        self, examples: Examples, params: BoosterParams, sums: np.ndarray, out: np.ndarray
+        self, examples: Examples, params: BoosterParams, raw: np.ndarray, out: np.ndarray
     ) -> None:
-        outputs.write_gradients(self.n_threads, examples, params, sums, out)
+        outputs.write_gradients(self.n_threads, examples, params, raw, out)
 
     def shared_session(self, grower: Session, params: BoosterParams) -> outputs.NumbaSharedSession:
         return outputs.NumbaSharedSession(self.n_threads, grower, params)

@@ -13,7 +13,7 @@ from gputrees.arithmetic.exact_sums import total_of
 from gputrees.arrays import to_host
 from gputrees.backends import Resources
 from gputrees.backends.protocol import TreeParams
-from gputrees.backends.session import UNLIMITED_DEPTH, BoosterParams, Boosts
+from gputrees.backends.session import UNLIMITED_DEPTH, BoosterParams, Updater
 from gputrees.builder.auto.folds import Fold
 from gputrees.builder.auto.plan import SHAPES
 from gputrees.builder.auto.widening import MAX_BINS, FoldTable, Recipe, Widener
@@ -83,7 +83,9 @@ class FoldDataset(LocalDataset):
     def learn_ordering(self, *_: Any, **__: Any) -> None:
         return None
 
-    def start_boosting(self, views: Views, params: BoosterParams, earlier: Forest | None) -> Boosts:
+    def start_boosting(
+        self, views: Views, params: BoosterParams, earlier: Forest | None
+    ) -> Updater:
         data = self.binned.data
         if data.is_sparse:
             data = without_rare_columns(data.placed(to_host), params.min_leaf_rows)
@@ -146,8 +148,8 @@ def fit_booster(
         feature_share=feature_share,
         shared_trees=objective.n_outputs > 1,
     )
-    watch = _HeldOutLoss(math.ceil(_PATIENCE / learning_rate), cancelled)
-    booster = train(rows, objective, params, [watch])
+    stopping = _HeldOutLoss(math.ceil(_PATIENCE / learning_rate), cancelled)
+    booster = train(rows, objective, params, [stopping])
     model, table = booster.model(), rows.binned
     return FoldFit(
         model.trees.forest,
@@ -155,7 +157,7 @@ def fit_booster(
         booster.gains(),
         table.held_out,
         booster.params,
-        tuple(watch.losses),
+        tuple(stopping.losses),
     )
 
 

@@ -10,8 +10,8 @@ from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting import start
 from gputrees.builder.boosting.assembly import as_trees, empty_round
 from gputrees.builder.boosting.features import params_for_views
+from gputrees.builder.boosting.prediction_cache import Checkpoint
 from gputrees.builder.boosting.rounds import RoundBatch, RoundGrower, loss_sums
-from gputrees.builder.boosting.running_sums import Checkpoint
 from gputrees.builder.dataset import Dataset
 from gputrees.data.examples import TRAINING
 from gputrees.data.views import Views, learn_views
@@ -60,7 +60,7 @@ class Booster:
             shared_trees=params.shared_trees,
             has_offset=dataset.offset_shape is not None,
         )
-        #: Each watched score before the first round, and after each that has run.
+        #: Each evaluated score before the first round, and after each that has run.
         self.history: dict[Key, list[Score]] = {}
         #: That of the next round, which a callback may change.
         self.learning_rate = params.learning_rate
@@ -174,7 +174,7 @@ def prepare(
     found = dataset.learn_ordering(params.many_categories, params.seed, is_warm=is_warm)
     if found is not None:
         views = learn_views(dataset.each_part, found, params.min_leaf_rows)
-        for rows in (dataset, *dataset.watched.values()):
+        for rows in (dataset, *dataset.eval_sets.values()):
             rows.recode(views.for_prediction)
     return Booster(dataset, views, params_for_views(params, views), targets.weights, earlier)
 

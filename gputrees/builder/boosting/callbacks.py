@@ -1,4 +1,4 @@
-"""What watches a booster's fit: its history, early stopping, a user's functions and the bar."""
+"""A booster's callbacks: its history, early stopping, a user's functions and the bar."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +12,8 @@ from tqdm.auto import tqdm
 from gputrees.arrays import Array, on_device, to_host
 from gputrees.backends.session import BoosterParams
 from gputrees.builder.boosting.booster import Booster, Key, Score
+from gputrees.builder.boosting.evaluation import LOSS, TRAIN, Evaluator, tolerance_unit
 from gputrees.builder.boosting.metrics import MetricKind
-from gputrees.builder.boosting.watching import LOSS, TRAIN, Watch, tolerance_unit
 from gputrees.builder.dataset import VALIDATION
 from gputrees.objectives.base import Objective
 
@@ -45,16 +45,18 @@ class History(Callback):
     """Records each set's scores in `Booster.history`, after any `earlier` ones."""
 
     def __init__(
-        self, watches: Mapping[str, Watch], earlier: Mapping[Key, Sequence[float]] | None = None
+        self,
+        evaluators: Mapping[str, Evaluator],
+        earlier: Mapping[Key, Sequence[float]] | None = None,
     ) -> None:
-        self.watches, self.earlier = watches, earlier or {}
-        self.needs_losses = any(watch.needs_losses for watch in watches.values())
+        self.evaluators, self.earlier = evaluators, earlier or {}
+        self.needs_losses = any(evaluator.needs_losses for evaluator in evaluators.values())
         self._measured: dict[Key, np.ndarray] = {}
 
     def before_training(self, booster: Booster) -> None:
-        for rows, watch in self.watches.items():
-            watch.prepare(booster)
-            for name in watch.kinds:
+        for rows, evaluator in self.evaluators.items():
+            evaluator.prepare(booster)
+            for name in evaluator.kinds:
                 # An earlier fit's last score is worked out anew, since the rows may be others.
                 earlier = self.earlier.get((rows, name), ())[:-1]
                 booster.history[rows, name] = list(earlier) or [np.nan] * booster.n_earlier
@@ -64,12 +66,12 @@ class History(Callback):
             self._measured = _fetched(
                 {
                     (rows, name): measured
-                    for rows, watch in self.watches.items()
-                    for name, measured in watch.measure(booster).items()
+                    for rows, evaluator in self.evaluators.items()
+                    for name, measured in evaluator.measure(booster).items()
                 }
             )
         for (rows, name), measured in self._measured.items():
-            score = self.watches[rows].score(booster, name, measured[booster.index])
+            score = self.evaluators[rows].score(booster, name, measured[booster.index])
             booster.history[rows, name].append(score)
         return False
 
@@ -109,7 +111,7 @@ class EarlyStopping(Callback):
 
     def __init__(self, history: History, rule: StoppingRule) -> None:
         self.history, self.rule = history, rule
-        self.key = VALIDATION if VALIDATION in history.watches else TRAIN, rule.name
+        self.key = VALIDATION if VALIDATION in history.evaluators else TRAIN, rule.name
 
     def before_training(self, booster: Booster) -> None:
         self._tolerance = self.rule.tol * tolerance_unit(booster, self.rule.name)

@@ -31,8 +31,8 @@ def check_rows(dataset: Dataset, objective: Objective) -> None:
 
 def check_targets(dataset: Dataset, objective: Objective) -> None:
     """Refuse targets that the loss is not defined for."""
-    watched = [(rows, dataset.target_name(name)) for name, rows in dataset.watched.items()]
-    for rows, name in [(dataset, "y"), *watched]:
+    eval_sets = [(rows, dataset.target_name(name)) for name, rows in dataset.eval_sets.items()]
+    for rows, name in [(dataset, "y"), *eval_sets]:
         if (rows.offset_shape is None) != (dataset.offset_shape is None):
             raise ValueError(
                 f"Give an offset both for y and for {name}, or for neither. Pass "

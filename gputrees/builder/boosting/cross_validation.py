@@ -16,7 +16,7 @@ from gputrees.builder.boosting.callbacks import (
     best_round,
     has_stalled,
 )
-from gputrees.builder.boosting.watching import LOSS, Watch, tolerance_unit
+from gputrees.builder.boosting.evaluation import LOSS, Evaluator, tolerance_unit
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.data.examples import HELD_OUT
 from gputrees.objectives.base import Objective
@@ -69,7 +69,7 @@ class CrossValidation(Callback):
         roles = np.where(self.folds == fold, HELD_OUT, to_host(shard.examples.roles))
         shard.examples = replace(shard.examples, roles=shard.xp.asarray(roles.astype(np.uint8)))
         booster = prepare(rows, objective, params)
-        history = History({VALIDATION: Watch(HELD_OUT, {name: self.rule.metric})})
+        history = History({VALIDATION: Evaluator(HELD_OUT, {name: self.rule.metric})})
         history.before_training(booster)
         unit = tolerance_unit(booster, name)
         for _ in booster.boost(history.needs_losses):

@@ -1,4 +1,4 @@
-"""The metrics that a booster's fit can watch, by name. A higher score is better.
+"""The metrics that a booster's fit can evaluate, by name. A higher score is better.
 
 A metric works in two steps, so that a GPU need not wait for the host in each round. `measure`
 reduces a batch of rounds where their scores are, and `score` finishes one round on the host.
@@ -36,7 +36,7 @@ class ScoredRows(NamedTuple):
     table: Table
     target: Target
     examples: Examples
-    #: Their role in the fit's own table, or their set's name in `Dataset.watched`.
+    #: Their role in the fit's own table, or their set's name in `Dataset.eval_sets`.
     source: int | str
     #: Their numbers in the fit's own table, or None if they are a set of their own.
     numbers: np.ndarray | None

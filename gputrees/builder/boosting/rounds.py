@@ -10,7 +10,7 @@ import numpy as np
 from gputrees.arrays import Array, to_host
 from gputrees.backends import scores
 from gputrees.backends.protocol import Backend
-from gputrees.backends.session import BoosterParams, Boosts, GrownTree
+from gputrees.backends.session import BoosterParams, GrownTree, Updater
 from gputrees.builder.boosting.assembly import assemble, outputs_of
 from gputrees.builder.boosting.coupling import Coupling, PreparedObjective
 from gputrees.builder.boosting.selection import select_quantiles
@@ -42,7 +42,7 @@ class RoundGrower:
     """Asks a session for rounds, and does the steps that the session has no kernel for."""
 
     def __init__(
-        self, session: Boosts, shards: Dataset, params: BoosterParams, views: Views
+        self, session: Updater, shards: Dataset, params: BoosterParams, views: Views
     ) -> None:
         self.session, self.shards, self.params, self.views = session, shards, params, views
         self._is_handed = not params.objective.has_kernel
@@ -84,28 +84,28 @@ def loss_sums(shards: Shards, params: BoosterParams) -> np.ndarray:
     return total(shards, _session_losses, params)
 
 
-def shard_losses(backend: Backend, examples: Examples, params: BoosterParams, sums: Array) -> Array:
+def shard_losses(backend: Backend, examples: Examples, params: BoosterParams, raw: Array) -> Array:
     """`scores.sum_losses`, by the objective's kernel if it has one."""
     if isinstance(params.objective, EachOutput):
         parts = _by_part(params.objective, examples, params)
-        return reduce(add, (shard_losses(backend, *own, sums[:, at]) for at, own in parts))
+        return reduce(add, (shard_losses(backend, *own, raw[:, at]) for at, own in parts))
     if not params.objective.has_kernel:
-        return scores.sum_losses(backend.xp, examples, params, sums)
-    return backend.sum_losses(examples, params, sums)
+        return scores.sum_losses(backend.xp, examples, params, raw)
+    return backend.sum_losses(examples, params, raw)
 
 
 def write_shard_gradients(
-    backend: Backend, examples: Examples, params: BoosterParams, sums: Array, out: Array
+    backend: Backend, examples: Examples, params: BoosterParams, raw: Array, out: Array
 ) -> None:
     """`scores.write_gradients`, by the objective's kernel if it has one for the job."""
     has_kernel = params.objective.has_kernel and params.objective.n_outputs == 1
     if isinstance(params.objective, EachOutput):
         for at, own in _by_part(params.objective, examples, params):
-            write_shard_gradients(backend, *own, sums[at], out[:, at])
+            write_shard_gradients(backend, *own, raw[at], out[:, at])
     elif has_kernel:
-        backend.write_gradients(examples, params, sums, out)
+        backend.write_gradients(examples, params, raw, out)
     else:
-        scores.write_gradients(examples, params, sums, out)
+        scores.write_gradients(examples, params, raw, out)
 
 
 def _by_part(
@@ -121,8 +121,8 @@ def _by_part(
 
 
 def _hand_gradients(shard: Shard, params: BoosterParams) -> None:
-    sums, out = shard.session.raw_predictions, shard.session.gradients
-    write_shard_gradients(shard.backend, shard.examples, params, sums, out)
+    raw, out = shard.session.raw_predictions, shard.session.gradients
+    write_shard_gradients(shard.backend, shard.examples, params, raw, out)
 
 
 def _session_losses(shard: Shard, params: BoosterParams) -> np.ndarray:
@@ -132,7 +132,7 @@ def _session_losses(shard: Shard, params: BoosterParams) -> np.ndarray:
 
 
 def _round_in_steps(
-    session: Boosts, shards: Shards, params: BoosterParams, number: int
+    session: Updater, shards: Shards, params: BoosterParams, number: int
 ) -> tuple[list[GrownTree], list[np.ndarray]]:
     """Grow and add a round whose leaves get their values here. Returns the trees and outputs."""
     trees, outputs = [], []
@@ -156,9 +156,9 @@ def _leaf_quantiles(
     """float64 (nodes,): for each leaf, the weighted quantile of its rows' residuals."""
     nodes, scale, _ = grown
     leaves, leaf_of_node = np.unique(grown.nearest_kept()[nodes["child"] == 0], return_inverse=True)
-    groups = np.zeros(len(nodes), np.int32)
-    groups[nodes["child"] == 0] = leaf_of_node
-    source = _residuals, params, tree, output, groups
+    strata = np.zeros(len(nodes), np.int32)
+    strata[nodes["child"] == 0] = leaf_of_node
+    source = _residuals, params, tree, output, strata
     quantile = params.objective.leaf_quantiles()[output]
     quantiles = select_quantiles(shards, len(leaves), quantile, _LEAF_BITS, *source)
     nodes["value"][leaves] = quantiles * (scale.hessian / scale.gradient)
@@ -168,11 +168,11 @@ def _leaf_quantiles(
 
 
 def _residuals(
-    shard: Shard, params: BoosterParams, tree: int, output: int, groups: np.ndarray
+    shard: Shard, params: BoosterParams, tree: int, output: int, strata: np.ndarray
 ) -> tuple[Array, Array, Array]:
     xp, examples = shard.xp, shard.examples.of_output(output)
     residuals = examples.targets - (params.base[output] + shard.session.raw_predictions[output])
-    leaves = xp.asarray(groups)[shard.session.node_of_rows()]
+    leaves = xp.asarray(strata)[shard.session.node_of_rows()]
     return residuals, leaves, scores.in_sample(xp, examples, params, tree)
 
 

@@ -16,7 +16,7 @@ from gputrees.prediction.leaves import leaves_by_tree
 from gputrees.prediction.predict import sum_over_trees
 
 _EXAMPLE_BYTES = 17  # a row's target, weight and role
-CANDIDATE_BYTES = 20  # its key, group and weight in a selection
+CANDIDATE_BYTES = 20  # its key, stratum and weight in a selection
 STEP_BYTES = 28  # its part of a step's other temporary arrays
 
 
@@ -70,17 +70,17 @@ def session_bytes(backend: Backend, shape: BinnedShape, params: BoosterParams) -
 
 
 def add_trees(shard: Shard, forest: Forest, table: Table, rows: slice) -> None:
-    """Give a new session's `rows`, which `table` holds, the sums of some whole rounds."""
-    backend, sums = shard.backend, shard.session.raw_predictions[:, rows]
+    """Give a new session's `rows`, which `table` holds, the raw predictions of some rounds."""
+    backend, raw = shard.backend, shard.session.raw_predictions[:, rows]
     trees = as_trees(forest, len(table.schema))
     values, width = backend.asarray(trees.leaf_values()), trees.task.n_outputs
-    n_groups = len(sums) // width
+    n_groups = len(raw) // width
     if "offset" not in shard.examples.extras:
-        sums[...] = backend.asarray(sum_over_trees(backend, trees, values, table, n_groups)).T
+        raw[...] = backend.asarray(sum_over_trees(backend, trees, values, table, n_groups)).T
         return
     for tree, leaves in enumerate(leaves_by_tree(backend, trees, table)):  # as the fit added them
         first = tree % n_groups
-        sums[first : first + width] += values[leaves].T
+        raw[first : first + width] += values[leaves].T
 
 
 def _reserve(budget: Budget, shard: Shard, shape: BinnedShape, params: BoosterParams) -> Budget:

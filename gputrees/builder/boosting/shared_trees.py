@@ -8,16 +8,16 @@ from gputrees.backends.session import (
     GRADIENT,
     HESSIAN,
     BoosterParams,
-    Boosts,
     GradientScale,
     GrownTree,
+    Updater,
 )
 from gputrees.backends.shared import SharedSession
 from gputrees.builder.shards import Shard, Shards, total
 
 
 def grow_shared_tree(
-    session: Boosts, shards: Shards, params: BoosterParams, tree: int
+    session: Updater, shards: Shards, params: BoosterParams, tree: int
 ) -> tuple[GrownTree, np.ndarray]:
     """A tree, and each of its leaves' Newton steps as float64 (nodes, outputs).
 

@@ -320,8 +320,8 @@ def _training_targets(shard: Shard, column: _Column) -> tuple[Array, Array, Arra
 
 
 def _distances(shard: Shard, column: _Column, centre: float) -> tuple[Array, Array, Array]:
-    targets, groups, is_training = _training_targets(shard, column)
-    return np.abs(targets - centre), groups, is_training & (targets != centre)
+    targets, strata, is_training = _training_targets(shard, column)
+    return np.abs(targets - centre), strata, is_training & (targets != centre)
 
 
 def _deviations(shard: Shard, column: _Column, centre: float) -> np.ndarray:
@@ -342,11 +342,11 @@ def _derivative_totals(shards: Shards, params: BoosterParams) -> np.ndarray:
 def _summed_derivatives(shard: Shard, params: BoosterParams) -> np.ndarray:
     """int64 (2, outputs, BUCKETS): the training rows' weighted gradients, and their hessians."""
     xp, examples = shard.backend.xp, shard.examples.placed(shard.backend.asarray)
-    sums = scores.starting_sums(xp, examples, len(params.base))
-    derivatives = xp.empty((2, *sums.shape))
-    write_shard_gradients(shard.backend, examples, params, sums, derivatives)
+    raw = scores.starting_predictions(xp, examples, len(params.base))
+    derivatives = xp.empty((2, *raw.shape))
+    write_shard_gradients(shard.backend, examples, params, raw, derivatives)
     by_role = [
         signed_sum(xp, each, examples.roles, N_ROLES)[TRAINING]
         for each in examples.weighted(derivatives).reshape(-1, len(examples))
     ]
-    return to_host(xp.stack(by_role)).reshape(2, len(sums), -1)
+    return to_host(xp.stack(by_role)).reshape(2, len(raw), -1)

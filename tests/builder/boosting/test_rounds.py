@@ -41,11 +41,11 @@ def leaf_reached(forest, tree, row):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_shards_and_pace_do_not_change_the_trees(case):
+def test_shards_and_schedules_do_not_change_the_trees(case):
     _, data, examples, params = problem(**CASES[case])
     whole = opened(NUMPY, data, examples, params)
     _, expected = outcome(whole.session, whole, data, params)
-    for pace in [
+    for growth in [
         (GrowthSchedule(64, subtracts=True), "numba"),
         (GrowthSchedule(3, subtracts=False), "numpy"),
     ]:
@@ -53,7 +53,7 @@ def test_shards_and_pace_do_not_change_the_trees(case):
             opened(NUMPY, BinnedRows(data.cells[rows], data.bins), examples[rows], params)
             for rows in (slice(0, 1), slice(1, 1), slice(1, 250), slice(250, len(examples)))
         ]
-        pieces = Pieces(shards, data.bins, params, *pace)
+        pieces = Pieces(shards, data.bins, params, *growth)
         assert_same_arrays(outcome(pieces, pieces, data, params)[1], expected)
 
 

@@ -155,18 +155,18 @@ class CudaRows:
         self.over_rows("add_outputs", self.device.contiguous(outputs, np.float64))()
 
 
-def sum_losses(device: Device, examples: Examples, params: BoosterParams, sums: Array) -> Array:
+def sum_losses(device: Device, examples: Examples, params: BoosterParams, raw: Array) -> Array:
     """See `Backend.sum_losses`."""
-    exact_sums = device.xp.zeros((len(sums), 2, BUCKETS), np.int64)
-    rows = _rows_struct(device, None, examples, params, sums)
+    exact_sums = device.xp.zeros((len(raw), 2, BUCKETS), np.int64)
+    rows = _rows_struct(device, None, examples, params, raw)
     structs = rows, records.params_struct(device, params)
     blocks = device.resident_blocks(len(examples))
-    device.kernels("boost").prepare("sum_stage_losses", blocks, *structs, len(sums), exact_sums)()
+    device.kernels("boost").prepare("sum_stage_losses", blocks, *structs, len(raw), exact_sums)()
     return exact_sums
 
 
 def _rows_struct(
-    device: Device, data: BinnedRows | None, examples: Examples, params: BoosterParams, sums: Array
+    device: Device, data: BinnedRows | None, examples: Examples, params: BoosterParams, raw: Array
 ) -> Struct:
     """`Rows`. Rows that are only scored have no `data`, and no room for what a tree needs."""
     xp, weights, n_grown = device.xp, examples.weights, 0 if data is None else len(examples)
@@ -176,8 +176,8 @@ def _rows_struct(
         targets=device.contiguous(examples.targets, np.float64),
         weights=None if weights is None else device.contiguous(weights, np.float64),
         roles=device.contiguous(examples.roles, np.uint8),
-        raw_predictions=device.contiguous(sums),
-        handed=xp.empty((2, *sums.shape)) if params.gradient_bytes else None,
+        raw_predictions=device.contiguous(raw),
+        handed=xp.empty((2, *raw.shape)) if params.gradient_bytes else None,
         normalisers=xp.empty(n_grown) if params.objective.kernel == SOFTMAX else None,
         gpairs=None if params.is_wide else xp.empty((n_grown, 2), np.int32),
         wide_gpairs=xp.empty((n_grown, 2), np.int64) if params.is_wide else None,

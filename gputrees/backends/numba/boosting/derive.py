@@ -50,7 +50,7 @@ def largest_derivatives(scores: Scores, tree: int, start: int, end: int) -> tupl
 def quantise(
     scores: Scores, tree: int, scale: tuple[float, float], start: int, end: int, sums: Pointer
 ) -> None:
-    """Write a run's gradient pairs for a tree, and its part of what `Rows.init_root` returns."""
+    """Write a run's gradient pairs for a tree, and its part of what `RowSide.init_root` returns."""
     if scores.extra_bits > 0:
         _quantise(scores, scores.wide_gpairs, tree, scale, (start, end), sums)
         sums[SQUARES] = _squares(scores, scores.wide_gpairs, start, end)

@@ -20,7 +20,7 @@ from gputrees.data.examples import TRAINING, Examples
 
 
 class NumpyRows:
-    """See `gputrees.backends.session.Rows`."""
+    """See `gputrees.backends.session.RowSide`."""
 
     def __init__(self, data: BinnedRows, examples: Examples, params: BoosterParams) -> None:
         self.data, self.examples, self.params = data, examples, params

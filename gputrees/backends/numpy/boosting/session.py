@@ -7,12 +7,12 @@ from gputrees.backends.numpy.forest.histogram import CELLS_PER_PASS
 from gputrees.backends.session import (
     UNLIMITED_LEAVES,
     BoosterParams,
-    Boosts,
     GradientScale,
     GrownTree,
     GrowthSchedule,
-    Rows,
+    RowSide,
     Scan,
+    Updater,
     histogram_bytes,
     node_bytes_of,
 )
@@ -27,7 +27,7 @@ _SCAN_HISTOGRAMS = 24  # the temporary arrays of a scan, as a multiple of the hi
 
 
 def grow_in_steps(
-    rows: Rows, tree: int, params: BoosterParams, schedule: GrowthSchedule, scan: Scan
+    rows: RowSide, tree: int, params: BoosterParams, schedule: GrowthSchedule, scan: Scan
 ) -> GrownTree:
     """`Session.grow`."""
     bounds = params.objective.derivative_bounds or rows.largest_derivatives(tree)
@@ -42,8 +42,8 @@ def grow_in_steps(
         rows.partition(parents, grower.sets[parents["number"]])
 
 
-def boost_in_steps(session: Boosts, rounds: range, params: BoosterParams) -> list[GrownTree]:
-    """The trees of `Boosts.boost`."""
+def boost_in_steps(session: Updater, rounds: range, params: BoosterParams) -> list[GrownTree]:
+    """The trees of `Updater.boost`."""
     trees = []
     for tree in range(rounds.start * len(params.base), rounds.stop * len(params.base)):
         trees.append(grown := session.grow(tree))

@@ -6,9 +6,9 @@ import numpy as np
 
 from gputrees.arithmetic.exact_sums import exact_sum, total_of
 from gputrees.arrays import Array, to_host
-from gputrees.backends.scores import row_losses, starting_sums
+from gputrees.backends.scores import row_losses, starting_predictions
 from gputrees.backends.session import BoosterParams
-from gputrees.builder.boosting import running_sums, start
+from gputrees.builder.boosting import prediction_cache, start
 from gputrees.builder.boosting.booster import Booster, Score
 from gputrees.builder.boosting.metrics import Metric, MetricKind, ScoredRows
 from gputrees.builder.boosting.rounds import shard_losses
@@ -30,8 +30,8 @@ _TYPICAL_SHARE = 0.99
 _MOST_TYPICAL_LOSSES = 1000
 
 
-class Watch:
-    """The fit's own rows in a role, or the set of some name in `Dataset.watched`.
+class Evaluator:
+    """The fit's own rows in a role, or the set of some name in `Dataset.eval_sets`.
 
     The loss adds up over shards, so it moves no row. Any other metric needs its rows in this
     process, and takes a sample of the fit's own.
@@ -49,7 +49,7 @@ class Watch:
         dataset, numbers = booster.dataset, None
         kinds = {name: kind for name, kind in self.kinds.items() if kind is not None}
         if isinstance(self.source, str):
-            self._rows: Dataset = dataset.watched[self.source]
+            self._rows: Dataset = dataset.eval_sets[self.source]
             self._rows = self._rows.take() if kinds else self._rows
             start.prepare_rows(self._rows, n_classes=0, held_out=0, seed=0)
             self._weight = start.TrainingTargets(self._rows, 0).weights[TRAINING]
@@ -68,7 +68,7 @@ class Watch:
             self._metrics = {name: kind(rows, booster) for name, kind in kinds.items()}
         self._keeps_stages = any(metric.reads_scores for metric in self._metrics.values())
         if self._keeps_stages or self._sums_losses:
-            self._rows.each(running_sums.start_sums, len(booster.record.base))
+            self._rows.each(prediction_cache.start_cache, len(booster.record.base))
             booster.track(self._rows, self._most_at_once(booster) if self._keeps_stages else None)
 
     def measure(self, booster: Booster) -> dict[str, Array]:
@@ -80,8 +80,8 @@ class Watch:
         walk = batch.forest, batch.n_rounds, params, booster.dataset.resources.memory_limit
         stages = np.empty((batch.n_rounds, 0, 0))
         if self._keeps_stages:
-            found[LOSS], sums = _advance(self._shard(), *walk, self._sums_losses, True)
-            stages = sums[0] if len(sums) == 1 else np.concatenate(sums, axis=2)
+            found[LOSS], raw = _advance(self._shard(), *walk, self._sums_losses, True)
+            stages = raw[0] if len(raw) == 1 else np.concatenate(raw, axis=2)
             stages = stages + self._shard().backend.asarray(params.base[:, None])
         elif self._sums_losses and isinstance(self._rows, LocalDataset):
             found[LOSS], _ = _advance(self._shard(), *walk, True, False)
@@ -106,7 +106,7 @@ class Watch:
     def _most_at_once(self, booster: Booster) -> int:
         """Metrics get all the scores of a batch at once, so a large set takes short batches."""
         shard, limit = self._shard(), booster.dataset.resources.memory_limit
-        room = running_sums.block_bytes(shard.backend.block_bytes, limit)
+        room = prediction_cache.block_bytes(shard.backend.block_bytes, limit)
         return max(room // shard.raw_predictions.nbytes, 1)
 
 
@@ -130,18 +130,18 @@ def _advance(
     params: BoosterParams,
     limit: float | None,
     with_losses: bool,
-    with_sums: bool,
+    with_blocks: bool,
 ) -> tuple[Array, list[Array]]:
-    """Add a batch to the rows' sums. Returns each round's summed losses, and each block's sums."""
+    """Add a batch to the raw predictions. Returns each round's summed losses, and the blocks."""
     losses, blocks = None, []
     if with_losses:
         shard.examples = shard.examples.placed(shard.backend.asarray)
-    for rows, sums in running_sums.add_rounds(shard, forest, n_rounds, limit):
+    for rows, raw in prediction_cache.add_rounds(shard, forest, n_rounds, limit):
         if with_losses:
-            own = shard_losses(shard.backend, shard.examples[rows], params, sums)[:, TRAINING]
+            own = shard_losses(shard.backend, shard.examples[rows], params, raw)[:, TRAINING]
             losses = own if losses is None else losses + own
-        if with_sums:
-            blocks.append(sums)
+        if with_blocks:
+            blocks.append(raw)
     return losses, blocks
 
 
@@ -158,6 +158,6 @@ def _first_sum(shard: Shard, params: BoosterParams) -> np.ndarray:
 
 
 def _first_losses(shard: Shard, params: BoosterParams) -> tuple[Array, Array, Array]:
-    sums = starting_sums(shard.xp, shard.examples, len(params.base))
-    losses = np.abs(row_losses(shard.examples, params, sums))
+    raw = starting_predictions(shard.xp, shard.examples, len(params.base))
+    losses = np.abs(row_losses(shard.examples, params, raw))
     return losses, shard.xp.zeros(len(losses), np.int8), shard.examples.roles == TRAINING
