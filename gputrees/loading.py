@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from gputrees.checks import expect
 from gputrees.storage import archive, state
-from gputrees.storage.document import Reader
+from gputrees.storage.document import Decoder
 
 Kind = TypeVar("Kind", bound=type)
 
@@ -46,7 +46,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         try:
             _refuse_other_libraries(file.peek(_HEAD_BYTES)[:_HEAD_BYTES])
             document, arrays = archive.read(file)
-            estimator = Reader(arrays, _restore).decode(document)
+            estimator = Decoder(arrays, _restore).decode(document)
             expect(type(estimator) in _LOADABLE.values(), "it holds no estimator")
             expect(estimator.__sklearn_is_fitted__(), "its estimator is not fitted")
             estimator._check_parameters()

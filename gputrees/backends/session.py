@@ -320,7 +320,7 @@ class Session(RowSide, Updater, Protocol):
     gradients: Array
 
     def build_histograms(self, nodes: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
-        """See `RowSide`. Shards add `onto` one array, as new memory costs more than a small node."""
+        """See `RowSide`. Shards add `onto` one array: fresh memory costs more than a small node."""
 
     def node_of_rows(self) -> Array:
         """int32 (rows,), in the backend's memory: the number of the node that each row is in."""

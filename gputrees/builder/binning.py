@@ -1,4 +1,4 @@
-"""Binning a table a block at a time: first groups of columns for the edges, then the rows."""
+"""Binning a table a block at a time: first runs of columns for the edges, then the rows."""
 
 from contextlib import closing
 from functools import partial
@@ -121,9 +121,9 @@ def _bin_on_arrival(backend: Backend, table: Table, max_bins: int, runs: list[sl
     assert isinstance(backend, SortsPieces)
     with closing(backend.stream(map(table.block, runs))) as pieces:
         to_sort, to_bin = tee(pieces)
-        group = backend.sort_pieces(to_sort, table.matrix.shape)
-    bins = _bins_of(group, table.schema, slice(0, None), min(max_bins, len(table) + 1))
-    del group
+        in_order = backend.sort_pieces(to_sort, table.matrix.shape)
+    bins = _bins_of(in_order, table.schema, slice(0, None), min(max_bins, len(table) + 1))
+    del in_order
     cells = backend.xp.empty(table.matrix.shape, bins.cell_dtype)
     for rows, piece in zip(runs, to_bin, strict=True):
         backend.bin(piece, bins, cells[rows])
@@ -136,23 +136,23 @@ def find_bins(
     """Every column's bins."""
     n_rows, n_features = table.matrix.shape
     max_bins = min(max_bins, n_rows + 1)
-    # Each group is a pass over a row-major table, so a large table gets large groups.
+    # Each run is a pass over a row-major table, so a large table gets long runs.
     wanted = min(max(backend.block_bytes, n_rows * n_features), most_bytes)
     column_bytes = n_rows * table.dtype.itemsize + max_bins * _BOUNDS_BYTES // _BLOCK_COPIES
     kept = slice(None) if counted is None else backend.asarray(np.flatnonzero(counted))
     by_column = table.by_column()
-    groups, found = list(spans(n_features, wanted // column_bytes)), []
-    with closing(backend.stream(by_column.block(columns=each) for each in groups)) as blocks:
-        for columns in groups:
-            group = backend.sort(next(blocks)[kept])  # `zip` would hold on to the block
-            found.append(_bins_of(group, table.schema, columns, max_bins))
-            del group  # before the next one is sorted
+    runs, found = list(spans(n_features, wanted // column_bytes)), []
+    with closing(backend.stream(by_column.block(columns=each) for each in runs)) as blocks:
+        for columns in runs:
+            in_order = backend.sort(next(blocks)[kept])  # `zip` would hold on to the block
+            found.append(_bins_of(in_order, table.schema, columns, max_bins))
+            del in_order  # before the next one is sorted
     return join_bins(found)
 
 
-def _bins_of(group: SortedColumns, schema: Schema, columns: slice, max_bins: int) -> Bins:
+def _bins_of(in_order: SortedColumns, schema: Schema, columns: slice, max_bins: int) -> Bins:
     levels = [column.subset_levels for column in schema.columns[columns]]
-    return make_bins(*find_bounds(group, max_bins), levels)
+    return make_bins(*find_bounds(in_order, max_bins), levels)
 
 
 def bin_rows(backend: Backend, table: Table, bins: Bins, most_bytes: int) -> np.ndarray:
@@ -181,7 +181,7 @@ def _bin_sparse(
     for index in table.schema.recoded:
         levels[index] = table.schema.columns[index].subset_levels
     for columns in runs_within(sizes, cells_per_pass):
-        group = CountedColumns(rows.by_column, columns, rows.defaults, counted)
-        found.append(group.bins(max_bins, levels[columns]))
+        in_order = CountedColumns(rows.by_column, columns, rows.defaults, counted)
+        found.append(in_order.bins(max_bins, levels[columns]))
     bins = join_bins(found)
     return BinnedRows(bin_sparse_rows(rows, bins, cells_per_pass), bins)

@@ -80,7 +80,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def out_of_bag_sums(self, model: Any, training: Training) -> tuple[Array, Array]:
-        """Each row's summed answers by the members that left it out, and how many those are."""
+        """Each row's summed predictions by the members that left it out, and how many those are."""
 
     @abstractmethod
     def start_boosting(

@@ -27,8 +27,9 @@ class ForeignDataset(LocalDataset):
     def out_of_bag_sums(self, model: ForeignModel, training: Training) -> tuple[Any, Any]:
         sums, n_members = 0.0, np.zeros(self.n_rows, np.int64)
         masks = training.masks(self.backend, range(model.n_members), weightless=True)
-        for answers, is_out in zip(foreign.member_answers(model, self.table), masks, strict=True):
-            sums, n_members = sums + answers * is_out[:, None], n_members + is_out
+        by_member = foreign.member_predictions(model, self.table)
+        for predictions, is_out in zip(by_member, masks, strict=True):
+            sums, n_members = sums + predictions * is_out[:, None], n_members + is_out
         return sums, n_members
 
 
@@ -73,8 +74,8 @@ class ForeignLearner:
         return _fit_to_copies(self._estimator, key, self._X, self._y, counts)
 
     def predict(self, member: Any, *, hard: bool = False) -> np.ndarray:
-        answers = foreign.answers_of(member, self._X, self._classes, hard=hard)
-        return answers[np.arange(len(answers)), self.truth if self.n_classes else 0]
+        predictions = foreign.predictions_of(member, self._X, self._classes, hard=hard)
+        return predictions[np.arange(len(predictions)), self.truth if self.n_classes else 0]
 
     def model(self, members: list[Any]) -> ForeignModel:
         return ForeignModel(**self._outline, estimators=members)

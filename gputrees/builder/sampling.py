@@ -70,7 +70,7 @@ class RowSampler:
             return xp.tile(xp.arange(self.n_rows), (len(keys), 1))
         if not self.replace:
             return draw_distinct_rows(xp, keys, self.n_rows, self.n_draws, weights)
-        return draw_rows(xp, keys, self.n_rows, self.n_draws, running_sum(weights))
+        return draw_rows(xp, keys, self.n_rows, self.n_draws, cumulative_weights(weights))
 
     def counts(self, backend: Backend, keys: np.ndarray) -> Array:
         """(keys, rows): each row's weight in each sample; just (1, rows) if none are drawn."""
@@ -79,7 +79,7 @@ class RowSampler:
         if self.n_draws is None:
             return backend.asarray(self.weights.multiples)[None]
         if self.replace:
-            cumulative = running_sum(self._uneven_weights(backend))
+            cumulative = cumulative_weights(self._uneven_weights(backend))
             return backend.draw_counts(keys, self.n_rows, self.n_draws, cumulative)
         counts = backend.xp.zeros((len(keys), self.n_rows), np.int32)
         for member, key in enumerate(keys[:, None]):
@@ -125,7 +125,7 @@ class ColumnSampler:
         return [*listed, *self.indices(tree_keys(seed, members))]
 
 
-def running_sum(weights: Array | None) -> Array | None:
+def cumulative_weights(weights: Array | None) -> Array | None:
     """The int64 running sum that weighted draws search."""
     return None if weights is None else weights.cumsum(dtype=np.int64)
 

@@ -140,7 +140,7 @@ class Translation:
 
 
 @dataclass
-class Learnt:
+class ParsedModel:
     """What another library's fit learnt."""
 
     schema: Schema
@@ -173,25 +173,25 @@ def fitted_role(library: str, objective: str, objectives: Objectives, wrapper: s
     return role
 
 
-def fill(estimator: Any, learnt: Learnt, library: str) -> Any:
+def fill(estimator: Any, parsed: ParsedModel, library: str) -> Any:
     """The estimator, as if it had fitted these trees."""
-    trees, base = learnt.trees, learnt.base
-    link, classes = _link_and_classes(estimator, learnt)
+    trees, base = parsed.trees, parsed.base
+    link, classes = _link_and_classes(estimator, parsed)
     if link != "labels" and classes and len(classes[0]) != max(len(base), 2):
         raise refusal(library, f"it does not score each of its {len(classes[0])} classes.")
     if link == "logistic" and len(base) == 2:  # here two classes have one score, the second's lead
         trees = [scaled(tree, 1 if number % 2 else -1) for number, tree in enumerate(trees)]
         base = np.diff(base)
-    n_features = len(learnt.schema)
+    n_features = len(parsed.schema)
     model = Model(
-        schema=learnt.schema,
+        schema=parsed.schema,
         classes=classes,
-        n_outputs=len(base) if learnt.has_outputs else 1,
+        n_outputs=len(base) if parsed.has_outputs else 1,
         combination="sum",
         base=base,
         link=link,
-        has_offset=bool(learnt.has_offset),
-        trees=as_trees(as_forest(trees, learnt.schema), n_features),
+        has_offset=bool(parsed.has_offset),
+        trees=as_trees(as_forest(trees, parsed.schema), n_features),
         backend=library.lower(),
     )
     model.check()
@@ -202,15 +202,15 @@ def fill(estimator: Any, learnt: Learnt, library: str) -> Any:
     return estimator
 
 
-def _link_and_classes(estimator: Any, learnt: Learnt) -> tuple[Link, tuple[np.ndarray, ...]]:
-    n_scores = len(learnt.base)
+def _link_and_classes(estimator: Any, parsed: ParsedModel) -> tuple[Link, tuple[np.ndarray, ...]]:
+    n_scores = len(parsed.base)
     if not isinstance(estimator, HistGradientBoostingClassifier):
         # Several quantiles stay unsorted, as they were.
         objective = REGRESSION_OBJECTIVES.get(estimator.loss)
         return "identity" if objective is None else objective.link, ()
-    if learnt.has_outputs:
+    if parsed.has_outputs:
         return "labels", tuple(np.arange(2) for _ in range(n_scores))
-    classes = np.arange(max(n_scores, 2)) if learnt.classes is None else learnt.classes
+    classes = np.arange(max(n_scores, 2)) if parsed.classes is None else parsed.classes
     return "softmax" if n_scores > 2 else "logistic", (classes,)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.converters import columns
-from gputrees.converters.estimators import Learnt, fill, fitted_role, refusal
+from gputrees.converters.estimators import ParsedModel, fill, fitted_role, refusal
 from gputrees.converters.lightgbm_parameters import OBJECTIVES, configured, translate
 from gputrees.converters.trees import Leaf, Split, Tree, scaled
 from gputrees.data.columns import Column
@@ -60,7 +60,7 @@ def from_lightgbm(model: Any, X: Any = None, *, has_offset: bool = False) -> Any
     n_scores, of_classes = dump["num_tree_per_iteration"], role == "classifier"
     labels = np.array(wrapper.classes_) if wrapper is not None and of_classes else None
     has_outputs = n_scores > 1 and not of_classes
-    learnt = Learnt(schema, trees, np.zeros(n_scores), labels, has_outputs, has_offset)
+    parsed = ParsedModel(schema, trees, np.zeros(n_scores), labels, has_outputs, has_offset)
 
     given = configured(booster.params) | {"objective": objective}
     given |= {name: getattr(wrapper, name, None) for name in ("class_weight", "n_jobs")}
@@ -68,7 +68,7 @@ def from_lightgbm(model: Any, X: Any = None, *, has_offset: bool = False) -> Any
         given["objective"] = wrapper.objective
     classes = range(max(n_scores, 2)) if labels is None else labels.tolist()
     estimator = translate(given, role=role, classes=classes).estimator(is_fitted=True)
-    return fill(estimator, learnt, _LIBRARY)
+    return fill(estimator, parsed, _LIBRARY)
 
 
 def _role_of(lightgbm: Any, wrapper: Any) -> str:

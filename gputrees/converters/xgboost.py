@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from gputrees.converters import columns
-from gputrees.converters.estimators import Learnt, Translation, fill, fitted_role, refusal
+from gputrees.converters.estimators import ParsedModel, Translation, fill, fitted_role, refusal
 from gputrees.converters.trees import Leaf, Split, Tree, scaled
 from gputrees.converters.xgboost_parameters import OBJECTIVES, configured, translate
 from gputrees.data.columns import Column
@@ -66,11 +66,11 @@ def from_xgboost(
     base = _base_scores(xgboost, booster)
     if has_offset:  # a margin replaces the base scores
         base = np.zeros(len(base))
-    learnt = Learnt(schema, trees, base, has_outputs=has_outputs, has_offset=has_offset)
+    parsed = ParsedModel(schema, trees, base, has_outputs=has_outputs, has_offset=has_offset)
 
-    held = dict.fromkeys(("missing", "base_score", "feature_types"))  # by `learnt`
+    held = dict.fromkeys(("missing", "base_score", "feature_types"))  # by `parsed`
     given = {} if wrapper is None else wrapper.get_params() | held
-    classes = () if has_outputs else range(max(len(learnt.base), 2))
+    classes = () if has_outputs else range(max(len(parsed.base), 2))
     found = translate(
         configured(json.loads(booster.save_config())), given, role=role, classes=classes
     )
@@ -78,8 +78,8 @@ def from_xgboost(
         directions += [0] * (len(schema) - len(directions))
     estimator = found.estimator(is_fitted=True)
     if role == "survival model":
-        return _fill_survival(estimator, learnt)
-    return fill(estimator, learnt, _LIBRARY)
+        return _fill_survival(estimator, parsed)
+    return fill(estimator, parsed, _LIBRARY)
 
 
 def _role_of(xgboost: Any, wrapper: Any) -> str:
@@ -103,14 +103,14 @@ def _translation_of_unfitted(xgboost: Any, wrapper: Any) -> Translation:
     return found
 
 
-def _fill_survival(estimator: Any, learnt: Learnt) -> Any:
+def _fill_survival(estimator: Any, parsed: ParsedModel) -> Any:
     """Our survival model predicts a risk, where XGBoost's gives a hazard ratio or a time."""
     is_cox = estimator.loss == "cox"
     if not is_cox:
-        learnt = replace(
-            learnt, trees=[scaled(t, -1) for t in learnt.trees], base=0.0 - learnt.base
+        parsed = replace(
+            parsed, trees=[scaled(t, -1) for t in parsed.trees], base=0.0 - parsed.base
         )
-    fill(estimator, learnt, _LIBRARY)
+    fill(estimator, parsed, _LIBRARY)
     estimator.event_times_, estimator.log_baseline_hazard_ = np.zeros(0), np.zeros(0)
     estimator.location_, estimator.scale_ = (None, None) if is_cox else (0.0, estimator.scale)
     warnings.warn(

@@ -1,6 +1,6 @@
 """Exact bin edges from columns that no machine holds whole.
 
-The binning policy asks only for order statistics. Each worker sorts its own rows of a group of
+The binning policy asks only for order statistics. Each worker sorts its own rows of a run of
 columns, and the client searches: it names pivots, and learns how many values are at most each one
 and which two values lie either side of it. That cuts the sorted column at a known rank. A piece
 that holds a wanted rank is cut again, on both sides of where that rank would be if its values
@@ -51,12 +51,12 @@ def find_bins(pool: WorkerPool, schema: Schema, max_bins: int) -> Bins:
     """Every column's bins, from each partition's `counted` rows."""
     max_bins = min(max_bins, len(pool.table) + 1)
     levels, found = [column.subset_levels for column in schema.columns], []
-    widest = min(*pool.ask(_widest_group, max_bins), _MOST_RANKS // max_bins)
-    n_calls, n_groups = len(pool.history), -(-len(schema) // widest)
-    for columns in spans(len(schema), -(-len(schema) // n_groups)):
+    widest = min(*pool.ask(_widest_run, max_bins), _MOST_RANKS // max_bins)
+    n_calls, n_runs = len(pool.history), -(-len(schema) // widest)
+    for columns in spans(len(schema), -(-len(schema) // n_runs)):
         pool.tell(_sort, columns)
-        group = ClusterColumns(pool, len(levels[columns]))
-        found.append(make_bins(*find_bounds(group, max_bins), levels[columns]))
+        in_order = ClusterColumns(pool, len(levels[columns]))
+        found.append(make_bins(*find_bounds(in_order, max_bins), levels[columns]))
         pool.tell(_drop_sorted)
         del pool.history[n_calls:]
     return join_bins(found)
@@ -146,7 +146,7 @@ def _sorted_dtype(worker: WorkerState) -> np.dtype:
     )
 
 
-def _widest_group(worker: WorkerState, max_bins: int) -> int:
+def _widest_run(worker: WorkerState, max_bins: int) -> int:
     """How many columns this worker can sort at a time, in host memory."""
     budget = Budget.of(select_backend("numpy"), worker.resources.memory_limit)
     n_pivots = max(max_bins * _FEWEST_GUESSES, _GUESSES_PER_COLUMN) * 3 // 2

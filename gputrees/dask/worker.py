@@ -64,7 +64,7 @@ class WorkerState:
 
     #: Every worker's `WorkerHandle`, so that one can ask another.
     peers: list[Any]
-    #: (columns, rows + 1): a group of columns, while their edges are being found.
+    #: (columns, rows + 1): a run of columns, while their edges are being found.
     sorted_columns: np.ndarray
     bins: Bins
     #: How many cells the whole table stores, if its partitions are binned sparsely.

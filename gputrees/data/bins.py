@@ -102,7 +102,7 @@ class BinnedRows:
 
 
 class SortedColumns(Protocol):
-    """A group of columns, each sorted, with NaN set aside and −0 counted as +0.
+    """A run of columns, each sorted, with NaN set aside and −0 counted as +0.
 
     Questions and answers are host arrays, with a row for each of the `columns` asked about.
     """
@@ -123,7 +123,7 @@ def cell_dtype(n_bins: int) -> np.dtype:
 
 
 def find_bounds(
-    group: SortedColumns, max_bins: int, wanted: np.ndarray | None = None
+    in_order: SortedColumns, max_bins: int, wanted: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each bin's smallest and largest value: (columns, max_bins − 1), padded with NaN.
 
@@ -131,20 +131,20 @@ def find_bounds(
     saved go to halving the fullest ones. A column with few values ends with a bin for each.
     `wanted` picks some of the columns, in ascending order.
     """
-    wanted = np.arange(len(group.sizes)) if wanted is None else wanted
+    wanted = np.arange(len(in_order.sizes)) if wanted is None else wanted
     lower, upper = np.full((2, len(wanted), max_bins - 1), np.nan)
-    columns = wanted[group.sizes[wanted] > 0]
+    columns = wanted[in_order.sizes[wanted] > 0]
     if not len(columns):
         return lower, upper
-    _, ends = group.runs_at(columns, _quantile_ranks(group.sizes[columns], max_bins - 1))
+    _, ends = in_order.runs_at(columns, _quantile_ranks(in_order.sizes[columns], max_bins - 1))
     while len(columns):
         ends = _without_repeats(ends)[:, : max_bins - 1]
         starts = np.pad(ends[:, :-1], ((0, 0), (1, 0)))
         used = starts < ends
         starts = np.minimum(starts, ends - 1)
         places = np.searchsorted(wanted, columns)
-        lower[places] = np.where(used, group.values_at(columns, starts), np.nan)
-        upper[places] = np.where(used, group.values_at(columns, ends - 1), np.nan)
+        lower[places] = np.where(used, in_order.values_at(columns, starts), np.nan)
+        upper[places] = np.where(used, in_order.values_at(columns, ends - 1), np.nan)
 
         divisible = lower[places] < upper[places]
         unfinished = divisible.any(axis=1) & ~used.all(axis=1)
@@ -152,7 +152,7 @@ def find_bounds(
         if len(columns):
             spare = (~used[unfinished]).sum(axis=1, keepdims=True)
             bins = starts[unfinished], ends[unfinished], divisible[unfinished]
-            ends = _halve_fullest(group, columns, *bins, spare)
+            ends = _halve_fullest(in_order, columns, *bins, spare)
     return lower, upper
 
 
@@ -178,10 +178,10 @@ def coarsest_bins(n_features: int) -> Bins:
     return make_bins(np.zeros((n_features, 1)), np.zeros((n_features, 1)), [0] * n_features)
 
 
-def join_bins(groups: Sequence[Bins]) -> Bins:
-    """The bins of several groups of columns, side by side."""
+def join_bins(parts: Sequence[Bins]) -> Bins:
+    """The bins of several runs of columns, side by side."""
     names = (field.name for field in fields(Bins))
-    return Bins(*(np.concatenate([getattr(group, name) for group in groups]) for name in names))
+    return Bins(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
 
 def _quantile_ranks(sizes: np.ndarray, n_bins: int) -> np.ndarray:
@@ -199,7 +199,7 @@ def _without_repeats(ends: np.ndarray) -> np.ndarray:
 
 
 def _halve_fullest(
-    group: SortedColumns,
+    in_order: SortedColumns,
     columns: np.ndarray,
     starts: np.ndarray,
     ends: np.ndarray,
@@ -209,6 +209,6 @@ def _halve_fullest(
     """`ends`, and a cut beside the median of each column's `spare` fullest divisible bins."""
     fullest_first = np.argsort(np.where(divisible, starts - ends, 0), axis=1, kind="stable")
     chosen = divisible & (np.argsort(fullest_first, axis=1) < spare)
-    run_starts, run_ends = group.runs_at(columns, (starts + ends - 1) // 2)
+    run_starts, run_ends = in_order.runs_at(columns, (starts + ends - 1) // 2)
     cuts = np.where(run_ends < ends, run_ends, run_starts)
     return np.hstack([ends, np.where(chosen, cuts, ends)])

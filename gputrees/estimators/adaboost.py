@@ -9,7 +9,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from gputrees.arrays import Array
 from gputrees.builder.adaboost.learners import Learner
-from gputrees.builder.adaboost.rounds import Round, adaboost_r2, samme
+from gputrees.builder.adaboost.rounds import WeightedMember, adaboost_r2, samme
 from gputrees.checks import check_finite, expect
 from gputrees.estimators.boosted import AdaptiveBoosting
 from gputrees.estimators.supervised import Classifier, Regressor
@@ -47,7 +47,7 @@ class AdaBoost(AdaptiveBoosting):
             self.estimator_errors_ = np.pad(errors, unused, constant_values=1.0)
         return self
 
-    def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
+    def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[WeightedMember]:
         raise NotImplementedError
 
     def _check_loaded(self) -> None:
@@ -75,7 +75,7 @@ class AdaBoostClassifier(Classifier, AdaBoost):
         """What `predict_proba` would give after each round."""
         return self._staged(X, "predict_proba")
 
-    def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
+    def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[WeightedMember]:
         if not has_fit_parameter(self.estimator_, "sample_weight"):
             raise ValueError(
                 f"{type(self.estimator_).__name__} doesn't support sample_weight. "
@@ -95,6 +95,6 @@ class AdaBoostRegressor(Regressor, AdaBoost):
     _default_depth = 3
     _adds_up = False
 
-    def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[Round]:
+    def _rounds(self, learner: Learner, sample_weight: Array | None) -> Iterator[WeightedMember]:
         rate = float(self.learning_rate)
         return adaboost_r2(learner, sample_weight, self.n_estimators, rate, self.loss)

@@ -19,7 +19,7 @@ from gputrees.estimators.fitting import Start, seed_from
 from gputrees.estimators.parameters import OPTIONS, Options, check_parameters, criteria
 from gputrees.model.record import Record
 from gputrees.storage import archive, state
-from gputrees.storage.document import Writer
+from gputrees.storage.document import Encoder
 
 
 class Estimator(BaseEstimator):
@@ -42,8 +42,8 @@ class Estimator(BaseEstimator):
         """
         self._check_fitted()
         self._check_parameters()  # `load` would refuse the file
-        writer = Writer()
-        archive.write(path, writer.encode(self, "the model"), writer.arrays)
+        encoder = Encoder()
+        archive.write(path, encoder.encode(self, "the model"), encoder.arrays)
 
     def _base(self) -> Any:
         """The estimator whose parameters say how tables are read and trees are grown."""

@@ -15,7 +15,7 @@ from gputrees.builder.sampling import RowSampler
 from gputrees.data.fixed_point import fixed_weights
 from gputrees.data.targets import DrawLimits
 from gputrees.estimators.ensemble import Ensemble
-from gputrees.explain.truth import Truth
+from gputrees.explain.truth import GroundTruth
 from gputrees.prediction.predict import staged_predict
 
 
@@ -47,7 +47,7 @@ class Boosted(Ensemble):
         X, y, offset = self._opened(X, y, offset)
         stages = map(to_host, self._staged(X, "encoded", offset))
         first = next(stages)
-        truth = Truth.of(model, y, len(first), type(self).__name__)
+        truth = GroundTruth.of(model, y, len(first), type(self).__name__)
         errors = [truth.error_of(first), *map(truth.error_of, stages)]
         return Bunch(errors=np.array(errors), out_of_bag=False)
 
@@ -76,7 +76,7 @@ class AdaptiveBoosting(Boosted):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of the fall in impurity, averaged over the members by their say."""
+        """Each feature's share of the fall in impurity, as a weighted mean over the members."""
         return self._importances()
 
     def _learner(self, dataset: Any, seed: int, sample_size: int) -> Learner:

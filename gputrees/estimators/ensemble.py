@@ -125,7 +125,7 @@ class Ensemble(Predictor):
         if not isinstance(model := self._fitted_record(), ForeignModel):
             return super()._importances()
         importances = [member.feature_importances_ for member in model.estimators]
-        return np.average(importances, axis=0, weights=model.says)
+        return np.average(importances, axis=0, weights=model.member_weights)
 
     def _member(self, number: int) -> DecisionTree:
         model = self._fitted_model().member(number)

@@ -28,7 +28,7 @@ from gputrees.explain import paths
 from gputrees.explain.intervals import held_out_errors, intervals, out_of_bag_errors
 from gputrees.explain.out_of_bag import warn_of_unscored
 from gputrees.explain.quantiles import keep_targets, leaf_quantiles
-from gputrees.explain.truth import Truth
+from gputrees.explain.truth import GroundTruth
 from gputrees.glossary import documented
 from gputrees.loading import loadable
 from gputrees.model.record import Model
@@ -184,7 +184,7 @@ class ForestRegressor(Regressor, BaseForest):
         X, y = self._opened(X, y)
 
         def errors(backend: Backend, model: Model, table: Table) -> np.ndarray:
-            values = Truth.of(model, y, len(table), "calibrate").encoded
+            values = GroundTruth.of(model, y, len(table), "calibrate").encoded
             return held_out_errors(backend, model, table, kept, values)
 
         self._training = replace(self._training, calibration=to_host(self._ask(errors, X)))

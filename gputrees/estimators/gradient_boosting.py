@@ -32,7 +32,7 @@ from gputrees.data.examples import HELD_OUT
 from gputrees.data.reading import Reader, Rows
 from gputrees.data.schema import Schema
 from gputrees.estimators.base import Estimator
-from gputrees.estimators.boosted_answers import (
+from gputrees.estimators.boosted_prediction import (
     GradientBoosted,
     GradientBoostedClassifier,
     GradientBoostedRegressor,

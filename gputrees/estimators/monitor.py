@@ -19,7 +19,7 @@ from gputrees.builder.training import Training
 from gputrees.data.examples import HELD_OUT, TRAINING
 from gputrees.data.files import as_files
 from gputrees.data.reading import Reader, Rows
-from gputrees.estimators.boosted_answers import GradientBoosted
+from gputrees.estimators.boosted_prediction import GradientBoosted
 from gputrees.prediction.responses import labelled
 
 

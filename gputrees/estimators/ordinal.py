@@ -12,7 +12,7 @@ from gputrees.builder.dataset import VALIDATION
 from gputrees.data import labels
 from gputrees.data.examples import Examples
 from gputrees.data.reading import Rows
-from gputrees.estimators.boosted_answers import GradientBoostedRegressor
+from gputrees.estimators.boosted_prediction import GradientBoostedRegressor
 from gputrees.estimators.gradient_boosting import HistGradientBoosting
 
 

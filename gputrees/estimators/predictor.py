@@ -122,10 +122,10 @@ class Predictor(Estimator):
         Returns
         -------
         Symmetric array of shape (features, features) with a zero diagonal, in the order of
-        `feature_names_in_`. It is the mean over the trees, by their say in the model.
+        `feature_names_in_`. It is the mean over the trees, by their weights in the model.
         """
         model = self._fitted_model()
-        return interactions.shared_paths(model.trees, model.says)
+        return interactions.shared_paths(model.trees, model.member_weights)
 
     @available_if(has_own_trees)
     def proximity(self, X: Any, n_neighbors: int = 10) -> sparse.csr_matrix:

@@ -1,4 +1,4 @@
-"""Partial dependence: a model's mean answer with one or two columns set to each value of a grid."""
+"""Partial dependence: the mean prediction with one or two columns set to each value of a grid."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -59,9 +59,9 @@ def dependence(
             if table.schema.added and max(grids) < len(table.schema.given):
                 changed = with_added_columns(block, table.schema, backend.asarray)
             scores = np.concatenate(list(scores_by_block(backend, model, changed, offset)))
-            answers = _response(backend, model, method, scores)
-            kept += [to_host(answers).T] if keeps_rows else []
-            weighted = answers if weights is None else answers * weights[rows, None]
+            predictions = _response(backend, model, method, scores)
+            kept += [to_host(predictions).T] if keeps_rows else []
+            weighted = predictions if weights is None else predictions * weights[rows, None]
             sums.append([fixed_point_sum(output) for output in weighted.T])
         totals.append(np.array(sums).T)
         curves += [np.stack(kept, axis=2)] if keeps_rows else []

@@ -10,7 +10,7 @@ from gputrees.arithmetic.sampling import draw_distinct_rows
 from gputrees.arrays import Array, spans, to_host
 from gputrees.backends.protocol import Backend
 from gputrees.data.table import Table
-from gputrees.explain.truth import Truth
+from gputrees.explain.truth import GroundTruth
 from gputrees.model.forest import features_of
 from gputrees.model.record import Model
 from gputrees.prediction.leaves import member_leaves, placed_forest
@@ -23,7 +23,7 @@ def permutation_rises(
     backend: Backend,
     model: Model,
     table: Table,
-    truth: Truth,
+    truth: GroundTruth,
     masks: Iterable[np.ndarray],
     keys: np.ndarray,
 ) -> np.ndarray:
@@ -39,7 +39,7 @@ def permutation_rises(
         if not len(rows):
             continue
         rows = rows[draw_distinct_rows(np, key, len(rows), len(rows), None, SHUFFLE)[0]]
-        tree, answers = forest[one], values[first_leaves[number] : first_leaves[number + 1]]
+        tree, predictions = forest[one], values[first_leaves[number] : first_leaves[number + 1]]
         tested = np.unique(features_of(model.trees.forest[one].splits))
         rise = np.zeros(n_features)
         for part in spans(len(rows), _CELLS_PER_BLOCK // n_features):
@@ -48,7 +48,7 @@ def permutation_rises(
             varying = tested[to_host((block != block[:1]).any(axis=0))[tested]].tolist()
             known = replace(truth, encoded=backend.asarray(truth.encoded[rows[part]]))
             first, *others = (
-                known.error(answers.take(backend.apply(tree, shuffled)[:, 0], axis=0))
+                known.error(predictions.take(backend.apply(tree, shuffled)[:, 0], axis=0))
                 for shuffled in _shuffles(backend, block, varying)
             )
             rise[varying] += (np.array(others) - first) * (len(block) / len(rows))
@@ -69,11 +69,11 @@ def _shuffles(backend: Backend, block: Array, features: list[int]) -> Iterator[A
 
 
 def running_errors(
-    truth: Truth, member_answers: Iterable[Array], masks: Iterable[np.ndarray]
+    truth: GroundTruth, member_predictions: Iterable[Array], masks: Iterable[np.ndarray]
 ) -> Iterator[float]:
     """After each member: the error of the rows that some mask has held, by those members' mean."""
     total, count = np.zeros(()), np.zeros((), np.int64)
-    for answers, mask in zip(member_answers, masks, strict=True):
-        total, count = total + to_host(answers) * mask[:, None], count + mask
+    for predictions, mask in zip(member_predictions, masks, strict=True):
+        total, count = total + to_host(predictions) * mask[:, None], count + mask
         rows = np.flatnonzero(count)
         yield truth[rows].error(total[rows] / count[rows, None]) if len(rows) else np.nan

@@ -19,12 +19,12 @@ from gputrees.builder.training import Training, target_checksum
 from gputrees.callers import caller_level
 from gputrees.data.table import Table
 from gputrees.explain import errors
-from gputrees.explain.truth import Truth
+from gputrees.explain.truth import GroundTruth
 from gputrees.model import combining
 from gputrees.model.record import Model, Record
 from gputrees.model.trees import Trees
 from gputrees.prediction.leaves import leaf_matrix
-from gputrees.prediction.predict import member_answers
+from gputrees.prediction.predict import member_predictions
 
 
 def evaluate(
@@ -34,7 +34,7 @@ def evaluate(
     sums, n_members = dataset.out_of_bag_sums(model, training)
     means, is_scored = sums / np.maximum(n_members, 1)[:, None], n_members > 0
     warn_of_unscored(training, int((~is_scored).sum()), "oob_score_")
-    truth = Truth(dataset.target.encoded[is_scored], model)
+    truth = GroundTruth(dataset.target.encoded[is_scored], model)
     return _by_output(model, to_host(means)), _score(metric, truth, means[is_scored])
 
 
@@ -50,7 +50,7 @@ def permutation_importance(
     """See `Averaging.oob_permutation_importance`."""
     tool, table = "oob_permutation_importance", training.as_trained(backend, table)
     _require_training_rows(backend, model, training, table)
-    truth = Truth.of(model, y, len(table), tool)
+    truth = GroundTruth.of(model, y, len(table), tool)
     masks = _masks(backend, training, truth, tool)
     if scoring is not None:
         if not isinstance(scoring, str):
@@ -75,11 +75,11 @@ def error_curve(
         out_of_bag = _why_not_out_of_bag(backend, model, training, trained) is None
     elif out_of_bag:
         _require_training_rows(backend, model, training, trained)
-    truth = Truth.of(model, y, len(table), "error_curve")
+    truth = GroundTruth.of(model, y, len(table), "error_curve")
     masks: Iterator[np.ndarray] = repeat(np.ones(len(table), bool), model.n_members)
     if out_of_bag:
         table, masks = trained, _masks(backend, training, truth, "error_curve")
-    curve = list(errors.running_errors(truth, member_answers(backend, model, table), masks))
+    curve = list(errors.running_errors(truth, member_predictions(backend, model, table), masks))
     return Bunch(errors=np.array(curve), out_of_bag=bool(out_of_bag))
 
 
@@ -107,7 +107,7 @@ def _by_output(model: Record, means: np.ndarray) -> np.ndarray:
     return padded.swapaxes(1, 2)
 
 
-def _score(metric: Any, truth: Truth, means: Array) -> float:
+def _score(metric: Any, truth: GroundTruth, means: Array) -> float:
     """As in scikit-learn, a classifier's own `metric` is given class numbers."""
     if not len(means):
         return np.nan
@@ -146,7 +146,9 @@ def warn_of_unscored(training: Training, n_unscored: int, tool: str) -> None:
     )
 
 
-def _masks(backend: Backend, training: Training, truth: Truth, tool: str) -> Iterator[np.ndarray]:
+def _masks(
+    backend: Backend, training: Training, truth: GroundTruth, tool: str
+) -> Iterator[np.ndarray]:
     """Each member's out-of-bag rows. After the last, it warns of rows that were in none."""
     if training.checksum not in (None, target_checksum(select_backend("numpy"), truth.encoded)):
         raise ValueError(
@@ -162,7 +164,7 @@ def _masks(backend: Backend, training: Training, truth: Truth, tool: str) -> Ite
     warn_of_unscored(training, int(is_unscored.sum()), tool)
 
 
-def _with_every_class(masks: Iterator[np.ndarray], truth: Truth) -> Iterator[np.ndarray]:
+def _with_every_class(masks: Iterator[np.ndarray], truth: GroundTruth) -> Iterator[np.ndarray]:
     """Empty the masks whose rows lack a class that others have: most scorers need them all."""
     packed, n_rows = [], len(truth.encoded)
     for mask in masks:

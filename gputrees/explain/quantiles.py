@@ -1,8 +1,8 @@
 """Quantile regression forests (Meinshausen, 2006).
 
-A new row's distribution is a mixture of its leaves, whose training rows divide a leaf's say by
-their weights. In the paper every leaf has the same say. Here the rows that a tree left out of its
-sample add to it: a leaf's say is its rows over the rows that it was grown on. The tree could not
+A new row's distribution is a mixture of its leaves, whose training rows divide a leaf's mass by
+their weights. In the paper every leaf has the same mass. Here the rows that a tree left out of its
+sample add to it: a leaf's mass is its rows over the rows that it was grown on. The tree could not
 fit itself to those rows, so they show the true spread, and small leaves under-cover less.
 
 What a fit keeps is a dict of arrays:
@@ -29,7 +29,7 @@ from gputrees.prediction.leaves import placed_forest
 _LEAF_BYTES = 16  # about what a block needs for each row in each tree
 _ENTRIES_PER_SORT = 2**15  # few enough for the cache, and for a row, a rank and a place in 63 bits
 # Shares are integers, so that a row's quantiles cannot depend on the rows predicted beside it.
-_LARGEST_SAY = 2**38
+_LARGEST_MASS = 2**38
 
 
 def keep_targets(
@@ -88,20 +88,20 @@ class LeafDistributions:
         sizes, starts = kept["leaf_sizes"], offsets_of(kept["leaf_sizes"])
         #: The distinct targets, ascending.
         self.values, ranks = np.unique(kept["targets"][:, output], return_inverse=True)
-        says = sizes / leaf_rows
-        says = (says / says.max() * _LARGEST_SAY).astype(np.int64)
+        masses = sizes / leaf_rows
+        masses = (masses / masses.max() * _LARGEST_MASS).astype(np.int64)
         weights = kept["weights"][kept["members"]]
         totals = np.repeat(np.add.reduceat(weights, starts[:-1]), sizes)
         # Rounding up lets a quantile that falls exactly on a step take that step.
-        shares = np.ceil(weights / totals * np.repeat(says, sizes)).astype(np.int64)
+        shares = np.ceil(weights / totals * np.repeat(masses, sizes)).astype(np.int64)
         by_value = sparse.csr_array(
             (shares, ranks[kept["members"]], starts), (len(sizes), len(self.values))
         )
         by_value.sum_duplicates()
         # What is read together lies together, since a large forest's arrays are not in the cache.
-        #: int64 (leaves, 3): a leaf's first entry, how many it has, and its say.
-        self.leaves = np.column_stack([by_value.indptr[:-1], np.diff(by_value.indptr), says])
-        #: int64 (entries, 2): a value's rank, and its share of its leaf's say.
+        #: int64 (leaves, 3): a leaf's first entry, how many it has, and its mass.
+        self.leaves = np.column_stack([by_value.indptr[:-1], np.diff(by_value.indptr), masses])
+        #: int64 (entries, 2): a value's rank, and its share of its leaf's mass.
         self.entries = np.column_stack([by_value.indices, by_value.data])
 
     def quantiles(
@@ -109,8 +109,8 @@ class LeafDistributions:
     ) -> np.ndarray:
         """float64 (rows, levels): the least value at which a row's mixture reaches a level."""
         # Tree by tree, so that each tree's part of the table is read while it is in the cache.
-        starts, sizes, says = self.leaves.take(leaves.T + first_leaves[:-1, None], axis=0).T
-        wanted = np.maximum(np.outer(says.sum(axis=1), levels), 1).astype(np.int64)
+        starts, sizes, masses = self.leaves.take(leaves.T + first_leaves[:-1, None], axis=0).T
+        wanted = np.maximum(np.outer(masses.sum(axis=1), levels), 1).astype(np.int64)
         result, row_sizes = np.empty((len(leaves), len(levels))), sizes.sum(axis=1)
         for rows in runs_within(row_sizes, _ENTRIES_PER_SORT):
             ranks, shares = self._sorted_entries(starts[rows], sizes[rows])

@@ -14,8 +14,8 @@ from gputrees.prediction.scorers import score_by_name
 
 
 @dataclass(frozen=True)
-class Truth:
-    """The right answers for some rows."""
+class GroundTruth:
+    """The true targets of some rows."""
 
     #: (rows, outputs): class numbers, or values.
     encoded: Array
@@ -24,11 +24,11 @@ class Truth:
     scoring: str | None = None
 
     @classmethod
-    def of(cls, model: Record, y: Any, n_rows: int, owner: str) -> "Truth":
+    def of(cls, model: Record, y: Any, n_rows: int, owner: str) -> "GroundTruth":
         """A user's `y`, on the host. A class that `fit` did not see is never predicted."""
         return cls(labels.encode_like(model.classes, model.n_outputs, y, n_rows, owner), model)
 
-    def __getitem__(self, rows: Array) -> "Truth":
+    def __getitem__(self, rows: Array) -> "GroundTruth":
         return replace(self, encoded=self.encoded[rows])
 
     def error(self, scores: Array) -> float:

@@ -60,7 +60,7 @@ def to_sklearn(
     if family == "AdaBoost":
         reason = "had missing values, which its AdaBoost refuses as input. Use to_onnx."
         refuse_splits(model, _learnt_missing_values(model), _TARGET, reason)
-        exported.estimator_weights_[: model.n_members] = model.says
+        exported.estimator_weights_[: model.n_members] = model.member_weights
         return exported
     exported.n_estimators = model.n_members
     if family == "Bagging":

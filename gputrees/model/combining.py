@@ -1,4 +1,4 @@
-"""From members' answers to scores, and from scores to predictions, for any model.
+"""From members' predictions to scores, and from scores to the model's own, for any model.
 
 Arrays stay where they are, on the host or on a device, and every backend gets the same bits.
 """
@@ -17,17 +17,17 @@ from gputrees.model.record import Model, Record
 
 
 def member_leaves(model: Model) -> Array:
-    """float64 (leaves, width): what each leaf answers. It may be on a device."""
+    """float64 (leaves, width): what each leaf predicts. It may be on a device."""
     return model.trees.leaf_votes() if model.counts_votes else model.trees.leaf_values()
 
 
 def leaf_addends(model: Model, place: Callable[[Array], Array] = to_host) -> Array:
     """float64 (leaves, width): what each leaf adds to the sum that `scores_of_sums` takes."""
-    answers = place(member_leaves(model))
+    predictions = place(member_leaves(model))
     if model.combination != "weighted_vote":
-        return answers
-    of_leaves = np.repeat(model.says, np.diff(model.trees.grown.leaf_offsets))
-    return _ballots(answers, place(of_leaves)[:, None])
+        return predictions
+    of_leaves = np.repeat(model.member_weights, np.diff(model.trees.grown.leaf_offsets))
+    return _ballots(predictions, place(of_leaves)[:, None])
 
 
 def divisor(model: Record) -> float:
@@ -37,9 +37,9 @@ def divisor(model: Record) -> float:
     return 1.0 if model.combination == "sum" else float(model.n_members)
 
 
-def scores_of_sums(model: Record, sums: Array, total_say: float) -> Array:
-    """float64 (rows, columns): the scores, from sums over members that have `total_say`."""
-    scores = sums / total_say
+def scores_of_sums(model: Record, sums: Array, total_weight: float) -> Array:
+    """float64 (rows, columns): the scores, from sums over members that have `total_weight`."""
+    scores = sums / total_weight
     for group in model.base.nonzero()[0].tolist():
         scores[:, group] += float(model.base[group])
     return scores
@@ -47,42 +47,42 @@ def scores_of_sums(model: Record, sums: Array, total_say: float) -> Array:
 
 def integer_votes(model: Record) -> np.ndarray:
     """The votes in fixed point, so that "half of them" means the same everywhere."""
-    return np.asarray(fixed_weights(model.says, model.n_members).multiples)
+    return np.asarray(fixed_weights(model.member_weights, model.n_members).multiples)
 
 
-def weighted_median(answers: Array, votes: Array) -> Array:
-    """(rows, 1): the least of each row's (rows, members) answers with half the votes up to it."""
-    order = np.argsort(answers, axis=1, kind="stable")
+def weighted_median(predictions: Array, votes: Array) -> Array:
+    """(rows, 1): the least of each row's (rows, members) values with half the votes up to it."""
+    order = np.argsort(predictions, axis=1, kind="stable")
     cumulative = votes[order].cumsum(axis=1)
     middle = (cumulative >= cumulative[:, -1:] - cumulative).argmax(axis=1)[:, None]
-    return np.take_along_axis(answers, np.take_along_axis(order, middle, axis=1), axis=1)
+    return np.take_along_axis(predictions, np.take_along_axis(order, middle, axis=1), axis=1)
 
 
 def staged_scores(
     model: Record,
-    answers: Iterable[Array],
+    predictions: Iterable[Array],
     place: Callable[[Array], Array],
     first: int = 1,
     offset: Array | None = None,
 ) -> Iterator[Array]:
-    """The scores after each round, from each member's answers. A median starts at round `first`."""
+    """The scores after each round, from each member's values. A median starts at round `first`."""
     if model.combination == "median":
-        columns, votes = np.hstack(list(answers)), place(integer_votes(model))
+        columns, votes = np.hstack(list(predictions)), place(integer_votes(model))
         for count in range(first, model.n_members + 1):
             yield weighted_median(columns[:, :count], votes[:count])
         return
-    total, total_say = 0.0, 0.0
-    rounds = zip(*[iter(answers)] * model.n_groups, strict=True)
-    for of_round, say in zip(rounds, model.says.tolist(), strict=False):
+    total, total_weight = 0.0, 0.0
+    rounds = zip(*[iter(predictions)] * model.n_groups, strict=True)
+    for of_round, weight in zip(rounds, model.member_weights.tolist(), strict=False):
         added = np.hstack(of_round)
-        total = total + (_ballots(added, say) if model.combination == "weighted_vote" else added)
-        total_say = 1.0 if model.combination == "sum" else total_say + say
-        yield scores_of_sums(model, total if offset is None else total + offset, total_say)
+        total = total + (_ballots(added, weight) if model.combination == "weighted_vote" else added)
+        total_weight = 1.0 if model.combination == "sum" else total_weight + weight
+        yield scores_of_sums(model, total if offset is None else total + offset, total_weight)
 
 
-def final_scores(model: Record, answers: Iterable[np.ndarray]) -> np.ndarray:
+def final_scores(model: Record, predictions: Iterable[np.ndarray]) -> np.ndarray:
     """The last of `staged_scores`."""
-    return deque(staged_scores(model, answers, to_host, model.n_members), maxlen=1)[0]
+    return deque(staged_scores(model, predictions, to_host, model.n_members), maxlen=1)[0]
 
 
 def linked(model: Record, scores: Array) -> Array:
@@ -130,7 +130,7 @@ def _in_pairs(firsts: Array, seconds: Array) -> Array:
 
 
 def _ballots(chosen: Array, votes: Array) -> Array:
-    """A member's say for the class that it chose, and an equal share against the others."""
+    """A member's weight for the class that it chose, and an equal share against the others."""
     n_rivals = chosen.shape[1] - 1
     return np.where(
         chosen > 0, votes * (n_rivals > 0), votes * (-1 / n_rivals if n_rivals else 0.0)

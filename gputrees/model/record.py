@@ -11,9 +11,9 @@ from gputrees.data.schema import Schema
 from gputrees.model.forest import FLAG_BITS, TEST_WORD, features_of
 from gputrees.model.trees import Trees
 
-#: How members' answers become *scores*. "mean" and "sum" take them as they are. In a "vote" each
+#: How members' outputs become *scores*. "mean" and "sum" take them as they are. In a "vote" each
 #: member names one class. A "weighted_vote" gives that class the member's `votes`, and takes as
-#: much from the other classes. "median" is the median of the answers, weighted by `votes`.
+#: much from the other classes. "median" is the median of the outputs, weighted by `votes`.
 Combination = Literal["mean", "sum", "vote", "weighted_vote", "median"]
 #: How scores become probabilities or values. "logistic" makes two classes of one score, and
 #: "labels" does so for each of several outputs. "sorted" puts a row's quantiles in order.
@@ -29,7 +29,7 @@ class Record:
     classes: tuple[np.ndarray, ...]
     n_outputs: int
     combination: Combination = "mean"
-    #: float64 (members,): each one's say, for a weighted vote or a median.
+    #: float64 (members,): each one's weight, for a weighted vote or a median.
     votes: np.ndarray | None = None
     #: float64 (groups,): added to the scores. Member m scores for group m % groups, so a booster
     #: has a group for each class. Any other model has one group, of all its classes or outputs.
@@ -56,12 +56,12 @@ class Record:
 
     @property
     def counts_votes(self) -> bool:
-        """Whether a member answers with its best class, rather than with probabilities."""
+        """Whether a member predicts its best class, rather than probabilities."""
         return self.combination in ("vote", "weighted_vote")
 
     @property
-    def says(self) -> np.ndarray:
-        """Each member's say."""
+    def member_weights(self) -> np.ndarray:
+        """Each member's weight, which is one unless it has `votes`."""
         return np.ones(self.n_members) if self.votes is None else self.votes
 
     @property
@@ -173,7 +173,7 @@ class Model(Record):
 
 def with_votes(model: Record, votes: np.ndarray) -> Record:
     """The members as AdaBoost combines them: by a weighted vote, or a weighted median."""
-    votes = votes if votes.any() else np.ones(len(votes))  # a lone member has the say regardless
+    votes = votes if votes.any() else np.ones(len(votes))  # a lone member decides regardless
     if not model.classes:
         return replace(model, combination="median", votes=votes)
     n_rivals = max(len(model.classes[0]) - 1.0, 1.0)

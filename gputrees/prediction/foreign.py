@@ -1,4 +1,4 @@
-"""The answers of members that are another library's estimators."""
+"""The predictions of members that are another library's estimators."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,15 +8,15 @@ import numpy as np
 from gputrees.data.given import GivenTable, take
 
 
-def member_answers(model: Any, table: GivenTable) -> Iterator[np.ndarray]:
-    """The (rows, classes or outputs) answers of each member of a `ForeignModel` in turn."""
+def member_predictions(model: Any, table: GivenTable) -> Iterator[np.ndarray]:
+    """The (rows, classes or outputs) predictions of each member of a `ForeignModel` in turn."""
     classes = model.classes[0] if model.classes else None
     for number, member in enumerate(model.estimators):
         X = take(table.X, columns=model.features_of(number))
-        yield answers_of(member, X, classes, hard=model.counts_votes)
+        yield predictions_of(member, X, classes, hard=model.counts_votes)
 
 
-def answers_of(member: Any, X: Any, classes: np.ndarray | None, *, hard: bool) -> np.ndarray:
+def predictions_of(member: Any, X: Any, classes: np.ndarray | None, *, hard: bool) -> np.ndarray:
     """(rows, classes or outputs). A classifier without probabilities gives its vote."""
     if classes is None:
         values = np.asarray(member.predict(X), dtype=np.float64)
@@ -24,6 +24,6 @@ def answers_of(member: Any, X: Any, classes: np.ndarray | None, *, hard: bool) -
     if hard or not hasattr(member, "predict_proba"):
         return (np.asarray(member.predict(X))[:, None] == classes).astype(np.float64)
     known = member.predict_proba(X)
-    answers = np.zeros((len(known), len(classes)))  # the member's sample may have lacked a class
-    answers[:, np.searchsorted(classes, member.classes_)] = known
-    return answers
+    shares = np.zeros((len(known), len(classes)))  # the member's sample may have lacked a class
+    shares[:, np.searchsorted(classes, member.classes_)] = known
+    return shares

@@ -27,7 +27,7 @@ def placed_forest(backend: Backend, trees: Trees) -> Layout:
 
 def member_leaves(backend: Backend, model: Model) -> Array:
     """`combining.member_leaves` in the backend's memory, where it then stays."""
-    key = "answers", backend.place, model.counts_votes
+    key = "predictions", backend.place, model.counts_votes
     return model.trees.cached(
         key, lambda: backend.persist(backend.asarray(combining.member_leaves(model)))
     )

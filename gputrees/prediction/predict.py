@@ -18,13 +18,13 @@ from gputrees.prediction import foreign, leaves
 from gputrees.prediction.blocks import join_blocks, map_rows, row_blocks
 from gputrees.prediction.responses import finish_block, present, respond
 
-_MEDIAN_BYTES = 40  # what finding a weighted median takes for each answer
+_MEDIAN_BYTES = 40  # what finding a weighted median takes for each prediction
 
 
 def predict(backend: Backend, model: Record, table: Any, method: str, offset: Any = None) -> Any:
     """What the estimator's method of this name gives, where the table is."""
     if not isinstance(model, Model):
-        scores = combining.final_scores(model, foreign.member_answers(model, table))
+        scores = combining.final_scores(model, foreign.member_predictions(model, table))
         return respond(model, method, scores)
     blocks = scores_by_block(backend, model, table, offset)
     finished = map(partial(finish_block, backend, model, method), blocks)
@@ -39,8 +39,8 @@ def scores_by_block(
     if model.combination == "median":
         votes = backend.asarray(combining.integer_votes(model))
         for _, block in row_blocks(backend, table, _MEDIAN_BYTES * model.n_members):
-            answers = values[:, 0][leaves.find_leaves(backend, forest, block)]
-            yield combining.weighted_median(answers, votes)
+            predictions = values[:, 0][leaves.find_leaves(backend, forest, block)]
+            yield combining.weighted_median(predictions, votes)
         return
     blocks = row_blocks(backend, table, model.n_groups * values.shape[1] * values.itemsize)
     offset = read_offset(model, offset, len(table), backend.asarray)
@@ -56,8 +56,8 @@ def staged_predict(
     """What `predict` would give after each round."""
     place = backend.asarray if isinstance(model, Model) and on_device(table.matrix) else to_host
     offset = read_offset(model, offset, len(table), place)
-    answers = member_answers(backend, model, table)
-    for scores in combining.staged_scores(model, answers, place, offset=offset):
+    predictions = member_predictions(backend, model, table)
+    for scores in combining.staged_scores(model, predictions, place, offset=offset):
         yield respond(model, method, scores)
 
 
@@ -75,15 +75,15 @@ def read_offset(model: Record, offset: Any, n_rows: int, place: Place) -> Array 
     return as_float64(offset.reshape(n_rows, -1))
 
 
-def member_answers(backend: Backend, model: Record, table: Any) -> Iterator[Array]:
-    """Each member's (rows, classes or outputs) answers in turn, where the table is."""
+def member_predictions(backend: Backend, model: Record, table: Any) -> Iterator[Array]:
+    """Each member's (rows, classes or outputs) predictions in turn, where the table is."""
     if not isinstance(model, Model):
-        yield from foreign.member_answers(model, table)
+        yield from foreign.member_predictions(model, table)
         return
     values = leaves.member_leaves(backend, model)
     for reached in leaves.leaves_by_tree(backend, model.trees, table):
-        answers = values.take(reached, axis=0)
-        yield answers if on_device(table.matrix) else to_host(answers)
+        predictions = values.take(reached, axis=0)
+        yield predictions if on_device(table.matrix) else to_host(predictions)
 
 
 def sum_over_trees(

@@ -25,10 +25,10 @@ def score_by_name(
     """
     weights = {} if sample_weight is None else {"sample_weight": to_host(sample_weight)}
     y = labelled(model, to_host(encoded))
-    return _scorer(scoring)(_Answered(model), to_host(scores), y, **weights)
+    return _scorer(scoring)(_Precomputed(model), to_host(scores), y, **weights)
 
 
-class _Answered(BaseEstimator):
+class _Precomputed(BaseEstimator):
     """Stands in for a fitted estimator. The `X` that it is asked about is already its scores."""
 
     def __init__(self, model: Record) -> None:

@@ -40,7 +40,7 @@ _SPLITTERS: dict[str, type] = {
 }
 
 
-class Writer:
+class Encoder:
     """Encodes values, and collects the arrays that they refer to."""
 
     def __init__(self) -> None:
@@ -102,8 +102,8 @@ class Writer:
         return {tags[0]: items} if tags else items
 
 
-class Reader:
-    """Reverses `Writer`. Each array is handed out once, so a small file stays small in memory."""
+class Decoder:
+    """Reverses `Encoder`. Each array is handed out once, so a small file stays small in memory."""
 
     def __init__(
         self, arrays: dict[str, np.ndarray], restore: Callable[[str, dict[str, Any]], Any]
@@ -112,7 +112,7 @@ class Reader:
         self._arrays, self._restore = dict(arrays), restore
 
     def decode(self, value: Any) -> Any:
-        """The value that `Writer.encode` was given."""
+        """The value that `Encoder.encode` was given."""
         if isinstance(value, list):
             return [self.decode(item) for item in value]
         if not isinstance(value, dict):

@@ -74,11 +74,11 @@ class CudaBackend(Backend):
     ) -> Array:
         device = self.device
         counts = self.xp.zeros((len(keys), n_rows), np.int32)
-        running_sum = None if cumulative is None else device.contiguous(cumulative, np.int64)
+        searched = None if cumulative is None else device.contiguous(cumulative, np.int64)
         device.kernels("sampling").spread(
             "draw_counts",
             len(keys) * n_draws,
-            *(device.contiguous(keys), len(keys), n_rows, Int64(n_draws), running_sum, counts),
+            *(device.contiguous(keys), len(keys), n_rows, Int64(n_draws), searched, counts),
         )
         return counts
 

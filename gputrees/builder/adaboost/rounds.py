@@ -13,15 +13,15 @@ from gputrees.arrays import Array, spans
 from gputrees.backends.protocol import BoostsStumps, WeighsErrors
 from gputrees.builder.adaboost.learners import Learner, TreeLearner
 from gputrees.builder.forest.pruning import Pruning
-from gputrees.builder.sampling import running_sum
+from gputrees.builder.sampling import cumulative_weights
 from gputrees.data.pairwise import pairwise_sum
 
 _CELLS_PER_CALL = 2**31  # rows × features × fused rounds: short enough to notice Ctrl-C
 _MOST_FUSED_SUMS = 2**22  # features × bins × classes: fused rounds hold them all at once
 
 
-class Round(NamedTuple):
-    """A member, its say in the ensemble, and its weighted error."""
+class WeightedMember(NamedTuple):
+    """A member, its weight in the ensemble, and its weighted error."""
 
     member: Any
     vote: float
@@ -30,18 +30,18 @@ class Round(NamedTuple):
 
 def samme(
     learner: Learner, sample_weight: np.ndarray | None, n_rounds: int, learning_rate: float
-) -> Iterator[Round]:
+) -> Iterator[WeightedMember]:
     """Boost classifiers. A perfect one is the last; one no better than chance is left out."""
     weights = _first_weights(learner, sample_weight)
     rounds = _fused_rounds if _can_fuse(learner) else samme_rounds
     for member, missed, hit in rounds(learner, weights, n_rounds, learning_rate):
         if missed == 0:
-            yield Round(member, 1.0, 0.0)
+            yield WeightedMember(member, 1.0, 0.0)
             return
         if not reweighting.beats_chance(missed, hit, learner.n_classes):
             return
         vote = reweighting.samme_vote(missed, hit, learner.n_classes, learning_rate)
-        yield Round(member, float(vote), missed / (missed + hit))
+        yield WeightedMember(member, float(vote), missed / (missed + hit))
 
 
 def samme_rounds(
@@ -65,24 +65,24 @@ def adaboost_r2(
     n_rounds: int,
     learning_rate: float,
     loss: str,
-) -> Iterator[Round]:
+) -> Iterator[WeightedMember]:
     """Boost regressors, each on a weighted bootstrap sample, until one's loss reaches a half."""
     backend, n_rows = learner.backend, len(learner.truth)
     weigh = backend.weigh_errors if isinstance(backend, WeighsErrors) else weigh_errors
     weights = _first_weights(learner, sample_weight)
     for number, key in enumerate(tree_keys(learner.seed, range(n_rounds))[:, None]):
-        counts = backend.draw_counts(key, n_rows, n_rows, running_sum(weights))
+        counts = backend.draw_counts(key, n_rows, n_rows, cumulative_weights(weights))
         member = learner.fit_sample(key, counts[0])
         error, next_weights = weigh(learner.predict(member), learner.truth, weights, loss)
         if error == 0:
-            yield Round(member, 1.0, 0.0)
+            yield WeightedMember(member, 1.0, 0.0)
             return
         if error >= 0.5:
-            if number == 0:  # as in scikit-learn, a lone member is kept but has no say
-                yield Round(member, 0.0, 1.0)
+            if number == 0:  # as in scikit-learn, a lone member is kept but has no vote
+                yield WeightedMember(member, 0.0, 1.0)
             return
         vote = learning_rate * float(log((1.0 - error) / error))
-        yield Round(member, vote, error)
+        yield WeightedMember(member, vote, error)
         weights = next_weights(vote)
 
 

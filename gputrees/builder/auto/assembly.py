@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gputrees.builder.auto.feature_generation import ColumnSpec, FeatureGenerator
 from gputrees.builder.auto.members import FoldFit
-from gputrees.builder.auto.widening import Recipe, Widener
 from gputrees.builder.boosting.assembly import as_trees
 from gputrees.data.added import TARGET
 from gputrees.data.schema import Schema
@@ -15,10 +15,10 @@ from gputrees.model.record import Link, Model
 
 
 def joined_model(
-    widener: Widener, fits: list[tuple[FoldFit, float]], base: np.ndarray, link: Link
+    generator: FeatureGenerator, fits: list[tuple[FoldFit, float]], base: np.ndarray, link: Link
 ) -> tuple[Model, np.ndarray]:
     """The sum of the fits' trees, each fit with its weight, and its columns' importances."""
-    first, dataset = fits[0][0], widener.dataset
+    first, dataset = fits[0][0], generator.dataset
     fits = [(fit, weight) for fit, weight in fits if weight]
     if not fits:  # nothing was learnt, but a model needs a tree
         fits = [(replace(first, forest=first.forest[:1]), 0.0)]
@@ -27,9 +27,9 @@ def joined_model(
         for fit, _ in fits
         for feature in np.unique(features_of(fit.forest.splits))
     }
-    recipes = sorted(feature for feature in tested if isinstance(feature, Recipe))
-    schema = _widened_schema(widener, recipes)
-    features: list[int | Recipe] = [*range(len(dataset.schema)), *recipes]
+    specs = sorted(feature for feature in tested if isinstance(feature, ColumnSpec))
+    schema = _widened_schema(generator, specs)
+    features: list[int | ColumnSpec] = [*range(len(dataset.schema)), *specs]
     columns = {feature: number for number, feature in enumerate(features)}
     forests = [_on_columns(fit, columns, weight) for fit, weight in fits]
     importances = np.zeros(len(schema))
@@ -51,12 +51,12 @@ def joined_model(
     return model, importances / (importances.sum() or 1.0)
 
 
-def _widened_schema(widener: Widener, recipes: Sequence[Recipe]) -> Schema:
+def _widened_schema(generator: FeatureGenerator, specs: Sequence[ColumnSpec]) -> Schema:
     """The given columns, and then these."""
-    schema, classes = widener.schema, widener.dataset.classes
-    added, names = list(map(widener.learnt, recipes)), list(schema.labels)
-    for column, recipe in zip(added, recipes, strict=True):
-        name = column.describe(names, f"share of {classes[0][recipe.label]}" if classes else TARGET)
+    schema, classes = generator.schema, generator.dataset.classes
+    added, names = list(map(generator.learnt, specs)), list(schema.labels)
+    for column, spec in zip(added, specs, strict=True):
+        name = column.describe(names, f"share of {classes[0][spec.label]}" if classes else TARGET)
         while name in names:
             name += "'"
         names.append(name)
@@ -64,7 +64,7 @@ def _widened_schema(widener: Widener, recipes: Sequence[Recipe]) -> Schema:
     return schema.widened([replace(column, name=name) for column, name in named])
 
 
-def _on_columns(fit: FoldFit, columns: dict[int | Recipe, int], weight: float) -> Forest:
+def _on_columns(fit: FoldFit, columns: dict[int | ColumnSpec, int], weight: float) -> Forest:
     """A fit's trees with their leaves weighted, testing the numbered columns of the model."""
     splits, tested = fit.forest.splits.copy(), features_of(fit.forest.splits)
     moved = np.array([columns.get(feature, 0) for feature in fit.features], np.int32)

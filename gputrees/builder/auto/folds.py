@@ -8,7 +8,7 @@ from sklearn.model_selection import check_cv
 
 from gputrees.arithmetic.hashing import folds_of, tree_keys
 from gputrees.arrays import to_host
-from gputrees.builder.auto.plan import Plan
+from gputrees.builder.auto.plan import EffortPlan
 from gputrees.builder.boosting.start import fold_numbers
 from gputrees.builder.dataset import LocalDataset
 from gputrees.data.examples import HELD_OUT, IGNORED, TRAINING
@@ -39,7 +39,9 @@ class Fold(NamedTuple):
         return folds_of(self.seed, units, N_INNER_FOLDS)
 
 
-def make_folds(dataset: LocalDataset, plan: Plan, cv: Any, labels: Any, seed: int) -> list[Fold]:
+def make_folds(
+    dataset: LocalDataset, plan: EffortPlan, cv: Any, labels: Any, seed: int
+) -> list[Fold]:
     """The folds that `cv` asks for, or else the plan's. `labels` name the rows' groups, if any.
 
     If they leave rows that none trains on, as splits in time leave the latest, then a last fold

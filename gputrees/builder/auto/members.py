@@ -14,9 +14,14 @@ from gputrees.arrays import to_host
 from gputrees.backends import Resources
 from gputrees.backends.protocol import TreeParams
 from gputrees.backends.session import UNLIMITED_DEPTH, BoosterParams, Updater
+from gputrees.builder.auto.feature_generation import (
+    MAX_BINS,
+    ColumnSpec,
+    FeatureGenerator,
+    FoldTable,
+)
 from gputrees.builder.auto.folds import Fold
 from gputrees.builder.auto.plan import SHAPES
-from gputrees.builder.auto.widening import MAX_BINS, FoldTable, Recipe, Widener
 from gputrees.builder.boosting.booster import Booster
 from gputrees.builder.boosting.callbacks import Callback
 from gputrees.builder.boosting.session import open_on_bins
@@ -59,7 +64,7 @@ class FoldFit:
 
     #: Regression trees on the host, whose leaves add to the scores.
     forest: Forest
-    features: list[int | Recipe]
+    features: list[int | ColumnSpec]
     #: float64 (features,): how useful each was.
     gains: np.ndarray
     #: The held-out rows, with those features.
@@ -72,11 +77,13 @@ class FoldFit:
 class FoldDataset(LocalDataset):
     """One fold of rows that are already binned."""
 
-    def __init__(self, widener: Widener, fold: Fold, table: FoldTable, resources: Resources):
-        super().__init__(widener.dataset.table, widener.dataset.target, resources)
+    def __init__(
+        self, generator: FeatureGenerator, fold: Fold, table: FoldTable, resources: Resources
+    ):
+        super().__init__(generator.dataset.table, generator.dataset.target, resources)
         self.fold, self.binned, self.schema = fold, table, table.held_out.schema
         self.shard.examples = replace(self.shard.examples, roles=fold.roles)
-        directions = [widener.monotonic[f] if isinstance(f, int) else 0 for f in table.features]
+        directions = [generator.monotonic[f] if isinstance(f, int) else 0 for f in table.features]
         self.monotonic = np.array(directions, np.int8)
         self.n_training = int(fold.is_training.sum())
 

@@ -15,7 +15,7 @@ _MOST_RATE = 0.3
 _MANY_ROWS, _VERY_MANY_ROWS = 50_000, 250_000
 
 
-class Plan(NamedTuple):
+class EffortPlan(NamedTuple):
     """The work of one fit."""
 
     #: The rows are cut into so many parts, of which the first `n_folds` are held out in turn.
@@ -30,13 +30,13 @@ class Plan(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Plan(5, 3, 0.3, 0.15, ("medium",), 0),
-    "normal": Plan(5, 5, 0.2, 0.05, ("medium",), 150),
-    "best": Plan(8, 8, 0.15, 0.03, ("small", "medium", "large"), 320),
+    "fast": EffortPlan(5, 3, 0.3, 0.15, ("medium",), 0),
+    "normal": EffortPlan(5, 5, 0.2, 0.05, ("medium",), 150),
+    "best": EffortPlan(8, 8, 0.15, 0.03, ("small", "medium", "large"), 320),
 }
 
 
-def plan_for(effort: str, n_rows: int) -> Plan:
+def plan_for(effort: str, n_rows: int) -> EffortPlan:
     """A large table can spare a smaller share of its rows, and gains less from many folds."""
     plan = EFFORTS[effort]
     if n_rows > _MANY_ROWS:

@@ -11,8 +11,8 @@ from itertools import combinations
 
 import numpy as np
 
+from gputrees.builder.auto.feature_generation import ColumnSpec, FeatureGenerator
 from gputrees.builder.auto.folds import Fold
-from gputrees.builder.auto.widening import Recipe, Widener
 from gputrees.data.added import CROSSES, AddedColumn, level_keys
 
 _MOST_SOURCES = 10  # of each kind: those on which the pilot gained most
@@ -28,14 +28,16 @@ _LEAST_EVIDENCE = 1.5  # in standard errors
 class Screen:
     """A pilot's out-of-fold residuals, (channels, rows), on some numbered rows."""
 
-    def __init__(self, widener: Widener, rows: np.ndarray, residuals: np.ndarray) -> None:
+    def __init__(
+        self, generator: FeatureGenerator, rows: np.ndarray, residuals: np.ndarray
+    ) -> None:
         step = -(-len(rows) // _MOST_ROWS)
-        self.widener, self.rows = widener, rows[::step]
+        self.generator, self.rows = generator, rows[::step]
         self.residuals = residuals[:, ::step] / (np.abs(residuals).max() or 1.0)
-        self._cells = cache(lambda column: widener.dataset.table.column(column)[self.rows])
+        self._cells = cache(lambda column: generator.dataset.table.column(column)[self.rows])
         self._levels = cache(self._find_levels)
 
-    def choose(self, fold: Fold, gains: np.ndarray) -> list[Recipe]:
+    def choose(self, fold: Fold, gains: np.ndarray) -> list[ColumnSpec]:
         """One fold's further columns. `gains` is what its pilot gained on each given column."""
         is_training = fold.is_training[self.rows]
         if not is_training.any():
@@ -43,7 +45,7 @@ class Screen:
         residuals = self.residuals[:, is_training]
         squares = residuals * residuals
 
-        def best(candidates: Sequence[Recipe], most: int) -> list[Recipe]:
+        def best(candidates: Sequence[ColumnSpec], most: int) -> list[ColumnSpec]:
             found = {
                 each: _evidence(self._levels(each)[is_training], residuals, squares)
                 for each in candidates
@@ -51,27 +53,27 @@ class Screen:
             ranked = sorted(found, key=found.__getitem__, reverse=True)
             return [each for each in ranked[:most] if found[each] > self._bar(each)]
 
-        usable = sorted(self.widener.usable, key=lambda column: -gains[column])
-        pairs = best(list(self._pairs(usable)), _MOST_PAIRS // len(self.widener.labels))
+        usable = sorted(self.generator.usable, key=lambda column: -gains[column])
+        pairs = best(list(self._pairs(usable)), _MOST_PAIRS // len(self.generator.labels))
         crosses = best(list(self._crosses(usable)), _MOST_CROSSES)
         return crosses + [
-            recipe for pair in pairs for recipe in self.widener.recipes_of_levels(pair.sources)
+            spec for pair in pairs for spec in self.generator.specs_of_levels(pair.sources)
         ]
 
-    def _bar(self, recipe: Recipe) -> float:
+    def _bar(self, spec: ColumnSpec) -> float:
         """Trees see only the means of many categories, so they cannot find those pairs alone."""
-        columns = self.widener.schema.columns
-        is_hidden = any(columns[source].has_many_levels for source in recipe.sources)
+        columns = self.generator.schema.columns
+        is_hidden = any(columns[source].has_many_levels for source in spec.sources)
         return -math.inf if is_hidden else _LEAST_EVIDENCE
 
-    def _pairs(self, usable: list[int]) -> Iterator[Recipe]:
-        columns = self.widener.schema.columns
+    def _pairs(self, usable: list[int]) -> Iterator[ColumnSpec]:
+        columns = self.generator.schema.columns
         chosen = [index for index in usable if columns[index].categories][:_MOST_SOURCES]
         for pair in combinations(sorted(chosen), 2):
-            yield self.widener.recipes_of_levels(pair)[0]
+            yield self.generator.specs_of_levels(pair)[0]
 
-    def _crosses(self, usable: list[int]) -> Iterator[Recipe]:
-        columns, chosen = self.widener.schema.columns, list[int]()
+    def _crosses(self, usable: list[int]) -> Iterator[ColumnSpec]:
+        columns, chosen = self.generator.schema.columns, list[int]()
         for index in usable:
             is_amount = columns[index].categories is None and not columns[index].origin
             if is_amount and len(np.unique(_surveyed(self._cells(index)))) > _FEW_VALUES:
@@ -81,14 +83,14 @@ class Screen:
         for pair in combinations(sorted(chosen), 2):
             n_dates = sum(columns[index].kind == "date" for index in pair)
             operations = (CROSSES, (), ("-",))[n_dates]  # only the time between dates has a meaning
-            yield from (Recipe(operation, pair) for operation in operations)
+            yield from (ColumnSpec(operation, pair) for operation in operations)
 
-    def _find_levels(self, recipe: Recipe) -> np.ndarray:
+    def _find_levels(self, spec: ColumnSpec) -> np.ndarray:
         """Each row's pair of categories, or the range that its cross is in, as a small number."""
-        cells = {source: self._cells(source) for source in recipe.sources}
-        if recipe.operation not in CROSSES:
+        cells = {source: self._cells(source) for source in spec.sources}
+        if spec.operation not in CROSSES:
             return np.unique(level_keys(list(cells.values())), return_inverse=True)[1]
-        values = AddedColumn(recipe.operation, recipe.sources).compute(cells)
+        values = AddedColumn(spec.operation, spec.sources).compute(cells)
         known = np.sort(_surveyed(values))
         edges = known[np.arange(1, _CROSS_LEVELS) * len(known) // _CROSS_LEVELS]
         return edges.searchsorted(values).astype(np.uint8)

@@ -12,11 +12,11 @@ from gputrees.arrays import to_host
 from gputrees.backends.scores import write_gradients
 from gputrees.builder.auto.assembly import joined_model
 from gputrees.builder.auto.blend import blend_weights, blended
+from gputrees.builder.auto.feature_generation import ColumnSpec, FeatureGenerator
 from gputrees.builder.auto.folds import Fold
 from gputrees.builder.auto.members import FoldDataset, FoldFit, fit_booster, fit_forest
-from gputrees.builder.auto.plan import Plan
+from gputrees.builder.auto.plan import EffortPlan
 from gputrees.builder.auto.screening import Screen
-from gputrees.builder.auto.widening import Recipe, Widener
 from gputrees.builder.boosting.assembly import as_trees
 from gputrees.builder.dataset import Dataset, LocalDataset
 from gputrees.data.examples import Examples
@@ -61,7 +61,7 @@ def with_host_target(dataset: Dataset) -> LocalDataset:
     return LocalDataset(rows.table, target, rows.resources)
 
 
-def n_steps(plan: Plan, folds: Sequence[Fold]) -> int:
+def n_steps(plan: EffortPlan, folds: Sequence[Fold]) -> int:
     """How often a fit reports progress."""
     return len(folds) * (1 + len(plan.shapes) + bool(plan.n_trees))
 
@@ -70,7 +70,7 @@ def train_auto(
     dataset: LocalDataset,
     objective: Objective,
     monotonic: np.ndarray,
-    plan: Plan,
+    plan: EffortPlan,
     folds: list[Fold],
     progress: Callable[[int], object],
 ) -> Outcome:
@@ -78,55 +78,55 @@ def train_auto(
 
     The dataset's target is on the host.
     """
-    widener = Widener(dataset, monotonic, folds[0].groups)
-    bag = _Bag(widener, objective, folds, progress)
-    first = widener.first_recipes()
-    pilot = bag.boosters("pilot", "medium", plan.pilot_rate, [first] * len(folds))
+    generator = FeatureGenerator(dataset, monotonic, folds[0].groups)
+    fitter = _FoldFitter(generator, objective, folds, progress)
+    first = generator.first_specs()
+    pilot = fitter.boosters("pilot", "medium", plan.pilot_rate, [first] * len(folds))
     params = pilot.fits[0].params
     assert params is not None
     bases = [fit.params.base for fit in pilot.fits if fit.params]
-    start = bag.out_of_fold([(base - params.base)[:, None] for base in bases])
+    start = fitter.out_of_fold([(base - params.base)[:, None] for base in bases])
 
-    examples, derivatives = bag.scored_examples(), np.empty((2, *start.shape))
+    examples, derivatives = fitter.scored_examples(), np.empty((2, *start.shape))
     write_gradients(examples, params, start + pilot.scores, derivatives)
-    residuals = derivatives[0, widener.labels] if len(start) > 1 else derivatives[0]
-    screen = Screen(widener, bag.rows, examples.weighted(residuals))
-    recipes = [
+    residuals = derivatives[0, generator.labels] if len(start) > 1 else derivatives[0]
+    screen = Screen(generator, fitter.rows, examples.weighted(residuals))
+    specs = [
         first + screen.choose(fold, _gains_of_given(fit, len(dataset.schema)))
         for fold, fit in zip(folds, pilot.fits, strict=True)
     ]
 
     members = [
-        bag.boosters(f"{shape} trees", shape, plan.learning_rate, recipes) for shape in plan.shapes
+        fitter.boosters(f"{shape} trees", shape, plan.learning_rate, specs) for shape in plan.shapes
     ]
     usual = [0.0] + [1.0 / len(members)] * len(members)
     members.insert(0, pilot)
     if plan.n_trees:
-        members.append(bag.forests("extra trees", plan.n_trees, recipes))
+        members.append(fitter.forests("extra trees", plan.n_trees, specs))
         usual.append(0.0)
     scores = [member.scores for member in members]
     weights = blend_weights(dataset.backend, examples, params, start, scores, usual)
-    base = blended(np.zeros(len(start)), bases, bag.shares)
+    base = blended(np.zeros(len(start)), bases, fitter.shares)
     fits = [
         (fit, weight * share)
         for member, weight in zip(members, weights, strict=True)
-        for fit, share in zip(member.fits, bag.shares, strict=True)
+        for fit, share in zip(member.fits, fitter.shares, strict=True)
     ]
-    model, importances = joined_model(widener, fits, base, objective.link)
-    return Outcome(model, members, weights, bag.rows, start + params.base[:, None], importances)
+    model, importances = joined_model(generator, fits, base, objective.link)
+    return Outcome(model, members, weights, fitter.rows, start + params.base[:, None], importances)
 
 
-class _Bag:
+class _FoldFitter:
     """Fits members on the folds, and gathers their scores of the held-out rows."""
 
     def __init__(
         self,
-        widener: Widener,
+        generator: FeatureGenerator,
         objective: Objective,
         folds: list[Fold],
         progress: Callable[[int], object],
     ) -> None:
-        self.widener, self.objective = widener, objective
+        self.generator, self.objective = generator, objective
         self.folds, self.progress = folds, progress
         times = np.bincount(np.concatenate([fold.held_out for fold in folds]))
         #: The rows that some fold holds out.
@@ -140,7 +140,7 @@ class _Bag:
 
     def scored_examples(self) -> Examples:
         """The targets of `rows`, with weights of at most one."""
-        examples = self.widener.dataset.shard.examples.placed(lambda array: array[self.rows])
+        examples = self.generator.dataset.shard.examples.placed(lambda array: array[self.rows])
         if examples.weights is None:
             return examples
         return replace(examples, weights=examples.weights / examples.weights.max())
@@ -152,34 +152,34 @@ class _Bag:
             total[:, self.rows.searchsorted(fold.held_out)] += scores
         return total / self._times
 
-    def boosters(self, name: str, shape: str, rate: float, recipes: list[list[Recipe]]) -> Member:
+    def boosters(self, name: str, shape: str, rate: float, specs: list[list[ColumnSpec]]) -> Member:
         """Every fold keeps the same number of rounds: its own best would flatter its score."""
 
         def fit(n_rounds: int | None, rows: FoldDataset) -> FoldFit:
             return fit_booster(rows, self.objective, shape, rate, n_rounds, self._cancelled)
 
         n_scored = sum(len(fold.held_out) > 0 for fold in self.folds)
-        fits = self._each(partial(fit, None), range(n_scored), recipes)
+        fits = self._each(partial(fit, None), range(n_scored), specs)
         length = max(len(each.losses) for each in fits)
         curves = [np.pad(each.losses, (0, length - len(each.losses)), "edge") for each in fits]
         n_rounds = max(int(np.argmin(sum(curves)) * _ROUNDS_FACTOR), 1)
         fits = [replace(each, forest=each.forest[:n_rounds]) for each in fits]
-        fits += self._each(partial(fit, n_rounds), range(n_scored, len(self.folds)), recipes)
+        fits += self._each(partial(fit, n_rounds), range(n_scored, len(self.folds)), specs)
         return self._member(name, fits)
 
-    def forests(self, name: str, n_trees: int, recipes: list[list[Recipe]]) -> Member:
+    def forests(self, name: str, n_trees: int, specs: list[list[ColumnSpec]]) -> Member:
         """About so many trees in all."""
         n_own = -(-n_trees // len(self.folds))
         fit = partial(
             fit_forest, link=self.objective.link, n_trees=n_own, n_in_all=n_own * len(self.folds)
         )
-        return self._member(name, self._each(fit, range(len(self.folds)), recipes))
+        return self._member(name, self._each(fit, range(len(self.folds)), specs))
 
     def _each(
-        self, fit: Callable[[FoldDataset], FoldFit], numbers: range, recipes: list[list[Recipe]]
+        self, fit: Callable[[FoldDataset], FoldFit], numbers: range, specs: list[list[ColumnSpec]]
     ) -> list[FoldFit]:
         """A fit on each numbered fold. Small ones share out the threads, which they use poorly."""
-        dataset, resources = self.widener.dataset, self.widener.dataset.resources
+        dataset, resources = self.generator.dataset, self.generator.dataset.resources
         is_small = dataset.n_rows * len(dataset.schema) <= _SMALL_CELLS
         together = bool(numbers) and is_small and resources.memory_limit is None
         if together:
@@ -187,13 +187,13 @@ class _Bag:
             resources = resources._replace(n_jobs=max(n_threads // len(numbers), 1))
 
         def job(number: int) -> FoldFit:
-            table = self.widener.fold_table(self.folds[number], recipes[number])
-            found = fit(FoldDataset(self.widener, self.folds[number], table, resources))
+            table = self.generator.fold_table(self.folds[number], specs[number])
+            found = fit(FoldDataset(self.generator, self.folds[number], table, resources))
             self.progress(1)
             return found
 
         for number in numbers:
-            self.widener.bin_shared(recipes[number])
+            self.generator.bin_shared(specs[number])
         try:
             return dataset.backend.map(job, numbers) if together else list(map(job, numbers))
         except BaseException:
@@ -206,12 +206,12 @@ class _Bag:
     def _held_out_scores(self, fit: FoldFit) -> np.ndarray:
         if not len(fit.held_out):
             return np.zeros((1, 0))
-        backend, trees = self.widener.dataset.backend, as_trees(fit.forest, len(fit.features))
+        backend, trees = self.generator.dataset.backend, as_trees(fit.forest, len(fit.features))
         values = backend.asarray(trees.leaf_values())
         return to_host(sum_over_trees(backend, trees, values, fit.held_out)).T
 
 
 def _gains_of_given(fit: FoldFit, n_columns: int) -> np.ndarray:
     """A fit's gains on each given column, with those on the columns that are made of it."""
-    columns = [each.sources[0] if isinstance(each, Recipe) else each for each in fit.features]
+    columns = [each.sources[0] if isinstance(each, ColumnSpec) else each for each in fit.features]
     return np.bincount(columns, fit.gains, n_columns)

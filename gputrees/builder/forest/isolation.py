@@ -47,10 +47,10 @@ def train_isolation_forest(
 ) -> Model:
     """`grow` gives the `n_earlier` finished trees, and then random ones that draw these `rows`."""
     table = dataset.table if n_earlier else _keeping_new_categories(dataset.table)
-    census = Census(table, to_host(rows.weights.multiples), dataset.backend.asarray)
-    grown = grow(LocalDataset(census.table, dataset.target, dataset.resources))
+    counts = ValueCounts(table, to_host(rows.weights.multiples), dataset.backend.asarray)
+    grown = grow(LocalDataset(counts.table, dataset.target, dataset.resources))
     members = range(n_earlier, grown.n_members)
-    return _as_isolation_forest(grown, members, census, rows.n_draws or rows.n_rows)
+    return _as_isolation_forest(grown, members, counts, rows.n_draws or rows.n_rows)
 
 
 def normality(backend: Backend, model: Record, table: Table) -> Array:
@@ -69,7 +69,7 @@ def outlier_offset(dataset: LocalDataset, model: Model, contamination: float) ->
     return float(np.percentile(scores, percent))
 
 
-class Census:
+class ValueCounts:
     """What a fit counts over all its rows, and the table that its trees are grown on."""
 
     def __init__(self, table: Table, weights: np.ndarray | None, place: Place) -> None:
@@ -116,21 +116,23 @@ def _keeping_new_categories(table: Table) -> Table:
     return Table(table.matrix, replace(table.schema, columns=columns))
 
 
-def _as_isolation_forest(model: Model, members: range, census: Census, sample_size: int) -> Model:
+def _as_isolation_forest(
+    model: Model, members: range, counts: ValueCounts, sample_size: int
+) -> Model:
     """The model whose leaves hold path lengths, and whose output is 2^(−mean length / the usual).
 
-    The numbered trees have just been grown on the census's table. Any others are finished.
+    The numbered trees have just been grown on `counts.table`. Any others are finished.
     """
     usual = float(_usual_depth(np.array(sample_size))) or 1.0  # a sample of one row says nothing
     forest, task = model.trees.forest, model.trees.task
     finished = [forest[: members.start]] if members.start else []
     for run, nodes in Trees(forest[members.start :], task).nodes_by_run() if members else ():
-        grown = replace(_with_lengths(nodes, usual), splits=_rerouted(nodes, census, sample_size))
+        grown = replace(_with_lengths(nodes, usual), splits=_rerouted(nodes, counts, sample_size))
         for tree, number in enumerate(members[run]):
-            checks = list(_checks(census, model.features_of(number), number))
+            checks = list(_checks(counts, model.features_of(number), number))
             finished.append(_with_checks(grown[tree : tree + 1], checks))
     trees = Trees(forests.concatenate(finished), task)
-    return replace(model, schema=census.schema, trees=trees, link="exp", temperature=-usual / LN2)
+    return replace(model, schema=counts.schema, trees=trees, link="exp", temperature=-usual / LN2)
 
 
 def _with_lengths(nodes: Nodes, usual: float) -> Forest:
@@ -148,7 +150,7 @@ def _usual_depth(n_rows: np.ndarray) -> np.ndarray:
     return np.where(n_rows > 2, depth, n_rows - 1.0)
 
 
-def _rerouted(nodes: Nodes, census: Census, sample_size: int) -> np.ndarray:
+def _rerouted(nodes: Nodes, counts: ValueCounts, sample_size: int) -> np.ndarray:
     """The splits with the schema's own codes, and with scarce values on their lighter sides."""
     splits, at = nodes.forest.splits.copy(), nodes.split_nodes
     left_is_lighter = nodes.weight[at + 1] < nodes.weight[nodes.right[at]]
@@ -156,10 +158,10 @@ def _rerouted(nodes: Nodes, census: Census, sample_size: int) -> np.ndarray:
     order = np.argsort(features, kind="stable")
     tested, starts = np.unique(features[order], return_index=True)
     for feature, own in zip(tested.tolist(), np.split(order, starts[1:]), strict=False):
-        share, usualness = census.rarities[feature]
+        share, usualness = counts.rarities[feature]
         is_scarce = (usualness < _BOUNDS[0]) & (share * sample_size < 1)
-        if feature in census.orders:
-            codes, masks = census.orders[feature], forests.categories_of(splits)
+        if feature in counts.orders:
+            codes, masks = counts.orders[feature], forests.categories_of(splits)
             goes_left = np.repeat(missing_left[own, None], len(share) - 1, axis=1)
             goes_left[:, codes] = masks[own, None] >> np.arange(len(codes), dtype=np.uint64) & 1
             goes_left[:, is_scarce[:GAP]] = left_is_lighter[own, None]
@@ -181,16 +183,16 @@ class _Check(NamedTuple):
     codes: np.ndarray | None
 
 
-def _checks(census: Census, features: np.ndarray | None, tree: int) -> Iterator[_Check]:
+def _checks(counts: ValueCounts, features: np.ndarray | None, tree: int) -> Iterator[_Check]:
     """The checks of the numbered tree, which takes these columns or all of them."""
-    n_features = len(census.schema) if features is None else len(features)
+    n_features = len(counts.schema) if features is None else len(features)
     for of_categories, most in ((True, _CATEGORY_TURNS), (False, _NUMBER_TURNS)):
         n_turns = min(most, n_features)
         for turn in range(tree * n_turns, (tree + 1) * n_turns):
             visit, place = divmod(turn, n_features)
             feature = place if features is None else int(features[place])
-            column = census.schema.columns[feature]
-            is_rare = census.rarities[feature].usualness < _BOUNDS[visit % len(_BOUNDS)]
+            column = counts.schema.columns[feature]
+            is_rare = counts.rarities[feature].usualness < _BOUNDS[visit % len(_BOUNDS)]
             if column.is_empty or bool(column.categories) != of_categories:
                 continue
             if of_categories and is_rare.any():

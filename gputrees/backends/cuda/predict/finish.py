@@ -1,4 +1,4 @@
-"""From sums of leaf values to answers. See kernels/predict/finish.cuh.
+"""From sums of leaf values to predictions. See kernels/predict/finish.cuh.
 
 As array operations, a link takes some fifty launches, and CuPy compiles a kernel for each kind.
 """
@@ -31,10 +31,10 @@ def link(device: Device, model: Record, scores: Array) -> Array:
     if model.link not in _LINKS:
         return combining.linked(model, scores)
     n_columns = 2 if model.link == "logistic" else scores.shape[1]
-    answers = device.xp.empty((len(scores), n_columns), np.float64)
-    arguments = _matrix(scores), _LINKS.index(model.link), model.temperature, _matrix(answers)
+    predictions = device.xp.empty((len(scores), n_columns), np.float64)
+    arguments = _matrix(scores), _LINKS.index(model.link), model.temperature, _matrix(predictions)
     device.kernels("predict").spread("link_scores", len(scores), *arguments)
-    return answers
+    return predictions
 
 
 def best_classes(device: Device, model: Record, scores: Array) -> Array:

@@ -31,7 +31,7 @@ _MOST_CHANNELS = 4  # of many classes, only the largest get columns of their sha
 _MOST_PAIR_LEVELS = 2**15  # the most common; it bounds the size of the model
 
 
-class Recipe(NamedTuple):
+class ColumnSpec(NamedTuple):
     """An added column before anything is learnt for it."""
 
     operation: str
@@ -44,13 +44,13 @@ class FoldTable(NamedTuple):
     """What one fold's members train on."""
 
     data: BinnedRows
-    #: For each feature, a given column's number or an added column's recipe.
-    features: list[int | Recipe]
+    #: For each feature, a given column's number or an added column's spec.
+    features: list[int | ColumnSpec]
     #: The held-out rows, with the same features.
     held_out: Table
 
 
-class Widener:
+class FeatureGenerator:
     """The given columns of a dataset whose target is on the host, and any that are made of them."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Widener:
             largest = np.argsort(-dataset.class_sizes(), kind="stable")[:_MOST_CHANNELS]
             self.labels = sorted(largest.tolist())
         self._levels = cache(self._find_levels)
-        self._binned: dict[Recipe, BinnedRows] = {}
+        self._binned: dict[ColumnSpec, BinnedRows] = {}
 
         table = dataset.table
         #: The columns that others may be made of. Full columns would swamp a sparse table.
@@ -79,39 +79,42 @@ class Widener:
         data = self._bin(table, self._counted)
         self._given = [_selected(data, self.shown) if replaced else data] if self.shown else []
 
-    def first_recipes(self) -> list[Recipe]:
+    def first_specs(self) -> list[ColumnSpec]:
         """The columns that need no screening: those of many categories, and of dates."""
-        recipes = []
+        specs = []
         for index in self.usable:
             column = self.schema.columns[index]
             if column.has_many_levels:
-                recipes += self.recipes_of_levels((index,))
+                specs += self.specs_of_levels((index,))
             elif column.kind == "date" and column.categories is None:
-                parts = [Recipe(part, (index,)) for part in CALENDAR_PARTS]
-                recipes += [part for part in parts if _varies(self._training_cells(part))]
-        return recipes
+                parts = [ColumnSpec(part, (index,)) for part in CALENDAR_PARTS]
+                specs += [part for part in parts if _varies(self._training_cells(part))]
+        return specs
 
-    def recipes_of_levels(self, sources: tuple[int, ...]) -> list[Recipe]:
+    def specs_of_levels(self, sources: tuple[int, ...]) -> list[ColumnSpec]:
         """The count and the mean targets of one column's categories, or of two columns' pairs."""
-        return [Recipe(COUNT, sources), *(Recipe(TARGET, sources, each) for each in self.labels)]
+        return [
+            ColumnSpec(COUNT, sources),
+            *(ColumnSpec(TARGET, sources, each) for each in self.labels),
+        ]
 
-    def bin_shared(self, recipes: Sequence[Recipe]) -> None:
+    def bin_shared(self, specs: Sequence[ColumnSpec]) -> None:
         """Bin those that are the same in every fold, if that is not done yet."""
-        for recipe in recipes:
-            if recipe.operation != TARGET and recipe not in self._binned:
-                cells = self._training_cells(recipe)
-                self._binned[recipe] = self._bin(_plain_table([cells]), self._counted)
+        for spec in specs:
+            if spec.operation != TARGET and spec not in self._binned:
+                cells = self._training_cells(spec)
+                self._binned[spec] = self._bin(_plain_table([cells]), self._counted)
 
-    def fold_table(self, fold: Fold, recipes: Sequence[Recipe]) -> FoldTable:
+    def fold_table(self, fold: Fold, specs: Sequence[ColumnSpec]) -> FoldTable:
         """The given columns and some added ones, of which the shared ones are already binned."""
-        shared = [recipe for recipe in recipes if recipe.operation != TARGET]
-        means = [recipe for recipe in recipes if recipe.operation == TARGET]
-        parts = self._given + [self._binned[recipe] for recipe in shared]
+        shared = [spec for spec in specs if spec.operation != TARGET]
+        means = [spec for spec in specs if spec.operation == TARGET]
+        parts = self._given + [self._binned[spec] for spec in shared]
         if means:
             inner = fold.inner_folds()
-            table = _plain_table([self._fold_means(recipe, fold, inner) for recipe in means])
+            table = _plain_table([self._fold_means(spec, fold, inner) for spec in means])
             parts.append(self._bin(table, fold.is_training, _MEAN_BINS))
-        features: list[int | Recipe] = [*self.shown, *shared, *means]
+        features: list[int | ColumnSpec] = [*self.shown, *shared, *means]
         data = self._side_by_side(parts)
         if data.is_sparse:
             return FoldTable(data, features, self.dataset.table.take(fold.held_out))
@@ -120,31 +123,31 @@ class Widener:
         columns = [self.schema.columns[f] if isinstance(f, int) else Column() for f in features]
         return FoldTable(data, features, Table(values, Schema(tuple(columns), None, False)))
 
-    def learnt(self, recipe: Recipe) -> AddedColumn:
+    def learnt(self, spec: ColumnSpec) -> AddedColumn:
         """The column as the finished model has it, learnt from all the rows."""
-        column = AddedColumn(recipe.operation, recipe.sources)
-        if recipe.operation not in (COUNT, TARGET):
+        column = AddedColumn(spec.operation, spec.sources)
+        if spec.operation not in (COUNT, TARGET):
             return column
-        keys, levels = self._levels(recipe.sources)
-        if recipe.operation == COUNT:
+        keys, levels = self._levels(spec.sources)
+        if spec.operation == COUNT:
             values = np.bincount(levels, self._weights > 0)
         else:
-            excess = self._excess(recipe, self._weights)
+            excess = self._excess(spec, self._weights)
             values = np.bincount(levels, excess) / (
                 np.bincount(levels, self._weights) + _PRIOR_ROWS
             )
         return replace(column, keys=keys, values=values[: len(keys)])
 
-    def _training_cells(self, recipe: Recipe) -> np.ndarray:
-        cells = self.learnt(recipe).compute(
-            {each: self.dataset.table.column(each) for each in recipe.sources}
+    def _training_cells(self, spec: ColumnSpec) -> np.ndarray:
+        cells = self.learnt(spec).compute(
+            {each: self.dataset.table.column(each) for each in spec.sources}
         )
-        if recipe.operation != COUNT:
+        if spec.operation != COUNT:
             return cells
         # A later row was not counted, and nor was its group, so a training row leaves out its own.
         own: np.ndarray | float = 1.0
         if self._groups is not None:
-            keys, levels = self._levels(recipe.sources)
+            keys, levels = self._levels(spec.sources)
             alike = np.unique(self._groups * (len(keys) + 1) + levels, return_inverse=True)[1]
             own = np.bincount(alike, self._weights > 0)[alike]
         return np.maximum(cells - own, 0.0)
@@ -160,14 +163,14 @@ class Widener:
         places[kept] = np.arange(len(kept))
         return keys[kept], places[levels]
 
-    def _excess(self, recipe: Recipe, weights: np.ndarray) -> np.ndarray:
+    def _excess(self, spec: ColumnSpec, weights: np.ndarray) -> np.ndarray:
         """How far each row's target is above the mean, times its weight."""
-        targets = self._targets == recipe.label if self.dataset.classes else self._targets
+        targets = self._targets == spec.label if self.dataset.classes else self._targets
         mean = fixed_point_sum(weights * targets) / fixed_point_sum(weights)
         return weights * (targets - mean)
 
-    def _fold_means(self, recipe: Recipe, fold: Fold, inner: np.ndarray) -> np.ndarray:
-        keys, levels = self._levels(recipe.sources)
+    def _fold_means(self, spec: ColumnSpec, fold: Fold, inner: np.ndarray) -> np.ndarray:
+        keys, levels = self._levels(spec.sources)
         weights, size = self._weights * fold.is_training, len(keys) + 1
         places = inner * size + levels
 
@@ -176,9 +179,7 @@ class Widener:
             own = np.bincount(places, values, N_INNER_FOLDS * size)[places]
             return np.bincount(levels, values, size)[levels] - own * fold.is_training
 
-        means = of_other_rows(self._excess(recipe, weights)) / (
-            of_other_rows(weights) + _PRIOR_ROWS
-        )
+        means = of_other_rows(self._excess(spec, weights)) / (of_other_rows(weights) + _PRIOR_ROWS)
         return np.where(levels < len(keys), means, 0.0)
 
     def _side_by_side(self, parts: list[BinnedRows]) -> BinnedRows:

@@ -51,7 +51,7 @@ class GradientBoosted(Boosted):
         """(rows, trees): the number, in each member's `tree_`, of each row's leaf."""
         return self._ask(paths.leaf_nodes, X)
 
-    def _answer(self, X: Any, method: str, offset: Any, n_iter: int | None) -> Any:
+    def _predict_with_rounds(self, X: Any, method: str, offset: Any, n_iter: int | None) -> Any:
         offset = self._scored_offset if offset is None else offset
         X, _, offset = self._opened(X, None, offset)
         return self._first_rounds(n_iter)._predict(X, method, offset)
@@ -77,22 +77,22 @@ class GradientBoostedClassifier(Classifier, GradientBoosted):
 
     def predict(self, X: Any, *, offset: Any = None, n_iter: int | None = None) -> Any:
         """Each row's most probable class, by all the rounds or by the first `n_iter`."""
-        return self._answer(X, "predict", offset, n_iter)
+        return self._predict_with_rounds(X, "predict", offset, n_iter)
 
     def predict_proba(self, X: Any, *, offset: Any = None, n_iter: int | None = None) -> Any:
         """The probability of each class in `classes_`, by all the rounds or the first `n_iter`.
 
         For a two-dimensional `y` it is (rows, labels): the probability that each label applies.
         """
-        return self._answer(X, "predict_proba", offset, n_iter)
+        return self._predict_with_rounds(X, "predict_proba", offset, n_iter)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None, n_iter: int | None = None) -> Any:
         """The natural logarithm of `predict_proba`."""
-        return self._answer(X, "predict_log_proba", offset, n_iter)
+        return self._predict_with_rounds(X, "predict_log_proba", offset, n_iter)
 
     def decision_function(self, X: Any, *, offset: Any = None, n_iter: int | None = None) -> Any:
         """The scores behind `predict_proba`. For two classes, that is how far the second leads."""
-        return self._answer(X, "decision_function", offset, n_iter)
+        return self._predict_with_rounds(X, "decision_function", offset, n_iter)
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
         """What `decision_function` would give after each round."""
@@ -113,7 +113,7 @@ class GradientBoostedRegressor(Regressor, GradientBoosted):
 
     def predict(self, X: Any, *, offset: Any = None, n_iter: int | None = None) -> Any:
         """Each row's value, by all the rounds or by the first `n_iter`."""
-        return self._answer(X, "predict", offset, n_iter)
+        return self._predict_with_rounds(X, "predict", offset, n_iter)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R² or, for several quantiles, the mean share of their pinball loss that is explained."""
