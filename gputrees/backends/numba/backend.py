@@ -35,7 +35,7 @@ class NumbaBackend(Backend):
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
-        self.block_bytes = max(Backend.block_bytes, n_threads * 2**22)
+        self.block_bytes = self.transit_bytes = max(Backend.block_bytes, n_threads * 2**22)
 
     def link(self, model: Record, scores: np.ndarray) -> np.ndarray:
         return finish.link(model, scores)
@@ -103,7 +103,9 @@ class NumbaBackend(Backend):
             return coupled.lambdas(queries, scores, threads)
 
     def exp(self, values: np.ndarray) -> np.ndarray:
-        return coupled.exponentials(values)
+        values = np.array(values, np.float64)
+        finish.exponentiate(values)
+        return values
 
     def boost_stumps(
         self,

@@ -9,6 +9,7 @@ from gputrees.arithmetic.elementary import exp
 from gputrees.backends.numba import lanes
 from gputrees.backends.numba.boosting import derive  # noqa: F401  (it lets `exp` be compiled)
 from gputrees.backends.numba.compiler import inlined, kernel
+from gputrees.backends.numba.forest.histogram import whole_vectors
 from gputrees.backends.numba.lanes import WIDTH, load, store
 from gputrees.backends.numba.memory import Pointer, advance, pointers
 from gputrees.backends.numba.threads import Threads
@@ -27,7 +28,7 @@ _ABOVE_ALL = 2.0  # the discount of the padding, which is thus the lower row of 
 def lambdas(queries: Queries, scores: np.ndarray, threads: Threads) -> np.ndarray:
     """Exactly `backends.lambdas.lambdas`. Each thread takes a run of whole queries."""
     derivatives, scores = np.zeros((2, len(scores))), np.ascontiguousarray(scores)
-    stride = _in_whole_lanes(int(np.diff(queries.starts).max()))
+    stride = whole_vectors(int(np.diff(queries.starts).max()))
 
     def derive_run(places: slice) -> None:
         first, last = queries.starts.searchsorted([places.start, places.stop])
@@ -36,26 +37,6 @@ def lambdas(queries: Queries, scores: np.ndarray, threads: Threads) -> np.ndarra
 
     threads.map(derive_run, threads.chunks(len(queries.rows), _ROWS_PER_THREAD))
     return derivatives
-
-
-def exponentials(values: np.ndarray) -> np.ndarray:
-    """Exactly `elementary.exp` of a vector."""
-    padded = np.zeros(_in_whole_lanes(len(values)))
-    padded[: len(values)] = values
-    _exponentiate(padded)
-    return padded[: len(values)]
-
-
-@inlined
-def _in_whole_lanes(size: int) -> int:
-    return (size + WIDTH - 1) // WIDTH * WIDTH
-
-
-@kernel
-def _exponentiate(values: np.ndarray) -> None:
-    items = pointers(values)
-    for index in range(0, len(values), WIDTH):
-        store(items, index, exp(load(items, index)))
 
 
 @kernel
@@ -73,7 +54,7 @@ def _derive_queries(
     for query in range(first, last):
         start = queries.starts[query]
         size = queries.starts[query + 1] - start
-        rows, stride = advance(queries.rows, start), _in_whole_lanes(size)
+        rows, stride = advance(queries.rows, start), whole_vectors(size)
         padding = stride - WIDTH
         store(own, _SCORE * stride + padding, scores[rows[0]])
         store(own, _GAIN * stride + padding, 0.0)

@@ -15,7 +15,7 @@ def link(model: Record, scores: np.ndarray) -> np.ndarray:
     """See `Backend.link`."""
     if model.link == "exp":
         values = np.divide(scores, model.temperature, order="C")
-        _exponentiate(values)
+        exponentiate(values)
         return values
     if model.link in ("logistic", "softmax"):
         shares = np.empty((len(scores), scores.shape[1] + (model.link == "logistic")))
@@ -38,7 +38,7 @@ def _softmax(scores: np.ndarray, temperature: float, out: np.ndarray) -> None:
             largest = out[row, column] if out[row, column] > largest else largest
         for column in range(n_classes):
             out[row, column] = (out[row, column] - largest) / temperature
-    _exponentiate(out)
+    exponentiate(out)
     for row in range(n_rows):
         total = 0.0
         for column in range(n_classes):
@@ -48,7 +48,7 @@ def _softmax(scores: np.ndarray, temperature: float, out: np.ndarray) -> None:
 
 
 @kernel
-def _exponentiate(values: np.ndarray) -> None:
+def exponentiate(values: np.ndarray) -> None:
     """In place, through a buffer that lets the last few fill a vector too."""
     items, held = pointers(values), on_stack(WIDTH, np.float64)
     lanes.store(held, 0, 0.0)
