@@ -17,7 +17,7 @@ from gputrees.model.forest import CATEGORICAL, FLAG_BITS, MISSING_LEFT, SPLIT_WO
 from gputrees.model.layout import LINK_WORD, NODE_WORDS, THRESHOLD_WORD
 
 TILE_ROWS = 256
-_ABREAST = 8  # rows whose places are in registers together
+_ABREAST = 12  # rows whose places are in registers together
 _CELLS_PER_LINE = 16  # of float32
 # A burst this long reads most cache lines of a row this short, so the next rows are fetched whole.
 _LONG_BURST, _FETCHED_CELLS = 16, 64
