@@ -30,6 +30,8 @@ def test_threads_and_memory_do_not_change_the_trees(case, n_threads, n_histogram
     _, data, examples, params = problem(**CASES[case])
     spare_bytes = n_histograms * histogram_bytes(data.bins)
     shard = opened(select_backend("numba", n_threads), data, examples, params, spare_bytes)
+    # Threads then divide some leaves by rows, and some by features.
+    shard.session._cells = shard.session._cells._replace(most_rows_by_feature=100)
     found = [*outcome(shard.session, shard, data, params)[1], shard.session.raw_predictions]
     assert_same_arrays(found, reference(data, examples, params))
 

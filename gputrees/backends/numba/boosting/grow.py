@@ -1,7 +1,7 @@
 """Whole rounds in one kernel, which every thread runs.
 
-A batch is one node. Each thread partitions and counts its own rows. After a barrier it merges and
-scans its own features, and after another it enters the best split in its own copy of the tree.
+A batch is one node. Each thread partitions its own rows, and counts its part of the smaller child.
+It scans its own features and, after a barrier, enters the best split in its own copy of the tree.
 Without a limit on leaves the order is depth first, so few histograms are kept at a time.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 from gputrees.arithmetic import hashing, newton
 from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.backends.numba import lanes
-from gputrees.backends.numba.boosting import derive, histogram, rows
+from gputrees.backends.numba.boosting import derive, histogram, packing, rows
 from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.scan import beats, scan
 from gputrees.backends.numba.boosting.state import (
@@ -99,9 +99,11 @@ def _init_root(state: _ThreadState, index: int, scale: Scale) -> None:
         run = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
         own = advance(sums, chunk * N_ROOT_SUMS)
         derive.quantise(state.scores, tree, scale, run[0], run[1], own)
-        histogram.pack_pairs(state.cells, state.scores, chunk, run[0], run[1])
+        packing.note_extents(team, state.cells, state.scores, chunk)
         rows.gather_at_root(team, state.row_sets, chunk)
     barrier(team)
+    for chunk in own_chunks(team, state.scratch.thread):
+        packing.pack(team, state.cells, state.scores, chunk)
     for feature in range(state.job.n_drawable):
         state.scratch.is_drawn[feature] = state.job.drawn[index * state.job.n_drawable + feature]
     root = _new_node(state.scratch, 0)
@@ -198,13 +200,12 @@ def _take_next(scratch: Scratch, n_waiting: int, is_best_first: bool) -> Node:
 def _search(state: _ThreadState, node: Node, sibling: Node, subtracts: bool, scale: Scale) -> None:
     """Count a leaf and find its split; and its sibling's, if that holds their parent's slot."""
     team, cells, search, scratch = state.team, state.cells, state.search, state.scratch
-    for chunk in own_chunks(team, scratch.thread):
-        histogram.build_histogram(cells, state.row_sets, state.scores, chunk, node.number)
-    if not barrier(team):
-        return
     features = team.feature_starts[scratch.thread], team.feature_starts[scratch.thread + 1]
+    tables = _count(state, node, features)
+    if tables[0] == tables[1]:
+        return
     parent_slot = scratch.slot_of[sibling.number] if subtracts else _NO_SLOT
-    _merge(state, features, scratch.slot_of[node.number], parent_slot)
+    _merge(state, tables, features, scratch.slot_of[node.number], parent_slot)
     for side in range(1 + subtracts):
         leaf = sibling if side else node
         index = 2 * scratch.thread + side
@@ -224,19 +225,42 @@ def _search(state: _ThreadState, node: Node, sibling: Node, subtracts: bool, sca
 
 
 @inlined
+def _count(state: _ThreadState, node: Node, features: tuple[int, int]) -> tuple[int, int]:
+    """Returns the run of tables that hold this thread's features: none, if the fit is abandoned."""
+    team, cells, thread = state.team, state.cells, state.scratch.thread
+    all_chunks, no_tables = (0, team.n_chunks), (thread, thread)
+    if node.rows <= cells.most_rows_by_feature:
+        if not barrier(team):  # every chunk has then been partitioned
+            return no_tables
+        block = histogram.Block(node.number, thread, all_chunks, features)
+        histogram.build_histogram(team, cells, state.row_sets, state.scores, block)
+        return thread, thread + 1
+    for chunk in own_chunks(team, thread):
+        block = histogram.block_of_chunk(cells, node.number, chunk)
+        histogram.build_histogram(team, cells, state.row_sets, state.scores, block)
+    return all_chunks if barrier(team) else no_tables
+
+
+@inlined
 def _proposed_set(state: _ThreadState, index: int) -> Pointer:
     return advance(state.job.proposed_sets, index * state.cells.set_words)
 
 
 @inlined
-def _merge(state: _ThreadState, features: tuple[int, int], slot: int, parent_slot: int) -> None:
-    """Fill a slot from the chunks' tables, and take the same from the parent's, if it has one."""
+def _merge(
+    state: _ThreadState,
+    tables: tuple[int, int],
+    features: tuple[int, int],
+    slot: int,
+    parent_slot: int,
+) -> None:
+    """Fill a slot from a run of the tables, and take the same from the parent's, if it has one."""
     cells, search = state.cells, state.search
     own = histogram_in(search, slot, state.scratch.thread)
     parent = histogram_in(search, parent_slot, state.scratch.thread)
     gradient = hessian = n_rows = lanes.repeated(0, own)
     for start in range(cells.bin_starts[features[0]], cells.bin_starts[features[1]], WIDTH):
-        merged = histogram.merged_bins(cells, state.team.n_chunks, start)
+        merged = histogram.merged_bins(cells, tables, start)
         gradient = lanes.prefix_sum(merged[GRADIENT], gradient)
         hessian = lanes.prefix_sum(merged[HESSIAN], hessian)
         n_rows = lanes.prefix_sum(merged[ROWS], n_rows)

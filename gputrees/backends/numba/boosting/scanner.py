@@ -13,9 +13,9 @@ from gputrees.backends.numba.boosting.session import (
 )
 from gputrees.backends.numba.boosting.state import Cells, Scale, Scratch, Search, histogram_in
 from gputrees.backends.numba.compiler import kernel
-from gputrees.backends.numba.memory import pointers
+from gputrees.backends.numba.memory import advance, pointers
 from gputrees.backends.numba.threads import Threads
-from gputrees.backends.session import N_SUMS, BoosterParams, GradientScale
+from gputrees.backends.session import GRADIENT, HESSIAN, N_SUMS, ROWS, BoosterParams, GradientScale
 from gputrees.data.bins import BinnedRows, Bins
 
 
@@ -58,11 +58,15 @@ def _scan(
     """`histogram` is int64 (bins, 3), and the last two have room for one record and its set."""
     slot = np.int64(0)
     running = histogram_in(pointers(search), slot, scratch.thread)
-    for kind in range(N_SUMS):
-        total = 0
-        for index in range(len(histogram)):
-            total += histogram[index, kind]
-            running[kind * search.stride + index] = total
+    gradient = hessian = n_rows = 0
+    for index in range(len(histogram)):
+        sums = advance(pointers(histogram), index * N_SUMS)
+        gradient += sums[GRADIENT]
+        hessian += sums[HESSIAN]
+        n_rows += sums[ROWS]
+        running[GRADIENT * search.stride + index] = gradient
+        running[HESSIAN * search.stride + index] = hessian
+        running[ROWS * search.stride + index] = n_rows
     node, best = node_at(pointers(scratch.nodes), number), node_at(pointers(proposal), 0)
     features = slot, np.int64(cells.n_features)
     scan(

@@ -10,8 +10,10 @@ from gputrees.arithmetic.exact_sums import BUCKETS
 from gputrees.arrays import spans
 from gputrees.backends.numba import binning
 from gputrees.backends.numba.boosting import grow, steps
+from gputrees.backends.numba.boosting.packing import N_EXTENTS
 from gputrees.backends.numba.boosting.state import (
     ABANDONED,
+    AHEAD,
     MOST_CHUNK_ROWS,
     N_SIGNALS,
     SPACING,
@@ -124,7 +126,7 @@ class NumbaSession:
         self._search = make_search(self._team.size, bins, params, n_rows, spare_bytes)
         self._capacity = 2 * params.most_leaves(n_rows) - 1
         runs = np.empty((self._team.n_chunks, self._capacity, 2), np.int32)
-        order, spare = np.empty((2, n_rows), np.int32)
+        order, spare = np.zeros((2, n_rows + AHEAD), np.int32)
         self._row_sets = RowSets(order, spare, runs, self._capacity)
         self._scratch = [
             make_scratch(thread, bins, self._search, self._capacity)
@@ -322,8 +324,9 @@ def make_cells(
         tables=np.zeros((team.n_chunks, table_size), np.int64),
         table_size=table_size,
         may_pack=bool(may_pack),
-        packings=np.zeros((team.n_chunks, 2), np.int64),
+        extents=np.zeros((team.n_chunks, N_EXTENTS), np.int64),
         packed_sums=np.zeros((team.n_chunks, n_packed, SPACING), np.int64),
+        most_rows_by_feature=-1 if data.is_sparse else min(len(bins.upper), MOST_CHUNK_ROWS),
     )
 
 

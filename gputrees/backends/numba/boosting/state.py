@@ -2,7 +2,7 @@
 
 The rows are cut into *chunks*, which are runs that one thread derives, partitions and counts for
 the whole fit. Thread t has chunks t, t + threads, and so on. It also has a run of the features,
-whose counts it merges and scans.
+whose counts it merges and scans. `histogram.py` has an exception for small leaves.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -23,6 +23,7 @@ Scale: TypeAlias = tuple[float, float]
 ROW_BITS = 20
 MOST_CHUNK_ROWS = 2**ROW_BITS - 1
 
+AHEAD = 24  # rows between a prefetch and its use
 TILE_FEATURES = 32  # their part of a table stays in the second-level cache
 SPACING = 264  # room for a byte's bins, and a line more so that features start in other cache sets
 
@@ -74,7 +75,8 @@ class Scores(NamedTuple):
 class RowSets(NamedTuple):
     """The rows of each node of the growing tree, as in XGBoost's `RowSetCollection`."""
 
-    order: Pointer  #: int32 (rows,): each chunk's rows, leaf by leaf, ascending within a leaf
+    #: int32 (rows + AHEAD,): each chunk's rows, leaf by leaf, ascending within a leaf.
+    order: Pointer
     spare: Pointer  #: int32 (rows,)
     #: int32 (chunks, capacity, 2): where a node's rows start and end in `order`. A split has none.
     runs: Pointer
@@ -103,9 +105,10 @@ class Cells(NamedTuple):
     tables: Pointer
     table_size: int
     may_pack: bool  #: whether the cells are dense, and every feature's bins fit in `SPACING`
-    packings: Pointer  #: int64 (chunks, 2): how each chunk's gradient pairs are packed
+    extents: Pointer  #: int64 (chunks, N_EXTENTS): the bits that each chunk's gradient pairs use
     #: int64 (chunks, a tile's features, SPACING), of zeros: where packed pairs are added up.
     packed_sums: Pointer
+    most_rows_by_feature: int  #: threads divide a leaf of up to so many rows by features
 
 
 class Search(NamedTuple):

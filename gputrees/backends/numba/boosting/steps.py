@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from gputrees.backends.numba import lanes
-from gputrees.backends.numba.boosting import derive, histogram, rows
+from gputrees.backends.numba.boosting import derive, histogram, packing, rows
 from gputrees.backends.numba.boosting.intrinsics import node_at
 from gputrees.backends.numba.boosting.state import Cells, RowSets, Scores, Team, barrier, own_chunks
 from gputrees.backends.numba.compiler import kernel
-from gputrees.backends.numba.lanes import WIDTH
-from gputrees.backends.numba.memory import advance, on_stack, pointers
+from gputrees.backends.numba.memory import advance, pointers
 from gputrees.backends.session import N_SUMS
 
 
@@ -39,8 +37,11 @@ def init_root(
     for chunk in own_chunks(team, thread):
         start, end = team.chunk_starts[chunk], team.chunk_starts[chunk + 1]
         derive.quantise(pointers(scores), tree, scale, start, end, pointers(out[chunk]))
-        histogram.pack_pairs(pointers(cells), pointers(scores), chunk, start, end)
+        packing.note_extents(pointers(team), pointers(cells), pointers(scores), chunk)
         rows.gather_at_root(pointers(team), pointers(row_sets), chunk)
+    barrier(pointers(team))
+    for chunk in own_chunks(team, thread):
+        packing.pack(pointers(team), pointers(cells), pointers(scores), chunk)
 
 
 @kernel
@@ -56,20 +57,16 @@ def build_histograms(
     """Add to `out`, which is int64 (nodes, bins, 3)."""
     first = cells.bin_starts[team.feature_starts[thread]]
     end = cells.bin_starts[team.feature_starts[thread + 1]]
-    spilled = on_stack(WIDTH, np.int64)
     for index in range(len(nodes)):
         for chunk in own_chunks(team, thread):
+            block = histogram.block_of_chunk(pointers(cells), nodes[index], chunk)
             histogram.build_histogram(
-                pointers(cells), pointers(row_sets), pointers(scores), chunk, nodes[index]
+                pointers(team), pointers(cells), pointers(row_sets), pointers(scores), block
             )
         barrier(pointers(team))
-        for start in range(first, end, WIDTH):
-            merged = histogram.merged_bins(pointers(cells), team.n_chunks, start)
-            sums = advance(pointers(out), (index * out.shape[1] + start) * N_SUMS)
-            for kind in range(N_SUMS):
-                lanes.store(spilled, 0, merged[kind])
-                for lane in range(min(WIDTH, end - start)):
-                    sums[lane * N_SUMS + kind] += spilled[lane]
+        sums = advance(pointers(out), index * out.shape[1] * N_SUMS)
+        for chunk in range(team.n_chunks):
+            histogram.add_table(pointers(cells), chunk, first, end, sums)
         barrier(pointers(team))
 
 
