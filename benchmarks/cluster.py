@@ -105,7 +105,7 @@ def report_booster(X: np.ndarray, y: np.ndarray, n_rounds: int, client: Any, pee
     formula = n_workers * (n_nodes * node_bytes + n_trips * MESSAGE_BYTES)
     measured = np.mean([n_bytes for _, _, n_bytes in rounds])
     print(f"A round has {n_trips:.1f} round trips, and {n_nodes:.1f} histograms of {node_bytes:,}")
-    print(f"bytes. That is {formula:,.0f} bytes by the formula; {measured:,.0f} were sent.")
+    print(f"bytes. That is at most {formula:,.0f} bytes; {measured:,.0f} were sent.")
 
 
 def xgboost_like(model: Any) -> Any:

@@ -47,6 +47,15 @@ class WorkerHandle(NamedTuple):
     rows: list[slice]
 
 
+class Request(NamedTuple):
+    """Calls for a worker. As one record, they are pickled once; Dask would take a list apart."""
+
+    calls: list[Call]
+    #: The numbers of the peers that it passes them on to, and how it combines their answers.
+    followers: range = range(0)
+    combine: Combine | None = None
+
+
 class Reply:
     """The answer that a call of a handle's method will give."""
 
@@ -88,8 +97,9 @@ class WorkerActor:
             self.state.partitions.append(Partition(self.state.backend, table, first_row))
             self.state.partitions[-1].given = own
 
-    def run(self, calls: list[Call], followers: range, combine: Combine | None) -> Any:
-        """The answer to the last call, combined with those of some numbered peers."""
+    def run(self, request: Request) -> Any:
+        """The answer to the last call, combined with those of the followers."""
+        calls, followers, combine = request
         replies = _relay(self.state.peers, followers, calls, combine)
         with device_of(None):  # for its advice, if a GPU's memory runs out
             for step, arguments in calls:
@@ -177,7 +187,7 @@ class WorkerPool:
                     for index, handle in enumerate(self._workers):
                         suited = (job for job in waiting if not row_of or _has(handle, row_of(job)))
                         if index not in running and (job := next(suited, None)) is not None:
-                            reply = Reply(handle, "run", [call_for(job)], range(0), None)
+                            reply = Reply(handle, "run", Request([call_for(job)]))
                             running[index] = job, reply
                             waiting.remove(job)
                     time.sleep(_GLANCE_SECONDS)
@@ -207,9 +217,8 @@ class WorkerPool:
         for worker, future in self._actors.items():
             rows = [table.rows[at] for at in dealt[worker]]
             handles.append(WorkerHandle(_started(future, worker), worker, rows))
-        for reply in [
-            Reply(handle, "run", [(_introduce, (handles,))], range(0), None) for handle in handles
-        ]:
+        introduction = Request([(_introduce, (handles,))])
+        for reply in [Reply(handle, "run", introduction) for handle in handles]:
             reply.result()
         self._unsent = list(self.history)
         return handles
@@ -251,7 +260,7 @@ def _relay(
     """Send calls to the numbered handles. Where answers combine, a few handles pass them on."""
     size = -(-len(numbers) // FAN_IN) if combine else 1
     groups = (numbers[group] for group in spans(len(numbers), size))
-    return [Reply(handles[group[0]], "run", calls, group[1:], combine) for group in groups]
+    return [Reply(handles[group[0]], "run", Request(calls, group[1:], combine)) for group in groups]
 
 
 def _check_alive(address: str) -> None:

@@ -41,7 +41,7 @@ from gputrees.data.views import Views
 from gputrees.machine import free_host_bytes
 from gputrees.model.forest import Forest, concatenate
 
-_WIDEST_BATCH = 256
+_WIDEST_BATCH, _NARROWEST_BATCH, _LEAVES_PER_GUESS = 256, 4, 8
 _HISTOGRAM_COPIES = 3  # a shard's answer, the worker's sum, and that on its way out
 _MOST_ANSWER_BYTES = 2**26
 _CLIENT_DIVISOR = 4  # the client's histograms take one part in this many of its free memory
@@ -76,7 +76,7 @@ class ClusterSession:
 
         most_leaves = params.most_leaves(len(pool.table))
         n_bytes = free_host_bytes() // _CLIENT_DIVISOR
-        schedule = GrowthSchedule.within(n_bytes, bins, most_leaves, _WIDEST_BATCH)
+        schedule = GrowthSchedule.within(n_bytes, bins, most_leaves, _batch_width(params))
         params = params.for_growth
         self._growth = params, schedule, select_scan(pool.resources.backend, bins, params)
         self._root = np.empty(0)
@@ -123,13 +123,24 @@ class ClusterSession:
             self.pool.history[self._n_opening_calls :] = [(_catch_up, (*self._resumed, finished))]
 
 
+def _batch_width(params: BoosterParams) -> int:
+    """In a best-first tree, wider batches save no round trip, and count nodes that go unused."""
+    return min(max(params.max_leaves // _LEAVES_PER_GUESS, _NARROWEST_BATCH), _WIDEST_BATCH)
+
+
 def _summed(arrays: Iterable[np.ndarray]) -> np.ndarray:
-    """The sum, in the first array if that can be written."""
+    """The int64 sum, in the first array if that can hold it."""
     arrays = iter(arrays)
-    total = np.require(next(arrays), requirements=["WRITEABLE", "ALIGNED"])
+    total = np.require(next(arrays), np.int64, ["WRITEABLE", "ALIGNED"])
     for array in arrays:
         total += array
     return total
+
+
+def _narrowed(sums: np.ndarray) -> np.ndarray:
+    """The sums as int32 if they fit, which halves the traffic."""
+    limits = np.iinfo(np.int32)
+    return sums.astype(np.int32) if limits.min <= sums.min() and sums.max() <= limits.max else sums
 
 
 def _largest(pairs: Iterable[Any]) -> np.ndarray:
@@ -217,7 +228,7 @@ def _build_histograms(worker: WorkerState, nodes: list[int]) -> np.ndarray:
     total = first.build_histograms(np.array(nodes))
     for session in others:
         session.build_histograms(np.array(nodes), onto=total)
-    return total
+    return _narrowed(total)
 
 
 def _partition(worker: WorkerState, parents: np.ndarray, sets: np.ndarray) -> None:

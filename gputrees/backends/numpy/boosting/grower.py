@@ -79,7 +79,7 @@ class TreeGrower:
             batch = self._best_first()
         self.nodes["child"][batch] = len(self.nodes) + 2 * np.arange(len(batch))
         children = self._children(self.nodes[batch])
-        self.nodes = np.concatenate([self.nodes, children.ravel()])
+        self.nodes = np.concatenate([self.nodes, children.ravel()], dtype=NODE)
         self.sets = np.pad(self.sets, ((0, children.size), (0, 0)))
 
         is_wanted = self._may_split(children) & (self._splits_left > 1)
