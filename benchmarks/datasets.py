@@ -26,11 +26,11 @@ class Dataset:
     classes: int
 
     @classmethod
-    def synthetic(cls, workload: Workload) -> "Dataset":
+    def synthetic(cls, workload: Workload, seed: int = 0) -> "Dataset":
         """The workload's rows, and others from the next seed to test on."""
         shape = workload.features, workload.classes
-        X_train, y_train = workload.maker(workload.rows, *shape)
-        X_test, y_test = workload.maker(workload.test_rows, *shape, seed=1)
+        X_train, y_train = workload.maker(workload.rows, *shape, seed=seed)
+        X_test, y_test = workload.maker(workload.test_rows, *shape, seed=seed + 1)
         return cls(X_train, X_test, y_train, y_test, workload.classes)
 
     @classmethod

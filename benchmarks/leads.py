@@ -5,10 +5,13 @@ A lead is the peer's time or memory over ours. It needs XGBoost, LightGBM and bo
 
 import argparse
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
+from statistics import mean, median
 from typing import Any
 
 import joblib
@@ -18,13 +21,14 @@ import pandas as pd
 from benchmarks import report, startup
 from benchmarks.contenders import is_installed, make_model
 from benchmarks.datasets import Dataset
-from benchmarks.measure import Effort, measure, median_time, time_contender
-from benchmarks.workloads import GROUPS, WORKLOADS, make
+from benchmarks.measure import Effort, Result, measure, median_time, time_contender
+from benchmarks.workloads import GROUPS, WORKLOADS, Workload, make
 
 PEERS = ("xgboost", "lightgbm", "bonsai")
 _ROW_REPEATS = 501
 _SERVED = replace(WORKLOADS["cpu-boost-small"], trees=500)
 _WIDE_COLUMNS = 784
+_SMALL_CELLS, _SMALL_TURNS = 10**6, 5  # such a fit is over in a moment, so it gets more turns
 
 
 def _lead(what: str, own: float, peers: dict[str, float], unit: str = "s") -> str:
@@ -41,13 +45,26 @@ def shapes(effort: Effort, rounds: int) -> Iterator[str]:
     """Boosters' fits and batch predictions, with the losses that show them to be alike."""
     for name in GROUPS["shapes"]:
         workload = replace(WORKLOADS[name], trees=rounds, test_rows=50_000)
-        run = partial(time_contender, name, workload, Dataset.synthetic(workload))
-        own, peers = run("numba", effort), {peer: run(peer, effort) for peer in PEERS}
-        yield _lead(f"{name}: fit", own.fit_seconds, {p: peers[p].fit_seconds for p in peers})
-        times = {peer: found.predict_again_seconds for peer, found in peers.items()}
-        yield _lead(f"{name}: predict", own.predict_again_seconds, times)
-        losses = ", ".join(f"{peer} {found.log_loss:.4f}" for peer, found in peers.items())
-        yield f"| {name}: log loss | {own.log_loss:.4f} | {losses} | |"
+        results = _in_turns(name, workload, effort)
+        for what, field in (("fit", "fit_seconds"), ("predict", "predict_again_seconds")):
+            times = {each: median(map(attrgetter(field), own)) for each, own in results.items()}
+            yield _lead(f"{name}: {what}", times.pop("numba"), times)
+        what, field = ("log loss", "log_loss") if workload.classes else ("R²", "score")
+        scores = {each: mean(map(attrgetter(field), own)) for each, own in results.items()}
+        others = ", ".join(f"{peer} {scores[peer]:.4f}" for peer in PEERS)
+        yield f"| {name}: {what} | {scores['numba']:.4f} | {others} | |"
+
+
+def _in_turns(name: str, workload: Workload, effort: Effort) -> dict[str, list[Result]]:
+    """Each turn has new rows, and times every library, so that a slow minute costs them all."""
+    is_small = workload.rows * workload.features < _SMALL_CELLS
+    results = defaultdict(list)
+    for turn in range(effort.repeats * (_SMALL_TURNS if is_small else 1)):
+        data = Dataset.synthetic(workload, seed=2 * turn)
+        for each in ("numba", *PEERS):
+            found = time_contender(name, workload, data, each, effort._replace(repeats=1))
+            results[each].append(found)
+    return results
 
 
 def _microseconds(predict: Callable[[Any], Any], row: Any, repeats: int = _ROW_REPEATS) -> float:

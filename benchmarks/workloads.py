@@ -147,7 +147,7 @@ WORKLOADS = {
 GROUPS = {
     "cpu": list(CPU_WORKLOADS),
     "boosting": list(BOOSTING_WORKLOADS),
-    "shapes": [f"cpu-boost-{name}" for name in ("small", "large", "broad", "wide", "classes")],
+    "shapes": [name for name in BOOSTING_WORKLOADS if name != "cpu-boost"],
     "sparse": list(SPARSE_WORKLOADS),
     "gpu": list(GPU_WORKLOADS),
 }
