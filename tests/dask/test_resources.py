@@ -32,11 +32,11 @@ def calls(monkeypatch):
     counts, start = Counter(), pool.Reply.__init__
     counts.before = {}
 
-    def noted(self, handle, method, steps, *rest):
-        name = steps[-1][0].__name__
+    def noted(self, handle, method, request):
+        name = request.calls[-1][0].__name__
         counts[name] += 1
         counts.before.pop((name, counts[name]), int)()
-        start(self, handle, method, steps, *rest)
+        start(self, handle, method, request)
 
     monkeypatch.setattr(pool.Reply, "__init__", noted)
     return counts
@@ -137,7 +137,7 @@ def test_a_worker_stops_waiting_for_a_peer_that_was_dismissed(client):
     workers.uses_idle_workers = True
     assert workers.ask(lambda _: time.sleep(3)) == [None] * N_WORKERS  # slow is not lost
     asker, peer = (handle.actor for handle in workers.workers[:2])
-    answer = asker.run([(ask_for_ever, ())], range(0), None)
+    answer = asker.run(pool.Request([(ask_for_ever, ())]))
     client.cancel(Future(peer.key, client))
     with pytest.raises(pool.WorkerLostError):
         answer.result(60)
