@@ -70,7 +70,8 @@ def _as_pointers(kind: Any) -> Any:
 def pointers(_: Any, value: Any) -> Any:
     """An array or a named tuple as a pointer, and likewise each array and named tuple in it.
 
-    A tuple is copied to the stack, so its pointer lasts until the calling function returns.
+    A tuple is copied to the stack, so its pointer lasts until the calling function returns. Keep
+    that copy out of inner loops.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

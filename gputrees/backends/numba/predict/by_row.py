@@ -127,11 +127,11 @@ def _accumulate_few(
 
 @kernel
 def _apply(trees: _Stored, chunk: _Chunk, out: np.ndarray) -> None:
-    own = pointers(chunk)
+    stored, own = pointers(trees), pointers(chunk)
     for row in range(len(out)):
         _spread(own, row)
         for tree in range(out.shape[1]):
-            out[row, tree] = _leaf_in(pointers(trees), tree, own.dense)
+            out[row, tree] = _leaf_in(stored, tree, own.dense)
         _wipe(own, row)
 
 
@@ -140,13 +140,14 @@ def _accumulate(
     trees: _Stored, chunk: _Chunk, chosen: np.ndarray, values: np.ndarray, sums: np.ndarray
 ) -> None:
     """An empty `chosen` chooses all."""
-    own, (n_rows, n_groups, width) = pointers(chunk), sums.shape
+    stored, own = pointers(trees), pointers(chunk)
+    n_rows, n_groups, width = sums.shape
     for row in range(n_rows):
         _spread(own, row)
         for tree in range(len(trees.offsets) - 1):
             if len(chosen) and not chosen[tree // 8 * n_rows + row] >> tree % 8 & 1:
                 continue
-            leaf = trees.offsets[tree] + tree + _leaf_in(pointers(trees), tree, own.dense)
+            leaf = trees.offsets[tree] + tree + _leaf_in(stored, tree, own.dense)
             row_sums = advance(pointers(sums), (row * n_groups + tree % n_groups) * width)
             for column in range(width):
                 row_sums[column] += values[leaf * width + column]
