@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import log_loss
+from sklearn.metrics import average_precision_score, log_loss
 
 import gputrees as gt
 from gputrees.builder.boosting import start
@@ -27,12 +27,21 @@ def with_and_without(monkeypatch, estimator, y, n_rows=N_ROWS, **arguments):
     return found, estimator.fit(X[:n_rows], y[:n_rows], **arguments).predict_proba(X[N_ROWS:])
 
 
-@pytest.mark.parametrize("cuts", [[0.0], [3.5], [-1.0, 1.0]])
+@pytest.mark.parametrize("cuts", [[0.0], [1.5], [-1.0, 1.0]])
 def test_they_lose_no_accuracy(cuts, monkeypatch):
     y = np.digitize(SIGNAL, cuts)
     narrow, full = with_and_without(monkeypatch, booster(60), y)
     assert (narrow != full).any()
     assert log_loss(y[N_ROWS:], narrow) < 1.005 * log_loss(y[N_ROWS:], full)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.05, 0.14])
+def test_a_long_fit_ranks_a_separable_class_as_well(share, monkeypatch):
+    signal = X[:, 0] + X[:, 1] * X[:, 2]
+    y = signal > np.quantile(signal, 1 - share)
+    both = with_and_without(monkeypatch, booster(300, learning_rate=0.5), y)
+    found, full = (average_precision_score(y[N_ROWS:], each[:, 1]) for each in both)
+    assert found > full - 0.002
 
 
 def test_they_still_make_a_sure_class_sure():
@@ -45,7 +54,8 @@ def test_they_still_make_a_sure_class_sure():
     ("cut", "n_rows", "weights", "parameters"),
     [
         (0.0, N_ROWS - 1, None, {}),
-        (6.0, N_ROWS, None, {}),  # a rare class
+        (2.2, N_ROWS, None, {}),  # a class of under an eighth
+        (6.0, N_ROWS, None, {}),
         (0.0, N_ROWS, np.resize([1.0, 0.2], N_ROWS), {}),
         (0.0, N_ROWS, None, {"shared_trees": True}),
     ],

@@ -27,7 +27,8 @@ _LEAST_HESSIAN = 1e-3  # of a leaf, in typical rows
 _LIGHT_RANGE = 2.0**8  # a typical row counts there as at most this many light ones
 _WIDE_WEIGHT = 2.0**-16  # of the largest; the derivatives of lighter rows need extra bits
 #: The least weight, typical gradient and number of rows with which derivatives may be narrow.
-_NARROW_WEIGHT, _NARROW_GRADIENT, _NARROW_ROWS = 0.25, 2.0**-8, 2**13
+#: With a rarer class, the rows whose gradients round to zero would be ranked less well.
+_NARROW_WEIGHT, _NARROW_GRADIENT, _NARROW_ROWS = 0.25, 0.125, 2**13
 _FEWEST_LIGHT = 40  # rows; leaves of their own would only overfit a handful of light rows
 _EXPONENT_OF_ONE = 1023  # as float64 stores it
 _LEAST_IN_FOLD = 10  # queries or events
