@@ -27,6 +27,7 @@ from gputrees.builder.boosting.train import train
 from gputrees.builder.class_weights import weigh_classes
 from gputrees.builder.dataset import VALIDATION, Dataset
 from gputrees.builder.training import Training
+from gputrees.callers import caller_level
 from gputrees.checks import check_finite, expect
 from gputrees.data.examples import HELD_OUT
 from gputrees.data.reading import Reader, Rows
@@ -371,7 +372,7 @@ def _held_out_digest(booster: Booster, start: Start) -> str | None:
         "validation_score_ is too good, and early stopping is misled. Pass new rows as X_val "
         "and y_val, or fit again without warm_start.",
         UserWarning,
-        stacklevel=4,
+        stacklevel=caller_level(),
     )
     return None
 

@@ -9,6 +9,7 @@ from gputrees.arrays import to_host
 from gputrees.builder.boosting.start import largest_weight
 from gputrees.builder.dataset import Dataset
 from gputrees.builder.shards import Shard, total
+from gputrees.callers import caller_level
 from gputrees.data.examples import IGNORED, check_offset_shape
 from gputrees.model.record import Model
 from gputrees.objectives.base import Objective
@@ -76,7 +77,7 @@ def _warn_of_wild_targets(targets: np.ndarray) -> None:
             f"{typical:.3g} of its median. The farthest values will drown out the other rows. "
             "Remove them, transform y, or use loss='absolute_error'.",
             UserWarning,
-            stacklevel=6,
+            stacklevel=caller_level(),
         )
 
 
@@ -90,7 +91,7 @@ def _warn_of_uneven_weights(dataset: Dataset) -> None:
             "the booster may learn nothing from them. If they matter, cap the largest weights in "
             "sample_weight or class_weight. If not, give them a weight of zero.",
             UserWarning,
-            stacklevel=6,
+            stacklevel=caller_level(),
         )
 
 
